@@ -1,0 +1,67 @@
+"""Both ends of the link. There is no way to make either without CURVE."""
+
+import zmq
+
+from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.keys import KeyPair
+from htmedic_protocol.wire import MAX_MESSAGE_BYTES
+
+DEFAULT_PORT = 9631
+WINDOW = 16  # batches that an agent sends before it waits for an acknowledgement
+Socket = zmq.Socket[bytes]
+Context = zmq.Context[Socket]
+
+_ZAP_ENFORCE_DOMAIN = 93  # refuse every client, where the default accepts them all, if no ZAP handler answers
+_CURVE_OVERHEAD_BYTES = 33
+_MAX_ACK_BYTES = 4096
+
+
+def endpoint(address: str) -> str:
+    """`host`, `host:port` or `tcp://host:port` as a ZeroMQ endpoint."""
+    host = address.strip().removeprefix("tcp://")
+    port = str(DEFAULT_PORT)
+    if ":" in host and not host.endswith("]"):
+        host, _, port = host.rpartition(":")
+    if not host or "/" in host or " " in host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
+        raise HtmedicError(f'"{address}" is not an address; write host:port, such as medic.example.org:{DEFAULT_PORT}')
+    return f"tcp://{host}:{port}"
+
+
+def controller_socket(context: Context, keys: KeyPair, address: str) -> Socket:
+    socket = context.socket(zmq.ROUTER)
+    socket.curve_server = True
+    socket.curve_secretkey = bytes.fromhex(keys.secret)
+    socket.zap_domain = b"htmedic"
+    socket.setsockopt(_ZAP_ENFORCE_DOMAIN, 1)
+    socket.maxmsgsize = MAX_MESSAGE_BYTES + _CURVE_OVERHEAD_BYTES
+    socket.rcvhwm = 2 * WINDOW  # for each peer, so one that floods waits and the others do not
+    socket.sndhwm = 2 * WINDOW
+    socket.backlog = 4096
+    socket.linger = 200
+    socket.ipv6 = "[" in address
+    socket.tcp_keepalive = 1
+    socket.tcp_keepalive_idle = 120
+    try:
+        socket.bind(endpoint(address))
+    except zmq.ZMQError as error:
+        socket.close()
+        raise HtmedicError(f"cannot listen for agents on {address}: {error.strerror}; change --listen") from None
+    return socket
+
+
+def agent_socket(context: Context, keys: KeyPair, controller_key: str, address: str) -> Socket:
+    socket = context.socket(zmq.DEALER)
+    socket.curve_serverkey = bytes.fromhex(controller_key)
+    socket.curve_publickey = bytes.fromhex(keys.public)
+    socket.curve_secretkey = bytes.fromhex(keys.secret)
+    socket.maxmsgsize = _MAX_ACK_BYTES
+    socket.linger = 0
+    socket.ipv6 = "[" in address
+    socket.reconnect_ivl = 500
+    socket.reconnect_ivl_max = 8000
+    try:
+        socket.connect(endpoint(address))
+    except zmq.ZMQError as error:
+        socket.close()
+        raise HtmedicError(f'cannot use "{address}" as the controller\'s address: {error.strerror}') from None
+    return socket

@@ -1,0 +1,179 @@
+"""Encodes messages, and decodes them without trusting the sender. Whatever is wrong raises BadMessage."""
+
+import types
+import typing
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from typing import Any, TypeVar
+
+import msgpack
+
+from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+
+WIRE_VERSION = 1
+MAX_MESSAGE_BYTES = 4 << 20
+MAX_BODY_BYTES = 3 << 20  # before compression
+MAX_TEXT_LENGTH = 2048
+MAX_LIST_LENGTH = 16384
+SPOOL_ID_BYTES = 16
+_MAX_INTEGER = 1 << 62
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+
+class BadMessage(ValueError):
+    def __init__(self, problem: str, detail: str) -> None:
+        super().__init__(detail)
+        self.problem = problem  # the counter that it goes under
+
+
+def _malformed(detail: str) -> BadMessage:
+    return BadMessage("malformed", detail)
+
+
+def encode_batch(batch: Batch) -> bytes:
+    return msgpack.packb((WIRE_VERSION, *batch))
+
+
+def decode_batch(data: bytes) -> Batch:
+    batch = _record(Batch, _versioned(data))
+    if len(batch.spool_id) != SPOOL_ID_BYTES or not batch.previous < batch.number:
+        raise _malformed("bad spool id or batch number")
+    return batch
+
+
+def encode_ack(ack: Ack) -> bytes:
+    return msgpack.packb((WIRE_VERSION, Kind.ACK, *ack))
+
+
+def decode_ack(data: bytes) -> Ack:
+    fields = _versioned(data)
+    if fields[:1] != (Kind.ACK,):
+        raise _malformed("not an acknowledgement")
+    return _record(Ack, fields[1:])
+
+
+def encode_sweep(sweep: Sweep) -> Iterator[bytes]:
+    """One body, or several if one would be too large: ZeroMQ drops an oversize message without a word."""
+    packed = msgpack.packb(sweep)
+    longest = max(len(sweep.samples), len(sweep.runs), len(sweep.trees))
+    if longest <= 1 or (len(packed) <= MAX_BODY_BYTES and longest <= MAX_LIST_LENGTH):
+        yield zlib.compress(packed, 1)
+        return
+    middle = longest // 2
+    yield from encode_sweep(Sweep(sweep.samples[:middle], sweep.runs[:middle], sweep.trees[:middle], sweep.status))
+    yield from encode_sweep(Sweep(sweep.samples[middle:], sweep.runs[middle:], sweep.trees[middle:]))
+
+
+def decode_sweep(body: bytes) -> Sweep:
+    fields = _unpack(_inflate(body))
+    if len(fields) < 4 or any(type(field) is not tuple for field in fields[:3]):
+        raise _malformed("not a sweep")
+    samples, runs, trees, status = fields[:4]
+    return Sweep(
+        _samples(samples),
+        [_record(RunInfo, run) for run in runs],
+        [_record(Tree, tree) for tree in trees],
+        None if status is None else _record(NodeStatus, status),
+    )
+
+
+def encode_chunk(chunk: LogChunk) -> bytes:
+    return zlib.compress(msgpack.packb(chunk), 1)
+
+
+def decode_chunk(body: bytes) -> LogChunk:
+    return _record(LogChunk, _unpack(_inflate(body)))
+
+
+def pack_processes(processes: Sequence[Process]) -> bytes:
+    return msgpack.packb(processes)
+
+
+def unpack_processes(packed: bytes) -> list[Process]:
+    return [_record(Process, fields) for fields in _unpack(packed)]
+
+
+def _versioned(data: bytes) -> tuple[Any, ...]:
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise BadMessage("oversize", f"a message of {len(data)} bytes")
+    fields = _unpack(data)
+    if not fields or type(fields[0]) is not int:
+        raise _malformed("no version")
+    if fields[0] != WIRE_VERSION:
+        raise BadMessage("unknown_version", f"wire version {fields[0]}; this htmedic speaks {WIRE_VERSION}")
+    return fields[1:]
+
+
+def _unpack(data: bytes) -> tuple[Any, ...]:
+    try:
+        value = msgpack.unpackb(data, use_list=False, max_array_len=MAX_LIST_LENGTH, max_map_len=64, max_ext_len=0)
+    except (ValueError, TypeError, RecursionError, msgpack.UnpackException) as error:
+        raise _malformed(f"not msgpack: {error}") from None
+    if type(value) is not tuple:
+        raise _malformed("not an array")
+    return value
+
+
+def _inflate(body: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        data = inflater.decompress(body, MAX_BODY_BYTES + 1)
+    except zlib.error as error:
+        raise _malformed(f"not zlib: {error}") from None
+    if len(data) > MAX_BODY_BYTES:
+        raise BadMessage("oversize", f"a body of more than {MAX_BODY_BYTES} bytes")
+    if not inflater.eof:
+        raise _malformed("the body is cut short")
+    return data
+
+
+def _samples(rows: tuple[Any, ...]) -> list[Sample]:
+    """The hot path: the checks of `_record`, made on a whole batch at once and in C."""
+    if not rows or set(map(type, rows)) != {tuple} or set(map(len, rows)) != {len(Sample._fields)}:
+        return [_record(Sample, row) for row in rows]
+    values = list(chain.from_iterable(rows))
+    if not set(map(type, values)) <= {int, types.NoneType}:
+        raise _malformed("a sample holds something other than integers")
+    numbers = list(filter(None, values))
+    if numbers and (min(numbers) < 0 or max(numbers) >= _MAX_INTEGER):
+        raise _malformed("a sample holds a number that is out of range")
+    if any(None in values[required :: len(Sample._fields)] for required in range(3)):
+        raise _malformed("a sample lacks its run, time or flags")
+    new = tuple.__new__
+    return [new(Sample, row) for row in rows]
+
+
+def _record(kind: type[Record], fields: object) -> Record:
+    checks, required = _checks(kind)
+    if type(fields) is not tuple or len(fields) < required:
+        raise _malformed(f"not a {kind.__name__}")
+    for (name, check), value in zip(checks, fields, strict=False):
+        if not check(value):
+            raise _malformed(f"{kind.__name__}.{name} has the wrong type or is out of range")
+    return kind(*fields[: len(checks)])
+
+
+@cache
+def _checks(kind: Any) -> tuple[list[tuple[str, Callable[[Any], bool]]], int]:
+    hints = typing.get_type_hints(kind)
+    checks = [(name, _check(hints[name], signed=name == "utc_offset_s")) for name in kind._fields]
+    return checks, len(checks) - len(kind._field_defaults)
+
+
+def _check(hint: Any, signed: bool = False) -> Callable[[Any], bool]:
+    if isinstance(hint, types.UnionType):
+        present = _check(typing.get_args(hint)[0])
+        return lambda value: value is None or present(value)
+    if typing.get_origin(hint) is tuple:
+        item = _check(typing.get_args(hint)[0])
+        return lambda value: type(value) is tuple and len(value) <= 64 and all(map(item, value))
+    if hint is int and signed:
+        return lambda value: type(value) is int and abs(value) < 86400
+    if hint in (int, float):
+        return lambda value: type(value) is hint and 0 <= value < _MAX_INTEGER
+    if hint is str:
+        return lambda value: type(value) is str and len(value) <= MAX_TEXT_LENGTH
+    return lambda value: type(value) is hint
