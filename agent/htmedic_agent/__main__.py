@@ -1,0 +1,3 @@
+from htmedic_agent.cli import main
+
+main()

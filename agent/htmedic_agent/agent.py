@@ -1,0 +1,186 @@
+"""Wires the agent together and runs it until it is told to stop."""
+
+import os
+import random
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import structlog
+
+from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink
+from htmedic_agent.config import AgentConfig
+from htmedic_agent.loop import Loop
+from htmedic_agent.procfs import now_ms
+from htmedic_agent.sampler import Sampler
+from htmedic_agent.shipping import LogShipper
+from htmedic_agent.spool import Spool
+from htmedic_agent.uplink import Uplink
+from htmedic_protocol import __version__
+from htmedic_protocol.daemon import Signals, Systemd, lock_folder, raise_descriptor_limit
+from htmedic_protocol.messages import Kind, NodeStatus
+from htmedic_protocol.text import shorten
+from htmedic_protocol.wire import encode_sweep
+
+_SHIP_EVERY_S = 0.1
+_SEND_AFTER_START_S = 1.1
+_SEND_AFTER_END_S = 0.03  # soon enough that the last sample reaches the controller before the hold does
+_ASK_STARTD_EVERY_MS = 60_000
+_FIND_LOGS_EVERY_S = 60.0
+_WAIT_FOR_HOST_S = 5.0
+
+log = structlog.get_logger()
+
+
+class Agent:
+    """`proc` and `helper` stand for the machine and for HTCondor; the simulator supplies its own."""
+
+    def __init__(self, config: AgentConfig, proc: str = "/proc", helper: Sequence[str] = HELPER_COMMAND) -> None:
+        raise_descriptor_limit()
+        self._lock = lock_folder(config.state_dir, "agent")
+        self._config = config
+        self.loop = Loop()
+        self._spool = Spool(config.state_dir / "spool.db", config.spool_size << 20)
+        self._uplink = Uplink(self.loop, self._spool, config)
+        self._sampler = Sampler(self.loop, proc, config.command_lines, self._run_started, self._run_ended)
+        self._shippers: dict[str, LogShipper] = {}
+        self._host: dict[str, Any] = {}
+        self._condor_problem: str | None = None
+        self._reported_problems: tuple[str, ...] = ()
+        self._slots_asked_ms = 0
+        self._every_job_has_a_cgroup = False
+        self._send_at = float("inf")
+        self._condor = CondorLink(self.loop, helper, self._answered)
+        self._follow_logs(config.event_logs or {})
+        self.loop.after(_WAIT_FOR_HOST_S, self._start_unaided)
+        self.loop.every(config.interval, self.sweep, first_s=random.uniform(0, config.interval))
+        self.loop.every(_FIND_LOGS_EVERY_S, self._find_logs, first_s=_FIND_LOGS_EVERY_S)
+
+    def run(self) -> None:
+        signals, systemd = Signals(), Systemd()
+        self.loop.watch(signals.fileno(), signals.drain)
+        log.info("agent started", version=__version__, cgroups=self._sampler.mounts.describe())
+        systemd.notify("READY=1")
+        try:
+            self._uplink.send()
+            while not signals.stop:
+                self.loop.turn()
+                systemd.ping()
+            self._send()
+            give_up = time.monotonic() + 0.5
+            while not self._uplink.idle and time.monotonic() < give_up:
+                self.loop.turn(0.05)
+        finally:
+            self.close()
+        log.info("agent stopped")
+
+    def close(self) -> None:
+        self._condor.close()
+        self._sampler.close()
+        self._uplink.close()
+        for shipper in self._shippers.values():
+            shipper.close()
+        self._spool.close()
+        self.loop.close()
+        os.close(self._lock)
+
+    def sweep(self) -> None:
+        self._sampler.sweep()
+        self._send(self._status())
+        # Jobs without a cgroup announce themselves in no other way, so where there are any, ask at every sweep.
+        overdue = now_ms() - self._slots_asked_ms > _ASK_STARTD_EVERY_MS
+        if self._host.get("startd") and (overdue or not self._every_job_has_a_cgroup):
+            self._condor.ask("slots")
+
+    def _send(self, status: NodeStatus | None = None) -> None:
+        self._send_at = float("inf")
+        sweep = self._sampler.take()._replace(status=status)
+        if any(sweep):
+            for body in encode_sweep(sweep):
+                self._spool.add(Kind.SAMPLES, body)
+            self._uplink.send()
+
+    def _send_within(self, delay_s: float) -> None:
+        if time.monotonic() + delay_s < self._send_at:
+            self._send_at = time.monotonic() + delay_s
+            self.loop.after(delay_s, self._send)
+
+    def _run_started(self) -> None:
+        self._condor.ask("slots")
+        self._send_within(_SEND_AFTER_START_S)
+
+    def _run_ended(self) -> None:
+        self._send_within(_SEND_AFTER_END_S)
+
+    def _answered(self, question: str, answer: dict[str, Any], asked_ms: int) -> None:
+        if "error" in answer:
+            self._condor_problem = (
+                f"cannot ask the startd which job is in each slot ({answer['error']}); "
+                "check that HTCondor is running and that the agent has READ access"
+            )
+        elif question == "host":
+            self._host, self._condor_problem = answer, None
+            self._sampler.start(answer["execute_dirs"])
+            self._find_logs()
+            self._send(self._status())
+        elif question == "logs":
+            self._follow_logs({schedd: Path(path) for schedd, path in answer["logs"].items()})
+            self._send(self._status())
+        else:
+            self._condor_problem, self._slots_asked_ms = None, asked_ms
+            self._sampler.identify([BusySlot(*slot) for slot in answer["slots"]], asked_ms)
+            if kinds := {run.source.kind for run in self._sampler.runs.values()}:
+                self._every_job_has_a_cgroup = "processes" not in kinds
+            if self._sampler.has_nameless_runs():
+                self.loop.after(1.0, lambda: self._condor.ask("slots"))
+            self._send_within(_SEND_AFTER_START_S)
+
+    def _start_unaided(self) -> None:
+        if self._sampler.discovery is None:
+            self._sampler.start(execute_dirs=())
+
+    def _find_logs(self) -> None:
+        if self._host.get("schedd") and self._config.event_logs is None:
+            self._condor.ask("logs")
+
+    def _follow_logs(self, logs: dict[str, Path]) -> None:
+        for schedd, path in logs.items():
+            if not self._shippers:
+                self.loop.every(_SHIP_EVERY_S, self._ship)
+            known = self._shippers.get(schedd)
+            if known is None or known.path != path:
+                if known:
+                    known.close()
+                self._shippers[schedd] = LogShipper(schedd, path, self._spool)
+                log.info("following an event log", schedd=schedd, path=str(path))
+
+    def _ship(self) -> None:
+        if sum(shipper.ship() for shipper in self._shippers.values()):
+            self._uplink.send()
+
+    def _status(self) -> NodeStatus:
+        discovery, shippers = self._sampler.discovery, self._shippers.values()
+        found = (
+            self._condor_problem,
+            self._spool.problem,
+            discovery and discovery.problem,
+            *(s.problem for s in shippers),
+        )
+        problems = tuple(shorten(problem, 500) for problem in found if problem)
+        for problem in set(problems) - set(self._reported_problems):
+            log.warning("the agent has a problem", problem=problem)
+        self._reported_problems = problems
+        status = NodeStatus(
+            now_ms(), __version__, round(self._config.interval * 1000), self._sampler.mounts.describe(), problems,
+            tuple(shipper.schedd for shipper in shippers if shipper.following), cpus=os.cpu_count(),
+        )  # fmt: skip
+        with suppress(OSError, psutil.Error):
+            memory = psutil.virtual_memory()
+            status = status._replace(
+                load=os.getloadavg()[0], memory_kib=memory.total >> 10, available_kib=memory.available >> 10
+            )
+            status = status._replace(swap_used_kib=psutil.swap_memory().used >> 10)
+        return status

@@ -1,0 +1,94 @@
+"""The agent's one child, and the only part of it that calls HTCondor, whose bindings can block for ever.
+
+Writes a line of JSON about this host's configuration, then answers each line on stdin, `slots` or `logs`, with another.
+"""
+
+import json
+import os
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from typing import Any
+
+from htmedic_protocol.daemon import die_with_parent
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # about a missing configuration, which `describe` reports by what it leaves out
+    import htcondor2
+
+
+def _setting(name: str, source: Any = htcondor2.param) -> str:
+    value = str(source.get(name) or "")
+    return "" if value == "Not defined" else value
+
+
+def _execute_dirs() -> list[str]:
+    names = {"EXECUTE", *(name for name in htcondor2.param if name.upper().endswith(("_EXECUTE", ".EXECUTE")))}
+    return sorted({_setting(name) for name in names - {"LOCAL_UNIV_EXECUTE"} if os.path.isdir(_setting(name))})
+
+
+def describe() -> dict[str, Any]:
+    daemons = _setting("DAEMON_LIST").upper()
+    return {"execute_dirs": _execute_dirs(), "startd": "STARTD" in daemons, "schedd": "SCHEDD" in daemons}
+
+
+def _starters(execute_dirs: list[str]) -> dict[str, int]:
+    """Pids by short slot name. A sandbox is named for its starter, and nothing inside one is read."""
+    starters = {}
+    for folder in execute_dirs:
+        with suppress(OSError):
+            for name in os.listdir(folder):
+                pid = name.removeprefix("dir_")
+                with suppress(OSError, ValueError, IndexError), open(f"/proc/{int(pid)}/cmdline") as file:
+                    words = file.read().split("\0")
+                    if words[0].endswith("condor_starter"):
+                        starters[words[words.index("-a") + 1] if "-a" in words else ""] = int(pid)
+    return starters
+
+
+def busy_slots(execute_dirs: list[str]) -> dict[str, Any]:
+    with open(_setting("STARTD_ADDRESS_FILE")) as file:
+        startd = htcondor2.Collector(file.readline().strip())
+    ads = startd.query(
+        htcondor2.AdType.Startd, "GlobalJobId =!= undefined", ["Name", "GlobalJobId", "JobStart", "StarterPid"]
+    )
+    starters = _starters(execute_dirs)
+    slots = []
+    for ad in ads:
+        if type(ad.get("GlobalJobId")) is str:
+            starter = ad.get("StarterPid") or starters.get(ad["Name"].partition("@")[0]) or starters.get("")
+            started = ad.get("JobStart")
+            slots.append([ad["Name"], ad["GlobalJobId"], started if type(started) is int else 0, starter])
+    return {"slots": slots}
+
+
+def event_logs() -> dict[str, Any]:
+    """Each schedd on this host is asked, as a second one has its EVENT_LOG in its own environment."""
+    host = _setting("FULL_HOSTNAME")
+    try:
+        schedds = htcondor2.Collector().query(htcondor2.AdType.Schedd, f"Machine == {json.dumps(host)}")
+        logs = {ad["Name"]: _setting("EVENT_LOG", htcondor2.RemoteParam(ad)) for ad in schedds}
+    except Exception:
+        logs = {}
+    if not logs:
+        name = _setting("SCHEDD_NAME") or host
+        logs = {name if "@" in name or name == host else f"{name}@{host}": _setting("EVENT_LOG")}
+    return {"logs": {schedd: path for schedd, path in logs.items() if path}}
+
+
+def main() -> None:
+    die_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    host = describe()
+    print(json.dumps(host), flush=True)
+    for line in sys.stdin:
+        try:
+            answer = busy_slots(host["execute_dirs"]) if line.strip() == "slots" else event_logs()
+        except Exception as error:  # the bindings raise several kinds, and all mean "no answer this time"
+            answer = {"error": str(error)}
+        print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Single facts about a process, from /proc. Each is None or empty if the process has gone or may not be read."""
+
+import os
+import re
+import time
+from typing import NamedTuple
+
+from htmedic_agent.masking import safe_command
+
+_MS_PER_TICK = 1000 // os.sysconf("SC_CLK_TCK")
+_KIB_PER_PAGE = os.sysconf("SC_PAGE_SIZE") >> 10
+_IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
+
+
+class Stat(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    session: int
+    cpu_ms: int
+    threads: int
+    started_ms: int
+    rss_kib: int
+
+
+def now_ms() -> int:
+    """Wall-clock time that never steps. The controller corrects for a clock that is wrong, not for one that jumps."""
+    return _BOOTED_MS + time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
+
+
+_BOOTED_MS = (time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)) // 1_000_000
+
+
+class Procfs:
+    def __init__(self, root: str = "/proc") -> None:
+        self.root = root
+
+    def read(self, name: str, size: int = 4096) -> bytes:
+        try:
+            descriptor = os.open(f"{self.root}/{name}", os.O_RDONLY)
+            try:
+                return os.read(descriptor, size)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return b""
+
+    def stat(self, pid: int) -> Stat | None:
+        # The name may hold anything, brackets and newlines included, so split at the last bracket.
+        head, _, tail = self.read(f"{pid}/stat").rpartition(b") ")
+        fields = tail.split(None, 22)
+        try:
+            return Stat(
+                pid,
+                head.partition(b"(")[2].decode(errors="replace"),
+                fields[0].decode(),
+                max(0, int(fields[1])),
+                int(fields[3]),
+                (int(fields[11]) + int(fields[12])) * _MS_PER_TICK,
+                int(fields[17]),
+                _BOOTED_MS + int(fields[19]) * _MS_PER_TICK,
+                max(0, int(fields[21])) * _KIB_PER_PAGE,
+            )
+        except (IndexError, ValueError):
+            return None
+
+    def uid(self, pid: int) -> int | None:
+        try:
+            return os.stat(f"{self.root}/{pid}").st_uid
+        except OSError:
+            return None
+
+    def command(self, pid: int) -> str:
+        return safe_command(self.read(f"{pid}/cmdline", 1024))
+
+    def children(self, pid: int) -> list[int]:
+        """Those of the process's first thread."""
+        return [int(word) for word in self.read(f"{pid}/task/{pid}/children", 65536).split()]
+
+    def io_kib(self, pid: int) -> tuple[int, int] | None:
+        """Read and written, by the process and the children it has waited for. Needs the owner's rights."""
+        match = _IO.match(self.read(f"{pid}/io"))
+        return (int(match[1]) >> 10, int(match[2]) >> 10) if match else None

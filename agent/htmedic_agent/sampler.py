@@ -1,0 +1,265 @@
+"""Keeps the set of runs on this node and gathers their samples.
+
+A run is sampled at every sweep, more often in its first seconds, and once more the moment its first process exits: a
+killed job's cgroup lasts only milliseconds, and holds the only record of the kill. A run is over when its cgroup is
+gone or empty; HTCondor leaves one behind if a child was still dying when it tried to remove it.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from htmedic_agent.condor_link import BusySlot
+from htmedic_agent.discovery import Discovery, JobCgroup
+from htmedic_agent.loop import Loop
+from htmedic_agent.mounts import Mounts
+from htmedic_agent.procfs import Procfs, now_ms
+from htmedic_agent.run import Run, run_key
+from htmedic_agent.sources import Source
+from htmedic_agent.sources.cgroup_folder import CgroupFolder
+from htmedic_agent.sources.cgroup_v1 import CgroupV1
+from htmedic_agent.sources.cgroup_v2 import CgroupV2
+from htmedic_agent.sources.process_family import ProcessFamily, ProcessTable
+from htmedic_agent.tree import TreeReader
+from htmedic_protocol.messages import RunInfo, Sample, Sweep, Tree
+
+_EARLY_SAMPLES_S = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
+_SAMPLES_AFTER_EXIT_S = (0.02, 0.1, 0.5)
+_FIRST_PID_POLL_S = 0.01
+_FIRST_PID_POLLS = 200
+_EMPTY_FOR_MS = 5000
+_ANNOUNCE_EVERY_MS = 300_000  # so that a run is still identified if the batch that began it was dropped
+_RESCAN_EVERY_MS = 300_000
+_IDENTIFY_WITHIN_MS = 30_000
+
+
+class Sampler:
+    """`on_start` and `on_end` say that something is worth asking the startd about, or sending early."""
+
+    def __init__(
+        self, loop: Loop, proc: str, command_lines: bool, on_start: Callable[[], None], on_end: Callable[[], None]
+    ) -> None:
+        self.mounts = Mounts(proc)
+        self.runs: dict[str, Run] = {}  # by cgroup path, or by slot where there is no cgroup
+        self.discovery: Discovery | None = None
+        self._loop = loop
+        self._procfs = Procfs(proc)
+        self._command_lines = command_lines
+        self._on_start, self._on_end = on_start, on_end
+        self._boot_id = self._procfs.read("sys/kernel/random/boot_id")
+        self._table = ProcessTable(max_age_s=0.2)
+        self._cgroups: dict[str, tuple[JobCgroup, tuple[int, int]]] = {}
+        self._empty: dict[str, CgroupFolder] = {}  # by path: cgroups that outlived their run
+        self._pidfds: dict[int, int] = {}  # by run key
+        self._nameless: dict[str, Run] = {}  # by slot: runs that ended before the startd said whose they were
+        self._scanned_ms = 0
+        self._samples: list[Sample] = []
+        self._infos: dict[int, RunInfo] = {}
+        self._trees: list[Tree] = []
+
+    def start(self, execute_dirs: Sequence[str]) -> None:
+        """Begin to look for job cgroups. May be called again once the EXECUTE directories are known."""
+        self._stop_discovery()
+        self.discovery = Discovery(self.mounts, execute_dirs)
+        if self.discovery.inotify:
+            self._loop.watch(self.discovery.inotify.descriptor, self._cgroups_changed)
+        self._scan()
+
+    def sweep(self) -> None:
+        if self.discovery and (self.discovery.problem or now_ms() - self._scanned_ms > _RESCAN_EVERY_MS):
+            self._scan()
+        for path, folder in list(self._empty.items()):
+            if (pids := folder.pids()) != []:
+                cgroup = self._forget(path)
+                if pids and cgroup:
+                    self._begin_cgroup(cgroup, successor=str(pids[0]))
+        for place, run in list(self.runs.items()):
+            if self._sample(place, run) and now_ms() - run.announced_ms > _ANNOUNCE_EVERY_MS:
+                self._announce(run)
+
+    def take(self) -> Sweep:
+        """What has been gathered since the last call."""
+        sweep = Sweep(self._samples, list(self._infos.values()), self._trees)
+        self._samples, self._infos, self._trees = [], {}, []
+        return sweep
+
+    def has_nameless_runs(self) -> bool:
+        recent = now_ms() - _IDENTIFY_WITHIN_MS
+        return any(run.job is None and run.found_ms > recent for run in self.runs.values())
+
+    def identify(self, slots: Sequence[BusySlot], asked_ms: int) -> None:
+        """Take the startd's answer to a question put at `asked_ms`. It says nothing about runs that began later."""
+        live = {run.slot: (place, run) for place, run in self.runs.items()}
+        for slot in slots:
+            place, run = live.get(slot.name) or self._by_cgroup_name(slot.name)
+            if run is None:
+                ended = self._nameless.get(slot.name)
+                if ended and ended.found_ms <= asked_ms and slot.started * 1000 <= ended.found_ms + 1000:
+                    ended.job = slot.job
+                    self._announce(ended)
+                elif slot.starter:
+                    self._follow_processes(slot, slot.starter)
+            elif run.found_ms <= asked_ms and run.job != slot.job:
+                if run.job and place in self._cgroups:
+                    # An unkillable process has pinned the cgroup, and the next job has moved into it.
+                    run = self._begin_cgroup(self._cgroups[place][0], slot.job) or run
+                elif run.job:
+                    continue
+                run.slot, run.job = slot.name, slot.job
+                self._announce(run)
+        self._nameless = {name: run for name, run in self._nameless.items() if run.found_ms > asked_ms}
+
+    def close(self) -> None:
+        self._stop_discovery()
+        for run in self.runs.values():
+            self._release(run)
+        for path in list(self._empty):
+            self._forget(path)
+
+    def _by_cgroup_name(self, slot: str) -> tuple[str, Run | None]:
+        """Where the EXECUTE directory is unknown, a slot prefix with an underscore in it was cut short."""
+        for place, run in self.runs.items():
+            if run.job is None and place.removesuffix(".slice").endswith("_" + slot):
+                return place, run
+        return "", None
+
+    def _stop_discovery(self) -> None:
+        if self.discovery:
+            if self.discovery.inotify:
+                self._loop.forget(self.discovery.inotify.descriptor)
+            self.discovery.close()
+
+    def _scan(self) -> None:
+        assert self.discovery is not None
+        self._scanned_ms = now_ms()
+        for cgroup in self.discovery.scan():
+            self._begin_cgroup(cgroup)
+
+    def _cgroups_changed(self) -> None:
+        assert self.discovery is not None
+        for change in self.discovery.changes():
+            if isinstance(change, JobCgroup):
+                self._begin_cgroup(change)
+            elif change in self.runs:
+                self._sample(change, self.runs[change])
+
+    def _begin_cgroup(self, cgroup: JobCgroup, successor: str | None = None) -> Run | None:
+        try:
+            folder = CgroupFolder(cgroup.path)
+        except OSError:
+            return None
+        if successor is None and self._cgroups.get(cgroup.path) == (cgroup, folder.identity):
+            folder.close()
+            return None
+        for place in (cgroup.path, cgroup.slot):
+            if place in self.runs:
+                self._end(place, self.runs[place])
+        self._forget(cgroup.path)
+        self._cgroups[cgroup.path] = (cgroup, folder.identity)
+        source = CgroupV2(folder) if cgroup.v2 else CgroupV1(folder, self.mounts)
+        return self._begin(cgroup.path, cgroup.slot, source, run_key(self._boot_id, *folder.identity, successor))
+
+    def _follow_processes(self, slot: BusySlot, starter: int) -> None:
+        for child in self._table.children(starter):
+            with suppress(psutil.Error, OSError):
+                # The job leads a session of its own; the starter's file-transfer helpers do not.
+                if os.getsid(child.pid) == child.pid and child.name() != "condor_starter":
+                    key = run_key(self._boot_id, child.pid, slot.job, slot.started)
+                    run = self._begin(slot.name, slot.name, ProcessFamily(child, self._table), key)
+                    run.job = slot.job
+                    self._announce(run)
+                    return
+
+    def _begin(self, place: str, slot: str, source: Source, key: int) -> Run:
+        trees = TreeReader(self._procfs, self.mounts, self._command_lines, leaky=isinstance(source, CgroupV1))
+        run = self.runs[place] = Run(key, slot, source, trees, self._procfs)
+        self._nameless.pop(slot, None)
+        self._on_start()
+        self._await_first_pid(place, run, _FIRST_PID_POLLS)
+        return run
+
+    def _await_first_pid(self, place: str, run: Run, polls_left: int) -> None:
+        if run.ended_ms is not None:
+            return
+        if run.source.pids() == [] and polls_left:
+            self._loop.after(_FIRST_PID_POLL_S, partial(self._await_first_pid, place, run, polls_left - 1))
+        elif self._sample(place, run):
+            self._announce(run)
+            if run.started_ms == run.found_ms:
+                for delay_s in _EARLY_SAMPLES_S:
+                    self._loop.after(delay_s, partial(self._sample, place, run))
+
+    def _sample(self, place: str, run: Run) -> bool:
+        """False if the run is over."""
+        if run.ended_ms is not None:
+            return False
+        taken = run.sample()
+        if taken is None:
+            self._end(place, run)
+            return False
+        sample, tree = taken
+        if run.trees.first:  # a cgroup that has never held a process has nothing to tell
+            self._samples.append(sample)
+            if run.key not in self._pidfds:
+                self._watch_exit(place, run, run.trees.first.pid)
+        elif sample.peak_kib and not run.announced_ms:
+            self._samples.append(sample)  # the job came and went between two looks
+        if tree:
+            self._trees.append(tree)
+        if not sample.processes and (run.trees.first or now_ms() - run.found_ms > _EMPTY_FOR_MS):
+            self._end(place, run)
+        return run.ended_ms is None
+
+    def _watch_exit(self, place: str, run: Run, pid: int) -> None:
+        self._pidfds[run.key] = -1
+        if self._procfs.root == "/proc":
+            with suppress(OSError, AttributeError):  # gone already, or Linux before 5.3
+                self._pidfds[run.key] = os.pidfd_open(pid)
+                self._loop.watch(self._pidfds[run.key], partial(self._first_process_exited, place, run))
+
+    def _first_process_exited(self, place: str, run: Run) -> None:
+        self._sample(place, run)
+        self._close_pidfd(run)
+        self._on_end()
+        for delay_s in _SAMPLES_AFTER_EXIT_S:
+            self._loop.after(delay_s, partial(self._sample, place, run))
+
+    def _close_pidfd(self, run: Run) -> None:
+        if (descriptor := self._pidfds.get(run.key, -1)) >= 0:
+            self._loop.forget(descriptor)
+            os.close(descriptor)
+            self._pidfds[run.key] = -1
+
+    def _announce(self, run: Run) -> None:
+        run.announced_ms = now_ms()
+        self._infos[run.key] = run.info()
+
+    def _end(self, place: str, run: Run) -> None:
+        run.ended_ms = now_ms()
+        del self.runs[place]
+        if place in self._cgroups:
+            self._keep_if_empty(place)
+        self._release(run)
+        self._announce(run)
+        if run.job is None:
+            self._nameless[run.slot] = run
+        self._on_end()
+
+    def _keep_if_empty(self, path: str) -> None:
+        with suppress(OSError):
+            self._empty[path] = CgroupFolder(path)
+        if path not in self._empty or self._empty[path].identity != self._cgroups[path][1]:
+            self._forget(path)
+
+    def _forget(self, path: str) -> JobCgroup | None:
+        if folder := self._empty.pop(path, None):
+            folder.close()
+        return self._cgroups.pop(path, (None,))[0]
+
+    def _release(self, run: Run) -> None:
+        self._close_pidfd(run)
+        self._pidfds.pop(run.key, None)
+        run.source.close()

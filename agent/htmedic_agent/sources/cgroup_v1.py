@@ -1,0 +1,76 @@
+"""A job's cgroups under v1: one directory for each controller.
+
+Discovery finds the memory cgroup. The others may sit at other depths in their hierarchies, so they are located through
+one of the job's processes.
+"""
+
+import os
+import re
+from contextlib import suppress
+
+from htmedic_agent.mounts import Mounts
+from htmedic_agent.sources import Counters
+from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
+
+_OTHERS = ("cpuacct", "freezer", "blkio")
+_LOCATING_TRIES = 8  # HTCondor moves a new process into one controller after another
+_MS_PER_TICK = 1000 // os.sysconf("SC_CLK_TCK")
+_IO = re.compile(rb" (Read|Write) (\d+)")
+
+
+class CgroupV1:
+    kind = "cgroup v1"
+
+    def __init__(self, memory: CgroupFolder, mounts: Mounts) -> None:
+        self._memory = memory
+        self._mounts = mounts
+        self._others: dict[str, CgroupFolder] = {}
+        self._tries = _LOCATING_TRIES
+
+    def pids(self) -> list[int] | None:
+        pids = self._memory.pids()
+        if pids and self._tries:
+            self._tries -= 1
+            self._locate(pids[0])
+        return pids
+
+    def _locate(self, pid: int) -> None:
+        own_name = "/" + os.path.basename(self._memory.path) + "/"
+        for controller, folder in self._mounts.folders_of(pid).items():
+            parent, found, _ = (folder + "/").partition(own_name)
+            if found and controller in _OTHERS and controller not in self._others:
+                with suppress(OSError):
+                    self._others[controller] = CgroupFolder(parent + own_name)
+
+    def _read(self, controller: str, name: str) -> bytes:
+        folder = self._others.get(controller)
+        return folder.read(name) if folder else b""
+
+    def counters(self) -> Counters:
+        folder = self._memory
+        oom_kills = value_of(folder.read("memory.oom_control"), b"oom_kill ")  # first, as the cgroup may be about to go
+        peak_kib = folder.kib("memory.max_usage_in_bytes")
+        memory, cpu = folder.read("memory.stat"), self._read("cpuacct", "cpuacct.stat")
+        user_ticks, system_ticks = value_of(cpu, b"user "), value_of(cpu, b"system ")
+        io = _IO.findall(self._read("blkio", "blkio.throttle.io_service_bytes_recursive"))
+        return Counters(
+            self._read("freezer", "freezer.state").startswith(b"FR"),  # FREEZING or FROZEN
+            None if user_ticks is None else user_ticks * _MS_PER_TICK,
+            None if system_ticks is None else system_ticks * _MS_PER_TICK,
+            *split_memory(
+                value_of(memory, b"total_rss ", 1024),
+                value_of(memory, b"total_shmem ", 1024),
+                value_of(memory, b"total_cache ", 1024),
+            ),
+            peak_kib,
+            folder.kib("memory.limit_in_bytes"),
+            value_of(memory, b"total_swap ", 1024),
+            oom_kills,
+            folder.number("memory.failcnt"),
+            sum(int(size) for way, size in io if way == b"Read") >> 10 if io else None,
+            sum(int(size) for way, size in io if way == b"Write") >> 10 if io else None,
+        )
+
+    def close(self) -> None:
+        for folder in (self._memory, *self._others.values()):
+            folder.close()

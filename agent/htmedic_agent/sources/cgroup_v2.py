@@ -1,0 +1,56 @@
+"""A job's cgroup in the unified hierarchy. Totals and limits are on the top directory, also under `.slice`/`.scope`."""
+
+import re
+
+from htmedic_agent.sources import Counters
+from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
+
+_IO = re.compile(rb"rbytes=(\d+) wbytes=(\d+)")
+_PRESSURE = re.compile(rb"total=(\d+)")
+_SETTLING_READS = 8
+
+
+class CgroupV2:
+    kind = "cgroup v2"
+
+    def __init__(self, folder: CgroupFolder) -> None:
+        self._folder = folder
+        self._reads = 0
+
+    def pids(self) -> list[int] | None:
+        return self._folder.pids()
+
+    def counters(self) -> Counters:
+        folder = self._folder
+        self._reads += 1
+        if self._reads <= _SETTLING_READS:
+            folder.retry_missing_files()
+        events = folder.read("memory.events")  # first, as the cgroup of a killed job is about to go
+        peak_kib = folder.kib("memory.peak")
+        cpu, memory = folder.read("cpu.stat"), folder.read("memory.stat")
+        devices = _IO.findall(folder.read("io.stat"))
+        return Counters(
+            b"frozen 1" in folder.read("cgroup.events"),
+            value_of(cpu, b"user_usec ", 1000),
+            value_of(cpu, b"system_usec ", 1000),
+            *split_memory(
+                value_of(memory, b"anon ", 1024), value_of(memory, b"shmem ", 1024), value_of(memory, b"file ", 1024)
+            ),
+            peak_kib,
+            folder.kib("memory.max"),
+            folder.kib("memory.swap.current"),
+            value_of(events, b"oom_kill "),
+            value_of(events, b"max "),
+            sum(int(read) for read, _ in devices) >> 10 if devices else None,
+            sum(int(written) for _, written in devices) >> 10 if devices else None,
+            self._stalled_ms("cpu.pressure"),
+            self._stalled_ms("memory.pressure"),
+            self._stalled_ms("io.pressure"),
+        )
+
+    def _stalled_ms(self, name: str) -> int | None:
+        match = _PRESSURE.search(self._folder.read(name))  # the first line is "some"
+        return int(match[1]) // 1000 if match else None
+
+    def close(self) -> None:
+        self._folder.close()
