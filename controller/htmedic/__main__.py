@@ -1,0 +1,3 @@
+from htmedic.cli import main
+
+main()

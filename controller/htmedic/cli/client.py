@@ -1,0 +1,119 @@
+"""Reaches a controller's API: a local one through its state folder, a remote one through the environment."""
+
+import getpass
+import http.client
+import json
+import os
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import click
+
+from htmedic.console.launch import ADDRESS_FILE, local_token
+from htmedic_protocol.errors import HtmedicError
+
+_PATIENCE_S = 620
+
+
+class NoController(HtmedicError):
+    pass
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would carry the token somewhere else."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def user_name() -> str:
+    with suppress(KeyError, OSError):
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    return f"uid{os.getuid()}"
+
+
+def job_path(job_id: str, rest: str = "") -> str:
+    return f"jobs/{quote(job_id, safe='', errors='replace')}{rest}"
+
+
+class Client:
+    """Raises NoController if there is none here. A remote one that does not answer is an error of another kind."""
+
+    def __init__(self, state_dir: Path) -> None:
+        context = click.get_current_context(silent=True)
+        explicit = context and any(
+            each.get_parameter_source("state_dir") is click.core.ParameterSource.COMMANDLINE
+            for each in (context, context.find_root())
+        )
+        self._remote = bool(os.environ.get("HTMEDIC_URL")) and not explicit
+        self._absent = NoController(
+            f"no controller is running in {state_dir}; start one with htmedic up, or name another with --state-dir"
+        )
+        if self._remote:
+            self.url, self._token = os.environ["HTMEDIC_URL"].rstrip("/"), os.environ.get("HTMEDIC_TOKEN", "").strip()
+            if not self.url.startswith(("http://", "https://")):
+                raise HtmedicError(f'HTMEDIC_URL is "{self.url}"; it must start with https:// or http://')
+            if not self._token or not (self._token.isascii() and self._token.isprintable()):
+                raise HtmedicError("HTMEDIC_URL is set, so HTMEDIC_TOKEN must hold a token")
+            return
+        try:
+            self.url, self._token = json.loads((state_dir / ADDRESS_FILE).read_text())["url"], local_token(state_dir)
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            raise self._absent from None
+        except PermissionError:
+            raise NoController(
+                f"cannot read {state_dir}; run as its owner, or set HTMEDIC_URL and HTMEDIC_TOKEN"
+            ) from None
+
+    def get(self, path: str, **parameters: object) -> Any:
+        given = {name: value for name, value in parameters.items() if value is not None}
+        return self._request(f"{path}?{urlencode(given, doseq=True, errors='replace')}", None)
+
+    def post(self, path: str, **body: object) -> Any:
+        return self._request(path, json.dumps(body).encode())
+
+    def _request(self, path: str, body: bytes | None) -> Any:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        try:
+            request = urllib.request.Request(
+                f"{self.url}/api/v1/{path}", body, headers | {"X-HTMedic-User": quote(user_name())}
+            )
+            loopback = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
+            opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if loopback else None))
+            with opener.open(request, timeout=_PATIENCE_S if body else 60) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            raise HtmedicError(_refusal(error)) from None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            if isinstance(cause, ConnectionRefusedError) and not self._remote:
+                raise self._absent from None
+            raise HtmedicError(f"no answer from the controller at {self.url}: {cause}") from None
+
+
+def _refusal(error: urllib.error.HTTPError) -> str:
+    try:
+        detail = json.load(error)["detail"]
+        return detail if isinstance(detail, str) else "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in detail)
+    except (ValueError, KeyError, TypeError, OSError):
+        return f"the controller answered {error.code} {error.reason}"
+
+
+def read(state_dir: Path, path: str, view: Callable[..., Any], *arguments: object, **parameters: object) -> Any:
+    """From the controller or, if it has stopped, from what it stored. `arguments` are those that are part of `path`."""
+    try:
+        return Client(state_dir).get(path, **parameters)
+    except NoController:
+        from htmedic.store.database import STATE_FILE, open_store
+        from htmedic.views.source import Source
+
+        if not os.access(state_dir / STATE_FILE, os.R_OK):
+            raise
+    click.echo(f"No controller is running; this is what is stored in {state_dir}.", err=True)
+    with closing(open_store(state_dir, read_only=True)) as db:
+        return view(Source(db, state_dir), *arguments, **parameters)

@@ -1,0 +1,84 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.text import Text
+
+from htmedic.cli.client import Client, NoController
+from htmedic.cli.options import FILE, filter_options, json_option, policy_option, state_dir_option
+from htmedic.cli.output import age, console, plain, print_json, say
+from htmedic_protocol.text import counted, shorten
+
+_LONGEST_REASON = 220
+_NAMED = 5
+
+
+@click.command()
+@click.option("--ads", type=FILE, metavar="FILE", help="Read saved condor_q -long or -json output; - is stdin.")
+@filter_options
+@click.option("--full", is_flag=True, help="Show a whole example of each reason.")
+@policy_option
+@state_dir_option
+@json_option
+def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as_json: bool, **filters: Any) -> None:
+    """Group held jobs by cause and reason, with what htmedic will do and what their owners should change.
+
+    With no controller, or with --policy, it asks the schedds.
+    """
+    try:
+        answer = (
+            _rehearsed(ads, policy, state_dir, filters) if ads or policy else Client(state_dir).get("holds", **filters)
+        )
+    except NoController:
+        answer = _rehearsed(None, None, state_dir, filters)
+    if as_json:
+        print_json(answer)
+        return
+    out = console()
+    out.print(
+        f"{counted(answer['total'], 'held job')}"
+        + (f", {counted(len(answer['groups']), 'problem')}" * bool(answer["total"]))
+    )
+    for group in answer["groups"]:
+        out.print()
+        title = plain(f"{counted(group['count'], 'job')}  {group['cause']}", "bold")
+        out.print(
+            Text.assemble(title, plain(f"  held because {group['summary']}"), plain(f"  [{group['group']}]", "dim"))
+        )
+        more = f" and {group['count'] - len(group['examples']):,} more" * (group["count"] > len(group["examples"]))
+        for label, text in (
+            ("reason", group["example"] if full else shorten(group["reason"], _LONGEST_REASON)),
+            ("owners", _top(group["owners"])),
+            ("jobs", f"{', '.join(group['examples'])}{more}; the oldest for {age(group['oldest'])}"),
+            ("htmedic", _top(group["plans"], "; ")),
+            ("to fix", group["remedy"]),
+        ):
+            out.print(Text.assemble((f"  {label:<9}", "dim"), plain(text)))
+
+
+def _top(counts: dict[str, int], separator: str = ", ") -> str:
+    named = [f"{name} ({count:,})" if len(counts) > 1 else name for name, count in list(counts.items())[:_NAMED]]
+    return separator.join(named) + f" and {len(counts) - _NAMED} more" * (len(counts) > _NAMED)
+
+
+def _rehearsed(ads: Path | None, policy_file: Path | None, state_dir: Path, filters: dict[str, Any]) -> dict[str, Any]:
+    from htmedic.control.oneshot import Connection, chosen_policy, rehearse
+    from htmedic.control.settings import load_policy
+    from htmedic.reports.saved_ads import read_saved_ads
+    from htmedic.schedd.condor import CondorSite
+    from htmedic.views import holds as view
+    from htmedic.views.source import Source
+
+    if ads:
+        policy = load_policy(policy_file)
+        policy = policy.model_copy(update={"limits": policy.limits.model_copy(update={"check_slots": False})})
+        content = sys.stdin.buffer.read() if str(ads) == "-" else ads.read_bytes()
+        jobs, warnings = read_saved_ads(content, str(ads))
+    else:
+        policy = chosen_policy(policy_file, state_dir)
+        with Connection(CondorSite()) as connection:
+            jobs, warnings = connection.held_jobs(policy).jobs, connection.warnings
+    for warning in warnings:
+        say(warning)
+    return view.holds(Source(rehearse(jobs, policy, None if ads else state_dir)), **filters)

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import click
+
+from htmedic.cli.controller import service_options
+from htmedic.cli.local_agent import local_agent
+from htmedic.cli.options import Parsed, default_state_dir
+from htmedic.control.controller import Controller
+from htmedic.control.settings import load_settings
+from htmedic.control.supervisor import Supervised
+from htmedic.schedd.condor import CondorSite, host_name
+from htmedic.schedd.worker import Worker
+from htmedic_agent.config import AgentConfig, parse_interval
+from htmedic_protocol.daemon import configure_logging
+from htmedic_protocol.keys import ensure_key_pair
+
+
+@click.command()
+@service_options
+@click.option("--interval", type=Parsed("seconds", parse_interval), default=10, help="Between samples. Default: 10.")
+@click.option("--no-command-lines", is_flag=True, help="Record the names of programs without their arguments.")
+def up(
+    config: Path | None, log_level: str | None, as_json: bool, interval: float, no_command_lines: bool, **flags: object
+) -> None:
+    """Run a controller and an agent on this host.
+
+    They serve the pool that this host's HTCondor configuration names, make their own keys, and listen only on
+    loopback. Without --act, htmedic only advises.
+    """
+    configure_logging(log_level, as_json)
+    settings = load_settings(config, {"state_dir": default_state_dir(), "listen": "127.0.0.1:0"}, flags)
+    site = CondorSite()
+    with Worker(site, "HTCondor's configuration") as worker:
+        node = worker.call_and_wait(host_name)
+    controller = Controller(settings, site)
+    address = controller.server.address.replace("0.0.0.0", "127.0.0.1")
+    agent = AgentConfig(
+        settings.state_dir / "agent", address, controller.keys.public, interval, command_lines=not no_command_lines
+    )
+    key = ensure_key_pair(agent.key_path).public
+    if (earlier := controller.enrolment.by_key.get(key)) and earlier.name != node.lower():  # the host was renamed
+        controller.enrolment.revoke(earlier.name, key)
+    controller.enrolment.enrol(node, key)
+    controller.run(lambda: [Supervised(local_agent, agent)])

@@ -1,0 +1,224 @@
+"""The controller's process: receive, fold, commit, acknowledge, and keep the other parts running."""
+
+import asyncio
+import os
+import signal
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import structlog
+
+from htmedic.console.launch import console_server, open_console, withdraw_console
+from htmedic.control.commands import Desk
+from htmedic.control.intake import Intake
+from htmedic.control.repairs import Repairs
+from htmedic.control.schedds import Schedds
+from htmedic.control.settings import Settings, load_policy
+from htmedic.control.supervisor import Supervised
+from htmedic.ingest.enrolment import Enrolment, controller_keys
+from htmedic.ingest.server import Server
+from htmedic.policy.causes import Cause
+from htmedic.policy.model import Action, Mode, Policy
+from htmedic.pool.jobs import State
+from htmedic.pool.state import Changes
+from htmedic.schedd.queue import Site
+from htmedic.store.database import open_store
+from htmedic.store.history import HistoryWriter
+from htmedic.store.journal import Journal
+from htmedic.store.rollup import Retention, roll_up_for_ever
+from htmedic.store.state import StateStore
+from htmedic_protocol import __version__
+from htmedic_protocol.daemon import Systemd, lock_folder, raise_descriptor_limit
+from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.units import format_duration, format_size
+
+_RECEIVE_BUDGET_S = 0.05
+_COMMIT_PAUSE_S = (0.05, 0.25)  # the least and the most between commits
+_TIDY_ROUNDS = 60  # each node is tidied once in this many seconds
+
+log = structlog.get_logger()
+
+
+class Controller:
+    """Claims the state folder and the ports when it is made, so that a clash is an error and not a crash later."""
+
+    def __init__(self, settings: Settings, site: Site) -> None:
+        self.settings, self._site = settings, site
+        policy = load_policy(settings.policy, settings.act)
+        raise_descriptor_limit()
+        with ExitStack() as self._cleanup:
+            self._cleanup.callback(os.close, lock_folder(settings.state_dir, "controller"))
+            db = open_store(settings.state_dir)
+            self._cleanup.callback(db.close)
+            self._store = StateStore(db)
+            self.keys, self.enrolment = controller_keys(settings.state_dir), Enrolment(settings.state_dir)
+            self.server = Server(self.keys, self.enrolment, settings.listen, self._store.marks())
+            self._cleanup.callback(self.server.close)
+            self._listener, self.url = open_console(settings.state_dir, settings.console_port)
+            self._cleanup.callback(withdraw_console, settings.state_dir, self._listener)
+            self._history = HistoryWriter(settings.state_dir / "history")
+            self._cleanup.callback(self._history.close)
+            self._cleanup = self._cleanup.pop_all()
+        self.pool = self._store.load(time.time())
+        self.repairs = Repairs(Journal(db), policy)
+        self._meta: dict[str, object] = {}
+        self._problems: dict[str, str] = {}
+        self._started = time.time()
+        self._stopping = False
+        self._rounds = 0
+
+    def run(self, on_start: Callable[[], list[Supervised]] = list, duration_s: float | None = None) -> None:
+        """Until SIGTERM or SIGINT. `on_start` may start more processes, which are stopped first."""
+        with self._cleanup:
+            asyncio.run(self._run(on_start, duration_s))
+        log.info("controller stopped")
+
+    async def _run(self, on_start: Callable[[], list[Supervised]], duration_s: float | None) -> None:
+        settings, loop, systemd = self.settings, asyncio.get_running_loop(), Systemd()
+        self._input = asyncio.Event()
+        for descriptor in self.server.descriptors:
+            loop.add_reader(descriptor, self._input.set)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stop)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_policy)
+        if duration_s is not None:
+            loop.call_later(duration_s, self._stop)
+        self._schedds = Schedds(self._site, self.pool, self.repairs, settings, self._store.db)
+        trackers = self._schedds.trackers
+        self._intake = Intake(self.pool, self._history, self.enrolment, trackers, self._schedds.look_soon)
+        self._desk = Desk(self.pool, self.repairs, trackers)
+        self._adopt(self.repairs.policy)
+        self._housekeep()
+        self._commit()
+        retention = Retention(settings.keep_raw_samples, settings.keep_samples, settings.history_quota << 20)
+        listener = self._listener.fileno()
+        children = [
+            Supervised(
+                console_server, settings.state_dir, listener, descriptors=[listener], commands=self._desk.commands()
+            ),
+            Supervised(roll_up_for_ever, settings.state_dir / "history", retention),
+        ]
+        try:
+            children = on_start() + children
+            log.info("controller started", version=__version__, console=self.url, agents=self.server.address)
+            systemd.notify("READY=1")
+            await self._serve(systemd)
+        finally:
+            systemd.notify("STOPPING=1")
+            for child in children:
+                child.stop()
+            self._schedds.close()
+            self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
+            self._commit()
+            for descriptor in self.server.descriptors:
+                loop.remove_reader(descriptor)
+
+    async def _serve(self, systemd: Systemd) -> None:
+        next_commit = next_housekeeping = 0.0
+        while not self._stopping:
+            stuck = "store" in self._problems  # take no more than can be kept; the agents' spools hold the rest
+            self._input.clear()
+            if not stuck:
+                self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
+            if time.monotonic() >= next_housekeeping:
+                next_housekeeping = time.monotonic() + 1
+                self._housekeep()
+                systemd.ping()
+            if (began := time.monotonic()) >= next_commit and self._has_changes():
+                self._commit()
+                least_s, most_s = _COMMIT_PAUSE_S
+                next_commit = began + (1.0 if stuck else min(max(least_s, 5 * (time.monotonic() - began)), most_s))
+            if stuck or self.server.has_input():
+                await asyncio.sleep(0.25 if stuck else 0)
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0.05 if self._has_changes() else 0.1):
+                        await self._input.wait()
+
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def _has_changes(self) -> bool:
+        return bool(self._meta or self.pool.changes.jobs or self.server.owes_acknowledgements)
+
+    def _commit(self) -> None:
+        """If the disk refuses, everything stays in memory for the next try, and nothing is acknowledged."""
+        changes, policy = self.pool.changes, self.repairs.policy
+        for job in changes.jobs:
+            if job.state is State.HELD:
+                job.cause = policy.diagnose(job.hold_code, job.hold_subcode, job.reason, job.last_error).cause
+        try:
+            self._history.commit()
+            self._store.save(changes, self.server.marks, self._meta, time.time())
+        except (sqlite3.Error, OSError) as error:
+            if "store" not in self._problems:
+                log.error("cannot write to the state folder; agents keep their data meanwhile", error=str(error))
+            self._problems["store"] = f"cannot write to {self.settings.state_dir}: {error}"
+            return
+        if self._problems.pop("store", None):
+            log.info("the state folder can be written again")
+        self.pool.changes, self._meta = Changes(), {}
+        self.server.acknowledge()
+
+    def _housekeep(self) -> None:
+        now, self._rounds = time.time(), self._rounds + 1
+        nodes = list(self.pool.nodes.values())[self._rounds % _TIDY_ROUNDS :: _TIDY_ROUNDS]
+        self.pool.tidy(now, nodes)
+        try:
+            self._desk.notice_pause()
+            self._schedds.watch_breaker()
+            self._store.expire(now - self.settings.keep_jobs, [node.name for node in nodes])
+        except sqlite3.Error as error:
+            log.debug("housekeeping failed", error=str(error))  # the commit will report it
+        self._meta["controller"] = self._status(now)
+
+    def _status(self, now: float) -> dict[str, Any]:
+        return {
+            "version": __version__,
+            "started": self._started,
+            "updated": now,
+            "simulated": self._site.simulated,
+            "listen": self.server.address,
+            "policy_file": self.settings.policy and str(self.settings.policy),
+            "breaker_open": self.repairs.gate.breaker_open,
+            "problems": [*self._problems.values(), *filter(None, [self._schedds.error])],
+            "schedds": [tracker.status() for tracker in self._schedds.trackers.values()],
+            "enrolled": len(self.enrolment.by_name),
+            "messages": dict(self.server.counts),
+            "received": dict(self._intake.counts),
+        }
+
+    def _reload_policy(self) -> None:
+        try:
+            policy = load_policy(self.settings.policy, self.settings.act)
+        except HtmedicError as error:
+            self._problems["policy"] = f"the policy file was refused, and the old policy stays: {error}"
+            log.error("the policy file was refused, and the old policy stays", error=str(error))
+            return
+        self._problems.pop("policy", None)
+        self._adopt(policy)
+
+    def _adopt(self, policy: Policy) -> None:
+        self.repairs.policy = policy
+        self.repairs.gate.forget_turns()
+        self._meta["policy"] = policy.model_dump(mode="json")
+        for queue in self.pool.queues.values():
+            self.pool.changes.jobs |= queue.held  # their causes may change
+        for tracker in self._schedds.trackers.values():
+            tracker.judge_again()
+        raising = [rule for rule in policy.rules_by_state[State.HELD] if rule.action in (Action.RAISE, Action.RESUBMIT)]
+        ceilings = {
+            f"{rule.name}: {cause}": shown
+            for rule in raising
+            for cause, shown in (
+                (Cause.MEMORY, format_size(rule.max_memory)),
+                (Cause.DISK, format_size(rule.max_disk)),
+                (Cause.RUNTIME, format_duration(rule.max_runtime)),
+            )
+            if not rule.cause or cause in rule.cause
+        }
+        acting = [rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT]
+        log.info("policy in force", acting=acting or "none; only advising", ceilings=ceilings)

@@ -1,0 +1,82 @@
+"""Folds what agents deliver into the pool and the history."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from htmedic.control.tracker import Tracker
+from htmedic.ingest.enrolment import Enrolment
+from htmedic.ingest.server import Delivery
+from htmedic.pool.nodes import Node, silence_allowed_s
+from htmedic.pool.state import Pool
+from htmedic.store.history import HistoryWriter
+from htmedic_protocol.eventlog.parser import EventParser
+from htmedic_protocol.eventlog.times import zone_from
+from htmedic_protocol.messages import LogChunk, Sweep
+
+_SAVE_NODE_EVERY_S = 3
+_MOST_UNLISTED_SCHEDDS = 100
+
+
+class Intake:
+    def __init__(
+        self,
+        pool: Pool,
+        history: HistoryWriter,
+        enrolment: Enrolment,
+        trackers: Mapping[str, Tracker],
+        on_unlisted_schedd: Callable[[], None],
+    ) -> None:
+        self.counts: Counter[str] = Counter()
+        self._pool = pool
+        self._history = history
+        self._enrolment = enrolment
+        self._trackers = trackers
+        self._on_unlisted_schedd = on_unlisted_schedd
+        self._parsers: dict[str, EventParser] = {}
+
+    def take(self, delivery: Delivery) -> None:
+        now, node = time.time(), self._pool.node(delivery.node)
+        node.heard(delivery.batch.sent_ms / 1000, now)
+        if delivery.missing:
+            node.missing_batches, node.last_gap = min(node.missing_batches + delivery.missing, 1 << 62), now
+            for name, tracker in self._trackers.items():
+                if self._enrolment.by_name[node.name].speaks_for(name):
+                    tracker.reconcile_soon()
+        if delivery.missing or now - node.saved > _SAVE_NODE_EVERY_S:
+            node.saved = now
+            self._pool.changes.nodes.add(node)
+        if isinstance(delivery.content, Sweep):
+            self._take_sweep(node, delivery.content, delivery.batch.body, now)
+        elif delivery.content:
+            self._take_events(delivery.content)
+
+    def _take_sweep(self, node: Node, sweep: Sweep, body: bytes, now: float) -> None:
+        self._history.add(node.name, body, node.clock_offset_s, now)
+        self._pool.take_sweep(node, sweep, now)
+        self.counts["samples"] += len(sweep.samples)
+        for schedd in sweep.status.schedds if sweep.status else ():
+            if schedd not in self._trackers:
+                self._on_unlisted_schedd()
+            elif sweep.status and self._enrolment.by_name[node.name].speaks_for(schedd):
+                self._trackers[schedd].events_until = time.monotonic() + silence_allowed_s(
+                    sweep.status.interval_ms / 1000
+                )
+
+    def _take_events(self, chunk: LogChunk) -> None:
+        tracker = self._trackers.get(chunk.schedd)
+        if tracker is None:
+            self._on_unlisted_schedd()
+            if chunk.schedd not in self._parsers and len(self._parsers) > len(self._trackers) + _MOST_UNLISTED_SCHEDDS:
+                return
+        parser = self._parsers.setdefault(chunk.schedd, EventParser())
+        parser.calendar.zone, parser.calendar.written = zone_from(chunk.zone, chunk.utc_offset_s), chunk.read_ms / 1000
+        parser.skipped = 0
+        events = parser.parse(chunk.text)
+        for event in events:
+            self._pool.take_event(chunk.schedd, event)
+        self.counts.update(events=len(events), unreadable_events=parser.skipped, event_gaps=int(chunk.after_gap))
+        if tracker:
+            tracker.wake()
+            if chunk.after_gap or parser.skipped:
+                tracker.reconcile_soon()

@@ -1,0 +1,88 @@
+"""The pool's schedds: found through the collector, remembered across restarts, each with its tracker."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import suppress
+
+import structlog
+
+from htmedic.control.repairs import Repairs
+from htmedic.control.settings import Settings
+from htmedic.control.tracker import Tracker
+from htmedic.policy.gate import too_much_is_sick
+from htmedic.policy.model import any_glob
+from htmedic.pool.state import Pool
+from htmedic.schedd.queue import ScheddError, Site, list_schedds
+from htmedic.schedd.worker import Worker
+from htmedic.store.database import Database, read_meta, write_meta
+
+_LOOK_EVERY_S = 60
+_LOOK_AT_MOST_EVERY_S = 3
+_FORGET_AFTER_S = 7 * 86400
+_HOLDS_BY_PEOPLE = (1, 15, 16)
+
+log = structlog.get_logger()
+
+
+class Schedds:
+    def __init__(self, site: Site, pool: Pool, repairs: Repairs, settings: Settings, db: Database) -> None:
+        self.trackers: dict[str, Tracker] = {}
+        self.error: str | None = None
+        self._site, self._pool, self._repairs, self._settings, self._db = site, pool, repairs, settings, db
+        self._collector = Worker(site, "the collector", settings.call_timeout)
+        self._listed: dict[str, float] = read_meta(db, "schedds", {})  # when the collector last listed each
+        self._wanted = asyncio.Event()
+        self._track()
+        self._task = asyncio.create_task(self._discover())
+
+    def look_soon(self) -> None:
+        self._wanted.set()
+
+    def watch_breaker(self) -> None:
+        limits, gate, queues = self._repairs.policy.limits, self._repairs.gate, self._pool.queues.values()
+        newly_held = running = 0
+        if sum(len(queue.held) for queue in queues) >= limits.breaker_jobs:
+            since = time.time() - limits.breaker_window
+            newly_held = sum(j.since > since and j.hold_code not in _HOLDS_BY_PEOPLE for q in queues for j in q.held)
+            running = int(self._db.execute("SELECT total(jobs) FROM totals WHERE state = 'running'").fetchone()[0])
+        sick = too_much_is_sick(limits, newly_held, running)
+        if sick != gate.breaker_open:
+            log.warning("the breaker has " + ("opened" if sick else "closed"), newly_held=newly_held, running=running)
+        gate.breaker_open = sick
+
+    def close(self) -> None:
+        self._task.cancel()
+        self._collector.close()
+        for tracker in self.trackers.values():
+            tracker.close()
+
+    def _track(self) -> None:
+        for name, listed in list(self._listed.items()):
+            answered = self.trackers[name].answered or 0 if name in self.trackers else time.time()
+            if max(listed, answered) < time.time() - _FORGET_AFTER_S and self.error is None:
+                log.warning("a schedd has been gone for a week and is forgotten", schedd=name)
+                self.trackers.pop(name).close()
+                self._pool.take_vanished(name, list(self._pool.queues[name].jobs), time.time())
+                del self._listed[name]
+            elif name not in self.trackers and any_glob(self._settings.schedds, name):
+                queue = self._site.queue(name)
+                self.trackers[name] = Tracker(queue, self._pool, self._repairs, self._settings, self.watch_breaker)
+
+    async def _discover(self) -> None:
+        while True:
+            try:
+                self._listed |= dict.fromkeys(await self._collector.call(list_schedds), time.time())
+                self.error = None if self._listed else "the collector lists no schedd"
+                self._track()
+                write_meta(self._db, "schedds", self._listed)
+            except (ScheddError, sqlite3.Error) as error:
+                if str(error) != self.error:
+                    log.warning("cannot list the pool's schedds", error=str(error))
+                self.error = str(error)
+            self._collector.rest()
+            await asyncio.sleep(_LOOK_AT_MOST_EVERY_S)
+            self._wanted.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_AT_MOST_EVERY_S if self.error else _LOOK_EVERY_S):
+                    await self._wanted.wait()

@@ -1,0 +1,45 @@
+"""Posts notices to the policy's webhook."""
+
+import http.client
+import json
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Sequence
+from typing import Any
+
+from htmedic.policy.model import Notify
+from htmedic_protocol import __version__
+from htmedic_protocol.text import counted
+
+_PAUSES_S = (0, 1, 3)
+_NAMED_IN_TEXT = 5
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def post(target: Notify, rule: str, notices: Sequence[dict[str, Any]]) -> str | None:
+    """Blocks. Returns what went wrong, if anything; never the address, which often holds a secret."""
+    if not target.url:
+        return "the policy names no webhook"
+    # Chat services read markup and mentions in `text`, so nothing that a job's owner wrote goes there.
+    jobs = ", ".join(notice["job"] for notice in notices[:_NAMED_IN_TEXT]) + (", …" * (len(notices) > _NAMED_IN_TEXT))
+    body = {"text": f"htmedic rule {rule}: {counted(len(notices), 'job')} ({jobs})", "rule": rule, "notices": notices}
+    headers = {"Content-Type": "application/json", "User-Agent": f"htmedic/{__version__}"}
+    request = urllib.request.Request(target.url, json.dumps(body).encode(), headers)
+    problem = None
+    for pause_s in _PAUSES_S:
+        time.sleep(pause_s)
+        try:
+            with urllib.request.build_opener(_NoRedirects).open(request, timeout=target.timeout):
+                return None
+        except urllib.error.HTTPError as error:
+            problem = f"the webhook answered {error.code}"
+            if error.code < 500 and error.code != 429:
+                break
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            problem = f"the webhook could not be reached: {getattr(error, 'reason', type(error).__name__)}"
+    return problem

@@ -1,0 +1,87 @@
+"""The built-in policy, as `htmedic policy show` prints it."""
+
+DEFAULT_POLICY = """\
+# htmedic's built-in policy. A policy file needs only what it changes: its own rules are tried first, in order,
+# and a rule with a built-in name changes just the keys that it gives.
+
+# true, or --act, turns on the rules that release held jobs. Until then htmedic only advises.
+act = false
+
+# Bounds every rule, for a staged roll-out. Empty means all. Patterns such as "ap*" work.
+[scope]
+schedds = []
+owners = []
+
+[limits]
+max_attempts = 12               # automatic actions for a job and its resubmissions, over all rules
+per_minute = 1200               # 0 lifts a rate limit
+per_minute_per_schedd = 600
+per_minute_per_owner = 300
+check_slots = true              # never ask for more than a slot offers; turn off where glideins come and go
+breaker_jobs = 100              # rules that remove, resubmit, hold or vacate stop while at least this many jobs,
+breaker_share = 0.25            # and this share of the running and newly held ones,
+breaker_window = "10m"          # have gone on hold within this time
+
+# Where rules with action = "notify", or with notify = true, post their JSON.
+[notify]
+# url = "https://chat.example.org/hooks/htmedic"
+
+# Teach htmedic a hold of this site's own. The rules for that cause then apply to it.
+# [[hold]]
+# code = 26
+# reason = "due to memory usage"
+# cause = "memory"
+
+[[rule]]
+name = "memory"
+cause = "memory"
+action = "raise"                # to the limit that killed the job times the factor, then release
+factor = 2
+max_memory = "32 GB"
+max_attempts = 4
+
+[[rule]]
+name = "disk"
+cause = "disk"
+action = "raise"
+factor = 2
+max_disk = "200 GB"
+max_attempts = 3
+
+[[rule]]
+name = "runtime"
+cause = "runtime"
+action = "raise"
+factor = 2
+max_runtime = "7d"
+max_attempts = 2
+
+[[rule]]
+name = "transient"
+cause = "transient"
+action = "release"
+backoff = "5m"                  # doubles with each attempt
+max_attempts = 3
+
+# The rules below act only with mode = "act".
+
+# A DAG node's RETRY starts from its submit file again. This gives it the raised request while it is still idle.
+[[rule]]
+name = "dag-retry"
+action = "inherit"
+
+# A removed job's ad is kept, so `htmedic resubmit` can bring it back.
+[[rule]]
+name = "beyond-repair"
+mode = "off"
+exhausted = true                # an earlier rule has given up on it
+after = "2d"
+action = "remove"
+
+[[rule]]
+name = "held-too-long"
+mode = "off"
+cause = ["permanent", "unknown"]
+after = "14d"
+action = "remove"
+"""

@@ -1,0 +1,221 @@
+"""The policy: what a policy file may say."""
+
+import re
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+import classad2
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
+
+from htmedic.policy.causes import Cause, Diagnosis, diagnose, has_no_reason
+from htmedic.pool.jobs import State
+from htmedic.toml_model import DurationS, Section, SizeMb, one_or_many
+
+
+class Mode(StrEnum):
+    OFF = "off"
+    ADVISE = "advise"
+    ACT = "act"
+
+
+class Action(StrEnum):
+    RAISE = "raise"
+    RELEASE = "release"
+    RESUBMIT = "resubmit"
+    REMOVE = "remove"
+    HOLD = "hold"
+    VACATE = "vacate"
+    INHERIT = "inherit"
+    NOTIFY = "notify"
+    LEAVE = "leave"
+
+
+_STATES_OF = {
+    Action.RAISE: ("held",),
+    Action.RELEASE: ("held",),
+    Action.RESUBMIT: ("held", "failed"),
+    Action.REMOVE: ("held", "idle", "running"),
+    Action.HOLD: ("running", "idle"),
+    Action.VACATE: ("running",),
+    Action.INHERIT: ("idle",),
+    Action.NOTIFY: ("held", "failed", "idle", "running"),
+    Action.LEAVE: ("held", "failed", "idle", "running"),
+}  # the first is the default
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f'"{text}" is not a regular expression: {error}') from None
+    return text
+
+
+def _expression(text: str) -> str:
+    try:
+        return str(classad2.ExprTree(text))
+    except (classad2.ClassAdException, ValueError):
+        raise ValueError(f"`{text}` is not a ClassAd expression; try it with condor_q -constraint") from None
+
+
+def _web_address(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must start with https:// or http:// and name a host")
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Globs = Annotated[tuple[str, ...], one_or_many()]
+Codes = Annotated[tuple[StrictInt, ...], one_or_many()]
+Count = Annotated[StrictInt, Field(ge=0)]
+
+
+def any_glob(globs: tuple[str, ...], name: str | None) -> bool:
+    return not globs or any(fnmatchcase(name or "", glob) for glob in globs)
+
+
+class HoldSelector(Section):
+    code: Codes = ()
+    subcode: Codes = ()
+    reason: Pattern | None = None
+
+    def selects_hold(self, code: int | None, subcode: int | None, reason: str | None) -> bool:
+        return (
+            (not self.code or code in self.code)
+            and (not self.subcode or subcode in self.subcode)
+            and (self.reason is None or re.search(self.reason, (reason or "")[:4096], re.IGNORECASE) is not None)
+        )
+
+
+class SiteHold(HoldSelector):
+    """A hold of the site's own, and what it means."""
+
+    cause: Annotated[Cause, BeforeValidator(_lower)]
+    remedy: str | None = None
+
+    @model_validator(mode="after")
+    def _names_a_hold(self) -> Self:
+        if not (self.code or self.subcode or self.reason):
+            raise ValueError("needs a code, a subcode or a reason, or it would match every hold")
+        return self
+
+
+class Rule(HoldSelector):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+    action: Annotated[Action, BeforeValidator(_lower)]
+    mode: Annotated[Mode | None, BeforeValidator(_lower)] = None
+
+    state: Annotated[Literal["held", "idle", "running", "failed"] | None, BeforeValidator(_lower)] = None
+    cause: Annotated[tuple[Cause, ...], one_or_many(_lower)] = ()
+    schedd: Globs = ()
+    owner: Globs = ()
+    batch: Globs = ()
+    when: Annotated[str, AfterValidator(_expression)] | None = None
+    after: DurationS = 0
+    exhausted: StrictBool = False
+    self_managed: StrictBool = False
+
+    max_attempts: Count = 3
+    backoff: DurationS = 0
+    max_backoff: DurationS = 6 * 3600
+    per_minute: Annotated[StrictInt, Field(ge=1)] | None = None
+    factor: Annotated[float, Field(gt=1, le=100)] = 2
+    memory: SizeMb | None = None
+    try_ceiling: StrictBool = True  # when the next request would pass the ceiling, ask for the ceiling itself
+    max_memory: SizeMb = 32 * 1024
+    max_disk: SizeMb = 200 * 1024
+    max_runtime: DurationS = 7 * 86400
+    notify: StrictBool = False
+
+    @property
+    def job_state(self) -> State:
+        return State(self.state or _STATES_OF[self.action][0])
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        where = f'rule "{self.name}"'
+        if self.job_state not in _STATES_OF[self.action]:
+            states = " or ".join(_STATES_OF[self.action])
+            raise ValueError(f"{where} cannot {self.action} a job that is {self.state}; set state to {states}")
+        about_holds = self.cause or self.code or self.subcode or self.reason or self.exhausted
+        if self.job_state is not State.HELD and about_holds:
+            raise ValueError(f"{where} is for {self.job_state} jobs, which have no cause, code or reason; use `when`")
+        if self.action is Action.RAISE and set(self.cause) - {Cause.MEMORY, Cause.DISK, Cause.RUNTIME}:
+            raise ValueError(f"{where} can raise only for the causes memory, disk and runtime; use release")
+        selective = about_holds or self.when or self.after or self.owner or self.batch
+        if self.action in (Action.REMOVE, Action.HOLD, Action.VACATE, Action.RESUBMIT) and not selective:
+            raise ValueError(f"{where} would {self.action} every {self.job_state} job; add cause, when or after")
+        return self
+
+
+class Scope(Section):
+    schedds: Globs = ()
+    owners: Globs = ()
+
+
+class Limits(Section):
+    max_attempts: Count = 12
+    per_minute: Count = 1200  # 0 lifts the limit, here and below
+    per_minute_per_schedd: Count = 600
+    per_minute_per_owner: Count = 300
+    check_slots: StrictBool = True
+    breaker_jobs: Annotated[StrictInt, Field(ge=1)] = 100
+    breaker_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    breaker_window: DurationS = 600
+
+
+class Notify(Section):
+    url: Annotated[str, AfterValidator(_web_address)] | None = None
+    timeout: Annotated[DurationS, Field(gt=0, le=60)] = 5
+
+
+class Policy(Section):
+    act: StrictBool = False
+    scope: Scope = Scope()
+    limits: Limits = Limits()
+    notify: Notify = Notify()
+    hold: tuple[SiteHold, ...] = ()
+    rule: tuple[Rule, ...] = ()
+
+    def mode_of(self, rule: Rule) -> Mode:
+        """`act` turns on only the rules that release held jobs. Any other acts when its own mode says so."""
+        return rule.mode or (Mode.ACT if self.act and rule.action in (Action.RAISE, Action.RELEASE) else Mode.ADVISE)
+
+    @cached_property
+    def rules_by_state(self) -> dict[State, tuple[Rule, ...]]:
+        """Those that are not off."""
+        rules = [rule for rule in self.rule if self.mode_of(rule) is not Mode.OFF]
+        return {state: tuple(rule for rule in rules if rule.job_state is state) for state in State}
+
+    @property
+    def acts(self) -> bool:
+        return any(self.mode_of(rule) is Mode.ACT for rule in self.rule)
+
+    def diagnose(
+        self, code: int | None, subcode: int | None, reason: str | None, last_error: str | None = None
+    ) -> Diagnosis:
+        """A hold that gives no reason takes it from the events before it. No site can redefine a person's hold."""
+        reason = last_error if has_no_reason(reason) and last_error else reason
+        built_in = diagnose(code, subcode, reason)
+        if built_in.cause not in (Cause.USER, Cause.SPOOLING):
+            for hold in self.hold:
+                if hold.selects_hold(code, subcode, reason):
+                    remedy = hold.remedy or _SITE_REMEDIES.get(hold.cause, built_in.remedy)
+                    summary = f"of a hold that this site classes as {hold.cause}"
+                    return Diagnosis(hold.cause, summary, remedy, needs_naming=hold.cause is Cause.UNKNOWN)
+        return built_in
+
+
+_SITE_REMEDIES = {
+    Cause.MEMORY: "Raise request_memory.",
+    Cause.DISK: "Raise request_disk.",
+    Cause.TRANSIENT: "Release it to try again.",
+}

@@ -1,0 +1,39 @@
+"""Folds hold reasons that differ only in host, port, path or number into one."""
+
+import hashlib
+import re
+from functools import lru_cache
+
+_FOLDS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"htmedic\[\w+\]", "htmedic"),
+        (r"\b([a-z][\w+.-]{0,30})://[^\s'\")]+", r"\1:URL"),
+        (r"<[\d\[][^\s>]{0,500}>", "HOST"),
+        (r"[\w.-]{1,100}@[\w.@-]*\w", "SLOT"),
+        (r"(?<![\w.])(?:\.{0,2}/|[\w.-]{1,100}/(?=[\w.-]*[/.]))[^\s'\":;,()]+", "PATH"),
+        (r"\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?|\[[0-9a-fA-F:]{3,45}\](?::\d+)?", "HOST"),
+        (r"(access point|execution point|on host|from host) (?!SLOT|HOST)[\w.-]*\w", r"\1 HOST"),
+        (r"\b[A-Za-z][\w-]{0,62}(?:\.[\w-]{1,63}){1,8}\.[a-z]{2,}(?::\d+)?\b", "HOST"),
+        (r"\b[\w-]{1,100}\.[a-z]\w{0,7}\b", "FILE"),
+        (r"\(by user \S+\)", "(by USER)"),
+        (r"\b(?=[a-f]*\d)[0-9a-f-]{8,}\b", "N"),
+        # An errno, an exit code or an HTTP status tells one problem from another, so those stay.
+        (r"(?<!errno[ =])(?<!code )(?<!status )(?<!\d)\d+(?:[.:+]\d+)*", "N"),
+        (r"\s+", " "),
+    )
+]
+_LONGEST = 2000
+
+
+@lru_cache(maxsize=16384)
+def fold_reason(reason: str | None) -> str:
+    text = (reason or "")[:_LONGEST]
+    for pattern, replacement in _FOLDS:
+        text = pattern.sub(replacement, text)
+    return text.strip() or "(no reason given)"
+
+
+def group_key(cause: str, reason: str | None) -> str:
+    """A short name for all the holds with this cause and this folded reason."""
+    return hashlib.blake2b(f"{cause} {fold_reason(reason)}".encode(errors="replace"), digest_size=4).hexdigest()

@@ -1,0 +1,258 @@
+"""Decides what to do about one job. The first rule that has something to do wins.
+
+A rule that gives up lets later rules see the job as `exhausted`. A rule that notifies takes no turn from the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import classad2
+
+from htmedic.policy.causes import Cause, Diagnosis
+from htmedic.policy.decisions import (
+    DISK,
+    EXECUTE_DURATION,
+    JOB_DURATION,
+    MEMORY,
+    TRIED,
+    UNSETTLED,
+    Change,
+    Decision,
+    Inspection,
+    Kind,
+    Outcome,
+    Past,
+    format_amount,
+    leave,
+    wait,
+)
+from htmedic.policy.model import Action, Mode, Policy, Rule, any_glob
+from htmedic.policy.protections import protection_from, protection_of
+from htmedic.policy.sizing import CannotRaise, floor_from, next_request, shortage_of
+from htmedic.pool.jobs import State
+from htmedic_protocol.text import counted
+from htmedic_protocol.units import format_duration
+
+_LOOK_AT_SLOTS_AGAIN_S = 300
+_FIRST_RETRY_S = 30
+_MOST_TRIES = 10  # of one action on one occasion
+
+
+@dataclass
+class Case:
+    """Everything that a decision rests on."""
+
+    schedd: str
+    job: Inspection
+    past: Sequence[Past]
+    now: float
+    last_error: str | None = None
+
+    @cached_property
+    def classad(self) -> Any:
+        return classad2.ClassAd(self.job.text)
+
+    @cached_property
+    def this_occasion(self) -> list[Past]:
+        occasion = self.job.occasion
+        return [entry for entry in self.past if entry.own and entry.occasion == occasion]
+
+    def attempts(self, rule: str | None = None) -> int:
+        """Earlier occasions on which a rule tried something, whatever came of it: a call can commit unseen."""
+        return len(
+            {
+                (entry.job, entry.occasion)
+                for entry in self.past
+                if entry.outcome in TRIED
+                and entry.kind is not Kind.NOTIFY
+                and entry.rule
+                and rule in (None, entry.rule)
+                and not (entry.own and entry.occasion == self.job.occasion)
+            }
+        )
+
+
+class GaveUp(NamedTuple):
+    decision: Decision
+    for_good: bool = True
+
+
+def decide(policy: Policy, case: Case) -> list[Decision]:
+    """Notifications, then at most one decision about the job itself. A held job always gets that one."""
+    ad = case.job.ad
+    held = ad.state is State.HELD
+    diagnosis = policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason, case.last_error) if held else None
+    if protection := protection_of(policy, case.schedd, case.job, diagnosis):
+        return [leave(protection)] if held else []
+    if any(entry.outcome in UNSETTLED and entry.kind is not Kind.NOTIFY for entry in case.past):
+        return [wait("the outcome of an earlier action is not known yet", None, case.now + 10)]
+
+    notices: list[Decision] = []
+    verdict: Decision | None = None
+    gave_up: GaveUp | None = None
+    too_early: list[float] = []
+    for rule in policy.rules_by_state[ad.state]:
+        if verdict and rule.action is not Action.NOTIFY:
+            continue
+        if not _selects(rule, case, diagnosis, exhausted=bool(gave_up and gave_up.for_good)):
+            continue
+        if rule.after and (ad.entered is None or case.now < ad.entered + rule.after):
+            if ad.entered is None:
+                gave_up = gave_up or GaveUp(leave("the queue does not say since when it has been so", rule.name), False)
+            else:
+                too_early.append(ad.entered + rule.after)
+        elif rule.action is Action.NOTIFY:
+            notices += _notice(policy, rule, case, diagnosis)
+        elif isinstance(result := _apply(policy, rule, case, diagnosis), GaveUp):
+            gave_up = gave_up or result
+        else:
+            verdict = result
+
+    verdict = verdict or (gave_up.decision if gave_up else _no_rule(diagnosis) if diagnosis else None)
+    if too_early and (verdict is None or verdict.outcome is not Outcome.PENDING):
+        verdict = verdict or wait("no rule applies yet", None, min(too_early))
+        verdict = replace(verdict, look_again=min([*too_early, *filter(None, [verdict.look_again])]))
+    return [*notices, verdict] if verdict else notices
+
+
+@lru_cache(maxsize=256)
+def _expression(text: str) -> Any:
+    return classad2.ExprTree(text)
+
+
+def _selects(rule: Rule, case: Case, diagnosis: Diagnosis | None, exhausted: bool) -> bool:
+    ad = case.job.ad
+    if diagnosis:
+        if (rule.cause and diagnosis.cause not in rule.cause) or (rule.exhausted and not exhausted):
+            return False
+        if not rule.selects_hold(ad.hold_code, ad.hold_subcode, ad.reason or case.last_error):
+            return False
+        named = rule.code or rule.subcode or rule.reason or rule.exhausted or Cause.UNKNOWN in rule.cause
+        named = named or (diagnosis.cause is Cause.USER and Cause.USER in rule.cause)
+        if diagnosis.needs_naming and not named and rule.action not in (Action.NOTIFY, Action.LEAVE):
+            return False
+    return (
+        any_glob(rule.schedd, case.schedd)
+        and any_glob(rule.owner, ad.owner)
+        and any_glob(rule.batch, ad.batch)
+        and (rule.when is None or _expression(rule.when).eval(case.classad) is True)  # Undefined is truthy in Python
+    )
+
+
+def _no_rule(diagnosis: Diagnosis) -> Decision:
+    if diagnosis.cause is Cause.PERMANENT:
+        return leave(f"{diagnosis.summary}, and a retry would fail in the same way")
+    if diagnosis.needs_naming:
+        return leave(f"it is held because {diagnosis.summary}, and no rule names this hold")
+    return leave(f"{diagnosis.summary}, and no rule covers that")
+
+
+def _situation(rule: Rule, case: Case, diagnosis: Diagnosis | None) -> str:
+    ad = case.job.ad
+    if diagnosis:
+        facts = diagnosis.summary.removeprefix("of ")
+    elif ad.state is State.FAILED:
+        facts = f"it died of signal {ad.signal}" if ad.signal is not None else f"it exited with code {ad.exit_code}"
+    else:
+        facts = f"it is {ad.state}"
+    if rule.exhausted:
+        facts += ", and repairs have run out"
+    if rule.after:
+        facts += f", and it has been {ad.state} for over {format_duration(rule.after)}"
+    return f"{facts}, and it matches `{rule.when}`" if rule.when else facts
+
+
+def _outcome(policy: Policy, rule: Rule) -> Outcome:
+    return Outcome.PENDING if policy.mode_of(rule) is Mode.ACT else Outcome.ADVISED
+
+
+def _notice(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> list[Decision]:
+    if any(entry.rule == rule.name and entry.outcome in TRIED for entry in case.this_occasion):
+        return []
+    return [Decision(Kind.NOTIFY, _outcome(policy, rule), _situation(rule, case, diagnosis), rule.name)]
+
+
+def _apply(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> Decision | GaveUp | None:
+    if rule.action is Action.LEAVE:
+        return leave("the policy says to leave it alone", rule.name)
+    plan = _plan(policy, rule, case, diagnosis)
+    if plan is None or isinstance(plan, GaveUp):
+        return plan
+    if protection := protection_from(rule, case.job):
+        return GaveUp(leave(protection, rule.name), for_good=False)
+    attempts = case.attempts(rule.name)
+    if rule.action is not Action.REMOVE:  # which ends the lineage's story, and so needs no bound
+        if attempts >= rule.max_attempts and not plan.inherited:
+            return GaveUp(leave(f"this rule has used its {counted(rule.max_attempts, 'attempt')}", rule.name))
+        if case.attempts() >= policy.limits.max_attempts:
+            return GaveUp(leave(f"it has had the {policy.limits.max_attempts} automatic actions allowed", rule.name))
+    decision = Decision(plan.kind, _outcome(policy, rule), plan.reason, rule.name, plan.change, notify=rule.notify)
+    return _delay(rule, case, attempts) or decision
+
+
+class Plan(NamedTuple):
+    kind: Kind
+    reason: str
+    change: Change | None = None
+    inherited: bool = False
+
+
+def _plan(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> Plan | GaveUp | None:
+    if rule.action is Action.INHERIT:
+        return _inherit(case)
+    situation = _situation(rule, case, diagnosis)
+    if rule.action not in (Action.RAISE, Action.RESUBMIT):
+        return Plan(Kind(rule.action), situation)
+    shortage = shortage_of(case.job, diagnosis.cause, rule) if diagnosis else None
+    if shortage is None:
+        if rule.action is Action.RESUBMIT:
+            return Plan(Kind.RESUBMIT, situation)
+        if diagnosis and diagnosis.cause is Cause.RUNTIME:
+            return GaveUp(leave("the time limit is the site's, not a request that could be raised", rule.name), False)
+        return None
+    sized = next_request(case.job, shortage, rule, case.past, policy.limits.check_slots)
+    if isinstance(sized, CannotRaise):
+        again = case.now + _LOOK_AT_SLOTS_AGAIN_S if sized.for_now else None
+        left = replace(leave(sized.why, rule.name, again), over_ceiling=sized.over_ceiling)
+        return GaveUp(left, for_good=not sized.for_now or bool(shortage.largest_slot))
+    change = sized.change
+    reason = f"{situation} (its limit was {format_amount(change.attribute, sized.limit)})"
+    reason += (
+        f"; its request is already {change.shown(change.after)}"
+        if change.before == change.after
+        else f"; raise {change}"
+    )
+    kind = Kind.RAISE_AND_RELEASE if rule.action is Action.RAISE else Kind.RESUBMIT
+    return Plan(kind, reason, change, sized.inherited)
+
+
+def _inherit(case: Case) -> Plan | None:
+    for attribute in (MEMORY, DISK, JOB_DURATION, EXECUTE_DURATION):
+        floor, current = floor_from(case.past, attribute), case.job.value_of(attribute)
+        if current is not None and floor > current and case.job.ad.claimed is None:
+            change = Change(attribute, current, floor)
+            return Plan(Kind.RAISE, f"an earlier try of this DAG node needed more; raise {change}", change, True)
+    return None
+
+
+def _delay(rule: Rule, case: Case, attempts: int) -> Decision | GaveUp | None:
+    """Back-off before an attempt, and between tries at one that did not take."""
+    tries = [entry for entry in case.this_occasion if entry.rule == rule.name and entry.outcome in TRIED]
+    if rule.action in (Action.RESUBMIT, Action.VACATE) and any(entry.outcome is Outcome.DONE for entry in tries):
+        return GaveUp(leave("that has been done already", rule.name), for_good=False)
+    if len(tries) >= _MOST_TRIES:
+        return GaveUp(leave(f"{len(tries)} tries in a row had no effect; run htmedic doctor", rule.name), False)
+    if failures := [entry for entry in tries if entry.outcome is Outcome.FAILED]:
+        until = failures[-1].time + _FIRST_RETRY_S * 2 ** (len(failures) - 1)
+        if case.now < until:
+            return wait("the last try failed, and will be repeated", rule.name, until)
+    backoff_s = min(rule.backoff * 2 ** min(attempts, 30), max(rule.max_backoff, rule.backoff))
+    if not backoff_s:
+        return None
+    since = case.job.ad.entered or min((entry.time for entry in case.this_occasion), default=case.now)
+    if case.now < since + backoff_s:
+        why = f"backing off for {format_duration(backoff_s)} before attempt {attempts + 1} of {rule.max_attempts}"
+        return wait(why, rule.name, since + backoff_s)
+    return None

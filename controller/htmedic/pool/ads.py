@@ -1,0 +1,60 @@
+"""What a schedd says about a job, as plain values. An attribute that is missing or of the wrong type is None."""
+
+from typing import NamedTuple
+
+from htmedic.pool.jobs import LocalId, State, state_after_exit
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING_OUTPUT, SUSPENDED = range(1, 8)
+_STATES = {
+    IDLE: State.IDLE,
+    RUNNING: State.RUNNING,
+    REMOVED: State.REMOVED,
+    HELD: State.HELD,
+    TRANSFERRING_OUTPUT: State.RUNNING,
+    SUSPENDED: State.SUSPENDED,
+}
+
+
+class JobAd(NamedTuple):
+    cluster: int
+    proc: int
+    submitted: int
+    status: int
+    entered: int | None = None
+    owner: str | None = None
+    batch: str | None = None
+    command: str | None = None
+    request_memory_mb: int | None = None
+    request_disk_kb: int | None = None
+    request_cpus: int | None = None
+    request_gpus: int | None = None
+    slot_memory_mb: int | None = None
+    usage_mb: int | None = None
+    slot: str | None = None  # where it runs, or last ran
+    claimed: int | None = None
+    holds: int | None = None
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+    reason: str | None = None  # why it is held, or was removed
+    exit_code: int | None = None
+    signal: int | None = None
+    dag_id: int | None = None
+    dag_node: str | None = None
+    resubmit_of: str | None = None
+
+    @property
+    def local_id(self) -> LocalId:
+        return self.cluster, self.proc
+
+    @property
+    def state(self) -> State:
+        if self.status == COMPLETED:
+            return state_after_exit(self.exit_code, self.signal is not None)
+        return _STATES.get(self.status, State.UNKNOWN)
+
+
+class Snapshot(NamedTuple):
+    """Ads, and the time by the schedd's clock at or after which they were true. 0 if there are none."""
+
+    ads: list[JobAd]
+    as_of: int

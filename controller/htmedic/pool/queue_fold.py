@@ -1,0 +1,78 @@
+"""What a job's ad does to the job. With no event log, this is all that builds attempts."""
+
+from operator import attrgetter
+from sys import intern
+
+from htmedic.pool.ads import JobAd
+from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, State
+from htmedic_protocol.jobid import host_of
+
+_QUEUE_LAG_S = 60  # the log reports a job's end a moment before the queue does
+_ENDINGS = {
+    State.IDLE: Ending.EVICTED,
+    State.HELD: Ending.HELD,
+    State.COMPLETED: Ending.COMPLETED,
+    State.FAILED: Ending.FAILED,
+    State.REMOVED: Ending.REMOVED,
+}
+_stored = attrgetter(
+    "state", "since", "submitted", "owner", "batch", "request_memory_mb", "request_disk_kb", "request_cpus", "holds",
+    "hold_code", "reason", "usage_mb",
+)  # fmt: skip
+
+
+def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
+    """An `outdated` ad, overtaken by an event, describes the job but not its state. True if anything changed."""
+    before, first_sight = _stored(job), not job.queue_time
+    job.submitted, job.queue_time = ad.submitted, max(job.queue_time, as_of, 1)
+    job.owner, job.batch, job.command = (text and intern(text) for text in (ad.owner, ad.batch, ad.command))
+    job.request_memory_mb, job.request_disk_kb = ad.request_memory_mb, ad.request_disk_kb
+    job.request_cpus, job.request_gpus = ad.request_cpus, ad.request_gpus
+    job.dag_id, job.dag_node, job.holds = ad.dag_id, ad.dag_node, ad.holds
+    if ad.usage_mb is not None and ad.usage_mb > (job.usage_mb or -1):
+        job.usage_mb, job.usage_time = ad.usage_mb, as_of
+    state = ad.state
+    lagging = job.state in FINISHED and state in ON_A_NODE and 0 <= as_of - int(job.since) < _QUEUE_LAG_S
+    entered = ad.entered or (job.since if state is job.state else as_of)
+    if not outdated and not lagging:
+        job.enter(state, entered)
+        job.hold_code, job.hold_subcode, job.reason = ad.hold_code, ad.hold_subcode, ad.reason
+        job.exit_code, job.signal = ad.exit_code, ad.signal
+        if state is State.HELD:
+            job.since = entered
+    return _fold_attempt(job, ad, entered) or first_sight or _stored(job) != before
+
+
+def _fold_attempt(job: Job, ad: JobAd, entered: float) -> bool:
+    if ad.claimed is None:
+        return False
+    attempt = _attempt_claimed_at(job, ad, ad.claimed) or job.add_attempt(ad.claimed)
+    changed = attempt.claimed is None or (attempt.slot is None and ad.slot is not None)
+    attempt.claimed = ad.claimed
+    if ad.slot and not attempt.slot:
+        attempt.slot, attempt.node = ad.slot, intern(host_of(ad.slot))
+    if ad.state in ON_A_NODE:
+        attempt.request_memory_mb = attempt.request_memory_mb or ad.request_memory_mb
+        if (ad.slot_memory_mb or 0) >= (ad.request_memory_mb or 0):  # otherwise it is left from the attempt before
+            attempt.slot_memory_mb = attempt.slot_memory_mb or ad.slot_memory_mb
+    elif attempt.ended is None or attempt.ending is Ending.UNKNOWN:
+        changed |= attempt.ended is None
+        attempt.ended = attempt.ended or max(entered, attempt.started)
+        attempt.ending = _ENDINGS.get(ad.state, Ending.UNKNOWN)
+        attempt.reason, attempt.hold_code = ad.reason, ad.hold_code
+        attempt.exit_code, attempt.signal = ad.exit_code, ad.signal
+        attempt.slot_memory_mb = attempt.slot_memory_mb or ad.slot_memory_mb
+    return changed
+
+
+def _attempt_claimed_at(job: Job, ad: JobAd, claimed: int) -> Attempt | None:
+    found = None
+    for attempt in reversed(job.attempts):
+        if attempt.claimed == claimed:
+            return attempt
+        if attempt.started < claimed:
+            break
+        over_before_the_claim = ad.state in ON_A_NODE and attempt.ended is not None and attempt.ended < claimed + 1
+        if attempt.claimed is None and not over_before_the_claim:
+            found = attempt
+    return found

@@ -1,0 +1,293 @@
+"""The whole pool: facts and a time go in, and what has changed is collected for the store and for the rules.
+
+Events move a job's state, and the queue has the last word: an ad is overruled only by an event that arrived while the
+query was under way, so the next query settles any disagreement.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from sys import intern
+from typing import NamedTuple, Protocol
+
+from htmedic.pool.ads import JobAd, Snapshot
+from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
+from htmedic.pool.jobs import ACTIVE, FINISHED, Ending, Job, LocalId, State
+from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run
+from htmedic.pool.placement import join
+from htmedic.pool.queue_fold import fold_ad
+from htmedic_protocol.eventlog.events import Code, Event
+from htmedic_protocol.jobid import parse_job_id
+from htmedic_protocol.messages import Sweep
+
+KEEP_FINISHED_S = 600  # in memory; the archive has them after that
+SAVE_USAGE_EVERY_S = 60
+_WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
+_LARGEST_ID = 1 << 31
+
+
+class Archive(Protocol):
+    """What has left memory, for news that arrives late."""
+
+    def job(self, schedd: str, local_id: LocalId) -> Job | None: ...
+
+    def run(self, node: str, key: int) -> Run | None: ...
+
+
+class Fact(NamedTuple):
+    """An event or a queue difference, as it is kept."""
+
+    job: Job
+    time: float
+    news: Event | JobAd
+
+
+@dataclass
+class Changes:
+    jobs: set[Job] = field(default_factory=set)
+    runs: set[Run] = field(default_factory=set)
+    nodes: set[Node] = field(default_factory=set)
+    facts: list[Fact] = field(default_factory=list)
+
+
+@dataclass
+class Queue:
+    """One schedd's jobs."""
+
+    jobs: dict[LocalId, Job] = field(default_factory=dict)
+    moved: set[LocalId] = field(default_factory=set)  # entered a state, or a new hold, since the rules last looked
+    undescribed: set[LocalId] = field(
+        default_factory=set
+    )  # to be looked up: no query has seen them, or one lacked them
+    held: set[Job] = field(default_factory=set)
+    _queries: list[set[LocalId]] = field(default_factory=list)
+
+    def begin_query(self) -> set[LocalId]:
+        """The returned set collects the jobs that news reaches until `end_query`."""
+        self._queries.append(set())
+        return self._queries[-1]
+
+    def end_query(self, overtaken: set[LocalId]) -> None:
+        self._queries = [query for query in self._queries if query is not overtaken]
+
+    def overtake_queries(self, local_id: LocalId) -> None:
+        for query in self._queries:
+            query.add(local_id)
+
+
+class Pool:
+    def __init__(self, archive: Archive | None = None, last_serial: int = 0) -> None:
+        self.queues: dict[str, Queue] = defaultdict(Queue)
+        self.nodes: dict[str, Node] = {}
+        self.changes = Changes()
+        self._archive = archive
+        self._last_serial = last_serial
+        self._claims: dict[str, list[Run]] = {}  # by job id or, for want of one, by slot
+        self._job_in_slot: dict[str, Job] = {}
+        self._finished: set[Job] = set()
+
+    def restore(self, jobs: Iterable[Job], nodes: Iterable[Node], runs: Iterable[Run]) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        joined: set[tuple[str | None, int | None]] = set()
+        for job in jobs:
+            self.queues[job.schedd].jobs[job.cluster, job.proc] = job
+            self._index(job)
+            joined.update((attempt.node, attempt.run) for attempt in job.attempts)
+        for run in runs:
+            self.node(run.node).runs[run.key] = run
+            if (run.node, run.key) not in joined:
+                self._claim(run)
+
+    def node(self, name: str) -> Node:
+        return self.nodes.get(name) or self.nodes.setdefault(name, Node(name))
+
+    def last_run(self, job: Job) -> Run | None:
+        attempt = job.attempts[-1] if job.attempts else None
+        if attempt is None or attempt.node is None or attempt.run is None:
+            return None
+        run = self.nodes[attempt.node].runs.get(attempt.run) if attempt.node in self.nodes else None
+        return run or (self._archive.run(attempt.node, attempt.run) if self._archive else None)
+
+    def take_event(self, schedd: str, event: Event) -> None:
+        if event.code not in FOLDED or not (0 <= event.proc < _LARGEST_ID and 0 < event.cluster < _LARGEST_ID):
+            return
+        queue, local_id = self.queues[schedd], (event.cluster, event.proc)
+        job = self._find(schedd, local_id)
+        if job is None or starts_another_job(job, event):
+            job = self._create(schedd, local_id)
+        elif job.queue_time and job.submitted and event.time < job.submitted - 3600:
+            return  # about an earlier job with this id
+        final = event.code in (Code.TERMINATED, Code.ABORTED)
+        outdated = event.time < job.event_time - _WRITERS_DISAGREE_S or (event.time < job.queue_time and not final)
+        outdated |= job.state in FINISHED and not final and event.time <= job.since + 1
+        before = job.state
+        fold_event(job, event, outdated)
+        self.changes.jobs.add(job)
+        if event.code == Code.IMAGE_SIZE:
+            return
+        job.event_time = max(job.event_time, event.time)
+        self.changes.facts.append(Fact(job, event.time, event))
+        if not outdated:
+            queue.overtake_queries(local_id)
+        if job.state is not before or event.code == Code.HELD:
+            queue.moved.add(local_id)
+        if not job.queue_time:
+            queue.undescribed.add(local_id)
+        self._index(job)
+
+    def take_snapshot(self, schedd: str, snapshot: Snapshot, overtaken: set[LocalId] | None = None) -> None:
+        queue = self.queues[schedd]
+        for ad in snapshot.ads:
+            local_id = (ad.cluster, ad.proc)
+            job = self._find(schedd, local_id)
+            if job is not None and _is_another_job(job, ad):
+                if ad.state not in ACTIVE and ad.submitted < (job.submitted or 0):
+                    continue  # history's record of an earlier job with this id
+                self._vanish(job, snapshot.as_of)
+                job = None
+            job = job or self._create(schedd, local_id)
+            outdated = overtaken is not None and local_id in overtaken and job.state is not State.UNKNOWN
+            before = (job.state, job.holds if job.state is State.HELD else None)
+            if fold_ad(job, ad, snapshot.as_of, outdated):
+                self.changes.jobs.add(job)
+                if before != (job.state, job.holds if job.state is State.HELD else None):
+                    queue.moved.add(local_id)
+                    self.changes.facts.append(Fact(job, ad.entered or snapshot.as_of, ad))
+                    queue.overtake_queries(local_id)
+                self._index(job)
+            queue.undescribed.discard(local_id)
+
+    def absent(self, schedd: str, present: set[LocalId], overtaken: set[LocalId]) -> list[LocalId]:
+        """Jobs thought to be in the queue that a full listing lacks. History may say how they ended."""
+        jobs = self.queues[schedd].jobs
+        return [key for key in jobs.keys() - present - overtaken if jobs[key].state in ACTIVE]
+
+    def take_vanished(self, schedd: str, local_ids: Iterable[LocalId], now: float) -> None:
+        """For jobs that are in neither the queue nor its history."""
+        for local_id in local_ids:
+            self.queues[schedd].undescribed.discard(local_id)
+            if job := self.queues[schedd].jobs.get(local_id):
+                self._vanish(job, now)
+
+    def take_sweep(self, node: Node, sweep: Sweep, now: float) -> None:
+        offset_s, runs, changed = node.clock_offset_s, node.runs, self.changes.runs
+        for info in sweep.runs:
+            if run := self._run(node, info.run, info.started_ms / 1000 + offset_s, now):
+                self._unclaim(run)
+                run.slot, run.source, run.claimed_job = info.slot, intern(info.source), info.job or run.claimed_job
+                run.started = min(run.started, info.started_ms / 1000 + offset_s)
+                run.ended = None if info.ended_ms is None else info.ended_ms / 1000 + offset_s
+                changed.add(run)
+                self._claim(run)
+        save_before = now - SAVE_USAGE_EVERY_S
+        for sample in sweep.samples:
+            time = sample.time_ms / 1000 + offset_s
+            if run := runs.get(sample.run) or self._run(node, sample.run, time, now):
+                run.take(sample, time)
+                run.last_received = now
+                if run.saved < save_before or not sample.processes or now - run.first_received < 30:
+                    changed.add(run)
+        if sweep.status:
+            running = len({sample.run for sample in sweep.samples if sample.processes})
+            news = node.status is None or node.status[1:6] != sweep.status[1:6]
+            node.status, node.running = sweep.status, running
+            if news:
+                self.changes.nodes.add(node)
+
+    def tidy(self, now: float, nodes: Iterable[Node]) -> None:
+        """Let go of finished jobs, and of these nodes' finished runs. Whatever is unsaved stays."""
+        long_ago = now - KEEP_FINISHED_S
+        for job in [job for job in self._finished if job.since < long_ago and job not in self.changes.jobs]:
+            self._finished.discard(job)
+            jobs = self.queues[job.schedd].jobs
+            if jobs.get((job.cluster, job.proc)) is job:
+                del jobs[job.cluster, job.proc]
+            for attempt in job.attempts:
+                if attempt.slot and self._job_in_slot.get(attempt.slot) is job:
+                    del self._job_in_slot[attempt.slot]
+        for node in nodes:
+            for run in [run for run in node.runs.values() if run.last_received < long_ago]:
+                if run not in self.changes.runs:
+                    self._unclaim(run)
+                    del node.runs[run.key]
+
+    def _find(self, schedd: str, local_id: LocalId) -> Job | None:
+        jobs = self.queues[schedd].jobs
+        job = jobs.get(local_id)
+        if job is None and self._archive and (job := self._archive.job(schedd, local_id)):
+            jobs[local_id] = job
+            self._finished.add(job)
+        return job
+
+    def _create(self, schedd: str, local_id: LocalId) -> Job:
+        self._last_serial += 1
+        job = self.queues[schedd].jobs[local_id] = Job(schedd, *local_id, self._last_serial)
+        return job
+
+    def _vanish(self, job: Job, time: float) -> None:
+        if job.state in ACTIVE:
+            job.enter(State.UNKNOWN, time)
+            if job.attempts and job.attempts[-1].ended is None:
+                job.attempts[-1].ended, job.attempts[-1].ending = time, Ending.UNKNOWN
+            self.changes.jobs.add(job)
+            self._index(job)
+
+    def _index(self, job: Job) -> None:
+        held = self.queues[job.schedd].held
+        (held.add if job.state is State.HELD else held.discard)(job)
+        (self._finished.discard if job.state in ACTIVE else self._finished.add)(job)
+        if job.attempts:
+            if (slot := job.attempts[-1].slot) and job.attempts[-1].ended is None:
+                self._job_in_slot[slot] = job
+            if self._claims:
+                self._join(job)
+
+    def _run(self, node: Node, key: int, started: float, now: float) -> Run | None:
+        run = node.runs.get(key)
+        if run is None and len(node.runs) < MAX_RUNS_PER_NODE:
+            run = self._archive.run(node.name, key) if self._archive else None
+            run = node.runs[key] = run or Run(node.name, key, started, now, now)
+        if run:
+            run.last_received = now
+        return run
+
+    def _claim(self, run: Run) -> None:
+        claim = _claim_of(run)
+        if claim is None:
+            return
+        self._claims.setdefault(claim, []).append(run)
+        job = self._job_in_slot.get(claim)
+        if run.claimed_job:
+            schedd, cluster, proc, _ = parse_job_id(claim)
+            job = self._find(schedd, (cluster, proc or 0)) if schedd in self.queues and schedd else None
+        if job:
+            self._join(job)
+
+    def _unclaim(self, run: Run) -> None:
+        claim = _claim_of(run)
+        if claim and run in self._claims.get(claim, ()):
+            self._claims[claim].remove(run)
+            if not self._claims[claim]:
+                del self._claims[claim]
+
+    def _join(self, job: Job) -> None:
+        runs = (
+            [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())] if job.attempts else []
+        )
+        if runs and join(job, runs):
+            self.changes.jobs.add(job)
+
+
+def _claim_of(run: Run) -> str | None:
+    if run.claimed_job is None:
+        return run.slot
+    try:
+        return str(parse_job_id(run.claimed_job))
+    except ValueError:
+        return None
+
+
+def _is_another_job(job: Job, ad: JobAd) -> bool:
+    if job.queue_time:
+        return ad.submitted != job.submitted
+    return job.state in FINISHED and ad.submitted > job.since + 1

@@ -1,0 +1,218 @@
+"""Resubmits a job exactly once, whoever else is trying and wherever a caller dies.
+
+A clone is submitted on hold, marked with its original, compared with it, and only then marked ready. Which clone may run
+is settled by a fact in the queue, so any controller can finish what another began:
+
+- A held original is pinned in the queue and then removed. The removal's reason names the one clone that may run, and the
+  first removal's reason stands. If someone else removed or released the original, no clone runs.
+- For an original that has left the queue, the clone with the lowest id runs. A schedd takes one submit at a time, so a
+  lower id cannot appear later.
+"""
+
+import re
+from contextlib import suppress
+
+import classad2
+
+from htmedic.policy.decisions import Outcome
+from htmedic.pool.ads import HELD, REMOVED
+from htmedic.schedd.ads import RESUBMIT_OF, integer, text, value
+from htmedic.schedd.clone_ad import corrections, inherited, safe_for_submit
+from htmedic.schedd.constraints import these_jobs, these_jobs_if
+from htmedic.schedd.orders import NOTE, Judged, Order, Result
+from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
+from htmedic.schedd.reading import find_ads, old_syntax
+
+_JUDGED, _TOKEN, _READY = "HTMedicJudged", "HTMedicToken", "HTMedicReady"
+_WAITING = f"JobStatus == {HELD} && HoldReasonCode == 15"
+_PIN = f'JobStatus == {REMOVED} && substr(RemoveReason,0,8) =?= "htmedic "'
+_PINNED = re.compile(r'substr\(RemoveReason, ?0, ?8\) (=\?=|is) "htmedic "')
+_WINNER = re.compile(r"htmedic (\d+)\.0 ")
+_ORIGINAL = re.compile(r"(\d{1,9})\.(\d{1,9})#(\d{1,12})")
+_ORIGINAL_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "RemoveReason", "Owner")
+_CLONE_FACTS = (*_ORIGINAL_FACTS, "HoldReasonCode", RESUBMIT_OF, _JUDGED, _TOKEN, _READY)
+_SPARE = "htmedic: a spare clone, which never ran"
+_ABANDONED_S = 900
+_MOST_CLONES = 100
+
+
+def resubmit(queue: Queue, order: Order, act: bool) -> Result:
+    job, failure = order.job, None
+    if act:
+        try:
+            _make_clone(queue, order)
+        except ScheddError as error:
+            failure = str(error)  # the submit may have committed all the same
+    mine = [clone for clone in _clones(queue, job, order.owner) if text(clone, _TOKEN) == order.token]
+    for clone in mine:
+        if _is_waiting(clone) and value(clone, _READY) is not True:
+            _discard(queue, clone)
+    winner = _finish(queue, job, order.owner)
+    if winner is None:  # with no history, the original's removal leaves no trace once it is unpinned
+        winner = next((ad["ClusterId"] for ad in mine if not _is_waiting(ad) and value(ad, _READY) is True), None)
+    if winner is None:
+        if job.status != HELD or queue.query(_still(job), ["ClusterId"]):
+            return Result(order.entry, Outcome.FAILED, failure or "no clone could be made; the job is as it was")
+        return Result(order.entry, Outcome.SUPERSEDED, "someone removed, released or held it first")
+    queued, gone = find_ads(queue, [(winner, 0)], _CLONE_FACTS)
+    if any(_is_waiting(ad) for ad in queued):
+        raise ScheddError(f"the clone {winner}.0 is still on hold")  # the outcome stays open, and is taken up again
+    if any(text(ad, _TOKEN) != order.token for ad in (*queued, *gone)):
+        return Result(order.entry, Outcome.SUPERSEDED, f"it had already been resubmitted as {winner}.0", winner)
+    return Result(order.entry, Outcome.DONE, f"resubmitted as {winner}.0", winner)
+
+
+def finish_resubmits(queue: Queue) -> None:
+    """For clones whose submit committed late, or whose controller is gone, and for originals that are still pinned."""
+    unready = f"{_WAITING} && {_TOKEN} =!= undefined && {_READY} =!= true && time() - QDate > {_ABANDONED_S}"
+    queue.act(Verb.REMOVE, f"ProcId == 0 && {unready}", _SPARE)
+    originals = set()
+    for clone in queue.query(f"{_WAITING} && {RESUBMIT_OF} =!= undefined", _CLONE_FACTS):
+        if judged := _judged_by(clone):
+            originals.add((judged, text(clone, "Owner")))
+    for ad in queue.query(_PIN, _ORIGINAL_FACTS):
+        pinned = Judged(ad["ClusterId"], ad["ProcId"], integer(ad, "QDate") or 0, HELD, None, None, None)
+        originals.add((pinned, text(ad, "Owner")))
+    for original, owner in originals:
+        _finish(queue, original, owner)
+
+
+def _name(job: Judged) -> str:
+    return f'"{job.cluster:d}.{job.proc:d}#{job.submitted:d}"'
+
+
+def _still(job: Judged) -> str:
+    return these_jobs_if({job.local_id: job.condition()})
+
+
+def _judged_by(clone: ClassAd) -> Judged | None:
+    original = _ORIGINAL.fullmatch(text(clone, RESUBMIT_OF) or "")
+    with suppress(ValueError, TypeError):
+        state = [None if word == "None" else int(word) for word in (text(clone, _JUDGED) or "").split()]
+        if original and state and state[0] is not None:
+            return Judged(*map(int, original.groups()), *state)
+    return None
+
+
+def _is_waiting(clone: ClassAd) -> bool:
+    return integer(clone, "JobStatus") == HELD and integer(clone, "HoldReasonCode") == 15
+
+
+def _clones(queue: Queue, job: Judged, owner: str | None) -> list[ClassAd]:
+    """Oldest first. History matters only for an original that has left the queue, where it picks the winner."""
+    marked = f"{RESUBMIT_OF} =?= {_name(job)}"
+    clones = {ad["ClusterId"]: ad for ad in queue.query(marked, _CLONE_FACTS)}
+    if job.status != HELD:
+        clones = {ad["ClusterId"]: ad for ad in queue.history(marked, _CLONE_FACTS, _MOST_CLONES)} | clones
+    return [
+        clone
+        for _, clone in sorted(clones.items())
+        if text(clone, "Owner") == owner and not (text(clone, "RemoveReason") or "").startswith(_SPARE)
+    ]
+
+
+def _make_clone(queue: Queue, order: Order) -> None:
+    job = order.job
+    if job.status == HELD:
+        originals = queue.query(_still(job))
+        if not originals:
+            return
+        original = originals[0]
+    else:
+        original = classad2.ClassAd(order.ad_text)
+    wanted = inherited(original)
+    if change := order.change:
+        wanted = {name: source for name, source in wanted.items() if name.lower() != change.attribute.lower()}
+        wanted[change.attribute] = f"{max(change.after, integer(original, change.attribute) or 0):d}"
+    leave_in_queue = wanted.get("LeaveJobInQueue", "false")
+    if _PINNED.search(leave_in_queue) and "||" not in leave_in_queue:
+        wanted["LeaveJobInQueue"] = "false"
+    if job.status == HELD and not _PINNED.search(leave_in_queue):
+        pin = _PIN if leave_in_queue == "false" else f"({_PIN}) || ({leave_in_queue})"
+        if not queue.edit(_still(job), "LeaveJobInQueue", pin):
+            return
+
+    clones = _clones(queue, job, order.owner)
+    if job.status == HELD:
+        usable = [clone for clone in clones if text(clone, _TOKEN) == order.token and _is_waiting(clone)]
+    else:
+        usable = [clone for clone in clones if _is_waiting(clone) or value(clone, _READY) is True]
+    if usable and value(usable[0], _READY) is True:
+        return
+    if usable:
+        cluster = usable[0]["ClusterId"]
+    else:
+        marks = {RESUBMIT_OF: _name(job), _JUDGED: '"' + " ".join(map(str, job[3:])) + '"', _TOKEN: f'"{order.token}"'}
+        plain = {name: source for name, source in wanted.items() if safe_for_submit(source)}
+        cluster = queue.submit_held(plain | marks | {NOTE: order.quoted_note})
+    _complete(queue, cluster, wanted)
+    if job.status != HELD:  # a racing caller's clone may be the older one, and its caller dead
+        for clone in _clones(queue, job, order.owner):
+            if clone["ClusterId"] < cluster and _is_waiting(clone):
+                _complete(queue, clone["ClusterId"], wanted)
+
+
+def _complete(queue: Queue, cluster: int, wanted: dict[str, str]) -> None:
+    unready = f"{these_jobs([(cluster, 0)])} && {_WAITING} && {_READY} =!= true"
+    for ad in queue.query(unready):
+        for name, source in corrections(wanted, ad).items():
+            queue.edit(unready, name, source)
+    for ad in queue.query(unready):
+        if wrong := sorted(corrections(wanted, ad).keys() & wanted.keys()):
+            shown = ", ".join(f"{name} is {old_syntax(ad).get(name, 'missing')[:60]}" for name in wrong[:3])
+            raise ScheddError(f"the clone would differ from its original ({shown}), so it was not started")
+    queue.edit(unready, _READY, "true")
+
+
+def _discard(queue: Queue, clone: ClassAd, even_if_ready: bool = False) -> None:
+    waiting = f"{these_jobs([(clone['ClusterId'], 0)])} && {_WAITING}"
+    spare = waiting if even_if_ready else f"{waiting} && {_READY} =!= true"
+    queue.act(Verb.REMOVE, spare, _SPARE)
+
+
+def _finish(queue: Queue, job: Judged, owner: str | None) -> int | None:
+    """Release the one clone that may run and remove the others. Returns its cluster."""
+    clones = _clones(queue, job, owner)
+    original = _original(queue, job)
+    if original is not None and text(original, "Owner") != owner:
+        return None  # anyone can mark a job of their own as a clone of someone else's
+    waiting = [clone for clone in clones if _is_waiting(clone)]
+    ready = [clone for clone in waiting if value(clone, _READY) is True]
+    if job.status == HELD:
+        for clone in ready if original is not None else ():
+            if (judged := _judged_by(clone)) and judged.status == HELD:
+                reason = f"htmedic {clone['ClusterId']:d}.0 takes its place"
+                queue.act(Verb.REMOVE, f'{_still(judged)} && unparse(LeaveJobInQueue) =!= "false"', reason)
+        original = _original(queue, job) if ready else original
+        winner = _named_winner(original)
+    else:
+        winner = _named_winner(original)
+        contenders = [clone for clone in clones if _is_waiting(clone) or value(clone, _READY) is True]
+        if winner is None and contenders:
+            if value(contenders[0], _READY) is not True:
+                return None
+            winner = contenders[0]["ClusterId"]
+    for clone in waiting:
+        judged = _judged_by(clone)
+        if clone["ClusterId"] == winner:
+            queue.act(Verb.RELEASE, f"{these_jobs([(clone['ClusterId'], 0)])} && {_WAITING}", "htmedic: resubmitted")
+        elif judged and (judged.status == HELD) == (job.status == HELD):
+            # Looked at again after the original has been read: by now another caller may have named this clone.
+            possible = winner is None and queue.query(_still(judged), ["ClusterId"])
+            if not possible and _named_winner(_original(queue, job)) != clone["ClusterId"]:
+                _discard(queue, clone, even_if_ready=True)
+    if winner is not None and not queue.query(f"{these_jobs([(winner, 0)])} && {_WAITING}", ["ClusterId"]):
+        queue.edit(f"{these_jobs([job.local_id])} && {_PIN}", "LeaveJobInQueue", "false")
+    return winner
+
+
+def _original(queue: Queue, job: Judged) -> ClassAd | None:
+    queued, gone = find_ads(queue, [job.local_id], _ORIGINAL_FACTS)
+    return next((ad for ad in (*queued, *gone) if integer(ad, "QDate") == job.submitted), None)
+
+
+def _named_winner(original: ClassAd | None) -> int | None:
+    if original is None or integer(original, "JobStatus") != REMOVED:
+        return None
+    match = _WINNER.match(text(original, "RemoveReason") or "")
+    return int(match[1]) if match else None

@@ -1,0 +1,135 @@
+"""The real pool that this host's HTCondor configuration names."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from htmedic.schedd.queue import ClassAd, ScheddError, Verb
+
+
+def bindings() -> Any:
+    """Imported late: only worker processes need it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about a missing configuration; the first call says more
+        import htcondor2
+    return htcondor2
+
+
+def setting(name: str, source: Any = None) -> str:
+    value = str((bindings().param if source is None else source).get(name) or "")
+    return "" if value == "Not defined" else value
+
+
+@contextmanager
+def calling(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (bindings().HTCondorException, RuntimeError, ValueError, OSError) as error:
+        raise ScheddError(f"{what}: {' '.join(str(error).split()).removesuffix(', errmsg=')}") from None
+
+
+def _asking_collector() -> Any:
+    where = setting("COLLECTOR_HOST")
+    if not where:
+        raise ScheddError("HTCondor's configuration names no collector; set CONDOR_CONFIG, or install HTCondor here")
+    return calling(f"cannot ask the collector at {where}")
+
+
+class CondorSite:
+    simulated = False
+
+    def schedds(self) -> list[str]:
+        with _asking_collector():
+            ads = bindings().Collector().query(bindings().AdType.Schedd, projection=["Name"])
+        return sorted({str(ad["Name"]) for ad in ads})
+
+    def local_schedd(self) -> str:
+        host, name = setting("FULL_HOSTNAME"), setting("SCHEDD_NAME")
+        return setting("SCHEDD_HOST") or (name if "@" in name or name == host else f"{name}@{host}" if name else host)
+
+    def queue(self, name: str) -> "CondorQueue":
+        return CondorQueue(name)
+
+
+def host_name(_site: object) -> str:
+    return setting("FULL_HOSTNAME")
+
+
+class CondorQueue:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._schedd: Any = None
+        self._located = False
+
+    def location(self) -> ClassAd:
+        with _asking_collector():
+            ad = bindings().Collector().locate(bindings().DaemonType.Schedd, self.name)
+        if ad is None:
+            raise ScheddError(f"the collector knows no schedd named {self.name}")
+        return ad
+
+    @contextmanager
+    def _calling(self, what: str) -> Iterator[Any]:
+        """A restarted schedd may have a new address. With the collector down, the old one is the best guess."""
+        if not self._located:
+            try:
+                self._schedd = bindings().Schedd(self.location())
+            except ScheddError as error:
+                self._schedd = self._local_schedd() or self._schedd
+                if self._schedd is None:
+                    raise error from None
+        self._located = False
+        with calling(f"cannot {what} {self.name}"):
+            yield self._schedd
+        self._located = True
+
+    def _local_schedd(self) -> Any:
+        try:
+            return bindings().Schedd() if self.name == CondorSite().local_schedd() else None
+        except (bindings().HTCondorException, RuntimeError):
+            return None
+
+    def query(self, constraint: str, projection: Sequence[str] = ()) -> list[ClassAd]:
+        with self._calling("query") as schedd:
+            return list(schedd.query(constraint, list(projection)))
+
+    def history(self, constraint: str, projection: Sequence[str], limit: int) -> list[ClassAd]:
+        with self._calling("read the history of") as schedd:
+            try:
+                return list(schedd.history(constraint, list(projection), match=limit))
+            except bindings().HTCondorException:
+                if setting("HISTORY", bindings().RemoteParam(self.location())):
+                    raise
+                return []  # this schedd keeps none
+
+    def edit(self, constraint: str, attribute: str, value: str) -> int:
+        with self._calling("edit jobs at") as schedd:
+            try:
+                return int(schedd.edit(constraint, attribute, value))
+            except bindings().HTCondorException as error:
+                if "matching constraint" in str(error):  # its word for both "none matched" and "not allowed"
+                    return 0
+                raise
+
+    def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
+        # The bindings put the reason between quotes without escaping it, and drop one that is not in a tuple.
+        reason = re.sub(r"[\x00-\x1f\x7f\\]", " ", reason).replace('"', "'")[:1000]
+        with self._calling(f"{verb.lower()} jobs at") as schedd:
+            result = schedd.act(getattr(bindings().JobAction, verb), constraint, reason=(reason, subcode))
+        return int(result["TotalSuccess"])
+
+    def submit_held(self, attributes: dict[str, str]) -> int:
+        # Nothing here may name a file: the submit language would look for it, or create it, on this host.
+        description = {"executable": "/bin/true", "transfer_executable": "false", "initialdir": "/", "hold": "true"}
+        description |= {f"MY.{name}": value for name, value in attributes.items()}
+        with self._calling("submit to") as schedd:
+            return int(schedd.submit(bindings().Submit(description)).cluster())
+
+    def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
+        with _asking_collector():
+            collector = bindings().Collector()
+            return list(
+                collector.query(bindings().AdType.Startd, f"DynamicSlot =!= true && {constraint}", list(projection))
+            )

@@ -1,0 +1,104 @@
+"""The most memory or disk that a job could ask for and still match some slot, were that slot empty."""
+
+import time
+from typing import NamedTuple
+
+import classad2
+
+from htmedic.policy.decisions import DISK, MEMORY
+from htmedic.pool.ads import JobAd
+from htmedic.schedd.ads import integer, text, value
+from htmedic.schedd.constraints import these_jobs
+from htmedic.schedd.queue import ClassAd, Queue, ScheddError
+
+_FRESH_S = 60
+_KEPT_SHAPES = 4096
+_SLOT_RESOURCES = {MEMORY: ("Memory", 128), DISK: ("Disk", 1024)}  # and the step to which a startd rounds requests up
+_ALWAYS_NEEDED = ("Start", "PartitionableSlot", "MachineResources", "Memory", "Disk", "Cpus", "GPUs")
+
+
+class _Known(NamedTuple):
+    time: float
+    largest: int
+
+
+class SlotFinder:
+    """Jobs of one shape share an answer for a minute, and an old answer stands in while the collector is down."""
+
+    def __init__(self) -> None:
+        self._answers: dict[tuple[object, ...], _Known] = {}
+        self._slots: dict[tuple[object, ...], tuple[float, list[ClassAd]]] = {}
+
+    def largest(self, queue: Queue, ad: ClassAd, job: JobAd, request: str) -> int | None:
+        """0 if the job matches no slot; None if the collector has listed none."""
+        wishes = tuple(repr(ad.lookup(name)) for name in ("Requirements", "RequireGPUs") if name in ad)
+        other_request = job.request_disk_kb if request == MEMORY else job.request_memory_mb
+        roughly = (other_request or 0).bit_length()
+        shape = (queue.name, request, job.owner, job.command, job.request_cpus, job.request_gpus, roughly, wishes)
+        known = self._answers.get(shape)
+        if known is None or time.monotonic() - known.time > _FRESH_S:
+            try:
+                whole = next(iter(queue.query(these_jobs([job.local_id]))), ad)
+                slots = self._empty_slots(queue, whole, bool(job.request_gpus))
+            except ScheddError:
+                slots = []
+            if not slots:
+                return known.largest if known else None
+            if len(self._answers) > _KEPT_SHAPES:
+                self._answers.clear()
+            known = self._answers[shape] = _Known(time.monotonic(), _largest(whole, slots, request))
+        return known.largest
+
+    def _empty_slots(self, queue: Queue, job: ClassAd, wants_gpus: bool) -> list[ClassAd]:
+        wanted = job.externalRefs(job.lookup("Requirements")) if "Requirements" in job else []
+        names = {*_ALWAYS_NEEDED, *(name.rpartition(".")[2] for name in wanted)}
+        # A GPU's properties are in an attribute named for it, which no projection can ask for.
+        projection = () if wants_gpus else tuple(sorted({*names, *(f"TotalSlot{name}" for name in names)}))
+        fetched, slots = self._slots.get((queue.name, projection), (0.0, []))
+        if not slots or time.monotonic() - fetched > _FRESH_S:
+            slots = queue.slots("TotalSlotGPUs > 0", ()) if wants_gpus else []
+            slots = [_emptied(slot) for slot in slots or queue.slots("true", projection or _ALWAYS_NEEDED)]
+            if len(self._slots) > 8:
+                self._slots.clear()
+            self._slots[queue.name, projection] = (time.monotonic(), slots)
+        return slots
+
+
+def _emptied(slot: ClassAd) -> ClassAd:
+    if value(slot, "PartitionableSlot") is True:
+        for name in (text(slot, "MachineResources") or "Cpus Memory Disk GPUs").split():
+            if (total := integer(slot, f"TotalSlot{name}")) is not None:
+                slot[name] = total
+        gpus = [name for name in slot if name.startswith("GPUs_") and isinstance(slot.get(name), classad2.ClassAd)]
+        if gpus:
+            slot["AvailableGPUs"] = classad2.ExprTree("{" + ", ".join(repr(slot[name]) for name in gpus) + "}")
+    return slot
+
+
+def _largest(job: ClassAd, slots: list[ClassAd], request: str) -> int:
+    resource, step = _SLOT_RESOURCES[request]
+    current = integer(job, request) or 1
+    job = classad2.ClassAd(repr(job))
+
+    def offered(slot: ClassAd) -> int:
+        size = integer(slot, resource) or 0
+        return size - size % step if value(slot, "PartitionableSlot") is True and size >= step else size
+
+    def matches(slot: ClassAd, size: int) -> bool:
+        job[request] = size
+        wanted = "Requirements" not in job or job.lookup("Requirements").eval(job, slot) is True
+        return wanted and ("Start" not in slot or slot.lookup("Start").eval(slot, job) is not False)
+
+    best = 0
+    for slot in sorted(slots, key=offered, reverse=True):
+        low, high = max(best + 1, min(current, offered(slot))), offered(slot)
+        if high <= best:
+            break
+        if matches(slot, high):
+            return high
+        if matches(slot, low):  # its START expression turns away large requests
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if matches(slot, middle) else (low, middle)
+            best = low
+    return best

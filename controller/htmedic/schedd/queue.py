@@ -1,0 +1,64 @@
+"""What htmedic needs from a pool and from a schedd. The simulator implements the same, under the same contract tests."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, Protocol
+
+from htmedic_protocol.errors import HtmedicError
+
+ClassAd = Any  # classad2 ships no types
+
+
+class ScheddError(HtmedicError):
+    """A daemon could not be reached, or refused. If the call was a change, it may still have been made."""
+
+
+class Verb(StrEnum):
+    HOLD = "Hold"
+    RELEASE = "Release"
+    REMOVE = "Remove"
+    VACATE = "Vacate"
+
+
+class Queue(Protocol):
+    """Picklable, and connects only when first used. An empty projection means every attribute."""
+
+    name: str
+
+    def query(self, constraint: str, projection: Sequence[str] = ()) -> list[ClassAd]: ...
+
+    def history(self, constraint: str, projection: Sequence[str], limit: int) -> list[ClassAd]:
+        """Newest first."""
+
+    def edit(self, constraint: str, attribute: str, value: str) -> int:
+        """How many jobs were edited; 0 also if permission was denied. `value` is in old ClassAd syntax."""
+
+    def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
+        """How many jobs it took effect on."""
+
+    def submit_held(self, attributes: dict[str, str]) -> int:
+        """The new job's cluster. Values are in old ClassAd syntax, with no dollar sign or control character."""
+
+    def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
+        """The pool's static and partitionable slots."""
+
+
+class Site(Protocol):
+    """A pool. Picklable."""
+
+    simulated: bool
+
+    def schedds(self) -> list[str]: ...
+
+    def local_schedd(self) -> str:
+        """The one that condor_q would ask on this host."""
+
+    def queue(self, name: str) -> Queue: ...
+
+
+def list_schedds(site: Site) -> list[str]:
+    return site.schedds()
+
+
+def local_schedd(site: Site) -> str:
+    return site.local_schedd()

@@ -1,0 +1,107 @@
+"""Runs calls to a daemon in a process of their own, one at a time, each with a deadline."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import structlog
+
+from htmedic.child import Child
+from htmedic.schedd.queue import ScheddError
+
+Target = TypeVar("Target")
+Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
+
+DEADLINE_S = 60.0
+
+
+class Worker(Generic[Target]):
+    """`call(function, ...)` runs `function(target, ...)` there. The process starts on demand, and again after a death."""
+
+    def __init__(self, target: Target, name: str, deadline_s: float = DEADLINE_S) -> None:
+        self._target = target
+        self._name = name
+        self._deadline_s = deadline_s
+        self._child: Child | None = None
+        self._closed = False
+        self._thread = ThreadPoolExecutor(1)  # does the waiting, and touches no state but the child
+
+    async def call(
+        self,
+        function: Callable[Concatenate[Target, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        answer: Answer = await asyncio.wrap_future(self._thread.submit(self._call, (function, args, kwargs)))
+        return answer
+
+    def call_and_wait(
+        self,
+        function: Callable[Concatenate[Target, Arguments], Answer],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer:
+        answer: Answer = self._thread.submit(self._call, (function, args, kwargs)).result()
+        return answer
+
+    def rest(self) -> None:
+        """End the process once the calls made so far are done, to give its memory back."""
+        self._thread.submit(self._stop)
+
+    def close(self) -> None:
+        self._closed = True
+        if child := self._child:
+            child.process.kill()
+        self._thread.shutdown(cancel_futures=True)
+        self._stop()
+
+    def __enter__(self) -> "Worker[Target]":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _stop(self) -> None:
+        if self._child:
+            self._child.stop()
+            self._child = None
+
+    def _call(self, request: object) -> Any:
+        if self._child and self._child.process.poll() is not None:
+            self._stop()
+        try:
+            child = self._child = self._child or Child(schedd_worker, self._target)
+        except OSError as error:
+            raise ScheddError(f"cannot start a worker for {self._name}: {error.strerror}") from None
+        timer = threading.Timer(0 if self._closed else self._deadline_s, child.process.kill)
+        timer.start()
+        try:
+            child.connection.send(request)
+            failed, answer = child.connection.recv()
+        except (EOFError, OSError):
+            late = timer.finished.wait(0.05)
+            self._stop()
+            why = f"no answer within {self._deadline_s:g} s" if late else "the worker process died"
+            raise ScheddError(f"{self._name}: {why}") from None
+        finally:
+            timer.cancel()
+        if failed:
+            raise ScheddError(answer)
+        return answer
+
+
+def schedd_worker(connection: "Connection[Any, Any]", target: object) -> None:
+    while True:
+        function, args, kwargs = connection.recv()
+        try:
+            reply = (False, function(target, *args, **kwargs))
+        except ScheddError as error:
+            reply = (True, str(error))
+        except Exception as error:  # one odd ad must not cost the caller more than this call
+            structlog.get_logger().exception("a call to HTCondor failed unexpectedly", call=function.__name__)
+            reply = (True, f"{type(error).__name__}: {error}")
+        connection.send(reply)

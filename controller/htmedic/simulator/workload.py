@@ -1,0 +1,46 @@
+"""What the demo's made-up users submit. A job's ad says how it will behave."""
+
+from typing import Any, NamedTuple
+
+
+class Batch(NamedTuple):
+    owner: str
+    name: str
+    command: str
+    jobs: int
+    request_mb: int
+    needs_mb: tuple[int, int]  # each job's need is drawn from this range
+    seconds: tuple[int, int]
+    fault: str = ""
+
+    def ad(self) -> dict[str, Any]:
+        return {
+            "Owner": self.owner,
+            "JobBatchName": self.name,
+            "Cmd": f"/home/{self.owner}/{self.command}",
+            "RequestMemory": self.request_mb,
+            "SimulatedFault": self.fault,
+        }
+
+
+BATCHES = (
+    Batch("genomics", "align-reads", "align", 4, 1000, (1200, 3400), (4, 6)),
+    Batch("physics", "detector-sim", "simulate", 6, 4000, (700, 1100), (15, 45)),
+    Batch("climate", "fetch-and-regrid", "regrid", 2, 1000, (500, 800), (4, 8), "flaky transfer"),
+    Batch("imaging", "segment-scans", "segment", 3, 2000, (900, 1500), (2, 4), "no output"),
+    Batch("physics", "calibrate", "calibrate", 1, 1000, (400, 600), (60, 90), "held by its owner"),
+    Batch("climate", "ensemble", "forecast", 1, 8000, (90_000, 90_000), (30, 30)),
+    Batch("imaging", "train-model", "train", 2, 6000, (4500, 5500), (10, 20), "exits 1"),
+)
+
+POLICY = """\
+act = true
+
+[[rule]]
+name = "transient"
+backoff = "5s"
+
+[[rule]]
+name = "memory"
+max_memory = "16 GB"
+"""

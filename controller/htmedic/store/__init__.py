@@ -1,0 +1,1 @@
+"""What the controller keeps: `state.db` for pool state and the journal, and `history/` for samples."""

@@ -1,0 +1,143 @@
+"""Every decision, written before it is acted on. Attempts are counted from here and from nowhere else."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from htmedic.policy.decisions import Change, Decision, Inspection, Kind, Outcome, Past
+from htmedic.pool.ads import JobAd
+from htmedic.store.database import Database, placeholders, read_meta, select, transaction, write_meta
+
+AUTOMATIC = "htmedic"  # the `who` of a rule that acts by itself
+
+_COLUMNS = """
+    time schedd cluster proc submitted owner lineage occasion rule who kind outcome reason attribute before after
+    evidence judged token note notify pid ad
+""".split()
+_INSERT = f"INSERT INTO journal ({', '.join(_COLUMNS)}) VALUES ({placeholders(_COLUMNS)})"
+
+
+class Entry(NamedTuple):
+    schedd: str
+    job: Inspection
+    lineage: str
+    decision: Decision
+    who: str
+    evidence: Sequence[str]
+    judged: Sequence[int | None]
+    token: str
+    note: str
+
+
+class Journal:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+    def lineage_of(self, schedd: str, ad: JobAd) -> str:
+        """A DAG node's retries share one, and so do a job and its resubmissions."""
+        if ad.dag_id is not None and ad.dag_node:
+            return f"dag#{schedd}#{ad.owner}#{ad.dag_id}#{ad.proc}#{ad.dag_node}"
+        row = self.db.execute(
+            "SELECT lineage FROM journal WHERE new_cluster = ? AND schedd = ? AND coalesce(settled, time) > ? - 86400",
+            (ad.cluster, schedd, ad.submitted),
+        ).fetchone()
+        if row is None and ad.resubmit_of:  # a clone of ours whose outcome is not written yet
+            row = self.db.execute(
+                "SELECT lineage FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ? AND owner IS ?"
+                " AND cluster || '.' || proc || '#' || submitted = ?",
+                (schedd, ad.owner, ad.resubmit_of),
+            ).fetchone()
+        return str(row[0]) if row else f"{schedd}#{ad.cluster}.{ad.proc}#{ad.submitted}"
+
+    def past(self, lineage: str, ad: JobAd) -> list[Past]:
+        rows = self.db.execute(
+            "SELECT cluster, proc, submitted, occasion, rule, kind, outcome, coalesce(settled, time), reason, attribute,"
+            " before, after FROM journal WHERE lineage = ? ORDER BY id",
+            (lineage,),
+        )
+        return [
+            Past(
+                (cluster, proc, submitted) == ad[:3], occasion, f"{cluster}.{proc}", rule, Kind(kind), Outcome(outcome),
+                time, reason, Change(*change) if change[0] else None,
+            )
+            for cluster, proc, submitted, occasion, rule, kind, outcome, time, reason, *change in rows
+        ]  # fmt: skip
+
+    def write(self, entries: Iterable[Entry], now: float) -> list[int]:
+        ids, pid = [], os.getpid()
+        with transaction(self.db):
+            for schedd, job, lineage, decision, who, evidence, judged, token, note in entries:
+                ad = job.ad
+                row = (
+                    now, schedd, ad.cluster, ad.proc, ad.submitted, ad.owner, lineage, job.occasion, decision.rule, who,
+                    decision.kind, decision.outcome, decision.reason, *(decision.change or (None, None, None)),
+                    json.dumps(evidence), json.dumps(judged), token, note, decision.notify, pid,
+                    zlib.compress(job.text.encode(errors="replace"), 1),
+                )  # fmt: skip
+                ids.append(self.db.execute(_INSERT, row).lastrowid or 0)
+        return ids
+
+    def settle(self, results: Iterable[tuple[int, Outcome, str | None, int | None]], now: float) -> None:
+        """An outcome that is known already stands."""
+        with transaction(self.db):
+            self.db.executemany(
+                "UPDATE journal SET outcome = ?, detail = ?, new_cluster = ?, settled = ?"
+                " WHERE id = ? AND outcome IN ('pending', 'unknown')",
+                ((outcome, detail, new_cluster, now, entry) for entry, outcome, detail, new_cluster in results),
+            )
+
+    def unsettled(self, schedd: str) -> list[dict[str, Any]]:
+        query = "SELECT * FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ? ORDER BY id"
+        return select(self.db, query, (schedd,))
+
+    def tried_since(self, time: float) -> list[tuple[str, str | None, str, Kind, float]]:
+        """Automatic actions, for the rate limits after a restart."""
+        rows = self.db.execute(
+            "SELECT schedd, owner, rule, kind, time FROM journal WHERE time > ? AND rule IS NOT NULL"
+            " AND outcome NOT IN ('advised', 'waiting', 'left') ORDER BY time",
+            (time,),
+        )
+        return [(schedd, owner, rule, Kind(kind), when) for schedd, owner, rule, kind, when in rows]
+
+    def notices(self, entries: Sequence[int]) -> list[dict[str, Any]]:
+        query = (
+            "SELECT id, time, schedd || '#' || cluster || '.' || proc AS job, owner, rule, kind, reason, detail, notify"
+            " FROM journal WHERE id IN (SELECT value FROM json_each(?))"
+        )
+        return select(self.db, query, (json.dumps(entries),))
+
+    def clone_of(self, schedd: str, ad: JobAd) -> int | None:
+        query = "SELECT max(new_cluster) FROM journal WHERE cluster = ? AND proc = ? AND submitted = ? AND schedd = ?"
+        cluster: int | None = self.db.execute(query, (*ad[:3], schedd)).fetchone()[0]
+        return cluster
+
+    def has_resubmitted(self, schedd: str) -> bool:
+        query = "SELECT 1 FROM journal WHERE kind = 'resubmit' AND outcome != 'advised' AND schedd = ? LIMIT 1"
+        return self.db.execute(query, (schedd,)).fetchone() is not None
+
+    def raised_dag_nodes(self, schedd: str) -> set[str]:
+        query = "SELECT DISTINCT lineage FROM journal WHERE lineage >= ? AND lineage < ? AND attribute IS NOT NULL"
+        rows = self.db.execute(query, (f"dag#{schedd}#", f"dag#{schedd}$"))
+        return {lineage.split("#", 5)[5] for (lineage,) in rows}
+
+    def kept_ad(self, schedd: str, cluster: int, proc: int) -> tuple[str, float] | None:
+        """The whole ad of a job that htmedic removed, and when."""
+        row = self.db.execute(
+            "SELECT ad, time FROM journal WHERE cluster = ? AND proc = ? AND schedd = ? AND kind = 'remove'"
+            " AND outcome = 'done' ORDER BY id DESC",
+            (cluster, proc, schedd),
+        ).fetchone()
+        return (ad_text(row[0]), row[1]) if row else None
+
+    def paused_by(self) -> dict[str, Any] | None:
+        paused: dict[str, Any] | None = read_meta(self.db, "paused")
+        return paused
+
+    def set_paused(self, who: str | None, now: float) -> None:
+        write_meta(self.db, "paused", who and {"who": who, "since": now})
+
+
+def ad_text(stored: bytes) -> str:
+    return zlib.decompress(stored).decode()

@@ -1,0 +1,120 @@
+"""The process that turns raw history into a point a minute, and deletes what is too old or over the quota."""
+
+import os
+import sqlite3
+import time
+from collections import defaultdict
+from contextlib import closing
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import structlog
+
+from htmedic.store.database import connect, transaction
+from htmedic.store.history import (
+    HISTORY_VERSION,
+    MINUTES,
+    RAW,
+    SEGMENT_S,
+    Series,
+    is_damage,
+    open_segment,
+    raw_sweeps,
+    remove_segment,
+    segment_path,
+    segment_start,
+    segments,
+    set_aside,
+)
+from htmedic.store.series import by_minute, few_trees, pack_series, pack_trees
+
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS series (node TEXT NOT NULL, run INTEGER NOT NULL, points BLOB NOT NULL, trees BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS series_by_run ON series (run);
+PRAGMA user_version = {HISTORY_VERSION};
+"""
+_EVERY_S = 60
+
+log = structlog.get_logger()
+
+
+class Retention(NamedTuple):
+    raw_s: float
+    samples_s: float
+    quota_bytes: int
+
+
+def roll_up_for_ever(connection: "Connection[Any, Any]", folder: Path, retention: Retention) -> None:
+    os.nice(10)
+    while True:
+        try:
+            tend(folder, retention, time.time())
+        except (sqlite3.Error, OSError) as error:
+            log.error("roll-up failed and will be tried again", error=str(error))
+        if connection.poll(_EVERY_S):
+            return
+
+
+def tend(folder: Path, retention: Retention, now: float) -> None:
+    expire(folder, retention, now)
+    for start, kind in segments(folder):
+        crowded = _size_bytes(folder) > retention.quota_bytes / 2
+        if kind == RAW and start + SEGMENT_S + (_EVERY_S if crowded else max(retention.raw_s, _EVERY_S)) < now:
+            try:
+                roll_up(folder, start)
+            except sqlite3.DatabaseError as error:
+                if is_damage(error):
+                    set_aside(segment_path(folder, RAW, start), error)
+                else:
+                    log.error("a history file could not be rolled up", start=start, error=str(error))
+
+
+def roll_up(folder: Path, start: int) -> None:
+    raw, final = segment_path(folder, RAW, start), segment_path(folder, MINUTES, start)
+    partial = final.with_suffix(".partial")
+    partial.unlink(missing_ok=True)
+    with closing(open_segment(raw)) as source, closing(connect(partial)) as target:
+        if final.exists():  # the clock went back, or the last roll-up was cut short; readers drop what repeats
+            with closing(open_segment(final)) as earlier:
+                earlier.backup(target)
+        target.executescript("PRAGMA journal_mode = OFF;" + _SCHEMA)
+        with transaction(target):
+            for (node,) in source.execute("SELECT DISTINCT node FROM batches").fetchall():
+                runs: dict[int, Series] = defaultdict(Series)
+                for sweep, offset_ms in raw_sweeps(source, node):
+                    for sample in sweep.samples:
+                        runs[sample.run].add_sample(sample, offset_ms)
+                    for tree in sweep.trees:
+                        runs[tree.run].add_tree(tree, offset_ms)
+                target.executemany(
+                    "INSERT INTO series VALUES (?, ?, ?, ?)",
+                    (
+                        (
+                            node,
+                            run,
+                            pack_series(by_minute(each.samples.values())),
+                            pack_trees(few_trees(each.trees.values())),
+                        )
+                        for run, each in runs.items()
+                    ),
+                )
+    partial.replace(final)
+    remove_segment(raw)
+
+
+def expire(folder: Path, retention: Retention, now: float) -> None:
+    """The file being written is spared, so the quota can be passed by that much."""
+    for path in folder.glob("*.damaged"):
+        if path.stat().st_mtime < now - retention.samples_s or _size_bytes(folder) > retention.quota_bytes:
+            path.unlink()
+    for start, kind in segments(folder):
+        too_old = start + SEGMENT_S < now - retention.samples_s
+        if start >= segment_start(now) or not (too_old or _size_bytes(folder) > retention.quota_bytes):
+            break
+        remove_segment(segment_path(folder, kind, start))
+
+
+def _size_bytes(folder: Path) -> int:
+    with os.scandir(folder) as entries:
+        return sum(entry.stat().st_size for entry in entries if not entry.name.endswith(("-wal", "-shm")))

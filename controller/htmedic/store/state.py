@@ -1,0 +1,161 @@
+"""Pool state to and from its tables. The columns are the records' fields."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import fields
+from operator import attrgetter
+from sys import intern
+from typing import Any
+
+from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
+from htmedic.pool.nodes import Node, Run
+from htmedic.pool.state import KEEP_FINISHED_S, Changes, Fact, Pool
+from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
+from htmedic_protocol.eventlog.events import Event
+from htmedic_protocol.messages import NodeStatus
+
+_JOB = [field.name for field in fields(Job) if field.name != "attempts"]
+_JOB_ROW = [*_JOB, "attempts", "node", "run"]
+_ATTEMPT = [field.name for field in fields(Attempt)]
+_RUN = [field.name for field in fields(Run)]
+_EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
+_job_values, _attempt_values, _run_values = attrgetter(*_JOB), attrgetter(*_ATTEMPT), attrgetter(*_RUN)
+
+_SAVE_JOB = (
+    f"INSERT INTO jobs ({', '.join(_JOB_ROW)}) VALUES ({placeholders(_JOB_ROW)}) ON CONFLICT DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in _JOB_ROW[4:])
+)
+_SAVE_ATTEMPT = f"REPLACE INTO attempts (job, {', '.join(_ATTEMPT)}) VALUES (?, {placeholders(_ATTEMPT)})"
+_SAVE_RUN = f"REPLACE INTO runs ({', '.join(_RUN)}) VALUES ({placeholders(_RUN)})"
+_ACTIVE = ", ".join(f"'{state}'" for state in sorted(ACTIVE))
+_ENDED = ", ".join(f"'{state}'" for state in State if state not in ACTIVE)
+_EXPIRED_AT_ONCE = 2000
+
+Marks = dict[tuple[str, bytes], int]
+
+
+class StateStore:
+    """Also the pool's archive."""
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+    def load(self, now: float) -> Pool:
+        recent = now - KEEP_FINISHED_S
+        pool = Pool(self, read_meta(self.db, "last_serial", 0))
+        jobs = self._jobs(f"state IN ({_ACTIVE}) OR (state IN ({_ENDED}) AND since > ?)", (recent,))
+        pool.restore(jobs, self._nodes(), self._runs("ended IS NULL OR last_received > ?", (recent,)))
+        return pool
+
+    def marks(self) -> Marks:
+        return {(node, spool): number for node, spool, number in self.db.execute("SELECT * FROM marks")}
+
+    def job(self, schedd: str, local_id: LocalId) -> Job | None:
+        newest = "(SELECT max(serial) FROM jobs WHERE cluster = ? AND proc = ? AND schedd = ?)"
+        serial = self.db.execute(f"SELECT {newest}", (*local_id, schedd)).fetchone()[0]
+        return None if serial is None else self._jobs("jobs.serial = ?", (serial,))[0]
+
+    def run(self, node: str, key: int) -> Run | None:
+        return next(iter(self._runs("node = ? AND key = ?", (node, key))), None)
+
+    def save(self, changes: Changes, marks: Marks, meta: dict[str, object], now: float) -> None:
+        """One transaction, so that a batch's mark is on disk exactly when what the batch brought is."""
+        db = self.db
+        jobs = sorted(changes.jobs, key=attrgetter("serial"))
+        for run in changes.runs:
+            run.saved = now
+        with transaction(db):
+            db.executemany(_SAVE_JOB, map(_job_row, jobs))
+            db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
+            db.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", map(_fact_row, changes.facts))
+            db.executemany(_SAVE_RUN, map(_run_values, changes.runs))
+            db.executemany("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_node_row, changes.nodes))
+            db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", ((*key, number) for key, number in marks.items()))
+            if jobs and jobs[-1].serial > read_meta(db, "last_serial", 0):
+                write_meta(db, "last_serial", jobs[-1].serial)
+            for key, value in meta.items():
+                write_meta(db, key, value)
+
+    def expire(self, before: float, nodes: Iterable[str]) -> None:
+        """Some of the finished jobs, these nodes' runs, and the journal of lineages that no job remains of."""
+        with transaction(self.db):
+            old_jobs = f"SELECT serial FROM jobs WHERE state IN ({_ENDED}) AND since < ? LIMIT {_EXPIRED_AT_ONCE}"
+            self.db.execute(f"DELETE FROM jobs WHERE serial IN ({old_jobs})", (before,))
+            self.db.executemany("DELETE FROM runs WHERE node = ? AND last_received < ?", ((n, before) for n in nodes))
+            last_id = read_meta(self.db, "journal_expired_to", 0)
+            old = "SELECT id, lineage FROM journal WHERE id > ? AND +time < ? AND id <= ? ORDER BY id"
+            entries = self.db.execute(old, (last_id, before, last_id + _EXPIRED_AT_ONCE)).fetchall()
+            self.db.executemany(_EXPIRE_LINEAGE, ({"lineage": lineage, "before": before} for _, lineage in entries))
+            following = self.db.execute(
+                "SELECT id, time < ? FROM journal WHERE id > ? ORDER BY id LIMIT 1",
+                (before, last_id + _EXPIRED_AT_ONCE),
+            ).fetchone()
+            next_id = following[0] - 1 if following and following[1] else 0
+            if next_id != last_id:
+                write_meta(self.db, "journal_expired_to", next_id)
+
+    def _jobs(self, where: str, parameters: tuple[object, ...]) -> list[Job]:
+        jobs = {}
+        for row in self.db.execute(f"SELECT {', '.join(_JOB)} FROM jobs WHERE {where}", parameters):
+            job = Job(*row)
+            job.state, job.schedd = State(job.state), intern(job.schedd)
+            job.owner, job.batch, job.command = (text and intern(text) for text in (job.owner, job.batch, job.command))
+            jobs[job.serial] = job
+        columns = ", ".join(f"attempts.{name}" for name in ("job", *_ATTEMPT))
+        for serial, *values in self.db.execute(
+            f"SELECT {columns} FROM jobs JOIN attempts ON job = jobs.serial WHERE {where}", parameters
+        ):
+            attempt = Attempt(*values)
+            attempt.ending, attempt.logged = attempt.ending and Ending(attempt.ending), bool(attempt.logged)
+            attempt.node = attempt.node and intern(attempt.node)
+            jobs[serial].attempts.append(attempt)
+        for job in jobs.values():
+            job.attempts.sort(key=attrgetter("started"))
+        return [jobs[serial] for serial in sorted(jobs)]
+
+    def _runs(self, where: str, parameters: tuple[object, ...]) -> list[Run]:
+        return [Run(*row) for row in self.db.execute(f"SELECT {', '.join(_RUN)} FROM runs WHERE {where}", parameters)]
+
+    def _nodes(self) -> Iterable[Node]:
+        for name, seen, missing, last_gap, offset_s, running, _, status in self.db.execute("SELECT * FROM nodes"):
+            values = json.loads(status) if status else None
+            restored = values and {
+                key: tuple(value) if isinstance(value, list) else value for key, value in values.items()
+            }
+            yield Node(name, seen, NodeStatus(**restored) if restored else None, missing, last_gap, offset_s, running)
+
+
+_EXPIRE_LINEAGE = """
+    DELETE FROM journal WHERE lineage = :lineage AND NOT EXISTS (
+        SELECT 1 FROM journal AS entry WHERE entry.lineage = :lineage AND (
+            entry.time >= :before OR entry.outcome IN ('pending', 'unknown')
+            OR EXISTS (SELECT 1 FROM jobs WHERE (cluster, proc, schedd) = (entry.cluster, entry.proc, entry.schedd))
+            OR EXISTS (SELECT 1 FROM jobs WHERE (cluster, proc, schedd) = (entry.new_cluster, 0, entry.schedd))
+        )
+    )
+"""
+
+
+def _job_row(job: Job) -> tuple[Any, ...]:
+    last = job.attempts[-1] if job.attempts else None
+    return (*_job_values(job), len(job.attempts), last and last.node, last and last.run)
+
+
+def _fact_row(fact: Fact) -> tuple[Any, ...]:
+    if isinstance(fact.news, Event):
+        source, news = "event", {name: getattr(fact.news, name) for name in _EVENT}
+    else:
+        ad = fact.news
+        source = "queue"
+        news = {"state": ad.state, "reason": ad.reason, "hold_code": ad.hold_code, "hold_subcode": ad.hold_subcode}
+        news |= {"holds": ad.holds, "request_memory_mb": ad.request_memory_mb, "exit_code": ad.exit_code}
+    known = {name: value for name, value in news.items() if value is not None}
+    return fact.job.serial, fact.time, source, json.dumps(known, separators=(",", ":"))
+
+
+def _node_row(node: Node) -> tuple[Any, ...]:
+    status = node.status
+    return (
+        node.name, node.seen, node.missing_batches, node.last_gap, node.clock_offset_s, node.running,
+        status and status.interval_ms / 1000, status and json.dumps(status._asdict()),
+    )  # fmt: skip
