@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import real_pool
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "start_pool" in item.fixturenames:
+            item.add_marker(pytest.mark.pool)
+
+
+@pytest.fixture(scope="session")
+def start_pool():
+    """The RealPool class, or a skip that says what is missing. With HTMEDIC_REQUIRE_POOL set, a failure instead."""
+    if reason := real_pool.why_unavailable():
+        (pytest.fail if os.environ.get("HTMEDIC_REQUIRE_POOL") else pytest.skip)(reason)
+    return real_pool.RealPool
+
+
+@pytest.fixture(scope="module")
+def module_pool(start_pool, request):
+    """One for each test module, configured by its POOL_CONFIG."""
+    with start_pool(getattr(request.module, "POOL_CONFIG", "")) as pool:
+        yield pool
+
+
+@pytest.fixture
+def pool(module_pool):
+    yield module_pool
+    module_pool.clear()
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Other people's files, which are not part of the project."""
+    folder = Path(os.environ.get("HTMEDIC_SAMPLES") or Path(__file__).parents[2] / "shared" / "samples")
+    if not folder.is_dir():
+        pytest.skip("the optional samples are absent; HTMEDIC_SAMPLES names their folder")
+    return folder
