@@ -4,6 +4,7 @@ import hashlib
 
 from htmedic_agent.procfs import Procfs, now_ms
 from htmedic_agent.sources import Counters, Source
+from htmedic_agent.sources.ancestors import Above, read_ancestors
 from htmedic_agent.tree import MAX_LISTED, TreeReader
 from htmedic_protocol.messages import Process, RunInfo, Sample, SampleFlag, Tree
 from htmedic_protocol.wire import pack_processes
@@ -24,6 +25,7 @@ class Run:
         self.source = source
         self.trees = trees
         self.job: str | None = None
+        self.parent: tuple[str, bool] | None = None  # the cgroup above its own, and whether that is v2
         self.found_ms = self.started_ms = now_ms()
         self.ended_ms: int | None = None
         self.announced_ms = 0
@@ -36,7 +38,7 @@ class Run:
     def info(self) -> RunInfo:
         return RunInfo(self.key, self.slot, self.source.kind, self.started_ms, self.ended_ms, self.job)
 
-    def sample(self) -> tuple[Sample, Tree | None] | None:
+    def sample(self, above: Above | None = None) -> tuple[Sample, Tree | None] | None:
         """None once the run is over. The tree comes only when it was read and has changed."""
         pids = self.source.pids()
         if pids is None:
@@ -53,9 +55,12 @@ class Run:
             counters = counters._replace(read_kib=self._io_kib[0], written_kib=self._io_kib[1])
         escaped = self.trees.escaped()
         escaped_kib = sum(stat.rss_kib for stat in escaped) if escaped else None
+        if above is None:
+            above = read_ancestors(*self.parent) if self.parent else Above()
         return Sample(
-            self.key, time_ms, int(counters.flags), *counters[1:], len(pids) + len(escaped), escaped_kib
-        ), tree
+            self.key, time_ms, int(counters.flags), *counters[1:-1], len(pids) + len(escaped), escaped_kib,
+            counters.limit_ooms, *above,
+        ), tree  # fmt: skip
 
     def _read_tree(self, pids: list[int], time_ms: int, young: bool, with_io: bool) -> Tree | None:
         self._tree_ms = time_ms

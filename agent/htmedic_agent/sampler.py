@@ -19,6 +19,7 @@ from htmedic_agent.mounts import Mounts
 from htmedic_agent.procfs import Procfs, now_ms
 from htmedic_agent.run import Run, run_key
 from htmedic_agent.sources import Source
+from htmedic_agent.sources.ancestors import Above, read_ancestors
 from htmedic_agent.sources.cgroup_folder import CgroupFolder
 from htmedic_agent.sources.cgroup_v1 import CgroupV1
 from htmedic_agent.sources.cgroup_v2 import CgroupV2
@@ -76,8 +77,10 @@ class Sampler:
                 cgroup = self._forget(path)
                 if pids and cgroup:
                     self._begin_cgroup(cgroup, successor=str(pids[0]))
+        parents = {run.parent for run in self.runs.values()}
+        above = {parent: read_ancestors(*parent) if parent else Above() for parent in parents}
         for place, run in list(self.runs.items()):
-            if self._sample(place, run) and now_ms() - run.announced_ms > _ANNOUNCE_EVERY_MS:
+            if self._sample(place, run, above[run.parent]) and now_ms() - run.announced_ms > _ANNOUNCE_EVERY_MS:
                 self._announce(run)
 
     def take(self) -> Sweep:
@@ -176,6 +179,8 @@ class Sampler:
     def _begin(self, place: str, slot: str, source: Source, key: int) -> Run:
         trees = TreeReader(self._procfs, self.mounts, self._command_lines, leaky=isinstance(source, CgroupV1))
         run = self.runs[place] = Run(key, slot, source, trees, self._procfs)
+        if place in self._cgroups:
+            run.parent = (os.path.dirname(place), self._cgroups[place][0].v2)
         self._nameless.pop(slot, None)
         self._on_start()
         self._await_first_pid(place, run, _FIRST_PID_POLLS)
@@ -192,11 +197,11 @@ class Sampler:
                 for delay_s in _EARLY_SAMPLES_S:
                     self._loop.after(delay_s, partial(self._sample, place, run))
 
-    def _sample(self, place: str, run: Run) -> bool:
+    def _sample(self, place: str, run: Run, above: Above | None = None) -> bool:
         """False if the run is over."""
         if run.ended_ms is not None:
             return False
-        taken = run.sample()
+        taken = run.sample(above)
         if taken is None:
             self._end(place, run)
             return False

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 
 class Counters(NamedTuple):
-    """The middle of a Sample, in its order."""
+    """The middle of a Sample, in its order, and `limit_ooms`."""
 
     flags: int = 0
     cpu_user_ms: int | None = None
@@ -21,6 +21,7 @@ class Counters(NamedTuple):
     cpu_pressure_ms: int | None = None
     memory_pressure_ms: int | None = None
     io_pressure_ms: int | None = None
+    limit_ooms: int | None = None
 
 
 class Source(Protocol):

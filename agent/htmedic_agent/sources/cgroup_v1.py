@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from htmedic_agent.mounts import Mounts
 from htmedic_agent.sources import Counters
+from htmedic_agent.sources.ancestors import v1_limit_hits
 from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
 
 _OTHERS = ("cpuacct", "freezer", "blkio")
@@ -49,7 +50,7 @@ class CgroupV1:
     def counters(self) -> Counters:
         folder = self._memory
         oom_kills = value_of(folder.read("memory.oom_control"), b"oom_kill ")  # first, as the cgroup may be about to go
-        peak_kib = folder.kib("memory.max_usage_in_bytes")
+        limit_hits, peak_kib = v1_limit_hits(folder), folder.kib("memory.max_usage_in_bytes")
         memory, cpu = folder.read("memory.stat"), self._read("cpuacct", "cpuacct.stat")
         user_ticks, system_ticks = value_of(cpu, b"user "), value_of(cpu, b"system ")
         io = _IO.findall(self._read("blkio", "blkio.throttle.io_service_bytes_recursive"))
@@ -66,7 +67,7 @@ class CgroupV1:
             folder.kib("memory.limit_in_bytes"),
             value_of(memory, b"total_swap ", 1024),
             oom_kills,
-            folder.number("memory.failcnt"),
+            limit_hits,
             sum(int(size) for way, size in io if way == b"Read") >> 10 if io else None,
             sum(int(size) for way, size in io if way == b"Write") >> 10 if io else None,
         )

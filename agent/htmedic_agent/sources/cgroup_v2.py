@@ -46,6 +46,7 @@ class CgroupV2:
             self._stalled_ms("cpu.pressure"),
             self._stalled_ms("memory.pressure"),
             self._stalled_ms("io.pressure"),
+            value_of(events, b"oom "),
         )
 
     def _stalled_ms(self, name: str) -> int | None:

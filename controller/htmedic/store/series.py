@@ -10,7 +10,7 @@ from htmedic_protocol.messages import Sample, Tree
 
 _MINUTE_MS = 60_000
 _TREE_EVERY_MS = 600_000
-_MAXIMA = ("demand_kib", "cache_kib", "swap_kib", "escaped_kib")
+_MAXIMA = ("demand_kib", "cache_kib", "swap_kib", "escaped_kib", "ancestor_demand_kib")
 
 
 def by_minute(samples: Iterable[Sample]) -> list[Sample]:
