@@ -3,8 +3,9 @@ from pathlib import Path
 import click
 
 from htmedic.cli.options import FILE, Command, chosen_state_dir, default_state_dir, policy_option
+from htmedic.console.settings import DEFAULT_CONSOLE_PORT
 from htmedic.control.controller import Controller
-from htmedic.control.settings import DEFAULT_CONSOLE_PORT, load_settings
+from htmedic.control.settings import load_settings
 from htmedic.schedd.condor import CondorSite
 from htmedic_protocol.daemon import LOG_LEVELS, configure_logging
 from htmedic_protocol.sockets import DEFAULT_PORT, endpoint

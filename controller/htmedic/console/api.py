@@ -12,6 +12,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
+from htmedic.console import health
 from htmedic.console.launch import local_token
 from htmedic.policy.causes import Cause
 from htmedic.policy.decisions import Outcome
@@ -190,4 +191,5 @@ def make_app(state_dir: Path, ask_owner: Callable[..., Any]) -> FastAPI:
     app.state.state_dir, app.state.ask_owner = state_dir, ask_owner
     app.add_exception_handler(HtmedicError, _refusal)
     app.include_router(router)
+    app.include_router(health.router)
     return app

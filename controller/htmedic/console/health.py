@@ -1,0 +1,40 @@
+"""`/healthz` and `/readyz`. They need no token, so they tell nothing about the pool."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
+
+from htmedic.store.database import open_store, read_meta
+from htmedic_protocol.errors import HtmedicError
+
+_STALE_S = 60  # the controller stores its status every second
+
+router = APIRouter(tags=["Monitoring"])
+
+
+@router.get("/healthz", responses={503: {"description": "The controller is stuck, or cannot write its store."}})
+def healthz(request: Request) -> JSONResponse:
+    """Whether the controller is going round its loop and writing to its store."""
+    return _verdict(request, ready=False)
+
+
+@router.get("/readyz", responses={503: {"description": "Not healthy, or no schedd is in sync yet."}})
+def readyz(request: Request) -> JSONResponse:
+    """Whether it is healthy and at least one schedd is in sync. One sick schedd among several does not fail it."""
+    return _verdict(request, ready=True)
+
+
+def _verdict(request: Request, ready: bool) -> JSONResponse:
+    try:
+        with closing(open_store(request.app.state.state_dir, read_only=True)) as db:
+            controller = read_meta(db, "controller", {})
+    except (HtmedicError, sqlite3.Error):
+        return JSONResponse({"ok": False, "detail": "the store cannot be read"}, 503)
+    if time.time() - controller.get("updated", 0) > _STALE_S:
+        return JSONResponse({"ok": False, "detail": "the controller has stored nothing for a minute; see its log"}, 503)
+    if ready and not any(schedd["in_sync"] for schedd in controller["schedds"]):
+        return JSONResponse({"ok": False, "detail": "no schedd is in sync; htmedic status says why"}, 503)
+    return JSONResponse({"ok": True})
