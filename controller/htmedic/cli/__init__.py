@@ -28,6 +28,7 @@ COMMANDS = {
     "pause": "pause",
     "policy": "policy",
     "release": "by_hand",
+    "remediate": "remediate",
     "remove": "by_hand",
     "resubmit": "by_hand",
     "resume": "pause",

@@ -1,0 +1,218 @@
+import asyncio
+import logging
+import math
+import os
+import sys
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from htmedic.cli.client import user_name
+from htmedic.cli.cron_log import LEVELS, open_log
+from htmedic.cli.options import FILE, SIZE, json_option, policy_option, state_dir_option
+from htmedic.cli.output import print_json
+from htmedic.control.oneshot import Connection, chosen_policy
+from htmedic.control.remediation import Findings, Remediation, Wishes
+from htmedic.control.repairs import Repairs, Verdict
+from htmedic.policy.causes import stated_usage_mb
+from htmedic.policy.decisions import Kind, Outcome
+from htmedic.policy.model import Policy
+from htmedic.reports.production_rules import batch_name
+from htmedic.schedd.condor import CondorSite
+from htmedic.store.database import STATE_FILE, open_store, scratch_store
+from htmedic.store.journal import Journal
+from htmedic_protocol.daemon import configure_logging
+from htmedic_protocol.errors import HtmedicError, describe_os_error
+from htmedic_protocol.text import counted
+
+_SITE_POLICY_HOLD = 26
+_IGNORED_FLAGS = ("--plot", "-p", "--profile")
+_IGNORED_VALUES = ("--runlist", "--physics-mode", "--experiment-mode", "--mangle-dirpath", "--submitdir")
+_WORDS = {
+    Kind.RAISE_AND_RELEASE: ("release", "Released"),
+    Kind.RESUBMIT: ("resubmit", "Resubmitted"),
+    Kind.REMOVE: ("remove", "Removed"),
+}
+
+
+class _Remediate(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Drops `--runs` and its numbers, which an option of click's cannot take."""
+        if "--runs" in args:
+            start = end = args.index("--runs")
+            while end + 1 < len(args) and args[end + 1].lstrip("-").isdigit():
+                end += 1
+            args = args[:start] + args[end + 1 :]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Remediate)
+@click.option("--base_batchname", "--base-batchname", "batch", metavar="NAME", help="Only NAME and PREFIX.NAME.")
+@click.option("--config", type=FILE, metavar="YAML", help="With --rulename: a production rule that names the batch.")
+@click.option("--rulename", metavar="NAME", help="The rule in --config.")
+@click.option("-r", "--resubmit", "repair", is_flag=True, help="Raise the requests and run the jobs again.")
+@click.option("-k", "--kill", is_flag=True, help="Remove the jobs that would pass --max-memory. Their ads are kept.")
+@click.option("-n", "--dryrun", "--dry-run", "--no-submit", "dry_run", is_flag=True, help="Change nothing.")
+@click.option("--memory", type=SIZE, metavar="MB", help="Ask for exactly this.")
+@click.option("--scale-memory", type=float, default=1.5, show_default=True, metavar="X", help="Times the old limit.")
+@click.option("--max-memory", type=SIZE, default=13000, show_default=True, metavar="MB", help="The ceiling.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["edit", "resubmit"], case_sensitive=False),
+    default="edit",
+    show_default=True,
+    help="How -r runs a job again: edited and released under its id, or as a copy.",
+)
+@click.option("--schedd", metavar="NAME", help="Default: this host's.")
+@click.option("--loglevel", type=click.Choice(list(LEVELS), case_sensitive=False), default="INFO", metavar="LEVEL")
+@click.option("-v", "--verbose", count=True, help="-vv is --loglevel DEBUG.")
+@click.option("-d", "--debug", "-c", "--chatty", "debug", is_flag=True, help="Also say why each job is left alone.")
+@click.option("--sublogdir", type=FILE, metavar="DIR", help="For the dated log file.")
+@click.option("--test-mode", is_flag=True, help="Keep the log of a --rulename run under /tmp/testbed.")
+@policy_option
+@state_dir_option
+@json_option
+def remediate(as_json: bool, **flags: Any) -> None:
+    """Repair one schedd's memory holds once, as from cron. Needs no controller.
+
+    Without -r or -k it only reports. Messages go to stderr and to a dated log file.
+    """
+    _check(**flags)
+    configure_logging("error")
+    level = "DEBUG" if flags["debug"] or flags["verbose"] > 1 else flags["loglevel"].upper()
+    log = open_log(level, flags["sublogdir"] or _log_folder(**flags))
+    try:
+        batch = flags["batch"] or (batch_name(flags["config"], flags["rulename"]) if flags["config"] else None)
+        wishes = Wishes(
+            batch, flags["scale_memory"], flags["max_memory"], flags["memory"], flags["strategy"] == "resubmit",
+            flags["repair"], flags["kill"], flags["dry_run"],
+        )  # fmt: skip
+        policy = chosen_policy(flags["policy"], flags["state_dir"])
+        schedd, findings = _run(wishes, policy, flags["schedd"], flags["state_dir"], log)
+    except (HtmedicError, OSError) as error:
+        log.error("%s", describe_os_error(error) if isinstance(error, OSError) else error)
+        sys.exit(1)
+    jobs = [_row(verdict, policy) for verdict in findings.verdicts.values()]
+    _report(log, wishes, findings, jobs)
+    if as_json:
+        counts = {"total": findings.total, "held": len(jobs), "error": findings.error}
+        print_json({"schedd": schedd, "batch": batch, "dry_run": wishes.dry_run, **counts, "jobs": jobs})
+    if findings.error or any(job["outcome"] in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PENDING) for job in jobs):
+        sys.exit(1)
+
+
+remediate.params += [click.Option([flag], is_flag=True, hidden=True, expose_value=False) for flag in _IGNORED_FLAGS]
+remediate.params += [click.Option([flag], hidden=True, expose_value=False) for flag in _IGNORED_VALUES]
+
+
+def _check(
+    batch: str | None, config: Path | None, rulename: str | None, memory: int | None, max_memory: int, **flags: Any
+) -> None:
+    if batch is not None and not batch.strip():
+        raise click.UsageError("--base_batchname is empty; leave it out to mean every batch")
+    if batch is None and bool(config) != bool(rulename):
+        raise click.UsageError("--config and --rulename go together")
+    if not (math.isfinite(flags["scale_memory"]) and 1 < flags["scale_memory"] <= 100):
+        raise click.UsageError("--scale-memory must be above 1 and at most 100")
+    if not max_memory or memory == 0:
+        raise click.UsageError("--memory and --max-memory must be above 0")
+    if memory is not None and memory > max_memory:
+        raise click.UsageError(f"--memory {memory} is above --max-memory {max_memory}; raise the ceiling too")
+
+
+def _log_folder(rulename: str | None, test_mode: bool, state_dir: Path, **_: Any) -> Path:
+    if not rulename:
+        return state_dir / "remediate"
+    return Path("/tmp/testbed" if test_mode else "/tmp/sphenixprod", "sphenixprod", Path(rulename).name)
+
+
+def _run(
+    wishes: Wishes, policy: Policy, name: str | None, state_dir: Path, log: logging.Logger
+) -> tuple[str, Findings]:
+    if (wishes.repair or wishes.kill) and not wishes.dry_run:
+        db = open_store(state_dir)
+    else:
+        db = open_store(state_dir, read_only=True) if os.access(state_dir / STATE_FILE, os.R_OK) else scratch_store()
+
+    def on_wait(count: int, pause_s: float) -> None:
+        log.info("Waiting %.0f s with %s, under the policy's rate limits.", max(pause_s, 0), counted(count, "job"))
+
+    with closing(db), Connection(CondorSite(), name, local=True) as connection:
+        ((schedd, worker),) = connection.workers.items()
+        repairs = Repairs(Journal(db), policy)
+        if repairs.gate.paused:
+            log.warning("htmedic is paused, so nothing is changed until htmedic resume.")
+        remediation = Remediation(repairs, schedd, worker, wishes, f"{user_name()}@remediate")
+        return schedd, asyncio.run(remediation.run(on_wait))
+
+
+def _row(verdict: Verdict, policy: Policy) -> dict[str, Any]:
+    ad, decision, result = verdict.job.ad, verdict.decision, verdict.result
+    usage_mb = max(verdict.job.resident_mb or 0, stated_usage_mb(ad.reason) or 0)
+    return {
+        "id": f"{ad.cluster}.{ad.proc}",
+        "owner": ad.owner,
+        "cause": policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason).cause,
+        "hold_code": ad.hold_code,
+        "hold_reason": ad.reason,
+        "usage_mb": usage_mb,
+        "limit_mb": ad.slot_memory_mb,
+        "under_limit": usage_mb < (ad.slot_memory_mb or 0),
+        "over_ceiling": decision.over_ceiling,
+        "kind": decision.kind,
+        "outcome": result.outcome if result else decision.outcome,
+        "reason": decision.reason,
+        "detail": result and result.detail,
+        "request_mb": decision.change and decision.change.after,
+        "new_job": f"{result.new_cluster}.0" if result and result.new_cluster else None,
+    }
+
+
+def _report(log: logging.Logger, wishes: Wishes, findings: Findings, jobs: list[dict[str, Any]]) -> None:
+    for name in sorted(findings.near_batches):
+        log.warning('The batch "%s" only ends in "%s", and is left out.', name, wishes.batch)
+    if jobs or findings.error:
+        log.info("Found %d total jobs, %d of which are held.", findings.total, len(jobs))
+    else:
+        log.info("Found %d total jobs, but none are currently held.", findings.total)
+    for job in jobs:
+        if job["under_limit"]:
+            log.log(
+                logging.DEBUG if job["hold_code"] == _SITE_POLICY_HOLD else logging.WARNING,
+                'Job %(id)s is held under its limit, at %(usage_mb)dMB of %(limit_mb)dMB. Code %(hold_code)s: "%(hold_reason)s"',
+                job,
+            )
+        _report_job(log, job, wishes)
+    left = Counter(job["reason"] for job in jobs if job["kind"] is Kind.NONE and not job["over_ceiling"])
+    for reason, count in left.most_common():
+        log.info("Leaving %s: %s.", counted(count, "job"), reason)
+    if over := [job["id"] for job in jobs if job["over_ceiling"]]:
+        log.info(
+            "%s would pass the maximum of %dMB: %s", counted(len(over), "job"), wishes.max_memory_mb, " ".join(over)
+        )
+    if not wishes.repair and any(job["request_mb"] for job in jobs):
+        log.info("Add -r to raise the requests and run the jobs again.")
+    if over and not wishes.kill:
+        log.info("Add -k to remove the jobs over the maximum.")
+    if findings.error:
+        log.error("Stopped early: %s. The next run takes up what is unfinished.", findings.error)
+
+
+def _report_job(log: logging.Logger, job: dict[str, Any], wishes: Wishes) -> None:
+    if job["kind"] is Kind.NONE:
+        log.log(logging.WARNING if job["over_ceiling"] else logging.DEBUG, "Leaving job %(id)s: %(reason)s.", job)
+        return
+    to_do, done = _WORDS[job["kind"]]
+    what = f"job {job['id']}"
+    what += f" with more memory ({job['limit_mb']}MB -> {job['request_mb']}MB)" if job["request_mb"] else ""
+    if job["outcome"] is Outcome.DONE:
+        log.info("%s %s%s.", done, what, f" as {job['new_job']}" if job["new_job"] else "")
+    elif job["outcome"] is Outcome.ADVISED:
+        log.info("%sWould %s %s.", "(Dry Run) " * wishes.dry_run, to_do, what)
+    elif job["outcome"] is Outcome.SUPERSEDED:
+        log.info("Did not %s %s: %s.", to_do, what, job["detail"])
+    else:
+        log.error("Could not %s %s: %s.", to_do, what, job["detail"] or "the schedd did not answer")
