@@ -11,7 +11,7 @@ from typing import Any
 
 import structlog
 
-from htmedic.console.launch import console_server, open_console, withdraw_console
+from htmedic.console.listeners import Listeners, console_server
 from htmedic.control.commands import Desk
 from htmedic.control.intake import Intake
 from htmedic.control.repairs import Repairs
@@ -57,8 +57,9 @@ class Controller:
             self.keys, self.enrolment = controller_keys(settings.state_dir), Enrolment(settings.state_dir)
             self.server = Server(self.keys, self.enrolment, settings.listen, self._store.marks())
             self._cleanup.callback(self.server.close)
-            self._listener, self.url = open_console(settings.state_dir, settings.console_port)
-            self._cleanup.callback(withdraw_console, settings.state_dir, self._listener)
+            self._listeners = Listeners(settings)
+            self._cleanup.callback(self._listeners.close)
+            self.url = self._listeners.url
             self._history = HistoryWriter(settings.state_dir / "history")
             self._cleanup.callback(self._history.close)
             self._cleanup = self._cleanup.pop_all()
@@ -94,11 +95,9 @@ class Controller:
         self._housekeep()
         self._commit()
         retention = Retention(settings.keep_raw_samples, settings.keep_samples, settings.history_quota << 20)
-        listener = self._listener.fileno()
+        listeners = self._listeners.descriptors
         children = [
-            Supervised(
-                console_server, settings.state_dir, listener, descriptors=[listener], commands=self._desk.commands()
-            ),
+            Supervised(console_server, settings, listeners, descriptors=listeners, commands=self._desk.commands()),
             Supervised(roll_up_for_ever, settings.state_dir / "history", retention),
         ]
         try:

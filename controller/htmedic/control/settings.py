@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, Field, StrictBool
 
+from htmedic.console.settings import ConsoleSettings
 from htmedic.policy.model import Globs, Policy
 from htmedic.policy.parsing import parse_policy
-from htmedic.toml_model import DurationS, Section, SizeMb, read_toml, validate
+from htmedic.toml_model import DurationS, SizeMb, read_toml, validate
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.sockets import DEFAULT_PORT, endpoint
 
-DEFAULT_CONSOLE_PORT = 9632
 _DAY_S = 86400
 
 
@@ -22,10 +22,8 @@ def _address(text: str) -> str:
         raise ValueError(str(error)) from None
 
 
-class Settings(Section):
-    state_dir: Path
+class Settings(ConsoleSettings):
     listen: Annotated[str, AfterValidator(_address)] = f"tcp://*:{DEFAULT_PORT}"
-    console_port: Annotated[StrictInt, Field(ge=0, le=65535)] = DEFAULT_CONSOLE_PORT
     policy: Path | None = None
     act: StrictBool = False
     schedds: Globs = ()
