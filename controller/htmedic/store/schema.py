@@ -11,14 +11,16 @@ MIGRATIONS = [
         request_memory_mb INTEGER, request_disk_kb INTEGER, request_cpus INTEGER, request_gpus INTEGER,
         usage_mb INTEGER, usage_time REAL, holds INTEGER, hold_code INTEGER, hold_subcode INTEGER, reason TEXT,
         last_error TEXT, cause TEXT, exit_code INTEGER, signal INTEGER, dag_id INTEGER, dag_node TEXT,
+        hold_group TEXT,  -- a key of `htmedic holds`, while it is held
         attempts INTEGER NOT NULL, node TEXT, run INTEGER  -- the last two are those of its last attempt
     );
     CREATE INDEX jobs_by_id ON jobs (cluster, proc, schedd);
     CREATE INDEX jobs_by_state ON jobs (state, since);
     CREATE INDEX jobs_by_owner ON jobs (owner, state);
-    CREATE INDEX jobs_by_batch ON jobs (batch) WHERE batch IS NOT NULL;
+    CREATE INDEX jobs_by_batch ON jobs (batch, state) WHERE batch IS NOT NULL;
     CREATE INDEX jobs_by_dag ON jobs (dag_id) WHERE dag_id IS NOT NULL;
-    CREATE INDEX jobs_by_node ON jobs (node) WHERE node IS NOT NULL;
+    CREATE INDEX jobs_by_node ON jobs (node, run) WHERE node IS NOT NULL;
+    CREATE INDEX jobs_by_hold ON jobs (hold_group, owner, since, cause, schedd) WHERE hold_group IS NOT NULL;
 
     CREATE TABLE totals (
         schedd TEXT, state TEXT, cause TEXT, jobs INTEGER NOT NULL, PRIMARY KEY (schedd, state, cause)
@@ -81,5 +83,23 @@ MIGRATIONS = [
     CREATE INDEX journal_unsettled ON journal (schedd) WHERE outcome IN ('pending', 'unknown');
     CREATE INDEX journal_of_resubmits ON journal (schedd) WHERE kind = 'resubmit';
     CREATE INDEX journal_by_time ON journal (time);
+    CREATE INDEX journal_by_owner ON journal (owner);
+    CREATE INDEX journal_by_rule ON journal (rule);
+    CREATE INDEX journal_by_outcome ON journal (outcome);
+
+    -- Outlives the entries, so that its sums never fall. `hour` counts from 1970; a person's actions have the rule ''.
+    CREATE TABLE journal_totals (
+        hour INTEGER, rule TEXT, kind TEXT, outcome TEXT, entries INTEGER NOT NULL, PRIMARY KEY (hour, rule, kind, outcome)
+    ) WITHOUT ROWID;
+    CREATE TRIGGER count_new_entry AFTER INSERT ON journal BEGIN
+        INSERT INTO journal_totals VALUES (CAST(new.time / 3600 AS INTEGER), coalesce(new.rule, ''), new.kind, new.outcome, 1)
+            ON CONFLICT DO UPDATE SET entries = entries + 1;
+    END;
+    CREATE TRIGGER count_settled_entry AFTER UPDATE OF outcome ON journal BEGIN
+        UPDATE journal_totals SET entries = entries - 1
+            WHERE (hour, rule, kind, outcome) = (CAST(old.time / 3600 AS INTEGER), coalesce(old.rule, ''), old.kind, old.outcome);
+        INSERT INTO journal_totals VALUES (CAST(new.time / 3600 AS INTEGER), coalesce(new.rule, ''), new.kind, new.outcome, 1)
+            ON CONFLICT DO UPDATE SET entries = entries + 1;
+    END;
     """,
 ]

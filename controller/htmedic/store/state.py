@@ -7,6 +7,7 @@ from operator import attrgetter
 from sys import intern
 from typing import Any
 
+from htmedic.policy.reasons import group_key
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.nodes import Node, Run
 from htmedic.pool.state import KEEP_FINISHED_S, Changes, Fact, Pool
@@ -15,7 +16,7 @@ from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
 
 _JOB = [field.name for field in fields(Job) if field.name != "attempts"]
-_JOB_ROW = [*_JOB, "attempts", "node", "run"]
+_JOB_ROW = [*_JOB, "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
 _RUN = [field.name for field in fields(Run)]
 _EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
@@ -138,7 +139,8 @@ _EXPIRE_LINEAGE = """
 
 def _job_row(job: Job) -> tuple[Any, ...]:
     last = job.attempts[-1] if job.attempts else None
-    return (*_job_values(job), len(job.attempts), last and last.node, last and last.run)
+    group = group_key(job.cause or "unknown", job.reason) if job.state is State.HELD else None
+    return (*_job_values(job), group, len(job.attempts), last and last.node, last and last.run)
 
 
 def _fact_row(fact: Fact) -> tuple[Any, ...]:
