@@ -1,0 +1,29 @@
+"""A run's memory and CPU time over its whole life, in a few points packed into bytes, as a pool has many runs."""
+
+import struct
+from typing import NamedTuple
+
+_POINT = struct.Struct("<fff")
+_MOST_POINTS = 16
+
+
+class Point(NamedTuple):
+    age_s: float
+    demand_mb: float
+    cpu_s: float
+
+
+def points_of(curve: bytes) -> list[Point]:
+    return list(map(Point._make, _POINT.iter_unpack(curve)))
+
+
+def extended(curve: bytes, age_s: float, demand_mb: float, cpu_s: float) -> bytes:
+    """The points stay evenly spread: when there is no room, every other one goes."""
+    size = _POINT.size
+    if count := len(curve) // size:
+        first_s, last_s = _POINT.unpack_from(curve)[0], _POINT.unpack_from(curve, len(curve) - size)[0]
+        if count >= _MOST_POINTS // 2 and age_s - last_s < 0.95 * (last_s - first_s) / (count - 1):
+            return curve
+        if count >= _MOST_POINTS:
+            curve = b"".join(curve[start : start + size] for start in range(0, len(curve), 2 * size))
+    return curve + _POINT.pack(age_s, demand_mb, cpu_s)
