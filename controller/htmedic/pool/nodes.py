@@ -3,11 +3,14 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from htmedic.pool.curve import extended
 from htmedic_protocol.messages import NodeStatus, Sample
 
 MAX_RUNS_PER_NODE = 8192
 _SKEW_WORTH_CORRECTING_S = 2.0
-_APPROXIMATE = 2  # SampleFlag.APPROXIMATE, without the enum's cost in the hot path
+_FROZEN, _APPROXIMATE = 1, 2  # SampleFlag's, without the enum's cost in the hot path
+_LOOK_AT_LEAST_EVERY_S = 60.0
+_IDLE_CPU_MS_A_SECOND = 0.5  # a wedged program's timers use less than this
 
 
 @dataclass(slots=True, eq=False)
@@ -35,10 +38,36 @@ class Run:
     oom_kills: int | None = None
     limit_hits: int | None = None
     saved: float = 0.0
+    max_cache_kib: int | None = None
+    io_kib: int | None = None
+    ancestor_hits: int | None = None
+    # Brought up to date by `_look`, which most samples of a long run skip.
+    curve: bytes = b""
+    next_look: float = 0.0
+    looked: float | None = None
+    looked_cpu_ms: int | None = None
+    looked_io_kib: int | None = None
+    progressed: float | None = None  # the last look that found CPU time or I/O, or could not tell
+    longest_quiet_s: float = 0.0
+    # From the sample that shows the first kill or, with no kill, that the processes have gone.
+    closed: float | None = None
+    demand_before_kib: int | None = None
+    hit_own_limit: bool | None = None  # since the sample before
+    crowded: bool = False  # a limit above it was hit then, and the others left it less than its own limit
+    limit_ooms: int | None = None
 
     def take(self, sample: Sample, time: float) -> None:
         if self.sampled is not None and time < self.sampled:
             return
+        if sample.oom_kills or sample.processes == 0:
+            self._close(sample, time)
+        elif time >= self.next_look:
+            self._look(sample, time)
+        self.ancestor_hits = sample.ancestor_limit_hits
+        if (cache_kib := sample.cache_kib) is not None and cache_kib > (self.max_cache_kib or -1):
+            self.max_cache_kib = cache_kib
+        if sample.read_kib is not None:
+            self.io_kib = sample.read_kib + (sample.written_kib or 0)
         if (demand_kib := sample.demand_kib) is not None:
             self.demand_kib = demand_kib
             if self.max_demand_kib is None or demand_kib > self.max_demand_kib:
@@ -57,6 +86,44 @@ class Run:
         self.peak_kib = sample.peak_kib or self.peak_kib
         self.limit_kib = sample.limit_kib or self.limit_kib
         self.sampled = time
+
+    def quiet_s(self) -> float:
+        """For how long, up to its last sample, it has used no CPU and done no I/O."""
+        if self.progressed is None or self.sampled is None or self._has_moved(self.cpu_ms, self.io_kib, self.sampled):
+            return 0.0
+        return self.sampled - self.progressed
+
+    def _has_moved(self, cpu_ms: int | None, io_kib: int | None, time: float) -> bool:
+        if cpu_ms is None or self.looked_cpu_ms is None or self.looked is None or io_kib != self.looked_io_kib:
+            return True
+        # Where I/O is not measured, any CPU time may have been spent on it.
+        return abs(cpu_ms - self.looked_cpu_ms) > (
+            0 if io_kib is None else _IDLE_CPU_MS_A_SECOND * (time - self.looked)
+        )
+
+    def _look(self, sample: Sample, time: float) -> None:
+        age_s = time - self.started
+        cpu_ms = None if sample.cpu_user_ms is None else sample.cpu_user_ms + (sample.cpu_system_ms or 0)
+        io_kib = None if sample.read_kib is None else sample.read_kib + (sample.written_kib or 0)
+        if self.progressed is None or sample.flags & _FROZEN or self._has_moved(cpu_ms, io_kib, time):
+            self.progressed = time
+        self.longest_quiet_s = max(self.longest_quiet_s, time - self.progressed)
+        self.looked, self.looked_cpu_ms, self.looked_io_kib = time, cpu_ms, io_kib
+        self.next_look = time + min(age_s / 16, _LOOK_AT_LEAST_EVERY_S)
+        self.curve = extended(self.curve, age_s, (sample.demand_kib or 0) / 1024, (cpu_ms or 0) / 1000)
+
+    def _close(self, sample: Sample, time: float) -> None:
+        if sample.processes and time >= self.next_look:  # it has outlived a killed child
+            self._look(sample, time)
+        if sample.limit_ooms is not None:
+            self.limit_ooms = sample.limit_ooms
+        if self.oom_kills or (self.closed is not None and not sample.oom_kills):
+            return
+        self.closed, self.demand_before_kib = time, self.demand_kib
+        self.hit_own_limit = None if sample.limit_hits is None else sample.limit_hits > (self.limit_hits or 0)
+        if self.ancestor_hits is not None and (sample.ancestor_limit_hits or 0) > self.ancestor_hits:
+            others_kib = (sample.ancestor_demand_kib or 0) - (sample.demand_kib or 0)
+            self.crowded = others_kib + (sample.limit_kib or 0) > (sample.ancestor_limit_kib or 1 << 62)
 
 
 @dataclass(slots=True, eq=False)

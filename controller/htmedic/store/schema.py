@@ -11,6 +11,7 @@ MIGRATIONS = [
         request_memory_mb INTEGER, request_disk_kb INTEGER, request_cpus INTEGER, request_gpus INTEGER,
         usage_mb INTEGER, usage_time REAL, holds INTEGER, hold_code INTEGER, hold_subcode INTEGER, reason TEXT,
         last_error TEXT, cause TEXT, exit_code INTEGER, signal INTEGER, dag_id INTEGER, dag_node TEXT,
+        first_request_mb INTEGER,
         hold_group TEXT,  -- a key of `htmedic holds`, while it is held
         attempts INTEGER NOT NULL, node TEXT, run INTEGER  -- the last two are those of its last attempt
     );
@@ -44,7 +45,21 @@ MIGRATIONS = [
         job INTEGER, serial INTEGER, started REAL NOT NULL, node TEXT, slot TEXT, logged INTEGER NOT NULL,
         claimed INTEGER, ended REAL, ending TEXT, reason TEXT, exit_code INTEGER, signal INTEGER, hold_code INTEGER,
         slot_memory_mb INTEGER, request_memory_mb INTEGER, usage_mb INTEGER, cpu_s REAL, run INTEGER,
+        review INTEGER NOT NULL DEFAULT 0, verdict TEXT, growth_mb_s REAL,
         PRIMARY KEY (job, serial)
+    ) WITHOUT ROWID;
+    CREATE INDEX attempts_killed ON attempts (verdict, ended) WHERE verdict IS NOT NULL;
+
+    -- What each family of siblings has shown of its memory, as JSON.
+    CREATE TABLE lessons (family TEXT PRIMARY KEY, updated REAL NOT NULL, lesson TEXT NOT NULL) WITHOUT ROWID;
+
+    -- Ended attempts, summed by the hour in which they ended and by the memory that they needed (0 if not measured).
+    CREATE TABLE usage (
+        hour INTEGER, schedd TEXT, owner TEXT, batch TEXT, need_mb INTEGER,
+        attempts INTEGER NOT NULL, kills INTEGER NOT NULL, core_s REAL NOT NULL, unused_core_s REAL NOT NULL,
+        lost_core_s REAL NOT NULL, mb_s REAL NOT NULL, unused_mb_s REAL NOT NULL, lost_mb_s REAL NOT NULL,
+        request_mb INTEGER NOT NULL, request_cpus INTEGER NOT NULL, cores REAL NOT NULL, outgrown_mb INTEGER NOT NULL,
+        PRIMARY KEY (hour, schedd, owner, batch, need_mb)
     ) WITHOUT ROWID;
 
     -- Events and queue differences, as JSON.
@@ -56,6 +71,9 @@ MIGRATIONS = [
         slot TEXT, source TEXT, claimed_job TEXT, ended REAL, sampled REAL, approximate INTEGER NOT NULL,
         demand_kib INTEGER, max_demand_kib INTEGER, peak_kib INTEGER, limit_kib INTEGER, max_escaped_kib INTEGER,
         cpu_ms INTEGER, cores REAL, oom_kills INTEGER, limit_hits INTEGER, saved REAL NOT NULL,
+        max_cache_kib INTEGER, io_kib INTEGER, ancestor_hits INTEGER, curve BLOB NOT NULL, next_look REAL NOT NULL,
+        looked REAL, looked_cpu_ms INTEGER, looked_io_kib INTEGER, progressed REAL, longest_quiet_s REAL NOT NULL,
+        closed REAL, demand_before_kib INTEGER, hit_own_limit INTEGER, crowded INTEGER NOT NULL, limit_ooms INTEGER,
         PRIMARY KEY (node, key)
     ) WITHOUT ROWID;
 
@@ -75,6 +93,8 @@ MIGRATIONS = [
         attribute TEXT, before INTEGER, after INTEGER, evidence TEXT NOT NULL,
         detail TEXT, settled REAL, new_cluster INTEGER,
         judged TEXT NOT NULL, token TEXT NOT NULL, note TEXT NOT NULL, notify INTEGER NOT NULL, pid INTEGER NOT NULL,
+        free INTEGER NOT NULL DEFAULT 0,  -- it spends none of the job's attempts
+        failed_on TEXT, avoid TEXT, seen TEXT,  -- the last two as JSON: nodes to avoid, and what the ad does not hold
         ad BLOB  -- the job's ClassAd as it was judged, compressed
     );
     CREATE INDEX journal_by_lineage ON journal (lineage);
@@ -82,6 +102,7 @@ MIGRATIONS = [
     CREATE INDEX journal_by_clone ON journal (new_cluster, schedd) WHERE new_cluster IS NOT NULL;
     CREATE INDEX journal_unsettled ON journal (schedd) WHERE outcome IN ('pending', 'unknown');
     CREATE INDEX journal_of_resubmits ON journal (schedd) WHERE kind = 'resubmit';
+    CREATE INDEX journal_by_node ON journal (failed_on, time) WHERE failed_on IS NOT NULL;
     CREATE INDEX journal_by_time ON journal (time);
     CREATE INDEX journal_by_owner ON journal (owner);
     CREATE INDEX journal_by_rule ON journal (rule);
