@@ -9,25 +9,27 @@
 Logs repeat events and lose them, so every step is idempotent and none relies on the one before.
 """
 
+from collections.abc import Callable
+
 from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, State, state_after_exit
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import host_of
 
 _SAME_ENDING_S = 5  # a hold or a removal is logged just after the eviction that it causes
 
-_NEXT_STATE = {
-    Code.SUBMIT: State.IDLE,
-    Code.RELEASED: State.IDLE,
-    Code.EXECUTE: State.RUNNING,
-    Code.UNSUSPENDED: State.RUNNING,
-    Code.RECONNECTED: State.RUNNING,
-    Code.SUSPENDED: State.SUSPENDED,
-    Code.HELD: State.HELD,
-    Code.ABORTED: State.REMOVED,
+# Looking a member up on its enum is slow enough to show in a log of a million events.
+_IDLE, _RUNNING, _HELD, _REMOVED, _UNKNOWN = State.IDLE, State.RUNNING, State.HELD, State.REMOVED, State.UNKNOWN
+_UNREPORTED = Ending.UNKNOWN
+_VAGUE = (Ending.EVICTED, Ending.LOST)
+_NOT_INTERRUPTIBLE = frozenset({State.HELD, *FINISHED})
+_AFTER_EXIT = {state: Ending(state) for state in (State.COMPLETED, State.FAILED, State.UNKNOWN)}
+_ENDINGS = {
+    Code.EVICTED: Ending.EVICTED,
+    Code.SHADOW_EXCEPTION: Ending.LOST,
+    Code.RECONNECT_FAILED: Ending.LOST,
+    Code.HELD: Ending.HELD,
+    Code.ABORTED: Ending.REMOVED,
 }
-_INTERRUPTIONS = {Code.EVICTED: Ending.EVICTED, Code.SHADOW_EXCEPTION: Ending.LOST, Code.RECONNECT_FAILED: Ending.LOST}
-_ERRORS = frozenset({Code.REMOTE_ERROR, Code.SHADOW_EXCEPTION, Code.EXECUTABLE_ERROR})
-FOLDED = frozenset({*_NEXT_STATE, *_INTERRUPTIONS, *_ERRORS, Code.TERMINATED, Code.IMAGE_SIZE})
 
 
 def starts_another_job(job: Job, event: Event) -> bool:
@@ -37,52 +39,118 @@ def starts_another_job(job: Job, event: Event) -> bool:
 
 def fold_event(job: Job, event: Event, outdated: bool = False) -> None:
     """An `outdated` event fills in the job's past and leaves its present state alone."""
-    code = event.code
-    if code not in FOLDED:
-        return
+    if step := _STEPS.get(event.code):
+        step(job, event, not outdated and job.state is not _REMOVED)
+
+
+def _submitted(job: Job, event: Event, moves: bool) -> None:
+    job.notes = event.reason
+    if job.submitted is None:
+        job.submitted = int(event.time)
+    if moves and job.state is _UNKNOWN:
+        job.enter(_IDLE, event.time)
+
+
+def _executing(job: Job, event: Event, moves: bool) -> None:
+    _begin_attempt(job, event)
+    job.last_error = None
+    if moves:
+        job.enter(_RUNNING, event.time)
+
+
+def _measured(job: Job, event: Event, _moves: bool) -> None:
     if event.usage_mb is not None:
-        _note_usage(job, event, event.usage_mb)
-    if code == Code.IMAGE_SIZE:
-        return
-    if code == Code.EXECUTE:
-        _begin_attempt(job, event)
-    elif code == Code.SUBMIT:
-        job.notes = event.reason
-        if job.submitted is None:
-            job.submitted = int(event.time)
-    elif code in _INTERRUPTIONS or code in (Code.TERMINATED, Code.HELD, Code.ABORTED):
-        _end_attempt(job, event)
-    if code in _ERRORS:
-        job.last_error = event.reason or job.last_error
-    elif code in (Code.EXECUTE, Code.RELEASED):
-        job.last_error = None
-    if not outdated and job.state is not State.REMOVED:
-        _change_state(job, event)
+        _note_usage(job, _attempt_at(job, event.time), event.usage_mb, event.time)
 
 
-def _change_state(job: Job, event: Event) -> None:
-    code = event.code
-    if code == Code.TERMINATED:
-        job.enter(state_after_exit(event.exit_code, event.normal is False), event.time)
+def _terminated(job: Job, event: Event, moves: bool) -> None:
+    state = state_after_exit(event.exit_code, event.normal is False)
+    _end_attempt(job, event, _AFTER_EXIT[state])
+    # A repeat that lacks the exit code takes nothing from the event that had it.
+    if moves and (state is not _UNKNOWN or job.state not in FINISHED):
+        job.enter(state, event.time)
         job.exit_code, job.signal = event.exit_code, event.signal
-    elif code in _INTERRUPTIONS:
-        if job.state is not State.HELD and job.state not in FINISHED:
-            job.enter(State.IDLE, event.time)
-    elif code in _NEXT_STATE and (code != Code.SUBMIT or job.state is State.UNKNOWN):
-        job.enter(_NEXT_STATE[code], event.time)
-        if code == Code.HELD:
-            job.hold_code, job.hold_subcode = event.hold_code or 0, event.hold_subcode or 0
-        if code in (Code.HELD, Code.ABORTED):
-            job.reason = event.reason
 
 
-def _note_usage(job: Job, event: Event, usage_mb: int) -> None:
-    job.usage_mb, job.usage_time = max(job.usage_mb or 0, usage_mb), event.time
-    if attempt := _attempt_at(job, event.time):
-        attempt.usage_mb = max(attempt.usage_mb or 0, usage_mb)
+def _interrupted(job: Job, event: Event, moves: bool) -> None:
+    if event.normal is None:
+        _end_attempt(job, event, _ENDINGS[event.code])
+    else:  # an exit, after which the job is queued again
+        _end_attempt(job, event, _AFTER_EXIT[state_after_exit(event.exit_code, not event.normal)])
+    if moves and job.state not in _NOT_INTERRUPTIBLE:
+        job.enter(_IDLE, event.time)
+
+
+def _held(job: Job, event: Event, moves: bool) -> None:
+    _end_attempt(job, event, _ENDINGS[event.code])
+    if moves:
+        job.enter(_HELD, event.time)
+        job.hold_code, job.hold_subcode, job.reason = event.hold_code or 0, event.hold_subcode or 0, event.reason
+
+
+def _released(job: Job, event: Event, moves: bool) -> None:
+    job.last_error = None
+    if moves:
+        job.enter(_IDLE, event.time)
+
+
+def _aborted(job: Job, event: Event, moves: bool) -> None:
+    _end_attempt(job, event, _ENDINGS[event.code])
+    if moves:
+        job.enter(_REMOVED, event.time)
+        job.reason = event.reason
+
+
+def _suspended(job: Job, event: Event, moves: bool) -> None:
+    if moves:
+        job.enter(State.SUSPENDED, event.time)
+
+
+def _resumed(job: Job, event: Event, moves: bool) -> None:
+    if moves:
+        job.enter(_RUNNING, event.time)
+
+
+def _error(job: Job, event: Event, _moves: bool) -> None:
+    job.last_error = event.reason or job.last_error
+
+
+def _shadow_died(job: Job, event: Event, moves: bool) -> None:
+    _error(job, event, moves)
+    _interrupted(job, event, moves)
+
+
+_STEPS: dict[int, Callable[[Job, Event, bool], None]] = {
+    Code.SUBMIT: _submitted,
+    Code.EXECUTE: _executing,
+    Code.EXECUTABLE_ERROR: _error,
+    Code.EVICTED: _interrupted,
+    Code.TERMINATED: _terminated,
+    Code.IMAGE_SIZE: _measured,
+    Code.SHADOW_EXCEPTION: _shadow_died,
+    Code.ABORTED: _aborted,
+    Code.SUSPENDED: _suspended,
+    Code.UNSUSPENDED: _resumed,
+    Code.HELD: _held,
+    Code.RELEASED: _released,
+    Code.REMOTE_ERROR: _error,
+    Code.RECONNECTED: _resumed,
+    Code.RECONNECT_FAILED: _interrupted,
+}
+FOLDED = frozenset(_STEPS)
+
+
+def _note_usage(job: Job, attempt: Attempt | None, usage_mb: int, time: float) -> None:
+    job.usage_time = time
+    if usage_mb >= (job.usage_mb or 0):
+        job.usage_mb = usage_mb
+    if attempt and usage_mb >= (attempt.usage_mb or 0):
+        attempt.usage_mb = usage_mb
 
 
 def _attempt_at(job: Job, time: float) -> Attempt | None:
+    if job.attempts and (last := job.attempts[-1]).logged and last.started <= time:
+        return last
     for attempt in reversed(job.attempts):
         # The queue can report the next claim in the very second in which the log ends the attempt before it.
         if attempt.started <= time if attempt.logged else attempt.started + 1 <= time:
@@ -108,31 +176,22 @@ def _begin_attempt(job: Job, event: Event) -> None:
     attempt.slot_memory_mb = event.slot_memory_mb or attempt.slot_memory_mb
 
 
-def _end_attempt(job: Job, event: Event) -> None:
-    attempt = _attempt_at(job, event.time)
+def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
+    time = event.time
+    attempt = _attempt_at(job, time)
+    if event.usage_mb is not None:
+        _note_usage(job, attempt, event.usage_mb, time)
     if attempt is None:
         return
-    if attempt.ended is not None and attempt.ending is not Ending.UNKNOWN:
-        vague = attempt.ending in (Ending.EVICTED, Ending.LOST)
-        if abs(event.time - attempt.ended) > _SAME_ENDING_S:
-            return
-        if not vague:
-            _note_figures(attempt, event)
-            return
-    _note_figures(attempt, event)
-    attempt.ended = max(event.time, attempt.started)
-    attempt.reason = event.reason or attempt.reason
-    if event.code == Code.TERMINATED or event.normal is not None:  # an exit, though the job may be queued again
-        attempt.ending = Ending(state_after_exit(event.exit_code, event.normal is False))
-        attempt.exit_code, attempt.signal = event.exit_code, event.signal
-    elif event.code == Code.HELD:
-        attempt.ending, attempt.hold_code = Ending.HELD, event.hold_code
-    else:
-        attempt.ending = _INTERRUPTIONS.get(event.code, Ending.REMOVED)
-
-
-def _note_figures(attempt: Attempt, event: Event) -> None:
+    ended = None if attempt.ending is _UNREPORTED else attempt.ended
+    if ended is not None and abs(time - ended) > _SAME_ENDING_S:
+        return
     if event.cpu_s is not None:
         attempt.cpu_s = event.cpu_s
     attempt.slot_memory_mb = attempt.slot_memory_mb or event.slot_memory_mb
     attempt.request_memory_mb = event.request_memory_mb or attempt.request_memory_mb
+    if ended is None or attempt.ending in _VAGUE:
+        attempt.ended, attempt.ending, attempt.reason = time, ending, event.reason or attempt.reason
+        attempt.exit_code, attempt.signal = event.exit_code, event.signal
+        if event.code == Code.HELD:
+            attempt.hold_code = event.hold_code

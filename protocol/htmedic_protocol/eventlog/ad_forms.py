@@ -1,14 +1,16 @@
 """Events in the JSON and XML formats, which are both ClassAds. Damage raises ValueError."""
 
 import json
+import re
 from typing import Any
 from xml.etree import ElementTree
 
 from htmedic_protocol.eventlog.events import Code, Event
-from htmedic_protocol.eventlog.text_form import cpu_seconds, host_in
+from htmedic_protocol.eventlog.text_form import cpu_seconds, host_in, one_line
 from htmedic_protocol.eventlog.times import Calendar
 
-_REASON_ATTRIBUTES = ("HoldReason", "Reason", "ErrorMsg", "Message", "LogNotes")
+_REASON_ATTRIBUTES = ("HoldReason", "Reason", "ErrorMsg", "Message", "LogNotes", "UserNotes")
+_NOT_IN_XML = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def read_json(text: str, calendar: Calendar) -> tuple[Event, str]:
@@ -22,6 +24,7 @@ def read_json(text: str, calendar: Calendar) -> tuple[Event, str]:
 
 def read_xml(text: str, calendar: Calendar) -> tuple[Event, str]:
     end = text.rfind("</c>") + len("</c>")
+    text = _NOT_IN_XML.sub(" ", text)  # HTCondor writes a reason's control characters as they are
     try:
         # The text starts at the root element, so it cannot declare entities.
         ad = _xml_value(ElementTree.fromstring(text[:end]))
@@ -53,8 +56,7 @@ def _text(ad: dict[str, Any], name: str) -> str | None:
     value = ad.get(name)
     if not isinstance(value, str):
         return None
-    value = value.encode(errors="replace").decode()  # JSON can spell a lone surrogate
-    return " ".join(filter(None, map(str.strip, value.split("\n")))) or None
+    return one_line(value.encode(errors="replace").decode())  # JSON can spell a lone surrogate
 
 
 def _event(ad: dict[str, Any], calendar: Calendar) -> Event:
@@ -66,7 +68,8 @@ def _event(ad: dict[str, Any], calendar: Calendar) -> Event:
     event.reason = next(filter(None, (_text(ad, name) for name in _REASON_ATTRIBUTES)), None)
     event.usage_mb = _integer(ad, "MemoryUsage")
     if code == Code.EXECUTE:
-        event.host = host_in(_text(ad, "ExecuteHost") or "")
+        address = _text(ad, "ExecuteHost")
+        event.host = host_in(address or "") or address
         event.slot = _text(ad, "SlotName")
         if isinstance(ad.get("ExecuteProps"), dict):
             event.slot_memory_mb = _integer(ad["ExecuteProps"], "Memory")

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from htmedic_protocol.eventlog.framing import MAX_EVENT_BYTES, first_event_end, whole_events_end
+from htmedic_protocol.eventlog.framing import MAX_EVENT_BYTES, first_event_end, lacks_only_a_newline, whole_events_end
 
 _GLOBAL_HEADER = re.compile(rb"Global JobLog: ctime=\d+ id=(\S+) sequence=(\d{1,18})")
 _HEADER_BYTES = 1024
-_ANCHOR_BYTES = 128
+_ANCHOR_BYTES = 2048  # longer than an event's tail, which is much the same from job to job
 CHUNK_BYTES = 256 << 10
 
 
@@ -51,21 +51,23 @@ class Follower:
         self.position = position
         self._backlog_bytes = backlog_bytes
         self._descriptor: int | None = None
-        self._gap = False
+        self.gap = False  # the next piece will come after one
 
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
 
-    def read(self) -> Piece | None:
-        """The next whole events, or None if there are none yet."""
+    def read(self, need_newline: bool = True) -> Piece | None:
+        """The next whole events, or None if there are none yet. An editor may have cut the newline after the last."""
         while self._descriptor is not None or self._open():
             assert self._descriptor is not None and self.position is not None
             # Ask before reading: what is written just before a rotation must not be left behind.
             rotated = self._was_rotated(self.position)
+            if rotated and self._open_copy(self.position):
+                continue
             if not _continues(self._descriptor, self.position):
-                self.position, self._gap = Position(self.position.inode), True
+                self.position, self.gap = Position(self.position.inode), True
             data = os.pread(self._descriptor, CHUNK_BYTES, self.position.offset)
             end = whole_events_end(data)
             if not end and len(data) == CHUNK_BYTES:
@@ -73,6 +75,8 @@ class Follower:
                 end = whole_events_end(data)
             if not end and (rotated or len(data) == MAX_EVENT_BYTES):
                 end = len(data)  # it will never be whole; the parser counts it
+            if not end and not need_newline and lacks_only_a_newline(data):
+                end = len(data)
             if end:
                 return self._advance(self._descriptor, self.position, data[:end])
             if not rotated or not self._open_successor(self.position):
@@ -88,9 +92,9 @@ class Follower:
     def _advance(self, descriptor: int, position: Position, data: bytes) -> Piece:
         header_id, sequence = _header(descriptor) if not position.offset else (position.header_id, position.sequence)
         offset = position.offset + len(data)
-        anchor = None if header_id and offset < _HEADER_BYTES else _anchor(descriptor, offset)
+        anchor = None if header_id and offset < _HEADER_BYTES + _ANCHOR_BYTES else _anchor(descriptor, offset)
         self.position = Position(position.inode, offset, anchor, header_id, sequence, os.fstat(descriptor).st_mtime)
-        gap, self._gap = self._gap, False
+        gap, self.gap = self.gap, False
         return Piece(data, self.position.file_id, position.offset, gap)
 
     def _was_rotated(self, position: Position) -> bool:
@@ -114,8 +118,21 @@ class Follower:
                 self._descriptor, self.position = descriptor, replace(self.position, inode=inode)
                 return True
             os.close(descriptor)
-        self._gap = True
+        self.gap = True
         return self._open_successor(self.position)
+
+    def _open_copy(self, position: Position) -> bool:
+        """Editors and rsync put a new file in the old one's place."""
+        try:
+            with open(self.path, "rb") as file:
+                copied = position.anchor is not None and _continues(file.fileno(), position)
+                inode = os.fstat(file.fileno()).st_ino
+        except FileNotFoundError:
+            return False
+        if not copied or not self._switch_to(self.path, inode):
+            return False
+        self.position = replace(position, inode=inode)
+        return True
 
     def _open_first(self) -> bool:
         if not self._switch_to(self.path):
@@ -145,7 +162,7 @@ class Follower:
                 if not newer or status.st_mtime < finished.modified:
                     continue
             if self._switch_to(path, status.st_ino):
-                self._gap |= numbered and sequence != (finished.sequence or 0) + 1
+                self.gap |= numbered and sequence != (finished.sequence or 0) + 1
                 return True
             break  # it rotated again under our hands; look afresh next time
         return False
@@ -169,6 +186,11 @@ class Follower:
         while (path := Path(f"{self.path}.{len(numbered) + 1}")).exists():
             numbered.append(path)
         return [*reversed(numbered), Path(f"{self.path}.old"), self.path]
+
+
+def is_global_log(start: bytes) -> bool:
+    """Whether a file that starts so is a schedd's EVENT_LOG, or one that was rotated out of it."""
+    return _GLOBAL_HEADER.search(start[:_HEADER_BYTES]) is not None
 
 
 def _header(descriptor: int) -> tuple[str | None, int | None]:

@@ -4,16 +4,36 @@ import re
 from datetime import tzinfo
 
 from htmedic_protocol.eventlog.ad_forms import read_json, read_xml
-from htmedic_protocol.eventlog.events import Event
+from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.eventlog.text_form import READERS
 from htmedic_protocol.eventlog.times import Calendar
 
-_ID = r"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d+\) "
-_HEADER = re.compile(_ID + r"([\d/-]+[ T]\d\S*) ?", re.ASCII)
-_START = re.compile(r'\n(?=\d{3} \(-?\d+\.-?\d+\.-?\d+\) |\{\s*"|<c>)', re.ASCII)
-_TERMINATOR = re.compile(r"\n\.\.\.[ \t]*(?=\n|\Z)")
-_XML_PROLOG = re.compile(r"<\?xml[^>]*>|<!DOCTYPE[^>]*>|</?classads>")
+_JOB = r"\((-?\d{1,10})\.(-?\d{1,10})\.-?\d++\)"
+_HEADER = rf"(\d\d\d) {_JOB} ([\d/-]++[ T]\d\d:\d\d:\d\S*+)"
+_TEXT_START = r"\d\d\d \(-?\d+\.-?\d+\.-?\d+\) "
+_TERMINATOR = r"\.\.\.[ \t]*+(?:\n|\Z)"
+# Either a whole event in the text format, or whatever lies before the next line that could start an event.
+_PIECES = re.compile(
+    rf"{_HEADER}(.*+(?:\n\t.*+|\n(?!{_TERMINATOR}|{_TEXT_START}).*+)*)\n{_TERMINATOR}"
+    rf'|(\n|.++(?:\n(?!{_TEXT_START}|\{{\s*"|<c>).*+)*\n?)',
+    re.ASCII,
+)
+_ANY_HEADER = re.compile(_HEADER, re.ASCII)
+_TELLS_THE_YEAR = re.compile(r"\n\d\d\d \(\S+\) ((?:\d{4}-\d\d-\d\d[ T]|02/29 )\S+)", re.ASCII)
+_WHOLE_JOB = re.compile(_JOB, re.ASCII)
+_XML_PROLOG = re.compile(r"<\?xml[^>]{0,200}>|<!DOCTYPE[^>]{0,200}>|</?classads>")
+_CODES = {f"{code:03}": (code, READERS.get(code)) for code in range(1000)}
+_WITHOUT_USERS_TEXT = (Code.EXECUTE, Code.TERMINATED, Code.IMAGE_SIZE, Code.FILE_TRANSFER)
 _KEPT_PROBLEMS = 20
+
+
+class _JobIds(dict[str, tuple[int, int]]):
+    def __missing__(self, text: str) -> tuple[int, int]:
+        match = _WHOLE_JOB.fullmatch(text)
+        if match is None:
+            raise KeyError(text)
+        found = self[text] = int(match[1]), int(match[2])
+        return found
 
 
 class EventParser:
@@ -28,39 +48,67 @@ class EventParser:
         """`data` must end where an event ends."""
         text = data.decode("utf-8", "replace")
         if "\r" in text:
-            text = text.replace("\r\n", "\n")
+            text = text.replace("\r\n", "\n").removesuffix("\r")
         if "\ufeff" in text or "\0" in text:  # byte-order marks, and the hole that a crash leaves in a file
             text = text.replace("\ufeff", "").replace("\0", "")
+        if self.calendar.latest is None and (dated := _TELLS_THE_YEAR.search(text)):
+            self.calendar.foresee(dated[1])
         events: list[Event] = []
-        time_of, header, readers = self.calendar.time_of, _HEADER.match, READERS
-        for piece in _START.split(text):
-            match = header(piece)
-            if match is None:
-                self._read_other(piece, events)
-                continue
-            end = piece.find("\n...")
-            if end < 0 or end != len(piece) - 4:
-                end = self._find_end(piece)
-                if end < 0:
-                    self._read_torn(piece, events)
-                    continue
-            code, cluster, proc, stamp = match.groups()
-            try:
-                event = Event(int(code), int(cluster), int(proc), time_of(stamp))
-            except ValueError:
-                self._skip(piece)
-                continue
-            if reader := readers.get(event.code):
-                reader(event, piece[match.end() : end])
-            events.append(event)
-            if end + 5 < len(piece):
-                self._read_torn(piece[end + 4 :], events)
+        *pieces, last = text.split("\n...\n")
+        self._read_tidy(pieces, events)
+        self._read(last, events)
         return events
 
-    @staticmethod
-    def _find_end(piece: str) -> int:
-        match = _TERMINATOR.search(piece)
-        return match.start() if match else -1
+    def _read_tidy(self, pieces: list[str], events: list[Event]) -> None:
+        """Most of what a long log costs. Any piece that is not one event, as HTCondor writes it, goes to `_read`."""
+        time_of, codes, ids, keep = self.calendar.time_of, _CODES, _JobIds(), events.append
+        last_day = last_clock = ""
+        time = 0.0
+        for piece in pieces:
+            try:
+                number, job, day, clock, body = piece.split(" ", 4)
+                code, reader = codes[number]
+                cluster, proc = ids[job]
+                if ".000) " in body:
+                    raise ValueError("perhaps two events")
+                if clock != last_clock or day != last_day or not day:
+                    time, last_day, last_clock = time_of(f"{day} {clock}"), day, clock
+            except (KeyError, ValueError):
+                self._read(piece + "\n...\n", events)
+                last_day = ""
+                continue
+            event = Event(code, cluster, proc, time)
+            if reader:
+                reader(event, body)
+            keep(event)
+
+    def _read(self, text: str, events: list[Event]) -> None:
+        for match in _PIECES.finditer(text):
+            number, cluster, proc, stamp, body, other = match.groups()
+            if other:
+                self._read_other(other, events)
+                continue
+            code, reader = _CODES[number]
+            try:
+                if self._is_torn(code, body):
+                    raise ValueError("two events")
+                event = Event(code, int(cluster), int(proc), self.calendar.time_of(stamp))
+            except ValueError:
+                self._read_torn(match[0], events)
+                continue
+            if reader:
+                reader(event, body)
+            events.append(event)
+
+    def _is_torn(self, code: int, body: str) -> bool:
+        """A header inside a reason may be a user's quotation, so it is counted and never taken for an event."""
+        inner = _ANY_HEADER.search(body)
+        if inner is None or code == Code.GENERIC:
+            return False
+        if code in _WITHOUT_USERS_TEXT or "\n" not in body[: inner.start()]:
+            return True
+        self._skip(body[inner.start() :])
+        return False
 
     def _read_other(self, piece: str, events: list[Event]) -> None:
         reader = read_json if piece.startswith("{") else read_xml if piece.startswith("<c>") else None
@@ -70,14 +118,15 @@ class EventParser:
                 events.append(event)
             except ValueError:
                 pass
-        self._read_torn(piece, events)
+        if piece and not piece.isspace():
+            self._read_torn(piece, events)
 
     def _read_torn(self, piece: str, events: list[Event]) -> None:
         """Count what is no event. A writer that died in mid-line leaves the next event's header on that line."""
-        match = _HEADER.search(piece, 1)
-        if match and self._find_end(piece[match.start() :]) >= 0 and not _HEADER.search(piece, match.end()):
+        match = _ANY_HEADER.search(piece, 1)
+        if match and not _ANY_HEADER.search(piece, match.end()):
             self._skip(piece[: match.start()])
-            events += self.parse(piece[match.start() :].encode())
+            self._read(piece[match.start() :], events)
         else:
             self._skip(piece)
 

@@ -5,19 +5,24 @@ from collections.abc import Callable
 
 from htmedic_protocol.eventlog.events import Code, Event
 
+# Every pattern starts with fixed text, which the engine finds far faster than anything else.
 _N = r"(-?\d{1,18})"
-_ALIAS = re.compile(r"[?&]alias=([^&>\s]+)")
+_ALIAS = re.compile(r"alias=(?<=[?&]alias=)([^&>\s]+)")
 _ADDRESS = re.compile(r"<(\[[^\]\n]*\]|[^:?>\s]+)")
-_SLOT_NAME = re.compile(r"\n\s*SlotName: (\S+)")
-_SLOT_MEMORY = re.compile(rf"\n\s*Memory = {_N}")
-_TERMINATION = re.compile(rf"\(\d\) (Normal|Abnormal) termination(?: \((?:return value|signal) {_N}\))?")
+_SLOT_NAME = re.compile(r"SlotName: (\S+)")
+_SLOT_MEMORY = re.compile(rf"Memory = (?<=\sMemory = ){_N}")
+_TERMINATION = re.compile(
+    rf"ormal termination(?:(?<=\) (N)ormal termination)|(?<=\) Abnormal termination))(?: \([a-z ]+{_N}\))?"
+)
 _CPU = r"(\d{1,9}) (\d\d):(\d\d):(\d\d)"
-_RUN_CPU = re.compile(rf"Usr {_CPU}, Sys {_CPU}")
-_MEMORY_ROW = re.compile(r"Memory \(MB\) +:([ \d.]*)")
-_MEMORY_USAGE = re.compile(rf"\n\s*{_N} +- +MemoryUsage")
-_CODES = re.compile(rf"\n\s*Code {_N} Subcode {_N}")
-_BYTES_LINE = re.compile(r"\n\s*\d+ +- +Run Bytes")
-_EVICTION_REASON = re.compile(r"Run Bytes Received By Job\n((?:(?!\s*Partitionable Resources|\s*\(\d\) ).*\n?)*)")
+_RUN_CPU = re.compile(rf"Usr {_CPU}, Sys {_CPU}", re.ASCII)
+_CELL = r"(\d{1,18})(?:\.\d*)?"
+_MEMORY_ROW = re.compile(rf"Memory \(MB\) +: *(?:{_CELL} +)?{_CELL} +{_CELL}")
+_MEMORY_USAGE = re.compile(rf"\n[ \t]*{_N} +- +MemoryUsage")
+_CODES = re.compile(rf"\n[ \t]*Code {_N} Subcode {_N}\s*\Z")
+_BYTES_LINE = re.compile(r"\n[ \t]*\d+ +- +Run Bytes")
+_EXIT_LINE = re.compile(r"\n[ \t]*(?:\(\d\) |Code \d+ Subcode ).*")
+_TWO_DIGITS = {f"{number:02}": number for number in range(100)}
 
 
 def host_in(address: str) -> str | None:
@@ -30,46 +35,52 @@ def cpu_seconds(usage: str) -> float | None:
     match = _RUN_CPU.search(usage)
     if not match:
         return None
-    days, hours, minutes, seconds, more_days, more_hours, more_minutes, more_seconds = map(int, match.groups())
-    return (((days + more_days) * 24 + hours + more_hours) * 60 + minutes + more_minutes) * 60 + seconds + more_seconds
+    days, hours, minutes, seconds, more_days, more_hours, more_minutes, more_seconds = match.groups()
+    value = _TWO_DIGITS
+    total = (value[hours] + value[more_hours]) * 3600 + (value[minutes] + value[more_minutes]) * 60
+    total += value[seconds] + value[more_seconds]
+    return total if days == more_days == "0" else total + (int(days) + int(more_days)) * 86400
 
 
-def _lines_after_first(body: str) -> str | None:
-    return " ".join(filter(None, map(str.strip, body.split("\n")[1:]))) or None
+def one_line(text: str) -> str | None:
+    text = text.strip()
+    return " ".join(filter(None, map(str.strip, text.split("\n")))) if "\n" in text else text or None
 
 
 def _submit(event: Event, body: str) -> None:
-    lines = body.split("\n", 2)
-    if len(lines) > 1:
-        event.reason = lines[1].strip() or None
+    if "\n" in body:
+        event.reason = body.partition("\n")[2].lstrip().partition("\n")[0].rstrip() or None
 
 
 def _execute(event: Event, body: str) -> None:
-    event.host = host_in(body.partition("\n")[0])
-    if match := _SLOT_NAME.search(body):
-        event.slot = match[1]
-    if match := _SLOT_MEMORY.search(body):
-        event.slot_memory_mb = int(match[1])
+    title, _, rest = body.partition("\n")
+    event.host = host_in(title) or title.partition("host:")[2].strip() or None  # a grid job names its site
+    if rest:
+        if match := _SLOT_NAME.search(rest):
+            event.slot = match[1]
+        if match := _SLOT_MEMORY.search(rest):
+            event.slot_memory_mb = int(match[1])
 
 
 def _run_ended(event: Event, body: str) -> None:
-    if match := _TERMINATION.search(body):
-        number = int(match[2]) if match[2] else None
-        event.normal = match[1] == "Normal"
-        event.exit_code, event.signal = (number, None) if event.normal else (None, number)
+    if "ormal termination" in body and (match := _TERMINATION.search(body)):
+        event.normal = normal = bool(match[1])
+        if match[2] and normal:
+            event.exit_code = int(match[2])
+        elif match[2]:
+            event.signal = int(match[2])
     event.cpu_s = cpu_seconds(body)
-    if match := _MEMORY_ROW.search(body):
-        cells = [int(cell.partition(".")[0][:18] or 0) for cell in match[1].split()]
-        if len(cells) >= 3:
-            event.usage_mb, event.request_memory_mb, event.slot_memory_mb = cells[:3]
-        elif len(cells) == 2:  # the usage cell is blank
-            event.request_memory_mb, event.slot_memory_mb = cells
+    if (row := body.rfind("Memory (MB)")) >= 0 and (match := _MEMORY_ROW.match(body, row)):
+        usage, request, allocated = match.groups()
+        event.request_memory_mb, event.slot_memory_mb = int(request), int(allocated)
+        if usage:
+            event.usage_mb = int(usage)
 
 
 def _evicted(event: Event, body: str) -> None:
     _run_ended(event, body)
-    if match := _EVICTION_REASON.search(body):
-        _reason(event, "\n" + match[1])
+    rest = body.partition("Run Bytes Received By Job")[2].partition("Partitionable Resources")[0]
+    event.reason = one_line(_EXIT_LINE.sub("", rest) if event.normal is not None or "Subcode" in rest else rest)
 
 
 def _image_size(event: Event, body: str) -> None:
@@ -78,10 +89,11 @@ def _image_size(event: Event, body: str) -> None:
 
 
 def _reason(event: Event, body: str) -> None:
-    if match := _CODES.search(body):
+    # Only the last line gives the codes: the reason before it is a user's text.
+    if match := _CODES.match(body, body.rstrip().rfind("\n")):
         event.hold_code, event.hold_subcode = int(match[1]), int(match[2])
         body = body[: match.start()]
-    event.reason = _lines_after_first(body)
+    event.reason = one_line(body.partition("\n")[2])
 
 
 def _shadow_exception(event: Event, body: str) -> None:
