@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import classad2
 
-from htmedic.policy.decisions import Outcome
+from htmedic.policy.decisions import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Outcome
 from htmedic.pool.ads import HELD, REMOVED
 from htmedic.schedd.ads import RESUBMIT_OF, integer, text, value
 from htmedic.schedd.clone_ad import corrections, inherited, safe_for_submit
@@ -32,6 +32,7 @@ _ORIGINAL = re.compile(r"(\d{1,9})\.(\d{1,9})#(\d{1,12})")
 _ORIGINAL_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "RemoveReason", "Owner")
 _CLONE_FACTS = (*_ORIGINAL_FACTS, "HoldReasonCode", RESUBMIT_OF, _JUDGED, _TOKEN, _READY)
 _SPARE = "htmedic: a spare clone, which never ran"
+_RAISED = (MEMORY, DISK, JOB_DURATION, EXECUTE_DURATION)
 _ABANDONED_S = 900
 _MOST_CLONES = 100
 
@@ -195,6 +196,7 @@ def _finish(queue: Queue, job: Judged, owner: str | None) -> int | None:
     for clone in waiting:
         judged = _judged_by(clone)
         if clone["ClusterId"] == winner:
+            _catch_up(queue, clone["ClusterId"], job)
             queue.act(Verb.RELEASE, f"{these_jobs([(clone['ClusterId'], 0)])} && {_WAITING}", "htmedic: resubmitted")
         elif judged and (judged.status == HELD) == (job.status == HELD):
             # Looked at again after the original has been read: by now another caller may have named this clone.
@@ -204,6 +206,17 @@ def _finish(queue: Queue, job: Judged, owner: str | None) -> int | None:
     if winner is not None and not queue.query(f"{these_jobs([(winner, 0)])} && {_WAITING}", ["ClusterId"]):
         queue.edit(f"{these_jobs([job.local_id])} && {_PIN}", "LeaveJobInQueue", "false")
     return winner
+
+
+def _catch_up(queue: Queue, cluster: int, job: Judged) -> None:
+    """The owner may have edited the original between its cloning and its removal, which a crash can set hours apart."""
+    waiting = f"{these_jobs([(cluster, 0)])} && {_WAITING}"
+    for original in queue.query(f"{these_jobs([job.local_id])} && QDate == {job.submitted:d} && {_PIN}"):
+        for clone in queue.query(waiting):
+            for name, source in corrections(inherited(original), clone).items():
+                raised = name in _RAISED and (integer(clone, name) or 0) >= (integer(original, name) or 0)
+                if name != "LeaveJobInQueue" and not raised:
+                    queue.edit(waiting, name, source)
 
 
 def _original(queue: Queue, job: Judged) -> ClassAd | None:
