@@ -1,0 +1,207 @@
+"""What the rules do about each kind of hold, with the failures that operators have reported of release scripts."""
+
+import pytest
+
+from htmedic.pool.ads import HELD, IDLE, REMOVED
+from htmedic.schedd.queue import Verb
+from htmedic.simulator.schedd import slot_ad
+from tests.support.clinic import Clinic, rule
+
+SITE_MEMORY = "Job in status 2 put on hold by SYSTEM_PERIODIC_HOLD due to memory usage 3000000."
+NODE_A, NODE_B = (f'DAGManJobId = 900; DAGNodeName = "{name}"' for name in "AB")
+
+
+def test_the_factor_is_applied_once_for_each_kill():
+    clinic = Clinic()
+    (job,) = clinic.submit("RequestMemory = 1000")
+    for _ in range(2):
+        clinic.kill_for_memory(job)
+        clinic.tend()
+    assert clinic.requests() == [2000, 4000]
+
+
+def test_a_hold_seen_twice_is_raised_once_and_spends_one_attempt():
+    clinic = Clinic(rule(name="memory", max_attempts=2))
+    job = clinic.held_for_memory(1000)
+    first, second = clinic.judge(), clinic.judge()
+    clinic.carry_out(first)
+    clinic.carry_out(second)
+    clinic.kill_for_memory(job)
+    clinic.tend()
+    assert clinic.requests() == [2000, 4000]
+
+
+def test_a_request_that_is_an_expression_is_replaced_by_a_number():
+    clinic = Clinic()
+    job = clinic.kill_for_memory(*clinic.submit("Base = 500; RequestMemory = Base * 2"))
+    clinic.tend()
+    assert (job["JobStatus"], job["RequestMemory"]) == (IDLE, 2000)
+
+
+def test_a_dag_nodes_retry_keeps_its_floor_and_its_lineage():
+    clinic = Clinic(rule(name="dag-retry"))
+    first = clinic.held_for_memory(3000, NODE_A)
+    clinic.tend()
+    clinic.schedd.finish(clinic.start(first), 1)
+    (retry,), (stranger,) = (clinic.submit(f"RequestMemory = 3000; {node}") for node in (NODE_A, NODE_B))
+    clinic.tend("true")
+    assert (retry["RequestMemory"], stranger["RequestMemory"]) == (6000, 3000)
+    assert len({entry["lineage"] for entry in clinic.journal()}) == 1
+
+
+def test_a_retry_that_started_too_soon_to_inherit_goes_straight_to_the_floor():
+    clinic = Clinic()
+    first = clinic.held_for_memory(1000, NODE_A)
+    clinic.tend()
+    clinic.kill_for_memory(first)
+    clinic.tend()
+    clinic.schedd.finish(clinic.start(first), 1)
+    retry = clinic.held_for_memory(1000, NODE_A)
+    clinic.tend()
+    assert retry["RequestMemory"] == 4000
+
+
+def test_a_sites_memory_hold_is_raised_once_taught_and_its_bare_number_is_not_megabytes():
+    clinic = Clinic()
+    job = clinic.held(26, 0, SITE_MEMORY, "RequestMemory = 2000")
+    clinic.tend()
+    assert job["JobStatus"] == HELD
+    clinic.restart('[[hold]]\ncode = 26\nreason = "due to memory usage"\ncause = "memory"')
+    clinic.tend()
+    assert clinic.requests() == [4000]
+
+
+def test_one_entry_makes_a_sites_unknown_hold_actionable():
+    clinic = Clinic('[[hold]]\ncode = 26\nsubcode = 120\ncause = "transient"')
+    ours, other = clinic.held(26, 120, "Excessive CPU usage"), clinic.held(26, 121, "Excessive CPU usage")
+    clinic.tend(after_s=301)
+    assert (ours["JobStatus"], other["JobStatus"]) == (IDLE, HELD)
+
+
+def test_only_the_held_siblings_are_raised_and_they_share_their_calls():
+    clinic, calls = Clinic(), []
+    jobs = clinic.submit("RequestMemory = 1000", count=1000)
+    for job in jobs[::100]:
+        clinic.kill_for_memory(job)
+    clinic.hook = lambda method, call: calls.append(method) or call()
+    clinic.tend()
+    assert [job["ProcId"] for job in jobs if job["RequestMemory"] != 1000] == list(range(0, 1000, 100))
+    assert calls == ["edit", "act", "edit"]
+
+
+@pytest.mark.parametrize(
+    ("slot_mb", "reason", "wanted_mb"),
+    [
+        (16384, "Job has gone over memory limit of 16384 megabytes. Peak usage: 16328 megabytes.", 32768),
+        (10624, "Job has gone over cgroup memory limit of 10624 megabytes. Last measured usage: 404 megabytes.", 21248),
+        (1000, "Job has gone over cgroup memory limit of 1000 megabytes. Last measured usage: 5000 megabytes.", 5500),
+    ],
+)
+def test_the_new_request_is_above_both_the_limit_and_the_stated_usage(slot_mb, reason, wanted_mb):
+    clinic = Clinic()
+    clinic.held(34, 0, reason, f"RequestMemory = {slot_mb}")
+    clinic.tend()
+    assert clinic.requests() == [wanted_mb]
+
+
+def test_disk_under_memorys_subcode_raises_disk():
+    clinic = Clinic()
+    job = clinic.held(21, 102, "disk usage exceeded request_disk", "RequestDisk = 1000000; RequestMemory = 1000")
+    clinic.tend()
+    assert (job["JobStatus"], job["RequestDisk"], job["RequestMemory"]) == (IDLE, 2000000, 1000)
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "reason"),
+    [
+        (26, 0, "Job Is Wasting Memory using less than 20 percent of requested Memory"),
+        (21, 0, "Job failed to complete in 72 hrs"),
+        (12, 2, "Transfer output files failure: error reading from out.dat: (errno 2) No such file or directory"),
+        (12, 1, "FILETRANSFER:1:Multi-file plugin at stash_plugin did not produce valid response"),
+    ],
+)
+def test_a_hold_that_a_retry_cannot_mend_is_not_released(code, subcode, reason):
+    clinic = Clinic()
+    job = clinic.held(code, subcode, reason)
+    clinic.tend(after_s=86400)
+    assert (job["JobStatus"], clinic.actions()) == (HELD, [])
+
+
+def test_a_transient_fault_is_released_after_a_doubling_back_off():
+    clinic = Clinic()
+    (job,) = clinic.submit()
+    for backoff_s in (300, 600, 1200):
+        clinic.schedd.hold(clinic.start(job), 13, 256, "plugin exited with code 1")
+        clinic.tend(after_s=backoff_s - 1)
+        assert job["JobStatus"] == HELD
+        clinic.tend(after_s=1)
+        assert job["JobStatus"] == IDLE
+
+
+def test_a_gpu_job_is_bounded_by_the_slots_that_have_gpus():
+    clinic = Clinic(slots=[slot_ad("big", 65536), slot_ad("gpu", 3072, GPUs=1, TotalSlotGPUs=1)])
+    wishes = "RequestGPUs = 1; Requirements = TARGET.GPUs >= RequestGPUs && TARGET.Memory >= RequestMemory"
+    gpu, plain = clinic.held_for_memory(2048, wishes), clinic.held_for_memory(2048)
+    clinic.tend()
+    assert (gpu["RequestMemory"], plain["RequestMemory"]) == (3072, 4096)
+
+
+def test_a_busy_slot_counts_at_its_full_size():
+    clinic = Clinic(slots=[slot_ad("busy", 8192, Memory=0, Cpus=0)])
+    clinic.held_for_memory(2048)
+    clinic.tend()
+    assert clinic.requests() == [4096]
+
+
+def test_what_is_beyond_repair_is_removed_with_its_reason_and_can_be_brought_back():
+    clinic = Clinic(rule(name="memory", max_memory=1000) + rule(name="beyond-repair"))
+    job = clinic.held_for_memory(1000, 'Args = "a b"; Project = "x"')
+    clinic.tend(after_s=86400)
+    assert job["JobStatus"] == HELD
+    clinic.tend(after_s=86400)
+    assert job["JobStatus"] == REMOVED
+    assert "repairs have run out" in job["RemoveReason"]
+    clinic.schedd.former.clear()
+    assert [result["outcome"] for result in clinic.by_hand("resubmit", job, memory_mb=3000)["results"]] == ["done"]
+    (copy,) = clinic.schedd.jobs.values()
+    assert [copy[name] for name in ("JobStatus", "Args", "Project", "RequestMemory")] == [IDLE, "a b", "x", 3000]
+    assert "resubmitted already" in clinic.by_hand("resubmit", job)["skipped"][0]["why"]
+
+
+def test_a_hold_with_no_time_is_flagged_and_never_times_out():
+    clinic = Clinic(rule(name="held-too-long"))
+    job = clinic.held(13, 2, "No such file")
+    del job["EnteredCurrentStatus"]
+    clinic.tend(after_s=10**7)
+    assert (job["JobStatus"], clinic.why(job)) == (HELD, "the queue does not say since when it has been so")
+
+
+def test_a_hold_that_was_released_before_it_was_judged_is_not_acted_on():
+    clinic = Clinic()
+    clinic.held_for_memory()
+    clinic.schedd.act(Verb.RELEASE, "true", "via condor_release")
+    clinic.tend([(1, 0)])
+    assert clinic.journal() == []
+
+
+def test_a_failed_job_is_resubmitted_only_by_opt_in_and_only_once():
+    clinic = Clinic()
+    clinic.schedd.finish(clinic.start(*clinic.submit()), 75)
+    clinic.tend([(1, 0)])
+    assert not clinic.schedd.jobs
+    clinic.restart(rule(action="resubmit", state="failed", when="ExitCode == 75"))
+    for _ in range(2):
+        clinic.tend([(1, 0)])
+    assert list(clinic.schedd.jobs) == [(2, 0)]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    {"owner": "al*", "batch": "reco", "when": 'Project == "x"', "code": 34, "reason": "cgroup", "subcode": 102}.items(),
+)
+def test_the_first_rule_that_selects_a_job_decides(key, value):
+    clinic = Clinic(rule(action="raise", factor=3, **{key: value}))
+    ours = clinic.held_for_memory(1000, 'Owner = "alice"; JobBatchName = "reco"; Project = "x"')
+    other = clinic.held(21, 0, "memory usage exceeded request_memory", 'RequestMemory = 1000; Owner = "bob"')
+    clinic.tend()
+    assert (ours["RequestMemory"], other["RequestMemory"]) == (3000, 2000)
