@@ -22,8 +22,8 @@ from htmedic_agent.uplink import Uplink
 from htmedic_protocol import __version__
 from htmedic_protocol.daemon import Signals, Systemd, lock_folder, raise_descriptor_limit
 from htmedic_protocol.messages import Kind, NodeStatus
-from htmedic_protocol.text import shorten
-from htmedic_protocol.wire import encode_sweep
+from htmedic_protocol.text import printable, shorten
+from htmedic_protocol.wire import MAX_TEXTS, encode_sweep
 
 _SHIP_EVERY_S = 0.1
 _SEND_AFTER_START_S = 1.1
@@ -31,6 +31,7 @@ _SEND_AFTER_END_S = 0.03  # soon enough that the last sample reaches the control
 _ASK_STARTD_EVERY_MS = 60_000
 _FIND_LOGS_EVERY_S = 60.0
 _WAIT_FOR_HOST_S = 5.0
+_RESERVE_BYTES = 4 << 20
 
 log = structlog.get_logger()
 
@@ -44,14 +45,15 @@ class Agent:
         self._config = config
         self.loop = Loop()
         self._spool = Spool(config.state_dir / "spool.db", config.spool_size << 20)
-        self._uplink = Uplink(self.loop, self._spool, config)
+        self._reserve = Spool(None, _RESERVE_BYTES)  # a job that fills the node's disk must not silence the agent
+        self._uplink = Uplink(self.loop, [self._spool, self._reserve], config)
         self._sampler = Sampler(self.loop, proc, config.command_lines, self._run_started, self._run_ended)
         self._shippers: dict[str, LogShipper] = {}
         self._host: dict[str, Any] = {}
         self._condor_problem: str | None = None
         self._reported_problems: tuple[str, ...] = ()
         self._slots_asked_ms = 0
-        self._every_job_has_a_cgroup = False
+        self._every_job_has_a_cgroup = self._asking_again = False
         self._send_at = float("inf")
         self._condor = CondorLink(self.loop, helper, self._answered)
         self._follow_logs(config.event_logs or {})
@@ -84,6 +86,7 @@ class Agent:
         for shipper in self._shippers.values():
             shipper.close()
         self._spool.close()
+        self._reserve.close()
         self.loop.close()
         os.close(self._lock)
 
@@ -100,7 +103,8 @@ class Agent:
         sweep = self._sampler.take()._replace(status=status)
         if any(sweep):
             for body in encode_sweep(sweep):
-                self._spool.add(Kind.SAMPLES, body)
+                if not self._spool.add(Kind.SAMPLES, body):
+                    self._reserve.add(Kind.SAMPLES, body)
             self._uplink.send()
 
     def _send_within(self, delay_s: float) -> None:
@@ -134,9 +138,14 @@ class Agent:
             self._sampler.identify([BusySlot(*slot) for slot in answer["slots"]], asked_ms)
             if kinds := {run.source.kind for run in self._sampler.runs.values()}:
                 self._every_job_has_a_cgroup = "processes" not in kinds
-            if self._sampler.has_nameless_runs():
-                self.loop.after(1.0, lambda: self._condor.ask("slots"))
             self._send_within(_SEND_AFTER_START_S)
+        if question == "slots" and not self._asking_again and self._sampler.has_nameless_runs():
+            self._asking_again = True
+            self.loop.after(1.0, self._ask_again)
+
+    def _ask_again(self) -> None:
+        self._asking_again = False
+        self._condor.ask("slots")
 
     def _start_unaided(self) -> None:
         if self._sampler.discovery is None:
@@ -162,20 +171,15 @@ class Agent:
             self._uplink.send()
 
     def _status(self) -> NodeStatus:
-        discovery, shippers = self._sampler.discovery, self._shippers.values()
-        found = (
-            self._condor_problem,
-            self._spool.problem,
-            discovery and discovery.problem,
-            *(s.problem for s in shippers),
-        )
-        problems = tuple(shorten(problem, 500) for problem in found if problem)
+        shippers = self._shippers.values()
+        found = (self._condor_problem, self._spool.problem, self._sampler.problem, *(s.problem for s in shippers))
+        problems = tuple(shorten(printable(problem), 500) for problem in found if problem)[:MAX_TEXTS]
         for problem in set(problems) - set(self._reported_problems):
             log.warning("the agent has a problem", problem=problem)
         self._reported_problems = problems
         status = NodeStatus(
             now_ms(), __version__, round(self._config.interval * 1000), self._sampler.mounts.describe(), problems,
-            tuple(shipper.schedd for shipper in shippers if shipper.following), cpus=os.cpu_count(),
+            tuple(shipper.schedd for shipper in shippers if shipper.following)[:MAX_TEXTS], cpus=os.cpu_count(),
         )  # fmt: skip
         with suppress(OSError, psutil.Error):
             memory = psutil.virtual_memory()

@@ -57,8 +57,9 @@ def busy_slots(execute_dirs: list[str]) -> dict[str, Any]:
     slots = []
     for ad in ads:
         if type(ad.get("GlobalJobId")) is str:
-            starter = ad.get("StarterPid") or starters.get(ad["Name"].partition("@")[0]) or starters.get("")
-            started = ad.get("JobStart")
+            starter, started = ad.get("StarterPid"), ad.get("JobStart")
+            if type(starter) is not int:  # before 24.7.3; and Undefined would pass for pid 2
+                starter = starters.get(ad["Name"].partition("@")[0]) or starters.get("")
             slots.append([ad["Name"], ad["GlobalJobId"], started if type(started) is int else 0, starter])
     return {"slots": slots}
 

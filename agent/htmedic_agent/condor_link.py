@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import now_ms
 
-HELPER_COMMAND = (sys.executable, "-m", "htmedic_agent.condor_helper")
+HELPER_COMMAND = (sys.executable, "-P", "-m", "htmedic_agent.condor_helper")
 DEADLINE_MS = 45_000
-_RESTART_S = 5.0
+_FIRST_RESTART_S, _LONGEST_RESTART_S = 1.0, 60.0
 
 
 class BusySlot(NamedTuple):
@@ -36,6 +36,7 @@ class CondorLink:
         self._received = b""
         self._asked: tuple[str, int] | None = None
         self._waiting: list[str] = []
+        self._restart_s = _FIRST_RESTART_S
         self._start()
         loop.every(5.0, self._check_deadline)
 
@@ -80,9 +81,11 @@ class CondorLink:
             return
         *lines, self._received = (self._received + (data or b"")).split(b"\n")
         for line in lines:
-            if self._asked and line.startswith(b"{"):  # HTCondor's library prints an occasional line of its own
+            if self._asked and (answer := _answer_in(line)) is not None:
                 (question, asked_ms), self._asked = self._asked, None
-                self._on_answer(question, json.loads(line), asked_ms)
+                if question != "host":
+                    self._restart_s = _FIRST_RESTART_S
+                self._on_answer(question, answer, asked_ms)
         self._send_next()
 
     def _check_deadline(self) -> None:
@@ -92,5 +95,15 @@ class CondorLink:
     def _replace(self, why: str) -> None:
         self.close()
         (question, asked_ms), self._asked = self._asked or ("host", now_ms()), None
-        self._loop.after(_RESTART_S, self._start)
+        self._loop.after(self._restart_s, self._start)
+        self._restart_s = min(2 * self._restart_s, _LONGEST_RESTART_S)
         self._on_answer(question, {"error": f"the process that asks HTCondor {why}"}, asked_ms)
+
+
+def _answer_in(line: bytes) -> dict[str, Any] | None:
+    """HTCondor's library prints an occasional line of its own."""
+    try:
+        answer = json.loads(line)
+    except ValueError:
+        return None
+    return answer if isinstance(answer, dict) else None

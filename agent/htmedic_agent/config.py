@@ -11,6 +11,7 @@ from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.keys import parse_key
 from htmedic_protocol.sockets import endpoint
 from htmedic_protocol.units import parse_duration_s, parse_size_mb
+from htmedic_protocol.wire import MAX_TEXTS
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ def _event_logs(value: object) -> dict[str, Path]:
         raise ValueError(
             'must map quoted schedd names to files, as in { "ap1.example.org" = "/var/log/condor/EventLog" }'
         )
+    if len(value) > MAX_TEXTS or not all(0 < len(schedd) <= 256 for schedd in value):
+        raise ValueError(f"must name at most {MAX_TEXTS} schedds, each in 1 to 256 characters")
     return {schedd: Path(_text(path)) for schedd, path in value.items()}
 
 
@@ -92,5 +95,5 @@ def load_config(path: Path | None, flags: dict[str, object]) -> AgentConfig:
 def _read(path: Path) -> dict[str, object]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise HtmedicError(f"{path} is not valid TOML in UTF-8: {error}") from None

@@ -1,7 +1,8 @@
 """Finds job cgroups by name, wherever they are, and reports new ones as they appear.
 
 HTCondor names a job's cgroup `[condor]<EXECUTE>_<slot>[.slice]`, with underscores for slashes. The search never enters
-a job's cgroup, nor one that belongs to a user: whoever owns a cgroup can make children with any name in it.
+a job's cgroup, nor one that belongs to a user: whoever owns a cgroup can make children with any name in it. The
+exception is the way down to the agent's own cgroup, for an agent inside a glidein, whose jobs are nested in the pilot's.
 """
 
 import os
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from htmedic_agent import inotify
 from htmedic_agent.mounts import V2, Mounts
+from htmedic_protocol.text import printable, shorten
 
 _ANY_SLOT = re.compile(r"(?:condor)?_.*?_([A-Za-z][A-Za-z0-9.-]*\d(?:_\d+)?@.+)")
 
@@ -39,6 +41,7 @@ class Discovery:
         self.problem: str | None = None
         self._execute_dirs = execute_dirs
         self._trusted_owners = {0, os.geteuid()}
+        self._own = [folder + "/" for folder in mounts.folders_of("self").values()]
         self._roots = {
             mount.point: name == V2 for name, mount in mounts.by_controller.items() if name in ("memory", V2)
         }
@@ -60,8 +63,10 @@ class Discovery:
                 yield from self.scan()
             elif mask & inotify.DELETED:
                 yield path
-            elif roots := [root for root in self._roots if path.startswith(root + "/")]:
-                yield from self._consider(path, self._roots[max(roots, key=len)])
+            # Asked again: systemd makes a user's cgroup as root, and gives it away once it is being watched.
+            elif self._is_trusted(os.path.dirname(path)):
+                root = max((root for root in self._roots if path.startswith(root + "/")), key=len, default=None)
+                yield from self._consider(path, self._roots[root]) if root else ()
 
     def close(self) -> None:
         if self.inotify:
@@ -70,14 +75,23 @@ class Discovery:
     def _consider(self, path: str, v2: bool) -> Iterator[JobCgroup]:
         name = os.path.basename(path)
         if slot := slot_named_by(name, self._execute_dirs):
-            yield JobCgroup(path, slot, v2)
-        elif not slot_named_by(name, ()):
+            yield JobCgroup(path, shorten(printable(slot), 256), v2)
+        elif not slot_named_by(name, ()) or self._holds_the_agent(path):
             yield from self._walk(path, v2)
 
-    def _walk(self, folder: str, v2: bool) -> Iterator[JobCgroup]:
+    def _holds_the_agent(self, folder: str) -> bool:
+        return any(own.startswith(folder + "/") for own in self._own)
+
+    def _is_trusted(self, folder: str) -> bool:
         try:
-            if folder not in self._roots and os.stat(folder).st_uid not in self._trusted_owners:
-                return
+            return folder in self._roots or os.stat(folder).st_uid in self._trusted_owners
+        except OSError:
+            return False
+
+    def _walk(self, folder: str, v2: bool) -> Iterator[JobCgroup]:
+        if not self._is_trusted(folder):
+            return
+        try:
             self._watch(folder)  # before listing, so that nothing falls between the two
             with os.scandir(folder) as entries:
                 children = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]

@@ -57,11 +57,14 @@ class Loop:
         wait_s = min(longest_s, self._timers[0][0] - time.monotonic()) if self._timers else longest_s
         for source, _ in self._poller.poll(max(0, math.ceil(wait_s * 1000))):
             if isinstance(source, int):
-                for descriptor, _ in self._epoll.poll(0):
-                    if reader := self._readers.get(descriptor):
+                ready = [(descriptor, self._readers[descriptor]) for descriptor, _ in self._epoll.poll(0)]
+                for descriptor, reader in ready:
+                    if (
+                        self._readers.get(descriptor) is reader
+                    ):  # an earlier one may have closed it, and reused its number
                         reader()
-            elif reader := self._sockets.get(source):
-                reader()
+            elif source in self._sockets:
+                self._sockets[source]()
         now = time.monotonic()
         while self._timers and self._timers[0][0] <= now:
             heapq.heappop(self._timers)[2]()

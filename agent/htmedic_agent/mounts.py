@@ -18,13 +18,13 @@ class Mounts:
         self.proc = proc
         self.by_controller: dict[str, Mount] = {}
         try:
-            with open(f"{proc}/self/mountinfo", errors="surrogateescape") as file:
+            with open(f"{proc}/self/mountinfo", errors="surrogateescape", newline="\n") as file:
                 lines = [line.partition(" - ") for line in file]
         except OSError:
             lines = []
-        for before, _, after in lines:
+        for before, _, after in (line for line in lines if line[2].startswith(("cgroup ", "cgroup2 "))):
             kind, *_, options = after.split()
-            root, point = map(_unescape, before.split()[3:5])
+            root, point = map(_unescape, before.split(" ")[3:5])
             v1 = [name for name in options.split(",") if name in _V1_CONTROLLERS] if kind == "cgroup" else []
             for name in [V2] if kind == "cgroup2" else v1:
                 known = self.by_controller.get(name)
@@ -36,15 +36,15 @@ class Mounts:
             return "v1"
         return "v2" if V2 in self.by_controller else "none"
 
-    def folders_of(self, pid: int) -> dict[str, str]:
+    def folders_of(self, pid: int | str) -> dict[str, str]:
         """The process's cgroup directory, by controller."""
         try:
-            with open(f"{self.proc}/{pid}/cgroup", errors="surrogateescape") as file:
+            with open(f"{self.proc}/{pid}/cgroup", errors="surrogateescape", newline="\n") as file:
                 lines = [line.rstrip("\n").split(":", 2) for line in file]
         except OSError:
             return {}
         folders = {}
-        for _, names, path in lines:
+        for _, names, path in (line for line in lines if len(line) == 3):
             for name in names.split(","):
                 mount = self.by_controller.get(name)
                 if mount and (path + "/").startswith(mount.root.rstrip("/") + "/"):

@@ -22,14 +22,15 @@ class Stat(NamedTuple):
     threads: int
     started_ms: int
     rss_kib: int
+    children_cpu_ms: int = 0  # of those it has waited for
 
 
 def now_ms() -> int:
     """Wall-clock time that never steps. The controller corrects for a clock that is wrong, not for one that jumps."""
-    return _BOOTED_MS + time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
+    return BOOTED_MS + time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
 
 
-_BOOTED_MS = (time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)) // 1_000_000
+BOOTED_MS = (time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)) // 1_000_000
 
 
 class Procfs:
@@ -59,11 +60,15 @@ class Procfs:
                 int(fields[3]),
                 (int(fields[11]) + int(fields[12])) * _MS_PER_TICK,
                 int(fields[17]),
-                _BOOTED_MS + int(fields[19]) * _MS_PER_TICK,
+                BOOTED_MS + int(fields[19]) * _MS_PER_TICK,
                 max(0, int(fields[21])) * _KIB_PER_PAGE,
+                (int(fields[13]) + int(fields[14])) * _MS_PER_TICK,
             )
         except (IndexError, ValueError):
             return None
+
+    def boot_id(self) -> bytes:
+        return self.read("sys/kernel/random/boot_id")
 
     def uid(self, pid: int) -> int | None:
         try:

@@ -3,9 +3,10 @@
 import hashlib
 
 from htmedic_agent.procfs import Procfs, now_ms
-from htmedic_agent.sources import Counters, Source
+from htmedic_agent.sources import Counters, Rising, Source
 from htmedic_agent.sources.ancestors import Above, read_ancestors
-from htmedic_agent.tree import MAX_LISTED, TreeReader
+from htmedic_agent.sources.cgroup_v1 import CgroupV1
+from htmedic_agent.tree import MAX_LISTED, MAX_READ, TreeReader
 from htmedic_protocol.messages import Process, RunInfo, Sample, SampleFlag, Tree
 from htmedic_protocol.wire import pack_processes
 
@@ -33,7 +34,9 @@ class Run:
         self.processes: list[Process] = []
         self._procfs = procfs
         self._tree_ms = 0
-        self._io_kib: tuple[int, int] | None = None
+        self._io_kib: tuple[Rising, Rising] | None = None
+        self._uncounted: list[int] = []
+        self._uncounted_cpu_ms = Rising()
 
     def info(self) -> RunInfo:
         return RunInfo(self.key, self.slot, self.source.kind, self.started_ms, self.ended_ms, self.job)
@@ -52,7 +55,9 @@ class Run:
         if counters.demand_kib is None and pids:
             counters = self._with_process_memory(counters, pids)
         if counters.read_kib is None and self._io_kib:
-            counters = counters._replace(read_kib=self._io_kib[0], written_kib=self._io_kib[1])
+            counters = counters._replace(read_kib=self._io_kib[0].total, written_kib=self._io_kib[1].total)
+        if counters.cpu_user_ms is not None and (self._uncounted or self._uncounted_cpu_ms.total):
+            counters = counters._replace(cpu_user_ms=counters.cpu_user_ms + self._cpu_outside_ms())
         escaped = self.trees.escaped()
         escaped_kib = sum(stat.rss_kib for stat in escaped) if escaped else None
         if above is None:
@@ -67,19 +72,28 @@ class Run:
         processes = self.trees.read(pids, time_ms, seek_orphans=young)
         if self.trees.first and self.trees.first.started_ms < self.found_ms - YOUNG_MS and not self.processes:
             self.started_ms = self.trees.first.started_ms  # it was running before the agent was
+        everyone = [*pids[:MAX_LISTED], *(stat.pid for stat in self.trees.escaped()[:MAX_LISTED])]
+        if isinstance(self.source, CgroupV1):
+            self._uncounted = self.source.uncounted(everyone)
         if with_io and (first := self._procfs.io_kib(pids[0])):
-            counts = [first, *filter(None, map(self._procfs.io_kib, pids[1:MAX_LISTED]))]
-            read, written = self._io_kib or (0, 0)
-            self._io_kib = (max(read, sum(pair[0] for pair in counts)), max(written, sum(pair[1] for pair in counts)))
+            counts = [first, *filter(None, map(self._procfs.io_kib, everyone[1:]))]
+            self._io_kib = self._io_kib or (Rising(), Rising())
+            for counter, column in zip(self._io_kib, zip(*counts, strict=True), strict=True):
+                counter.take(sum(column))
         if not processes or processes == self.processes:
             return None
         self.processes = processes
-        total = len(processes) if len(processes) < MAX_LISTED else max(len(pids), MAX_LISTED)
-        return Tree(self.key, time_ms, total, pack_processes(processes))
+        return Tree(self.key, time_ms, self.trees.total, pack_processes(processes))
+
+    def _cpu_outside_ms(self) -> int:
+        """Without it, a job whose worker escaped the cgroup would look stalled."""
+        stats = list(filter(None, map(self._procfs.stat, self._uncounted)))
+        self._uncounted = [stat.pid for stat in stats]
+        return self._uncounted_cpu_ms.take(sum(stat.cpu_ms + stat.children_cpu_ms for stat in stats))
 
     def _with_process_memory(self, counters: Counters, pids: list[int]) -> Counters:
         """For a cgroup that has no memory controller."""
-        sizes = [stat.rss_kib for stat in map(self._procfs.stat, pids[:MAX_LISTED]) if stat]
+        sizes = [stat.rss_kib for stat in map(self._procfs.stat, pids[:MAX_READ]) if stat]
         if not sizes:
             return counters
         return counters._replace(flags=counters.flags | SampleFlag.APPROXIMATE, demand_kib=sum(sizes))

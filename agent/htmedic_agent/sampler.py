@@ -35,6 +35,9 @@ _EMPTY_FOR_MS = 5000
 _ANNOUNCE_EVERY_MS = 300_000  # so that a run is still identified if the batch that began it was dropped
 _RESCAN_EVERY_MS = 300_000
 _IDENTIFY_WITHIN_MS = 30_000
+MAX_RUNS = 2048
+# Children of a starter that are not the job. A container's client sits idle however hard the container works.
+_NOT_THE_JOB = ("condor_starter", "condor_vm-gahp", "docker", "podman")
 
 
 class Sampler:
@@ -50,7 +53,7 @@ class Sampler:
         self._procfs = Procfs(proc)
         self._command_lines = command_lines
         self._on_start, self._on_end = on_start, on_end
-        self._boot_id = self._procfs.read("sys/kernel/random/boot_id")
+        self._boot_id = self._procfs.boot_id()
         self._table = ProcessTable(max_age_s=0.2)
         self._cgroups: dict[str, tuple[JobCgroup, tuple[int, int]]] = {}
         self._empty: dict[str, CgroupFolder] = {}  # by path: cgroups that outlived their run
@@ -70,7 +73,7 @@ class Sampler:
         self._scan()
 
     def sweep(self) -> None:
-        if self.discovery and (self.discovery.problem or now_ms() - self._scanned_ms > _RESCAN_EVERY_MS):
+        if self.discovery and (self.problem or now_ms() - self._scanned_ms > _RESCAN_EVERY_MS):
             self._scan()
         for path, folder in list(self._empty.items()):
             if (pids := folder.pids()) != []:
@@ -82,6 +85,12 @@ class Sampler:
         for place, run in list(self.runs.items()):
             if self._sample(place, run, above[run.parent]) and now_ms() - run.announced_ms > _ANNOUNCE_EVERY_MS:
                 self._announce(run)
+
+    @property
+    def problem(self) -> str | None:
+        if len(self.runs) >= MAX_RUNS:
+            return f"this node has {MAX_RUNS} jobs, the most that an agent follows; any more are not measured"
+        return self.discovery.problem if self.discovery else None
 
     def take(self) -> Sweep:
         """What has been gathered since the last call."""
@@ -103,7 +112,7 @@ class Sampler:
                 if ended and ended.found_ms <= asked_ms and slot.started * 1000 <= ended.found_ms + 1000:
                     ended.job = slot.job
                     self._announce(ended)
-                elif slot.starter:
+                elif slot.starter and len(self.runs) < MAX_RUNS:
                     self._follow_processes(slot, slot.starter)
             elif run.found_ms <= asked_ms and run.job != slot.job:
                 if run.job and place in self._cgroups:
@@ -150,6 +159,8 @@ class Sampler:
                 self._sample(change, self.runs[change])
 
     def _begin_cgroup(self, cgroup: JobCgroup, successor: str | None = None) -> Run | None:
+        if len(self.runs) >= MAX_RUNS and cgroup.path not in self.runs:
+            return None
         try:
             folder = CgroupFolder(cgroup.path)
         except OSError:
@@ -169,7 +180,9 @@ class Sampler:
         for child in self._table.children(starter):
             with suppress(psutil.Error, OSError):
                 # The job leads a session of its own; the starter's file-transfer helpers do not.
-                if os.getsid(child.pid) == child.pid and child.name() != "condor_starter":
+                if os.getsid(child.pid) == child.pid and child.name() not in _NOT_THE_JOB:
+                    if child.status() == psutil.STATUS_ZOMBIE:
+                        continue
                     key = run_key(self._boot_id, child.pid, slot.job, slot.started)
                     run = self._begin(slot.name, slot.name, ProcessFamily(child, self._table), key)
                     run.job = slot.job

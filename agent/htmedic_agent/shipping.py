@@ -9,16 +9,18 @@ from htmedic_agent.spool import Spool
 from htmedic_protocol.errors import describe_os_error
 from htmedic_protocol.eventlog.follow import Follower
 from htmedic_protocol.messages import Kind, LogChunk
+from htmedic_protocol.text import printable, shorten
 from htmedic_protocol.wire import encode_chunk
 
 _FIRST_BACKLOG_BYTES = 8 << 20  # of a log that this agent has never read
 _CHUNKS_A_TURN = 4
+_RETRY_S = 1.0
 
 
 def local_zone_name() -> str | None:
     name = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
     name = name.rpartition("zoneinfo/")[2]
-    return None if name.startswith("/") else name
+    return None if name.startswith("/") else shorten(printable(name), 256)
 
 
 class LogShipper:
@@ -28,11 +30,15 @@ class LogShipper:
         self.problem: str | None = None
         self._spool = spool
         self._name = f"{schedd} {path}"
+        self._refused_at: float | None = None  # by the spool
         self._zone = local_zone_name()
         self._follower = Follower(path, spool.position(self._name), _FIRST_BACKLOG_BYTES)
 
     def ship(self) -> bool:
         """True if anything was spooled."""
+        if self._refused_at is not None and time.monotonic() < self._refused_at + _RETRY_S:
+            return False
+        self._refused_at = None
         for shipped in range(_CHUNKS_A_TURN):
             before = self._follower.position
             try:
@@ -46,6 +52,7 @@ class LogShipper:
                 piece.after_gap, piece.data,
             )  # fmt: skip
             if not self._spool.add(Kind.EVENTS, encode_chunk(chunk), (self._name, self._follower.position)):
+                self._refused_at = time.monotonic()
                 self._follower.close()
                 self._follower = Follower(self.path, before, _FIRST_BACKLOG_BYTES)
                 return shipped > 0
@@ -53,7 +60,7 @@ class LogShipper:
 
     @property
     def following(self) -> bool:
-        return self.problem is None and self._follower.position is not None
+        return self.problem is None and self._refused_at is None and self._follower.position is not None
 
     def close(self) -> None:
         self._follower.close()

@@ -22,29 +22,37 @@ class TreeReader:
         self._mounts = mounts
         self._command_lines = command_lines
         self._leaky = leaky
-        self._identities: dict[tuple[int, int, str], tuple[int | None, str]] = {}
+        self._identities: dict[tuple[int, int, str], tuple[int | None, str, bool]] = {}  # uid, command, settled
         self._escaped: dict[int, int] = {}  # start time by pid
         self.first: Stat | None = None  # the process that the starter started
+        self.total = 0  # processes at the last read, listed or not
 
     def read(self, pids: list[int], time_ms: int, seek_orphans: bool) -> list[Process]:
         inside = set(pids)
         stats = {stat.pid: stat for stat in self._stats(pids[:MAX_READ])}
         if not stats:
             return []
+        if self.first and self.first.pid in inside and self.first.pid not in stats:
+            stats |= {stat.pid: stat for stat in self._stats([self.first.pid])}
         if self.first is None:
             self.first = min(stats.values(), key=lambda stat: (stat.started_ms, stat.parent in inside, stat.pid))
         if self._leaky and len(pids) <= MAX_READ:
             self._add_escaped(stats, inside, self.first, seek_orphans)
         listed = list(stats.values())
+        self.total = len(listed) if len(pids) <= MAX_READ else len(pids)
         if len(listed) > MAX_LISTED:
             listed.sort(key=lambda stat: (self.first is None or stat.pid != self.first.pid, -stat.rss_kib))
         known, self._identities = self._identities, {}
         processes = []
         for stat in sorted(listed[:MAX_LISTED]):
             key = (stat.pid, stat.started_ms, stat.name)
-            uid, command = known.get(key) or (self._procfs.uid(stat.pid), self._command(stat))
-            if time_ms - stat.started_ms > _SETTLED_MS:
-                self._identities[key] = (uid, command)
+            identity = known.get(key)
+            # Reading the command line of a process that is stuck in the kernel can make the reader stuck too.
+            if stat.state == "D":
+                identity = identity or (self._procfs.uid(stat.pid), stat.name, False)
+            elif identity is None or not identity[2]:
+                identity = (self._procfs.uid(stat.pid), self._command(stat), time_ms - stat.started_ms > _SETTLED_MS)
+            uid, command, _ = self._identities[key] = identity
             flags = 0 if stat.pid in inside else ProcessFlag.ESCAPED.value
             if stat.pid != self.first.pid and stat.parent not in stats and stat.parent not in inside:
                 flags |= ProcessFlag.ORPHAN.value
@@ -57,7 +65,13 @@ class TreeReader:
         return processes
 
     def escaped(self) -> list[Stat]:
-        return [stat for stat in self._stats(self._escaped) if self._escaped[stat.pid] == stat.started_ms]
+        if not self._escaped:
+            return []
+        return [
+            stat
+            for stat in self._stats(self._escaped)
+            if self._escaped[stat.pid] == stat.started_ms and stat.state != "Z"
+        ]
 
     def _stats(self, pids: Iterable[int]) -> Iterable[Stat]:
         return filter(None, map(self._procfs.stat, pids))
@@ -95,5 +109,6 @@ class TreeReader:
         return [
             stat
             for stat in self._stats(pid for pid in pids if first.pid < pid < first.pid + MAX_READ and pid not in inside)
-            if stat.session == first.pid or mark in self._procfs.read(f"{stat.pid}/environ", 65536)
+            if stat.session == first.pid
+            or (stat.state != "D" and mark in self._procfs.read(f"{stat.pid}/environ", 65536))
         ]

@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     previous: int  # the batch that must have arrived before this one; 0 when the spool holds none before it
     sent_ms: int
     body: bytes  # a compressed Sweep or LogChunk
+    clock: int = 0  # names the clock behind `sent_ms` and the body's times. A clock never steps; a new one takes over
 
 
 class Ack(NamedTuple):

@@ -1,5 +1,7 @@
 """Both ends of the link. There is no way to make either without CURVE."""
 
+import re
+
 import zmq
 
 from htmedic_protocol.errors import HtmedicError
@@ -14,6 +16,8 @@ Context = zmq.Context[Socket]
 _ZAP_ENFORCE_DOMAIN = 93  # refuse every client, where the default accepts them all, if no ZAP handler answers
 _CURVE_OVERHEAD_BYTES = 33
 _MAX_ACK_BYTES = 4096
+_HOST = re.compile(r"[\w.-]+|\*|\[[\w:.%]+\]", re.ASCII)
+_PORT = re.compile(r"\d{1,5}", re.ASCII)
 
 
 def endpoint(address: str) -> str:
@@ -22,7 +26,7 @@ def endpoint(address: str) -> str:
     port = str(DEFAULT_PORT)
     if ":" in host and not host.endswith("]"):
         host, _, port = host.rpartition(":")
-    if not host or "/" in host or " " in host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
+    if not _HOST.fullmatch(host) or not _PORT.fullmatch(port) or int(port) > 65535:
         raise HtmedicError(f'"{address}" is not an address; write host:port, such as medic.example.org:{DEFAULT_PORT}')
     return f"tcp://{host}:{port}"
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgpack
 
@@ -17,6 +17,7 @@ MAX_MESSAGE_BYTES = 4 << 20
 MAX_BODY_BYTES = 3 << 20  # before compression
 MAX_TEXT_LENGTH = 2048
 MAX_LIST_LENGTH = 16384
+MAX_TEXTS = 64  # in a list of them
 SPOOL_ID_BYTES = 16
 _MAX_INTEGER = 1 << 62
 
@@ -67,11 +68,21 @@ def encode_sweep(sweep: Sweep) -> Iterator[bytes]:
     yield from encode_sweep(Sweep(sweep.samples[middle:], sweep.runs[middle:], sweep.trees[middle:]))
 
 
-def decode_sweep(body: bytes) -> Sweep:
-    fields = _unpack(_inflate(body))
+def decode_sweep(body: bytes, only_run: int | None = None) -> Sweep:
+    """With `only_run`, the other runs' records are neither checked nor returned."""
+    return sweep_from(inflate(body), only_run)
+
+
+def sweep_from(inflated: bytes, only_run: int | None = None) -> Sweep:
+    fields = _unpack(inflated)
     if len(fields) < 4 or any(type(field) is not tuple for field in fields[:3]):
         raise _malformed("not a sweep")
     samples, runs, trees, status = fields[:4]
+    if only_run is not None:
+        samples, runs, trees = (
+            tuple([row for row in rows if type(row) is tuple and row and row[0] == only_run]) for rows in fields[:3]
+        )
+        status = None
     return Sweep(
         _samples(samples),
         [_record(RunInfo, run) for run in runs],
@@ -85,7 +96,11 @@ def encode_chunk(chunk: LogChunk) -> bytes:
 
 
 def decode_chunk(body: bytes) -> LogChunk:
-    return _record(LogChunk, _unpack(_inflate(body)))
+    return chunk_from(inflate(body))
+
+
+def chunk_from(inflated: bytes) -> LogChunk:
+    return _record(LogChunk, _unpack(inflated))
 
 
 def pack_processes(processes: Sequence[Process]) -> bytes:
@@ -107,17 +122,25 @@ def _versioned(data: bytes) -> tuple[Any, ...]:
     return fields[1:]
 
 
+def _refuse(*_: object) -> NoReturn:
+    """An empty map is one byte on the wire and 64 in memory."""
+    raise ValueError("a message holds no maps and no extension types")
+
+
 def _unpack(data: bytes) -> tuple[Any, ...]:
     try:
-        value = msgpack.unpackb(data, use_list=False, max_array_len=MAX_LIST_LENGTH, max_map_len=64, max_ext_len=0)
+        value = msgpack.unpackb(
+            data, use_list=False, max_array_len=MAX_LIST_LENGTH, max_map_len=0, max_ext_len=0,
+            object_hook=_refuse, ext_hook=_refuse,
+        )  # fmt: skip
     except (ValueError, TypeError, RecursionError, msgpack.UnpackException) as error:
-        raise _malformed(f"not msgpack: {error}") from None
+        raise _malformed(f"not msgpack within the limits: {str(error) or 'nested too deeply'}") from None
     if type(value) is not tuple:
         raise _malformed("not an array")
     return value
 
 
-def _inflate(body: bytes) -> bytes:
+def inflate(body: bytes) -> bytes:
     inflater = zlib.decompressobj()
     try:
         data = inflater.decompress(body, MAX_BODY_BYTES + 1)
@@ -169,7 +192,7 @@ def _check(hint: Any, signed: bool = False) -> Callable[[Any], bool]:
         return lambda value: value is None or present(value)
     if typing.get_origin(hint) is tuple:
         item = _check(typing.get_args(hint)[0])
-        return lambda value: type(value) is tuple and len(value) <= 64 and all(map(item, value))
+        return lambda value: type(value) is tuple and len(value) <= MAX_TEXTS and all(map(item, value))
     if hint is int and signed:
         return lambda value: type(value) is int and abs(value) < 86400
     if hint in (int, float):

@@ -33,3 +33,15 @@ class Source(Protocol):
     def counters(self) -> Counters: ...
 
     def close(self) -> None: ...
+
+
+class Rising:
+    """Makes a counter of a sum over processes, which falls when one of them ends. Progress after that must still show."""
+
+    def __init__(self) -> None:
+        self.total = self._last = 0
+
+    def take(self, current: int) -> int:
+        self.total += max(0, current - self._last)
+        self._last = current
+        return self.total

@@ -28,6 +28,10 @@ class CgroupFolder:
             pass
         return b""
 
+    def has(self, name: str) -> bool:
+        """Of a file that `read` has been asked for."""
+        return self._files.get(name, -1) >= 0
+
     def retry_missing_files(self) -> None:
         """Controllers can be turned on after a cgroup is made."""
         self._files = {name: descriptor for name, descriptor in self._files.items() if descriptor >= 0}
@@ -69,9 +73,10 @@ class CgroupFolder:
             with suppress(OSError), os.scandir(f"{self.path}/{folder}") as entries:
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False) and (budget := budget - 1) >= 0:
-                        waiting.append(f"{folder}/{entry.name}")
                         with suppress(OSError):
-                            pids += self._pids_in(waiting[-1])
+                            if entry.stat().st_nlink != 2:
+                                waiting.append(f"{folder}/{entry.name}")
+                            pids += self._pids_in(f"{folder}/{entry.name}")
 
     def _pids_in(self, folder: str) -> list[int]:
         # Opened anew each time: under v1 a kept descriptor returns stale pids.

@@ -35,6 +35,11 @@ class CgroupV1:
             self._locate(pids[0])
         return pids
 
+    def uncounted(self, pids: list[int]) -> list[int]:
+        """Those whose CPU time the job's cgroup misses. A child can be forked between two of HTCondor's moves."""
+        counted = self._others["cpuacct"].pids() if "cpuacct" in self._others else None
+        return sorted(set(pids).difference(counted)) if counted else []
+
     def _locate(self, pid: int) -> None:
         own_name = "/" + os.path.basename(self._memory.path) + "/"
         for controller, folder in self._mounts.folders_of(pid).items():

@@ -1,5 +1,6 @@
 """A job's cgroup in the unified hierarchy. Totals and limits are on the top directory, also under `.slice`/`.scope`."""
 
+import os
 import re
 
 from htmedic_agent.sources import Counters
@@ -16,6 +17,9 @@ class CgroupV2:
     def __init__(self, folder: CgroupFolder) -> None:
         self._folder = folder
         self._reads = 0
+        name = os.path.basename(folder.path)
+        # Freezing a child does not show in its parent.
+        self._scope_events = name.removesuffix(".slice") + ".scope/cgroup.events" if name.endswith(".slice") else None
 
     def pids(self) -> list[int] | None:
         return self._folder.pids()
@@ -29,8 +33,10 @@ class CgroupV2:
         peak_kib = folder.kib("memory.peak")
         cpu, memory = folder.read("cpu.stat"), folder.read("memory.stat")
         devices = _IO.findall(folder.read("io.stat"))
+        has_io = bool(devices) or (folder.has("io.stat") and bool(cpu))  # it is empty until the job touches a disk
+        frozen = b"frozen 1" in folder.read("cgroup.events")
         return Counters(
-            b"frozen 1" in folder.read("cgroup.events"),
+            frozen or (self._scope_events is not None and b"frozen 1" in folder.read(self._scope_events)),
             value_of(cpu, b"user_usec ", 1000),
             value_of(cpu, b"system_usec ", 1000),
             *split_memory(
@@ -41,8 +47,8 @@ class CgroupV2:
             folder.kib("memory.swap.current"),
             value_of(events, b"oom_kill "),
             value_of(events, b"max "),
-            sum(int(read) for read, _ in devices) >> 10 if devices else None,
-            sum(int(written) for _, written in devices) >> 10 if devices else None,
+            sum(int(read) for read, _ in devices) >> 10 if has_io else None,
+            sum(int(written) for _, written in devices) >> 10 if has_io else None,
             self._stalled_ms("cpu.pressure"),
             self._stalled_ms("memory.pressure"),
             self._stalled_ms("io.pressure"),

@@ -1,13 +1,19 @@
-"""A job that has no cgroup: the descendants of its first process, through psutil. The figures are approximate."""
+"""A job that has no cgroup: the descendants of its first process, through psutil. The figures are approximate.
 
+An orphan is known by its session or, if it has left that too, by the mark that HTCondor puts in the job's environment.
+"""
+
+import os
 import time
 from collections import defaultdict
 from contextlib import suppress
 
 import psutil
 
-from htmedic_agent.sources import Counters
+from htmedic_agent.sources import Counters, Rising
 from htmedic_protocol.messages import SampleFlag
+
+_MAX_MEASURED = 4096
 
 
 class ProcessTable:
@@ -17,14 +23,43 @@ class ProcessTable:
         self._max_age_s = max_age_s
         self._read_at = -max_age_s
         self._children: dict[int, list[psutil.Process]] = {}
+        self._descendants: dict[int, list[psutil.Process]] = {}
+        self._marks: dict[psutil.Process, list[int]] = {}
 
     def children(self, pid: int) -> list[psutil.Process]:
-        if time.monotonic() - self._read_at >= self._max_age_s:
-            self._children = defaultdict(list)
-            for process in psutil.process_iter(["ppid"]):
-                self._children[process.info["ppid"]].append(process)
-            self._read_at = time.monotonic()
+        self._refresh()
         return self._children.get(pid, [])
+
+    def descendants(self, pid: int) -> list[psutil.Process]:
+        """Those in its session, and the leaders of other sessions that carry its mark."""
+        self._refresh()
+        return self._descendants.get(pid, [])
+
+    def _refresh(self) -> None:
+        if time.monotonic() - self._read_at < self._max_age_s:
+            return
+        self._children, self._descendants = defaultdict(list), defaultdict(list)
+        known, self._marks = self._marks, {}
+        for process in psutil.process_iter(["ppid"]):
+            self._children[process.info["ppid"]].append(process)
+            with suppress(OSError, psutil.Error):
+                ancestors = [os.getsid(process.pid)]
+                if ancestors[0] == process.pid:
+                    ancestors = self._marks[process] = (
+                        known[process] if process in known else _marked_ancestors(process)
+                    )
+                for pid in ancestors:
+                    self._descendants[pid].append(process)
+        self._read_at = time.monotonic()
+
+
+def _marked_ancestors(process: psutil.Process) -> list[int]:
+    try:
+        environment = {} if process.status() == psutil.STATUS_DISK_SLEEP else process.environ()
+    except psutil.Error:
+        return []
+    marks = (value.partition(":")[0] for name, value in environment.items() if name.startswith("_CONDOR_ANCESTOR_"))
+    return [int(mark) for mark in marks if mark.isdecimal() and len(mark) < 10]
 
 
 class ProcessFamily:
@@ -34,12 +69,16 @@ class ProcessFamily:
         self._first = first
         self._table = table
         self._members = {first.pid: first}  # remembered, so that an orphan stays in the family
-        self._cpu_ms = (0, 0)
+        self._user_ms, self._system_ms = Rising(), Rising()
 
     def pids(self) -> list[int] | None:
         if not self._first.is_running():
             return None
         members = {pid: process for pid, process in self._members.items() if process.is_running()}
+        for process in self._table.descendants(self._first.pid):
+            with suppress(psutil.Error):
+                if process.create_time() >= self._first.create_time():  # or its mark names an earlier holder of the pid
+                    members.setdefault(process.pid, process)
         waiting = list(members)
         while waiting:
             for child in self._table.children(waiting.pop()):
@@ -52,7 +91,7 @@ class ProcessFamily:
     def counters(self) -> Counters:
         user_s = system_s = 0.0
         sizes, stopped = [], []
-        for process in self._members.values():
+        for process in list(self._members.values())[:_MAX_MEASURED]:
             with suppress(psutil.Error), process.oneshot():
                 times = process.cpu_times()
                 user_s += times.user + times.children_user
@@ -61,9 +100,10 @@ class ProcessFamily:
                 stopped.append(process.status() == psutil.STATUS_STOPPED)
         if not sizes:
             return Counters(SampleFlag.APPROXIMATE)
-        # An orphan takes its CPU time with it when it ends, and a counter must not fall.
-        self._cpu_ms = (max(self._cpu_ms[0], int(user_s * 1000)), max(self._cpu_ms[1], int(system_s * 1000)))
-        return Counters(SampleFlag.APPROXIMATE | (SampleFlag.FROZEN if all(stopped) else 0), *self._cpu_ms, sum(sizes))
+        flags = SampleFlag.APPROXIMATE | (SampleFlag.FROZEN if all(stopped) else 0)
+        return Counters(
+            flags, self._user_ms.take(int(user_s * 1000)), self._system_ms.take(int(system_s * 1000)), sum(sizes)
+        )
 
     def close(self) -> None:
         self._members = {}

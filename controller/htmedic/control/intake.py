@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from htmedic.control.tracker import Tracker
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.ingest.server import Delivery
-from htmedic.pool.nodes import Node, silence_allowed_s
+from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, silence_allowed_s
 from htmedic.pool.state import Pool
 from htmedic.store.history import HistoryWriter
 from htmedic_protocol.eventlog.parser import EventParser
@@ -16,6 +16,7 @@ from htmedic_protocol.messages import LogChunk, Sweep
 
 _SAVE_NODE_EVERY_S = 3
 _MOST_UNLISTED_SCHEDDS = 100
+_LAST_TIME = 1e11  # well within what a calendar can name
 
 
 class Intake:
@@ -37,7 +38,7 @@ class Intake:
 
     def take(self, delivery: Delivery) -> None:
         now, node = time.time(), self._pool.node(delivery.node)
-        node.heard(delivery.batch.sent_ms / 1000, now)
+        node.heard(delivery.batch.sent_ms / 1000, now, delivery.batch.clock)
         if delivery.missing:
             node.missing_batches, node.last_gap = min(node.missing_batches + delivery.missing, 1 << 62), now
             for name, tracker in self._trackers.items():
@@ -55,6 +56,8 @@ class Intake:
         self._history.add(node.name, body, node.clock_offset_s, now)
         self._pool.take_sweep(node, sweep, now)
         self.counts["samples"] += len(sweep.samples)
+        if len(node.runs) >= MAX_RUNS_PER_NODE:
+            self.counts["samples_over_limit"] += sum(sample.run not in node.runs for sample in sweep.samples)
         for schedd in sweep.status.schedds if sweep.status else ():
             if schedd not in self._trackers:
                 self._on_unlisted_schedd()
@@ -70,7 +73,8 @@ class Intake:
             if chunk.schedd not in self._parsers and len(self._parsers) > len(self._trackers) + _MOST_UNLISTED_SCHEDDS:
                 return
         parser = self._parsers.setdefault(chunk.schedd, EventParser())
-        parser.calendar.zone, parser.calendar.written = zone_from(chunk.zone, chunk.utc_offset_s), chunk.read_ms / 1000
+        parser.calendar.zone = zone_from(chunk.zone, chunk.utc_offset_s)
+        parser.calendar.written = min(chunk.read_ms / 1000, _LAST_TIME)
         parser.skipped = 0
         events = parser.parse(chunk.text)
         for event in events:

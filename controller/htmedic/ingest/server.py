@@ -10,14 +10,16 @@ import structlog
 import zmq
 
 from htmedic.ingest.enrolment import Enrolled, Enrolment
+from htmedic.ingest.pacing import Pacing
 from htmedic_protocol.keys import KeyPair
 from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, Sweep
 from htmedic_protocol.sockets import Context, controller_socket
-from htmedic_protocol.wire import BadMessage, decode_batch, decode_chunk, decode_sweep, encode_ack
+from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, decode_batch, encode_ack, inflate, sweep_from
 
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _COMPLAIN_EVERY_S = 60.0
-_MOST_SPOOLS_A_NODE = 256  # in one run of the controller; a rebuilt node has a new one
+MOST_NEW_SPOOLS_A_DAY = 256  # for each node; a rebuilt node has a new one
+_DAY_S = 86400
 
 log = structlog.get_logger()
 
@@ -38,7 +40,9 @@ class Server:
         self._all_marks = marks
         self._new_spools: Counter[str] = Counter()
         self._enrolment = enrolment
-        self._owed: dict[bytes, tuple[str, bytes]] = {}
+        self._new_spools_since = time.monotonic()
+        self._pacing = Pacing()
+        self._owed: set[tuple[bytes, tuple[str, bytes]]] = set()  # by connection and spool
         self._complained: dict[str, float] = {}
         self._context: Context = zmq.Context()
         self._zap = self._context.socket(zmq.REP)
@@ -59,8 +63,10 @@ class Server:
     def receive(self, deliver: Callable[[Delivery], None], budget_s: float) -> None:
         self._enrolment.refresh()
         self._authenticate()
+        if time.monotonic() - self._new_spools_since > _DAY_S:
+            self._new_spools, self._new_spools_since = Counter(), time.monotonic()
         stop = time.monotonic() + budget_s
-        while time.monotonic() < stop:
+        while (now := time.monotonic()) < stop:
             try:
                 frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
             except zmq.Again:
@@ -70,18 +76,24 @@ class Server:
             try:
                 if node is None:
                     raise BadMessage("unauthenticated", "its key has been revoked")
+                self._admit(node, now, messages=len(frames) - 1)
                 if len(frames) != 2:
                     raise BadMessage("malformed", "more than one frame")
-                if delivery := self._take(node, frames[0].bytes, decode_batch(frames[1].bytes)):
-                    deliver(delivery)
+                if delivery := self._take(node, frames[0].bytes, frames[1].bytes, now):
+                    _deliver(deliver, delivery)
             except BadMessage as error:
                 self._drop(error, node.name if node else None)
 
     def acknowledge(self) -> None:
-        for peer, key in self._owed.items():
-            with suppress(zmq.Again):
-                self._socket.send_multipart([peer, encode_ack(Ack(key[1], self._all_marks.get(key, 0)))], zmq.NOBLOCK)
-        self._owed, self.marks = {}, {}
+        now, owed = time.monotonic(), self._owed
+        self._owed, self.marks = set(), {}
+        for peer, key in owed:
+            if self._pacing.must_wait(key[0], now):
+                self._owed.add((peer, key))
+            else:
+                with suppress(zmq.Again):
+                    ack = encode_ack(Ack(key[1], self._all_marks.get(key, 0)))
+                    self._socket.send_multipart([peer, ack], zmq.NOBLOCK)
 
     @property
     def owes_acknowledgements(self) -> bool:
@@ -96,16 +108,46 @@ class Server:
         while self._zap.poll(0):
             _, request_id, _, address, _, mechanism, *credentials = self._zap.recv_multipart()
             key = credentials[0].hex() if mechanism == b"CURVE" and credentials else ""
-            known = key in self._enrolment.by_key
-            if not known:
-                self._drop(BadMessage("unauthenticated", f"the key {key} is not enrolled"), address.decode())
-            self._zap.send_multipart([b"1.0", request_id, b"200" if known else b"400", b"", key.encode(), b""])
+            status = b"200"
+            try:
+                if key not in self._enrolment.by_key:
+                    raise BadMessage("unauthenticated", f"the key {key} is not enrolled")
+                self._admit(self._enrolment.by_key[key], time.monotonic(), handshakes=1)
+            except BadMessage as error:
+                self._drop(error, address.decode(errors="replace"))
+                status = b"400"
+            self._zap.send_multipart([b"1.0", request_id, status, b"", key.encode(), b""])
 
-    def _take(self, node: Enrolled, peer: bytes, batch: Batch) -> Delivery | None:
+    def _admit(self, node: Enrolled, now: float, messages: int = 0, handshakes: int = 0) -> None:
+        if self._pacing.is_flooding(node.name, now):
+            raise BadMessage("too_fast", f"{node.name} sends more than a node may")
+        self._pacing.charge(node.name, now, messages, handshakes=handshakes)
+
+    def _take(self, node: Enrolled, peer: bytes, message: bytes, now: float) -> Delivery | None:
+        cost_bytes = len(message)
+        try:
+            batch = decode_batch(message)
+            if (missing := self._mark(node, peer, batch)) is None:
+                return None
+            content: Sweep | LogChunk | None = None
+            try:
+                cost_bytes = MAX_BODY_BYTES  # the most that a body which fails to inflate can have cost
+                inflated = inflate(batch.body)
+                cost_bytes = max(len(inflated), len(message))
+                content = _content(node, batch.kind, inflated)
+                self.counts["accepted"] += 1
+            except BadMessage as error:
+                self._drop(error, node.name)
+            return Delivery(node.name, batch, content, missing)
+        finally:
+            self._pacing.charge(node.name, now, size_bytes=cost_bytes)
+
+    def _mark(self, node: Enrolled, peer: bytes, batch: Batch) -> int | None:
+        """None unless the batch is the next one. Otherwise, how many its spool dropped before it."""
         key = (node.name, batch.spool_id)
-        if key not in self._all_marks and self._new_spools[node.name] >= _MOST_SPOOLS_A_NODE:
+        if key not in self._all_marks and self._new_spools[node.name] >= MOST_NEW_SPOOLS_A_DAY:
             raise BadMessage("forbidden", "too many new spools")
-        self._owed[peer] = key
+        self._owed.add((peer, key))
         mark = self._all_marks.get(key, 0)
         if batch.number <= mark or batch.previous > mark:
             # The second is a batch that overtook one lost with a connection. The agent sends both again.
@@ -114,13 +156,7 @@ class Server:
         if not mark:
             self._new_spools[node.name] += 1
         self._all_marks[key] = self.marks[key] = batch.number
-        content: Sweep | LogChunk | None = None
-        try:
-            content = _content(node, batch)
-            self.counts["accepted"] += 1
-        except BadMessage as error:
-            self._drop(error, node.name)
-        return Delivery(node.name, batch, content, batch.number - mark - 1)
+        return batch.number - mark - 1
 
     def _drop(self, error: BadMessage, sender: str | None) -> None:
         self.counts[error.problem] += 1
@@ -129,12 +165,20 @@ class Server:
             log.warning("dropped a message", problem=error.problem, sender=sender, detail=str(error)[:200])
 
 
-def _content(node: Enrolled, batch: Batch) -> Sweep | LogChunk:
-    if batch.kind == Kind.SAMPLES:
-        return decode_sweep(batch.body)
-    if batch.kind != Kind.EVENTS:
-        raise BadMessage("unknown_kind", f"kind {batch.kind}; upgrade the controller")
-    chunk = decode_chunk(batch.body)
+def _deliver(deliver: Callable[[Delivery], None], delivery: Delivery) -> None:
+    """A batch that ended the controller would be sent again, and end it after every restart."""
+    try:
+        deliver(delivery)
+    except (ValueError, ArithmeticError, LookupError, TypeError) as error:
+        raise BadMessage("unusable", repr(error)) from None
+
+
+def _content(node: Enrolled, kind: int, inflated: bytes) -> Sweep | LogChunk:
+    if kind == Kind.SAMPLES:
+        return sweep_from(inflated)
+    if kind != Kind.EVENTS:
+        raise BadMessage("unknown_kind", f"kind {kind}; upgrade the controller")
+    chunk = chunk_from(inflated)
     if not node.speaks_for(chunk.schedd):
         advice = f"if it is that schedd's access point, enrol it with --schedd {chunk.schedd}"
         raise BadMessage("forbidden", f"events of a schedd on another host; {advice}")

@@ -11,6 +11,9 @@ _SKEW_WORTH_CORRECTING_S = 2.0
 _FROZEN, _APPROXIMATE = 1, 2  # SampleFlag's, without the enum's cost in the hot path
 _LOOK_AT_LEAST_EVERY_S = 60.0
 _IDLE_CPU_MS_A_SECOND = 0.5  # a wedged program's timers use less than this
+_SKEW_BELIEVED_AT_ONCE_S = 60.0
+_DELAYS_KEPT = 32  # more than the batches that an agent can have waiting in the queue of a stalled controller
+_LONGEST_INTERVAL_S = 3600
 
 
 @dataclass(slots=True, eq=False)
@@ -137,11 +140,17 @@ class Node:
     running: int = 0
     saved: float = 0.0
     runs: dict[int, Run] = field(default_factory=dict)
-    _delays_s: deque[float] = field(default_factory=lambda: deque(maxlen=8))
+    _clock: int | None = None
+    _delays_s: deque[float] = field(default_factory=lambda: deque(maxlen=_DELAYS_KEPT))
 
-    def heard(self, sent: float, now: float) -> None:
+    def heard(self, sent: float, now: float, clock: int = 0) -> None:
         """The shortest recent delay is the best measure of the clock's error; the others include time in queues."""
         self.seen = now
+        if clock != self._clock:
+            self._clock = clock
+            self._delays_s.clear()
+            if now - sent - self.clock_offset_s < _SKEW_BELIEVED_AT_ONCE_S:
+                self._delays_s.append(self.clock_offset_s)  # a lone delay is more likely a queue than a new error
         self._delays_s.append(now - sent)
         offset_s = min(self._delays_s)
         if abs(offset_s - self.clock_offset_s) > _SKEW_WORTH_CORRECTING_S:
@@ -152,4 +161,4 @@ class Node:
 
 
 def silence_allowed_s(interval_s: float) -> float:
-    return 3 * interval_s + 5
+    return 3 * min(interval_s, _LONGEST_INTERVAL_S) + 5

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,21 +36,27 @@ def open_store(state_dir: Path, read_only: bool = False, migrations: Sequence[st
     if not read_only:
         state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
     try:
-        db = connect(path, read_only)
-        version = _version(db)
-        if version > len(migrations):
-            raise HtmedicError(
-                f"{path} has format {version}, and this htmedic reads up to {len(migrations)}; upgrade htmedic"
-            )
-        if read_only and version < len(migrations):
-            raise HtmedicError(f"{path} is in an older format; start the controller once to migrate it")
-        if not read_only:
-            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -65536")
-            if version < len(migrations):
-                _migrate(db, migrations)
+        with ExitStack() as on_failure:
+            db = on_failure.enter_context(closing(connect(path, read_only)))
+            _prepare(db, path, read_only, migrations)
+            on_failure.pop_all()
     except sqlite3.DatabaseError as error:
         raise HtmedicError(f"cannot open {path}: {error}; check its rights and the disk, or restore a backup") from None
     return db
+
+
+def _prepare(db: Database, path: Path, read_only: bool, migrations: Sequence[str]) -> None:
+    version = _version(db)
+    if version > len(migrations):
+        raise HtmedicError(
+            f"{path} has format {version}, and this htmedic reads up to {len(migrations)}; upgrade htmedic"
+        )
+    if read_only and version < len(migrations):
+        raise HtmedicError(f"{path} is in an older format; start the controller once to migrate it")
+    if not read_only:
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -65536")
+        if version < len(migrations):
+            _migrate(db, migrations)
 
 
 def scratch_store() -> Database:

@@ -17,6 +17,7 @@ import structlog
 
 from htmedic.store.database import Database, connect, transaction
 from htmedic.store.series import unpack_series, unpack_trees
+from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.messages import Sample, Sweep, Tree
 from htmedic_protocol.wire import BadMessage, decode_sweep
 
@@ -80,9 +81,24 @@ def remove_segment(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
+def _refuse_newer(folder: Path) -> None:
+    """Before anything is written, rolled up or expired."""
+    for start, kind in segments(folder):
+        path = segment_path(folder, kind, start)
+        try:
+            open_segment(path).close()
+        except NewerHistory:
+            raise HtmedicError(
+                f"{path} was written by a newer htmedic; upgrade htmedic, or move the file away"
+            ) from None
+        except sqlite3.DatabaseError:
+            continue  # costs only that file
+
+
 class HistoryWriter:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
+        _refuse_newer(folder)
         self._folder = folder
         self._rows: dict[int, list[tuple[str, float, int, bytes]]] = {}
         self._open: tuple[int, Database] | None = None
@@ -94,15 +110,22 @@ class HistoryWriter:
         """On failure the rows are kept for the next call."""
         for start, rows in list(self._rows.items()):
             try:
-                db = self._segment(start)
-                with transaction(db):
-                    db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", rows)
+                self._write(start, rows)
             except sqlite3.DatabaseError as error:
-                self.close()
-                if is_damage(error):
-                    set_aside(segment_path(self._folder, RAW, start), error)
-                raise
+                if not is_damage(error):
+                    raise
+                set_aside(segment_path(self._folder, RAW, start), error)
+                self._write(start, rows)
             del self._rows[start]
+
+    def _write(self, start: int, rows: list[tuple[str, float, int, bytes]]) -> None:
+        try:
+            db = self._segment(start)
+            with transaction(db):
+                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", rows)
+        except sqlite3.DatabaseError:
+            self.close()
+            raise
 
     def close(self) -> None:
         if self._open:
@@ -132,11 +155,13 @@ class Series:
         self.trees[tree.time_ms] = tree._replace(time_ms=tree.time_ms + offset_ms) if offset_ms else tree
 
 
-def raw_sweeps(db: Database, node: str, first: float = 0, last: float = 1e18) -> Iterator[tuple[Sweep, int]]:
+def raw_sweeps(
+    db: Database, node: str, first: float = 0, last: float = 1e18, only_run: int | None = None
+) -> Iterator[tuple[Sweep, int]]:
     query = "SELECT body, offset_ms FROM batches WHERE node = ? AND received BETWEEN ? AND ?"
     for body, offset_ms in db.execute(query, (node, first, last)):
         try:
-            yield decode_sweep(body), offset_ms
+            yield decode_sweep(body, only_run), offset_ms
         except (BadMessage, TypeError):  # it was sound when it arrived
             continue
 
@@ -148,6 +173,8 @@ def read_series(folder: Path, node: str, run: int, first: float, last: float) ->
         # Raw first: roll-up makes the other file before it removes this one, so one of them is always found.
         for kind in (RAW, MINUTES):
             path = segment_path(folder, kind, start)
+            if (damaged := path.with_suffix(".damaged")).exists():
+                series.unreadable.append(damaged.name)
             try:
                 if path.exists():
                     with closing(open_segment(path)) as db:
@@ -159,13 +186,13 @@ def read_series(folder: Path, node: str, run: int, first: float, last: float) ->
 
 
 def _read_raw(db: Database, node: str, run: int, first: float, last: float, series: Series) -> None:
-    for sweep, offset_ms in raw_sweeps(db, node, first, last):
+    if not db.execute("PRAGMA user_version").fetchone()[0]:
+        return  # the writer is still making it
+    for sweep, offset_ms in raw_sweeps(db, node, first, last, only_run=run):
         for sample in sweep.samples:
-            if sample.run == run:
-                series.add_sample(sample, offset_ms)
+            series.add_sample(sample, offset_ms)
         for tree in sweep.trees:
-            if tree.run == run:
-                series.add_tree(tree, offset_ms)
+            series.add_tree(tree, offset_ms)
 
 
 def _read_minutes(db: Database, node: str, run: int, _first: float, _last: float, series: Series) -> None:

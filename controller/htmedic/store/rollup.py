@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from htmedic.store.database import connect, transaction
+from htmedic.store.database import Database, connect, transaction
 from htmedic.store.history import (
     HISTORY_VERSION,
     MINUTES,
@@ -59,8 +60,9 @@ def roll_up_for_ever(connection: "Connection[Any, Any]", folder: Path, retention
 def tend(folder: Path, retention: Retention, now: float) -> None:
     expire(folder, retention, now)
     for start, kind in segments(folder):
-        crowded = _size_bytes(folder) > retention.quota_bytes / 2
-        if kind == RAW and start + SEGMENT_S + (_EVERY_S if crowded else max(retention.raw_s, _EVERY_S)) < now:
+        if kind != RAW or now - (start + SEGMENT_S) <= _EVERY_S:
+            continue
+        if now - (start + SEGMENT_S) > retention.raw_s or _size_bytes(folder) > retention.quota_bytes / 2:
             try:
                 roll_up(folder, start)
             except sqlite3.DatabaseError as error:
@@ -74,37 +76,61 @@ def roll_up(folder: Path, start: int) -> None:
     raw, final = segment_path(folder, RAW, start), segment_path(folder, MINUTES, start)
     partial = final.with_suffix(".partial")
     partial.unlink(missing_ok=True)
-    with closing(open_segment(raw)) as source, closing(connect(partial)) as target:
+    try:
         if final.exists():  # the clock went back, or the last roll-up was cut short; readers drop what repeats
-            with closing(open_segment(final)) as earlier:
-                earlier.backup(target)
-        target.executescript("PRAGMA journal_mode = OFF;" + _SCHEMA)
-        with transaction(target):
-            for (node,) in source.execute("SELECT DISTINCT node FROM batches").fetchall():
-                runs: dict[int, Series] = defaultdict(Series)
-                for sweep, offset_ms in raw_sweeps(source, node):
-                    for sample in sweep.samples:
-                        runs[sample.run].add_sample(sample, offset_ms)
-                    for tree in sweep.trees:
-                        runs[tree.run].add_tree(tree, offset_ms)
-                target.executemany(
-                    "INSERT INTO series VALUES (?, ?, ?, ?)",
-                    (
-                        (
-                            node,
-                            run,
-                            pack_series(by_minute(each.samples.values())),
-                            pack_trees(few_trees(each.trees.values())),
-                        )
-                        for run, each in runs.items()
-                    ),
-                )
-    partial.replace(final)
+            _copy_if_sound(final, partial)
+        with closing(open_segment(raw)) as source, closing(connect(partial)) as target:
+            target.executescript("PRAGMA journal_mode = OFF;" + _SCHEMA)
+            with transaction(target):
+                for node in _nodes(source):
+                    target.executemany("INSERT INTO series VALUES (?, ?, ?, ?)", _rows(source, node))
+        partial.replace(final)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync(folder)  # the new name must be on disk before the old file is not
     remove_segment(raw)
+
+
+def _copy_if_sound(path: Path, copy: Path) -> None:
+    try:
+        with closing(open_segment(path)) as earlier:
+            earlier.execute("VACUUM INTO ?", (str(copy),))
+    except sqlite3.DatabaseError as error:
+        if not is_damage(error):
+            raise
+        copy.unlink(missing_ok=True)
+        set_aside(path, error)
+
+
+def _nodes(source: Database) -> list[str]:
+    if not source.execute("PRAGMA user_version").fetchone()[0]:
+        return []  # the controller died while making it
+    return [node for (node,) in source.execute("SELECT DISTINCT node FROM batches")]
+
+
+def _rows(source: Database, node: str) -> Iterator[tuple[str, int, bytes, bytes]]:
+    runs: dict[int, Series] = defaultdict(Series)
+    for sweep, offset_ms in raw_sweeps(source, node):
+        for sample in sweep.samples:
+            runs[sample.run].add_sample(sample, offset_ms)
+        for tree in sweep.trees:
+            runs[tree.run].add_tree(tree, offset_ms)
+    for run, each in runs.items():
+        yield node, run, pack_series(by_minute(each.samples.values())), pack_trees(few_trees(each.trees.values()))
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def expire(folder: Path, retention: Retention, now: float) -> None:
     """The file being written is spared, so the quota can be passed by that much."""
+    for path in folder.glob("*.partial"):  # of a roll-up that was killed
+        path.unlink()
     for path in folder.glob("*.damaged"):
         if path.stat().st_mtime < now - retention.samples_s or _size_bytes(folder) > retention.quota_bytes:
             path.unlink()

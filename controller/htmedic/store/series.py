@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import msgpack
@@ -10,23 +11,24 @@ from htmedic_protocol.messages import Sample, Tree
 
 _MINUTE_MS = 60_000
 _TREE_EVERY_MS = 600_000
-_MAXIMA = ("demand_kib", "cache_kib", "swap_kib", "escaped_kib", "ancestor_demand_kib")
+_MAXIMA = set(map(Sample._fields.index, ("demand_kib", "cache_kib", "swap_kib", "escaped_kib", "ancestor_demand_kib")))
 
 
 def by_minute(samples: Iterable[Sample]) -> list[Sample]:
     """Each minute's last sample, carrying that minute's maxima. Counters need no more, as they only grow."""
     minutes: dict[int, list[Sample]] = {}
-    for sample in sorted(samples, key=lambda sample: sample.time_ms):
+    for sample in sorted(samples, key=itemgetter(1)):
         minutes.setdefault(sample.time_ms // _MINUTE_MS, []).append(sample)
-    points = []
-    for group in minutes.values():
-        columns = dict(zip(Sample._fields, zip(*group, strict=True), strict=True))
-        known = {name: [value for value in column if value is not None] for name, column in columns.items()}
-        fields: list[Any] = [
-            (max(values) if name in _MAXIMA else values[-1]) if values else None for name, values in known.items()
-        ]
-        points.append(Sample(*fields))
-    return points
+    return [_point(group) for group in minutes.values()]
+
+
+def _point(group: list[Sample]) -> Sample:
+    fields: list[Any] = list(group[-1])
+    for index, column in enumerate(zip(*group, strict=True)):
+        if (fields[index] is None or index in _MAXIMA) and (missing := column.count(None)) < len(group):
+            known = [value for value in column if value is not None] if missing else column
+            fields[index] = max(known) if index in _MAXIMA else known[-1]
+    return Sample._make(fields)
 
 
 def few_trees(trees: Iterable[Tree]) -> list[Tree]:
