@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install dev demo test lint bench
+.PHONY: install dev demo test test-fleet test-faults test-cgroup2 lint lint-ansible bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -18,11 +18,27 @@ $(VENV)/.dev: $(VENV)/.installed
 	$(INSTALL) --editable '.[dev]'
 	touch $@
 
+$(VENV)/.fleet: $(VENV)/.dev
+	$(INSTALL) --editable '.[dev,fleet]'
+	touch $@
+
 demo: install
 	$(BIN)/htmedic demo $(ARGS)
 
 test: dev
 	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)
+
+test-fleet: $(VENV)/.fleet
+	$(BIN)/pytest tests/fleet $(ARGS)
+
+test-faults: dev
+	HTMEDIC_FAULTS=all $(BIN)/pytest tests/faults $(ARGS)
+
+test-cgroup2: dev
+	$(BIN)/pytest tests/cgroup2 $(ARGS)
+
+lint-ansible: $(VENV)/.fleet
+	cd ansible && PATH="$(abspath $(BIN)):$$PATH" LC_ALL=C.UTF-8 ansible-lint --offline --profile production
 
 lint: dev
 	$(BIN)/ruff check .

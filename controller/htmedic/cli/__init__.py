@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pkgutil
 import sqlite3
 import sys
 from pathlib import Path
@@ -12,41 +13,30 @@ from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError, describe_os_error
 from htmedic_protocol.text import printable
 
-# By the module that holds each. Only the one that is asked for is imported, so that commands start quickly.
-COMMANDS = {
-    "actions": "actions",
-    "controller": "controller",
-    "demo": "demo",
-    "doctor": "doctor",
+# A command lives in the module of its name, but for these. Modules are imported on demand, so that commands start quickly.
+_HOUSED_IN = {
     "hold": "by_hand",
-    "holds": "holds",
-    "job": "job",
-    "jobs": "jobs",
-    "keys": "keys",
-    "logs": "logs",
-    "nodes": "nodes",
-    "pause": "pause",
-    "policy": "policy",
     "release": "by_hand",
-    "remediate": "remediate",
     "remove": "by_hand",
+    "restore": "backup",
     "resubmit": "by_hand",
     "resume": "pause",
-    "status": "status",
-    "up": "up",
-    "why": "why",
 }
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(COMMANDS)
+        return [name for name in sorted({*_modules(), *_HOUSED_IN}) if self.get_command(ctx, name)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if (module := _HOUSED_IN.get(cmd_name, cmd_name)) not in _modules():
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
-        return command
+        command = getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name, None)
+        return command if isinstance(command, click.Command) else None
+
+
+def _modules() -> set[str]:
+    return {module.name for module in pkgutil.iter_modules(__path__)}
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
