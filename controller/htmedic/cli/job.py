@@ -47,6 +47,8 @@ def job(job_id: str, points: int, state_dir: Path, as_json: bool) -> None:
         out.print(_title(attempt))
         for line in _figures(attempt):
             out.print(plain(f"  {line}"))
+        if attempt["diagnosis"]:
+            out.print(plain(f"  {'verdict: ' * bool(attempt['verdict'])}{attempt['diagnosis']}", "bold"))
         if attempt["processes"]:
             rows = _forest(attempt["processes"])
             out.print(Padding.indent(table((">PID", "S", ">MEMORY", ">CPU", "COMMAND"), rows), 2))

@@ -43,7 +43,19 @@ def _print_rules(checked: Policy, as_json: bool) -> None:
     if as_json:
         print_json(checked.model_dump(mode="json", exclude={"notify"}))
         return
-    selectors = {"cause", "code", "subcode", "reason", "schedd", "owner", "batch", "when", "after", "exhausted"}
+    selectors = {
+        "finding",
+        "cause",
+        "code",
+        "subcode",
+        "reason",
+        "schedd",
+        "owner",
+        "batch",
+        "when",
+        "after",
+        "exhausted",
+    }
     rows = []
     for rule in checked.rule:
         given = rule.model_dump(mode="json", include=selectors, exclude_defaults=True)

@@ -59,7 +59,7 @@ class Desk:
         return any(cluster == job_id.cluster and job_id.proc in (None, proc) for cluster, proc in jobs)
 
     def _witness(self, schedd: str, job: Inspection) -> Witness:
-        return witness(self._pool, self._pool.queues[schedd].jobs.get(job.ad.local_id), job.ad)
+        return witness(self._pool, self._pool.queues[schedd].jobs.get(job.ad.local_id), job.ad, self._repairs.policy)
 
     def _acted(self, schedd: str, verdicts: list[Verdict]) -> None:
         if schedd in self._trackers:

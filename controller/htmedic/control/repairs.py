@@ -11,17 +11,19 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import psutil
 import structlog
 
 from htmedic.control import webhook
-from htmedic.policy.decisions import DESTRUCTIVE, Change, Decision, Inspection, Kind, Outcome, Past
+from htmedic.policy.case import Case
+from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Change, Decision, Inspection, Kind, Outcome, Past
 from htmedic.policy.gate import Gate
 from htmedic.policy.model import Mode, Policy
-from htmedic.policy.rules import Case, decide
+from htmedic.policy.rules import decide
+from htmedic.policy.seen import Seen
 from htmedic.pool.ads import HELD
 from htmedic.schedd.acting import perform
 from htmedic.schedd.orders import Judged, Order, Result
@@ -35,6 +37,8 @@ _DID = {
     Kind.RAISE_AND_RELEASE: "released",
     Kind.RELEASE: "released",
     Kind.RAISE: "edited",
+    Kind.LOWER: "edited",
+    Kind.AVOID: "steered",
     Kind.RESUBMIT: "resubmitted",
     Kind.REMOVE: "removed",
     Kind.HOLD: "held",
@@ -49,6 +53,7 @@ class Witness(NamedTuple):
 
     last_error: str | None = None
     evidence: Sequence[str] = ()
+    seen: Seen = Seen()
 
 
 @dataclass(slots=True)
@@ -59,6 +64,7 @@ class Verdict:
     evidence: Sequence[str] = ()
     repeated: bool = False  # the journal says the same already
     result: Result | None = None
+    witness: Witness = field(default_factory=Witness)
 
 
 class Repairs:
@@ -75,12 +81,13 @@ class Repairs:
 
     def consider(self, schedd: str, job: Inspection, witness: Witness | None = None) -> list[Verdict]:
         """What the rules want. Changes nothing."""
-        last_error, evidence = witness or Witness()
+        witness = witness or Witness()
+        last_error, evidence, seen = witness
         lineage = self.journal.lineage_of(schedd, job.ad)
-        case = Case(schedd, job, self.journal.past(lineage, job.ad), self.clock(), last_error)
+        case = Case(schedd, job, self.journal.past(lineage, job.ad), self.clock(), last_error, seen)
         if job.ad.status == HELD:
             evidence = [f"Hold {job.ad.hold_code}/{job.ad.hold_subcode or 0}: {job.ad.reason or last_error}", *evidence]
-        return [Verdict(job, lineage, decision, evidence) for decision in decide(self.policy, case)]
+        return [Verdict(job, lineage, decision, evidence, witness=witness) for decision in decide(self.policy, case)]
 
     def admit(self, schedd: str, verdicts: Sequence[Verdict]) -> None:
         """Put the verdicts through the gate, and mark those that would only repeat the journal."""
@@ -110,6 +117,8 @@ class Repairs:
                 Judged.of(v.job.ad),
                 token,
                 _note(v.decision, who),
+                v.witness.last_error,
+                v.witness.seen,
             )
             for v in fresh
         ]
@@ -123,7 +132,7 @@ class Repairs:
                 order = Order(
                     entry_id, decision.kind, Judged.of(ad), ad.owner, token, entry.note, by_hand, decision.change, text
                 )
-                orders[entry_id] = (order, verdict)
+                orders[entry_id] = (order._replace(avoid=decision.avoid), verdict)
             else:
                 log.debug(
                     "decided",
@@ -220,9 +229,9 @@ def _repeats(verdict: Verdict, past: Sequence[Past]) -> bool:
     decision, occasion = verdict.decision, verdict.job.occasion
     same = (decision.rule, decision.kind, decision.outcome, decision.reason)
     earlier = [(e.rule, e.kind, e.outcome, e.reason) for e in past if e.own and e.occasion == occasion]
-    if decision.kind is Kind.NOTIFY or decision.outcome is Outcome.WAITING:
+    if decision.kind in ASIDES or decision.outcome is Outcome.WAITING:
         return same in earlier
-    return [entry for entry in earlier if entry[1] is not Kind.NOTIFY][-1:] == [same]
+    return [entry for entry in earlier if entry[1] not in ASIDES][-1:] == [same]
 
 
 def _note(decision: Decision, who: str) -> str:
@@ -237,7 +246,10 @@ def _order(row: dict[str, Any]) -> Order:
     kind, job = Kind(row["kind"]), Judged(*json.loads(row["judged"]))
     change = Change(row["attribute"], row["before"], row["after"]) if row["attribute"] else None
     text = ad_text(row["ad"]) if kind is Kind.RESUBMIT and job.status != HELD else None
-    return Order(row["id"], kind, job, row["owner"], row["token"], row["note"], row["rule"] is None, change, text)
+    avoid = tuple((node, until) for node, until in json.loads(row["avoid"] or "[]"))
+    return Order(
+        row["id"], kind, job, row["owner"], row["token"], row["note"], row["rule"] is None, change, text, avoid
+    )
 
 
 def _log_answers(schedd: str, answers: Sequence[tuple[Order, Result]]) -> None:

@@ -7,11 +7,14 @@ from contextlib import suppress
 
 import structlog
 
+from htmedic.control.lookout import Lookout
 from htmedic.control.repairs import Repairs
 from htmedic.control.settings import Settings
 from htmedic.control.tracker import Tracker
 from htmedic.policy.gate import too_much_is_sick
-from htmedic.policy.model import any_glob
+from htmedic.policy.model import Action, Finding, Mode, Policy, any_glob
+from htmedic.policy.watch import Watch
+from htmedic.pool.jobs import State
 from htmedic.pool.state import Pool
 from htmedic.schedd.queue import ScheddError, Site, list_schedds
 from htmedic.schedd.worker import Worker
@@ -33,6 +36,8 @@ class Schedds:
         self._collector = Worker(site, "the collector", settings.call_timeout)
         self._listed: dict[str, float] = read_meta(db, "schedds", {})  # when the collector last listed each
         self._wanted = asyncio.Event()
+        self._watch = Watch(pool)
+        self._lookout = Lookout(self._watch, repairs)
         self._track()
         self._task = asyncio.create_task(self._discover())
 
@@ -42,17 +47,24 @@ class Schedds:
     def watch_breaker(self) -> None:
         limits, gate, queues = self._repairs.policy.limits, self._repairs.gate, self._pool.queues.values()
         newly_held = running = 0
-        if sum(len(queue.held) for queue in queues) >= limits.breaker_jobs:
+        stalled = len(self._pool.quiet) if _stops_stalled_jobs(self._repairs.policy) else 0
+        if stalled + sum(len(queue.held) for queue in queues) >= limits.breaker_jobs:
             since = time.time() - limits.breaker_window
             newly_held = sum(j.since > since and j.hold_code not in _HOLDS_BY_PEOPLE for q in queues for j in q.held)
             running = int(self._db.execute("SELECT total(jobs) FROM totals WHERE state = 'running'").fetchone()[0])
-        sick = too_much_is_sick(limits, newly_held, running)
+        sick = too_much_is_sick(limits, newly_held + stalled, max(0, running - stalled))
         if sick != gate.breaker_open:
-            log.warning("the breaker has " + ("opened" if sick else "closed"), newly_held=newly_held, running=running)
+            log.warning(
+                "the breaker has " + ("opened" if sick else "closed"),
+                newly_held=newly_held,
+                stalled=stalled,
+                running=running,
+            )
         gate.breaker_open = sick
 
     def close(self) -> None:
         self._task.cancel()
+        self._lookout.close()
         self._collector.close()
         for tracker in self.trackers.values():
             tracker.close()
@@ -67,7 +79,9 @@ class Schedds:
                 del self._listed[name]
             elif name not in self.trackers and any_glob(self._settings.schedds, name):
                 queue = self._site.queue(name)
-                self.trackers[name] = Tracker(queue, self._pool, self._repairs, self._settings, self.watch_breaker)
+                self.trackers[name] = Tracker(
+                    queue, self._pool, self._repairs, self._settings, self.watch_breaker, self._watch
+                )
 
     async def _discover(self) -> None:
         while True:
@@ -86,3 +100,8 @@ class Schedds:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_AT_MOST_EVERY_S if self.error else _LOOK_EVERY_S):
                     await self._wanted.wait()
+
+
+def _stops_stalled_jobs(policy: Policy) -> bool:
+    rules = (rule for rule in policy.rules_by_state[State.RUNNING] if Finding.STALLED in rule.finding)
+    return any(policy.mode_of(rule) is Mode.ACT and rule.action not in (Action.NOTIFY, Action.LEAVE) for rule in rules)

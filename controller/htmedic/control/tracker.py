@@ -20,9 +20,11 @@ import structlog
 from htmedic.control.evidence import witness
 from htmedic.control.repairs import Repairs, Verdict
 from htmedic.control.settings import Settings
-from htmedic.policy.decisions import DESTRUCTIVE, Outcome
+from htmedic.policy.causes import Cause
+from htmedic.policy.decisions import DESTRUCTIVE, Kind, Outcome
 from htmedic.policy.model import Action, Rule
-from htmedic.pool.ads import IDLE, RUNNING, Snapshot
+from htmedic.policy.watch import Watch
+from htmedic.pool.ads import HELD, IDLE, RUNNING, JobAd, Snapshot
 from htmedic.pool.jobs import Job, LocalId, State
 from htmedic.pool.state import Pool
 from htmedic.schedd import reading
@@ -36,13 +38,20 @@ _SHARE_OF_SCHEDD = 20  # a repeated query waits this many times as long as it to
 _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
 _LONGEST_RETRY_S = 30.0
 _REST_AFTER_S = 20
+_AFTER_THE_HOLDS = 1.0  # a place in the agenda that is due at once, behind the jobs whose state has changed
 
 log = structlog.get_logger()
 
 
 class Tracker:
     def __init__(
-        self, schedd: Queue, pool: Pool, repairs: Repairs, settings: Settings, watch_breaker: Callable[[], None]
+        self,
+        schedd: Queue,
+        pool: Pool,
+        repairs: Repairs,
+        settings: Settings,
+        watch_breaker: Callable[[], None],
+        watch: Watch,
     ) -> None:
         self.name = schedd.name
         self.worker: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout)
@@ -54,6 +63,7 @@ class Tracker:
         self._surveyor: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout * 5)
         self._pool, self._queue = pool, pool.queues[self.name]
         self._repairs, self._settings, self._watch_breaker = repairs, settings, watch_breaker
+        self._watch = watch
         self._next = dict.fromkeys(("reconcile", "census", "scan", "poll", "describe"), 0.0)
         self._polled = self._surveyed = 0.0
         self._due: dict[LocalId, float] = {}
@@ -75,6 +85,10 @@ class Tracker:
 
     def judge_again(self) -> None:
         """After a change of policy or of mode."""
+        self._watch.start_afresh(self.name, time.time())
+        self._judge_holds_again()
+
+    def _judge_holds_again(self) -> None:
         self._queue.moved.update(
             key for key, job in self._queue.jobs.items() if job.state in (State.HELD, State.FAILED)
         )
@@ -166,10 +180,11 @@ class Tracker:
         if not self.in_sync:
             log.info("in sync", schedd=self.name, jobs=len(snapshot.ads))
             self._polled = began
+            self._watch.start_afresh(self.name, time.time())
         self.in_sync, self.error, self.reconciled = True, None, time.time()
         self._next["reconcile"] = time.monotonic() + self._settings.reconcile_interval * random.uniform(0.8, 1)
         self._clones_to_check = True
-        self.judge_again()
+        self._judge_holds_again()
 
     async def _census(self) -> None:
         """With no events, only a listing shows that a job has left."""
@@ -196,7 +211,7 @@ class Tracker:
             _scan_term(status, rule)
             for status, state in ((IDLE, State.IDLE), (RUNNING, State.RUNNING))
             for rule in rules[state]
-            if rule.action not in (Action.INHERIT, Action.LEAVE)
+            if rule.action not in (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID) and not rule.finding
         )
 
     async def _tend(self) -> None:
@@ -236,6 +251,10 @@ class Tracker:
                 self._schedule(local_id, 0.0)
         wanted: list[LocalId] = []
         now = time.time()
+        self._watch.step(self._repairs.policy, now)
+        flagged, self._queue.flagged = self._queue.flagged, set()
+        for local_id in flagged:
+            self._schedule(local_id, min(_AFTER_THE_HOLDS, self._due.get(local_id, math.inf)))
         while self._agenda and self._agenda[0][0] <= now and len(wanted) < _JOBS_A_ROUND:
             when, local_id = heapq.heappop(self._agenda)
             if self._due.get(local_id) == when:
@@ -263,13 +282,19 @@ class Tracker:
         self._queue.moved -= seen - overtaken
         self._queue.undescribed.update(key for key in wanted if key not in seen and key in jobs)
         verdicts: list[Verdict] = []
+        policy = self._repairs.policy
+        self._watch.review(policy, time.time())
         for job in found.jobs:
             ad = job.ad
             if ad.local_id in failed and ad.status == RUNNING:  # the log is a moment ahead of the queue
                 self._schedule(ad.local_id, time.time() + 0.5)
+            elif self._awaits_verdict(ad):
+                self._schedule(ad.local_id, time.time() + 0.2)
             elif job.in_queue or ad.state is State.FAILED:
                 self._clones_to_check |= ad.resubmit_of is not None and ad.hold_code == 15
-                verdicts += self._repairs.consider(self.name, job, witness(self._pool, jobs.get(ad.local_id), ad))
+                verdicts += self._repairs.consider(
+                    self.name, job, witness(self._pool, jobs.get(ad.local_id), ad, policy)
+                )
         if not self.in_sync:
             return  # the reconcile that is coming will bring them up again
         if any(verdict.decision.kind in DESTRUCTIVE for verdict in verdicts):
@@ -277,6 +302,12 @@ class Tracker:
         self._repairs.admit(self.name, verdicts)
         await self._repairs.carry_out(self.name, self.worker, verdicts)
         self.follow_up(verdicts)
+
+    def _awaits_verdict(self, ad: JobAd) -> bool:
+        job = self._queue.jobs.get(ad.local_id)
+        if job is None or ad.status != HELD or not self._watch.awaits_verdict(job):
+            return False
+        return self._repairs.policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason).cause is Cause.MEMORY
 
     def follow_up(self, verdicts: list[Verdict]) -> None:
         for verdict in verdicts:
@@ -287,6 +318,8 @@ class Tracker:
                 self._next["poll"] = 0.0
                 if ad.status == IDLE or decision.kind in DESTRUCTIVE:  # changes that a poll would not show
                     self._queue.undescribed.add(ad.local_id)
+                if ad.status == HELD and decision.kind is Kind.AVOID:  # it may now be released
+                    self._schedule(ad.local_id, 0.0)
             elif result:
                 self._schedule(ad.local_id, 0.0)
             elif decision.look_again:

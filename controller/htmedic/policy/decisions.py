@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from htmedic.policy.seen import Avoid
 from htmedic.pool.ads import JobAd
 from htmedic_protocol.units import format_duration, format_size
 
 MEMORY, DISK = "RequestMemory", "RequestDisk"
 JOB_DURATION, EXECUTE_DURATION = "AllowedJobDuration", "AllowedExecuteDuration"
+MAX_RETRIES = "JobMaxRetries"
 
 
 class Inspection(NamedTuple):
@@ -31,6 +33,9 @@ class Inspection(NamedTuple):
         None  # that any slot which it can match offers: 0 if none matches, None if not known
     )
     largest_disk_kb: int | None = None
+    transferring: bool = False
+    max_retries: int | None = None
+    avoids: Avoid = ()
 
     @property
     def occasion(self) -> str:
@@ -50,6 +55,8 @@ class Kind(StrEnum):
     RAISE_AND_RELEASE = "raise_and_release"
     RELEASE = "release"
     RAISE = "raise"
+    LOWER = "lower"
+    AVOID = "avoid"
     RESUBMIT = "resubmit"
     REMOVE = "remove"
     HOLD = "hold"
@@ -59,6 +66,8 @@ class Kind(StrEnum):
 
 
 DESTRUCTIVE = frozenset({Kind.RESUBMIT, Kind.REMOVE, Kind.HOLD, Kind.VACATE})
+EDITS = frozenset({Kind.RAISE, Kind.LOWER, Kind.AVOID})  # of the ad alone: the job stays in its state
+ASIDES = frozenset({Kind.NOTIFY, Kind.AVOID})  # made beside the decision about the job itself
 
 
 class Outcome(StrEnum):
@@ -77,7 +86,7 @@ TRIED = frozenset({*UNSETTLED, Outcome.DONE, Outcome.SUPERSEDED, Outcome.FAILED}
 
 
 class Change(NamedTuple):
-    """In the attribute's own unit. `after` is a floor: a request that is already there is left as it is."""
+    """In the attribute's own unit. Unless it lowers, `after` is a floor: a request that is there already stays."""
 
     attribute: str
     before: int | None
@@ -96,13 +105,15 @@ class Change(NamedTuple):
 
 
 def submit_command(attribute: str) -> str:
+    if attribute == MAX_RETRIES:
+        return "max_retries"
     return "".join("_" + letter.lower() if letter.isupper() else letter for letter in attribute).lstrip("_")
 
 
 def format_amount(attribute: str, value: float) -> str:
     if attribute in (MEMORY, DISK):
         return format_size(value if attribute == MEMORY else value / 1024)
-    return format_duration(value)
+    return f"{value:g}" if attribute == MAX_RETRIES else format_duration(value)
 
 
 class Past(NamedTuple):
@@ -117,6 +128,7 @@ class Past(NamedTuple):
     time: float
     reason: str
     change: Change | None
+    free: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +141,8 @@ class Decision:
     look_again: float | None = None
     notify: bool = False
     over_ceiling: bool = False
+    free: bool = False  # it spends none of the job's attempts
+    avoid: Avoid = ()
 
 
 def leave(reason: str, rule: str | None = None, look_again: float | None = None) -> Decision:

@@ -22,6 +22,15 @@ breaker_jobs = 100              # rules that remove, resubmit, hold or vacate st
 breaker_share = 0.25            # and this share of the running and newly held ones,
 breaker_window = "10m"          # have gone on hold within this time
 
+[detect]
+leak_after = "10m"              # two kills after steady growth are a leak if the second took this long; else three
+extra_cores = 1.75              # cores used for each one asked for: this many or more is far too many,
+idle_cores = 0.3                # and this many or fewer is far too few
+fast_failure = "2m"             # a job that fails within this time counts against its node
+node_failures = 5               # a node is suspect after at least this many jobs
+avoid_for = "2h"
+avoid_share = 0.1               # of the nodes, at most, are avoided at once; but one always may be
+
 # Where rules with action = "notify", or with notify = true, post their JSON.
 [notify]
 # url = "https://chat.example.org/hooks/htmedic"
@@ -38,7 +47,8 @@ cause = "memory"
 action = "raise"                # to the limit that killed the job times the factor, then release
 factor = 2
 max_memory = "32 GB"
-max_attempts = 4
+max_attempts = 4                # a victim of its node is released unchanged, and spends none
+raise_leaks = false             # true goes on raising a job that grows without end
 
 [[rule]]
 name = "disk"
@@ -69,6 +79,33 @@ max_attempts = 3
 [[rule]]
 name = "dag-retry"
 action = "inherit"
+
+# Sizes idle jobs by the measured peaks of their siblings, and by the limits that killed them.
+[[rule]]
+name = "siblings"
+action = "size"
+lower = false                   # true may give a job less than its owner asked for
+max_memory = "32 GB"
+max_attempts = 8                # edits of one job
+
+# Keeps jobs off a node where their siblings fail fast, or which runs out of memory under them.
+[[rule]]
+name = "black-hole"
+action = "avoid"
+max_attempts = 10
+
+[[rule]]
+name = "stalled"
+finding = "stalled"             # no CPU time and no I/O
+after = "1h"
+action = "notify"               # or "vacate", or "hold"
+gpus = false                    # true includes jobs with GPUs
+
+[[rule]]
+name = "cores"
+finding = ["extra_cores", "idle_cores"]
+after = "1h"
+action = "notify"
 
 # A removed job's ad is kept, so `htmedic resubmit` can bring it back.
 [[rule]]

@@ -3,10 +3,11 @@
 from collections import defaultdict, deque
 from dataclasses import replace
 
-from htmedic.policy.decisions import DESTRUCTIVE, Decision, Kind, Outcome, wait
+from htmedic.policy.decisions import DESTRUCTIVE, EDITS, Decision, Kind, Outcome, wait
 from htmedic.policy.model import Limits, Policy
 
 _MINUTE_S = 60.0
+_EDITS_AN_ACTION = 20  # an edit starts and stops nothing, and a large batch must be sized before it runs
 
 
 def too_much_is_sick(limits: Limits, newly_held: int, running: int) -> bool:
@@ -35,12 +36,12 @@ class Gate:
         if self.paused:
             return replace(decision, outcome=Outcome.ADVISED, reason=f"{decision.reason} (htmedic is paused)")
         if self.breaker_open and decision.kind in DESTRUCTIVE:
-            return wait(
-                "the breaker is open: too much of the pool went on hold at once", decision.rule, now + _MINUTE_S
-            )
+            why = "the breaker is open: too much of the pool went on hold or stalled at once"
+            return wait(why, decision.rule, now + _MINUTE_S)
         limits = policy.limits
         own_limit = next((rule.per_minute for rule in policy.rule if rule.name == decision.rule), None)
-        allowed = (own_limit, limits.per_minute_per_owner, limits.per_minute_per_schedd, limits.per_minute)
+        shared = (limits.per_minute_per_owner, limits.per_minute_per_schedd, limits.per_minute)
+        allowed = (own_limit, *(limit * (_EDITS_AN_ACTION if decision.kind in EDITS else 1) for limit in shared))
         for account, limit in zip(_accounts(schedd, owner, decision.rule, decision.kind), allowed, strict=True):
             recent = self._recent[account]
             if limit and len(recent) >= limit and recent[-limit] > now - _MINUTE_S:
@@ -57,8 +58,8 @@ class Gate:
 
 
 def _accounts(schedd: str, owner: str | None, rule: str, kind: Kind) -> list[tuple[str, str]]:
-    """Notifications are counted apart, so that they cannot crowd out repairs."""
-    mark = "notify " if kind is Kind.NOTIFY else ""
+    """Notifications and edits are counted apart, so that they cannot crowd out repairs."""
+    mark = "notify " if kind is Kind.NOTIFY else "edit " if kind in EDITS else ""
     return [
         ("this rule", mark + rule),
         ("one owner", f"{mark}{owner}"),

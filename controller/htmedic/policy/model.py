@@ -29,8 +29,16 @@ class Action(StrEnum):
     HOLD = "hold"
     VACATE = "vacate"
     INHERIT = "inherit"
+    SIZE = "size"
+    AVOID = "avoid"
     NOTIFY = "notify"
     LEAVE = "leave"
+
+
+class Finding(StrEnum):
+    STALLED = "stalled"
+    EXTRA_CORES = "extra_cores"
+    IDLE_CORES = "idle_cores"
 
 
 _STATES_OF = {
@@ -41,9 +49,12 @@ _STATES_OF = {
     Action.HOLD: ("running", "idle"),
     Action.VACATE: ("running",),
     Action.INHERIT: ("idle",),
+    Action.SIZE: ("idle",),
+    Action.AVOID: ("idle",),  # and the held and running jobs that may start again
     Action.NOTIFY: ("held", "failed", "idle", "running"),
     Action.LEAVE: ("held", "failed", "idle", "running"),
 }  # the first is the default
+_MAY_START = (State.IDLE, State.HELD, State.RUNNING)
 
 
 def _lower(value: object) -> object:
@@ -115,6 +126,8 @@ class Rule(HoldSelector):
 
     state: Annotated[Literal["held", "idle", "running", "failed"] | None, BeforeValidator(_lower)] = None
     cause: Annotated[tuple[Cause, ...], one_or_many(_lower)] = ()
+    finding: Annotated[tuple[Finding, ...], one_or_many(_lower)] = ()
+    gpus: StrictBool = False  # a finding counts for jobs with GPUs too
     schedd: Globs = ()
     owner: Globs = ()
     batch: Globs = ()
@@ -133,15 +146,25 @@ class Rule(HoldSelector):
     max_memory: SizeMb = 32 * 1024
     max_disk: SizeMb = 200 * 1024
     max_runtime: DurationS = 7 * 86400
+    raise_leaks: StrictBool = False
+    lower: StrictBool = False
     notify: StrictBool = False
 
     @property
     def job_state(self) -> State:
-        return State(self.state or _STATES_OF[self.action][0])
+        return State(self.state or ("running" if self.finding else _STATES_OF[self.action][0]))
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         where = f'rule "{self.name}"'
+        if self.finding and (self.job_state is not State.RUNNING or "running" not in _STATES_OF[self.action]):
+            raise ValueError(f"{where} has a finding, which is about a running job; use notify, vacate or hold")
+        if self.finding and self.after < 1:
+            raise ValueError(f'{where} must say for how long its finding has to last; add after = "1h"')
+        if self.lower and self.action is not Action.SIZE:
+            raise ValueError(f'{where} cannot lower a request; only a rule with action = "size" can')
+        if self.action in (Action.SIZE, Action.AVOID) and self.after:
+            raise ValueError(f"{where} acts before a job starts, and cannot wait; remove after")
         if self.job_state not in _STATES_OF[self.action]:
             states = " or ".join(_STATES_OF[self.action])
             raise ValueError(f"{where} cannot {self.action} a job that is {self.state}; set state to {states}")
@@ -172,6 +195,16 @@ class Limits(Section):
     breaker_window: DurationS = 600
 
 
+class Detect(Section):
+    leak_after: DurationS = 600
+    extra_cores: Annotated[float, Field(gt=1)] = 1.75
+    idle_cores: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    fast_failure: Annotated[DurationS, Field(gt=0)] = 120
+    node_failures: Annotated[StrictInt, Field(ge=2, le=50)] = 5
+    avoid_for: Annotated[DurationS, Field(ge=1, le=7 * 86400)] = 7200
+    avoid_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+
+
 class Notify(Section):
     url: Annotated[str, AfterValidator(_web_address)] | None = None
     timeout: Annotated[DurationS, Field(gt=0, le=60)] = 5
@@ -181,6 +214,7 @@ class Policy(Section):
     act: StrictBool = False
     scope: Scope = Scope()
     limits: Limits = Limits()
+    detect: Detect = Detect()
     notify: Notify = Notify()
     hold: tuple[SiteHold, ...] = ()
     rule: tuple[Rule, ...] = ()
@@ -193,7 +227,18 @@ class Policy(Section):
     def rules_by_state(self) -> dict[State, tuple[Rule, ...]]:
         """Those that are not off."""
         rules = [rule for rule in self.rule if self.mode_of(rule) is not Mode.OFF]
-        return {state: tuple(rule for rule in rules if rule.job_state is state) for state in State}
+        return {
+            state: tuple(
+                rule
+                for rule in rules
+                if rule.job_state is state or (rule.action is Action.AVOID and state in _MAY_START)
+            )
+            for state in State
+        }
+
+    def rules_that(self, action: Action) -> list[Rule]:
+        """Of the rules for idle jobs, those that are not off."""
+        return [rule for rule in self.rules_by_state[State.IDLE] if rule.action is action]
 
     @property
     def acts(self) -> bool:

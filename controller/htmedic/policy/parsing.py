@@ -23,7 +23,8 @@ def parse_policy(content: bytes = b"", name: str = "policy", act: bool = False) 
         where = f"{name}:{line_of(text, ('rule', index))}"
         if rule.name in given:
             raise HtmedicError(f'{where}: a second rule is named "{rule.name}"; give it another name')
-        if (rule.notify or rule.action is Action.NOTIFY) and rule.mode is not Mode.OFF and not policy.notify.url:
+        silent = rule.mode is Mode.OFF or (rule.finding and rule.mode is not Mode.ACT)  # its advice is worth having
+        if (rule.notify or rule.action is Action.NOTIFY) and not silent and not policy.notify.url:
             raise HtmedicError(f'{where}: rule "{rule.name}" has nowhere to notify; set url under [notify]')
         given[rule.name] = rule
     rules = [rule for rule in given.values() if rule.name not in built_in]

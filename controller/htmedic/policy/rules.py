@@ -1,15 +1,16 @@
 """Decides what to do about one job. The first rule that has something to do wins.
 
-A rule that gives up lets later rules see the job as `exhausted`. A rule that notifies takes no turn from the others.
+A rule that gives up lets later rules see the job as `exhausted`. A rule that notifies, or that steers a job away from a
+node, takes no turn from the others.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import classad2
 
+from htmedic.policy.case import MOST_EXCUSED, Case
 from htmedic.policy.causes import Cause, Diagnosis
 from htmedic.policy.decisions import (
     DISK,
@@ -20,58 +21,27 @@ from htmedic.policy.decisions import (
     UNSETTLED,
     Change,
     Decision,
-    Inspection,
     Kind,
     Outcome,
-    Past,
     format_amount,
     leave,
     wait,
 )
-from htmedic.policy.model import Action, Mode, Policy, Rule, any_glob
+from htmedic.policy.findings import described, finding_of
+from htmedic.policy.kills import Verdict
+from htmedic.policy.model import Action, Finding, Mode, Policy, Rule, any_glob
 from htmedic.policy.protections import protection_from, protection_of
-from htmedic.policy.sizing import CannotRaise, floor_from, next_request, shortage_of
+from htmedic.policy.siblings import resize
+from htmedic.policy.sizing import CannotRaise, floor_from, informed, next_request, shortage_of
+from htmedic.policy.steering import is_blamed_on_a_node, is_steered, steer
 from htmedic.pool.jobs import State
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
 _LOOK_AT_SLOTS_AGAIN_S = 300
 _FIRST_RETRY_S = 30
+_VICTIM_BACKOFF_S = 30  # from its second time on: its node may still be short
 _MOST_TRIES = 10  # of one action on one occasion
-
-
-@dataclass
-class Case:
-    """Everything that a decision rests on."""
-
-    schedd: str
-    job: Inspection
-    past: Sequence[Past]
-    now: float
-    last_error: str | None = None
-
-    @cached_property
-    def classad(self) -> Any:
-        return classad2.ClassAd(self.job.text)
-
-    @cached_property
-    def this_occasion(self) -> list[Past]:
-        occasion = self.job.occasion
-        return [entry for entry in self.past if entry.own and entry.occasion == occasion]
-
-    def attempts(self, rule: str | None = None) -> int:
-        """Earlier occasions on which a rule tried something, whatever came of it: a call can commit unseen."""
-        return len(
-            {
-                (entry.job, entry.occasion)
-                for entry in self.past
-                if entry.outcome in TRIED
-                and entry.kind is not Kind.NOTIFY
-                and entry.rule
-                and rule in (None, entry.rule)
-                and not (entry.own and entry.occasion == self.job.occasion)
-            }
-        )
 
 
 class GaveUp(NamedTuple):
@@ -80,7 +50,7 @@ class GaveUp(NamedTuple):
 
 
 def decide(policy: Policy, case: Case) -> list[Decision]:
-    """Notifications, then at most one decision about the job itself. A held job always gets that one."""
+    """Notifications and steering, then at most one decision about the job itself. A held job always gets that one."""
     ad = case.job.ad
     held = ad.state is State.HELD
     diagnosis = policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason, case.last_error) if held else None
@@ -94,7 +64,9 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     gave_up: GaveUp | None = None
     too_early: list[float] = []
     for rule in policy.rules_by_state[ad.state]:
-        if verdict and rule.action is not Action.NOTIFY:
+        if verdict and rule.action not in (Action.NOTIFY, Action.AVOID):
+            continue
+        if rule.finding and not _finding(policy, rule, case):
             continue
         if not _selects(rule, case, diagnosis, exhausted=bool(gave_up and gave_up.for_good)):
             continue
@@ -105,6 +77,16 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
                 too_early.append(ad.entered + rule.after)
         elif rule.action is Action.NOTIFY:
             notices += _notice(policy, rule, case, diagnosis)
+        elif rule.action is Action.AVOID:
+            if diagnosis is None or diagnosis.cause is not Cause.USER:
+                steering = steer(rule, case, _outcome(policy, rule))
+                notices += [steering] if steering and all(each.kind is not Kind.AVOID for each in notices) else []
+                verdict = verdict or _second_chance(policy, rule, case, diagnosis)
+        elif rule.action is Action.SIZE:
+            sized = resize(rule, case, _outcome(policy, rule), policy.limits.check_slots)
+            if sized and not protection_from(rule, case.job):
+                delay = _delay(rule, case, 0)
+                verdict = delay.decision if isinstance(delay, GaveUp) else delay or replace(sized, notify=rule.notify)
         elif isinstance(result := _apply(policy, rule, case, diagnosis), GaveUp):
             gave_up = gave_up or result
         else:
@@ -141,6 +123,31 @@ def _selects(rule: Rule, case: Case, diagnosis: Diagnosis | None, exhausted: boo
     )
 
 
+def _acts_on(policy: Policy, action: Action, case: Case) -> bool:
+    return any(
+        policy.mode_of(rule) is Mode.ACT and _selects(rule, case, None, False) for rule in policy.rules_that(action)
+    )
+
+
+def _finding(policy: Policy, rule: Rule, case: Case) -> Finding | None:
+    ad = case.job.ad
+    if case.job.transferring:
+        return None
+    return finding_of(rule, policy.detect, case.seen, ad.request_cpus, ad.request_gpus, case.now)
+
+
+def _second_chance(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> Decision | None:
+    """For a hold that looks like the job's fault and was its node's. Only once the job is steered away from there."""
+    if diagnosis is None or diagnosis.cause is not Cause.PERMANENT or not is_blamed_on_a_node(case):
+        return None
+    if not is_steered(case) or len(case.excused) >= MOST_EXCUSED or protection_from(rule, case.job):
+        return None
+    delay = _delay(rule, case, len(case.excused))
+    reason = f"{diagnosis.summary}, but that was on {case.seen.failed_on}, which fails jobs that do well elsewhere"
+    release = Decision(Kind.RELEASE, _outcome(policy, rule), reason, rule.name, free=True)
+    return delay.decision if isinstance(delay, GaveUp) else delay or release
+
+
 def _no_rule(diagnosis: Diagnosis) -> Decision:
     if diagnosis.cause is Cause.PERMANENT:
         return leave(f"{diagnosis.summary}, and a retry would fail in the same way")
@@ -149,9 +156,13 @@ def _no_rule(diagnosis: Diagnosis) -> Decision:
     return leave(f"{diagnosis.summary}, and no rule covers that")
 
 
-def _situation(rule: Rule, case: Case, diagnosis: Diagnosis | None) -> str:
+def _situation(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> str:
     ad = case.job.ad
-    if diagnosis:
+    if rule.finding and (finding := _finding(policy, rule, case)):
+        facts = described(finding, rule, ad.request_cpus)
+    elif diagnosis and diagnosis.cause is Cause.MEMORY and case.seen.verdict == Verdict.VICTIM:
+        facts = "its node ran short of memory before it reached its own limit"
+    elif diagnosis:
         facts = diagnosis.summary.removeprefix("of ")
     elif ad.state is State.FAILED:
         facts = f"it died of signal {ad.signal}" if ad.signal is not None else f"it exited with code {ad.exit_code}"
@@ -159,7 +170,7 @@ def _situation(rule: Rule, case: Case, diagnosis: Diagnosis | None) -> str:
         facts = f"it is {ad.state}"
     if rule.exhausted:
         facts += ", and repairs have run out"
-    if rule.after:
+    if rule.after and not rule.finding:
         facts += f", and it has been {ad.state} for over {format_duration(rule.after)}"
     return f"{facts}, and it matches `{rule.when}`" if rule.when else facts
 
@@ -171,7 +182,7 @@ def _outcome(policy: Policy, rule: Rule) -> Outcome:
 def _notice(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> list[Decision]:
     if any(entry.rule == rule.name and entry.outcome in TRIED for entry in case.this_occasion):
         return []
-    return [Decision(Kind.NOTIFY, _outcome(policy, rule), _situation(rule, case, diagnosis), rule.name)]
+    return [Decision(Kind.NOTIFY, _outcome(policy, rule), _situation(policy, rule, case, diagnosis), rule.name)]
 
 
 def _apply(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> Decision | GaveUp | None:
@@ -183,12 +194,22 @@ def _apply(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) 
     if protection := protection_from(rule, case.job):
         return GaveUp(leave(protection, rule.name), for_good=False)
     attempts = case.attempts(rule.name)
-    if rule.action is not Action.REMOVE:  # which ends the lineage's story, and so needs no bound
+    retry = plan.kind in (Kind.RELEASE, Kind.RESUBMIT, Kind.VACATE)
+    nodes_fault = plan.victim or (retry and is_blamed_on_a_node(case) and _acts_on(policy, Action.AVOID, case))
+    free = nodes_fault and len(case.excused) < MOST_EXCUSED
+    if rule.action is not Action.REMOVE and not free:  # which ends the lineage's story, and so needs no bound
         if attempts >= rule.max_attempts and not plan.inherited:
             return GaveUp(leave(f"this rule has used its {counted(rule.max_attempts, 'attempt')}", rule.name))
         if case.attempts() >= policy.limits.max_attempts:
             return GaveUp(leave(f"it has had the {policy.limits.max_attempts} automatic actions allowed", rule.name))
-    decision = Decision(plan.kind, _outcome(policy, rule), plan.reason, rule.name, plan.change, notify=rule.notify)
+    reason = plan.reason + ("; this spends none of its attempts" if free else "")
+    decision = Decision(
+        plan.kind, _outcome(policy, rule), reason, rule.name, plan.change, notify=rule.notify, free=free
+    )
+    if plan.victim and case.excused and not rule.backoff:
+        until = (case.job.ad.entered or 0) + _VICTIM_BACKOFF_S * 2 ** (len(case.excused) - 1)
+        if case.now < until:
+            return wait("a node has run short of memory under it again; backing off", rule.name, until)
     return _delay(rule, case, attempts) or decision
 
 
@@ -197,12 +218,13 @@ class Plan(NamedTuple):
     reason: str
     change: Change | None = None
     inherited: bool = False
+    victim: bool = False
 
 
 def _plan(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -> Plan | GaveUp | None:
     if rule.action is Action.INHERIT:
         return _inherit(case)
-    situation = _situation(rule, case, diagnosis)
+    situation = _situation(policy, rule, case, diagnosis)
     if rule.action not in (Action.RAISE, Action.RESUBMIT):
         return Plan(Kind(rule.action), situation)
     shortage = shortage_of(case.job, diagnosis.cause, rule) if diagnosis else None
@@ -212,6 +234,12 @@ def _plan(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) -
         if diagnosis and diagnosis.cause is Cause.RUNTIME:
             return GaveUp(leave("the time limit is the site's, not a request that could be raised", rule.name), False)
         return None
+    if shortage.attribute == MEMORY:
+        if case.seen.verdict == Verdict.VICTIM:
+            return Plan(Kind.RELEASE if rule.action is Action.RAISE else Kind.RESUBMIT, situation, victim=True)
+        if case.seen.verdict == Verdict.LEAK and not rule.raise_leaks:
+            return GaveUp(leave("its memory grows without end, so more would only put off the next kill", rule.name))
+        shortage = informed(shortage, rule, case.seen, by_siblings=_acts_on(policy, Action.SIZE, case))
     sized = next_request(case.job, shortage, rule, case.past, policy.limits.check_slots)
     if isinstance(sized, CannotRaise):
         again = case.now + _LOOK_AT_SLOTS_AGAIN_S if sized.for_now else None

@@ -22,6 +22,7 @@ from htmedic.policy.decisions import (
     submit_command,
 )
 from htmedic.policy.model import Rule
+from htmedic.policy.seen import Seen
 
 _HEADROOM = 1.1  # over a usage that HTCondor measured above the limit
 
@@ -34,6 +35,8 @@ class Shortage(NamedTuple):
     usage: int | None
     ceiling: int
     largest_slot: float | None
+    gently: bool = False  # it was levelling off just under its limit
+    advised: int = 0  # by its growth or by its siblings
 
 
 class Raise(NamedTuple):
@@ -62,6 +65,17 @@ def shortage_of(job: Inspection, cause: Cause, rule: Rule) -> Shortage | None:
     return None
 
 
+def informed(shortage: Shortage, rule: Rule, seen: Seen, by_siblings: bool) -> Shortage:
+    """What the growth curve and the siblings add. A projection is trusted for two steps at most."""
+    projected = min((seen.projected_mb or 0) * _HEADROOM, (shortage.limit or 0) * rule.factor**2)
+    advised = max(math.ceil(projected), (seen.siblings_mb or 0) * by_siblings)
+    return shortage._replace(gently=seen.levelled_off, advised=advised)
+
+
+def after_a_kill(limit: int, factor: float, gently: bool = False, advised: int = 0) -> int:
+    return max(int(limit * ((1 + factor) / 2 if gently else factor)), limit + 1, advised)
+
+
 def floor_from(past: Sequence[Past], attribute: str) -> int:
     """The most that an earlier job of this lineage was given."""
     changes = (entry.change for entry in past if not entry.own and entry.outcome is Outcome.DONE)
@@ -71,7 +85,7 @@ def floor_from(past: Sequence[Past], attribute: str) -> int:
 def next_request(
     job: Inspection, shortage: Shortage, rule: Rule, past: Sequence[Past], check_slots: bool
 ) -> Raise | CannotRaise:
-    attribute, limit, usage, ceiling, largest = shortage
+    attribute, limit, usage, ceiling, largest, gently, advised = shortage
     name, current = submit_command(attribute), job.value_of(attribute)
     if not limit:
         return CannotRaise("the queue does not say what limit it ran under, so there is nothing to raise from")
@@ -80,7 +94,7 @@ def next_request(
         return format_amount(attribute, value)
 
     floor = floor_from(past, attribute)
-    wanted = max(int(limit * rule.factor), limit + 1, math.ceil((usage or 0) * _HEADROOM), floor)
+    wanted = max(after_a_kill(limit, rule.factor, gently, advised), math.ceil((usage or 0) * _HEADROOM), floor)
     if attribute == MEMORY and rule.memory is not None:
         wanted = rule.memory
         if wanted <= limit:

@@ -1,7 +1,7 @@
 """A job and its attempts."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 LocalId = tuple[int, int]  # cluster and proc
 
@@ -32,6 +32,14 @@ class Ending(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Review(IntEnum):
+    """How far an ended attempt has been taken into account."""
+
+    NOT_YET = 0
+    UNMEASURED = 1
+    MEASURED = 2
+
+
 @dataclass(slots=True, eq=False)
 class Attempt:
     """One start of a job on a node, as the event log or the queue reported it."""
@@ -53,6 +61,9 @@ class Attempt:
     usage_mb: int | None = None  # HTCondor's own figure
     cpu_s: float | None = None
     run: int | None = None  # the agent's key for it on `node`
+    review: int = Review.NOT_YET
+    verdict: str | None = None  # if it ended in a memory kill
+    growth_mb_s: float | None = None  # up to that kill, if steady; 0 if it was levelling off
 
 
 @dataclass(slots=True, eq=False)
@@ -86,6 +97,7 @@ class Job:
     signal: int | None = None
     dag_id: int | None = None
     dag_node: str | None = None
+    first_request_mb: int | None = None  # as its owner made it, before any edit that htmedic saw
     attempts: list[Attempt] = field(default_factory=list)  # by start time
 
     @property

@@ -27,6 +27,7 @@ def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     job.submitted, job.queue_time = ad.submitted, max(job.queue_time, as_of, 1)
     job.owner, job.batch, job.command = (text and intern(text) for text in (ad.owner, ad.batch, ad.command))
     job.request_memory_mb, job.request_disk_kb = ad.request_memory_mb, ad.request_disk_kb
+    job.first_request_mb = job.first_request_mb or ad.request_memory_mb
     job.request_cpus, job.request_gpus = ad.request_cpus, ad.request_gpus
     job.dag_id, job.dag_node, job.holds = ad.dag_id, ad.dag_node, ad.holds
     if ad.usage_mb is not None and ad.usage_mb > (job.usage_mb or -1):

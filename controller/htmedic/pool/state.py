@@ -12,10 +12,13 @@ from typing import NamedTuple, Protocol
 
 from htmedic.pool.ads import JobAd, Snapshot
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
-from htmedic.pool.jobs import ACTIVE, FINISHED, Ending, Job, LocalId, State
+from htmedic.pool.families import Family, FamilyKey, Suspect
+from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
+from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run
 from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
+from htmedic.pool.usage import Usage
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.messages import Sweep
@@ -33,6 +36,8 @@ class Archive(Protocol):
 
     def run(self, node: str, key: int) -> Run | None: ...
 
+    def lesson(self, family: FamilyKey) -> Lesson | None: ...
+
 
 class Fact(NamedTuple):
     """An event or a queue difference, as it is kept."""
@@ -48,6 +53,9 @@ class Changes:
     runs: set[Run] = field(default_factory=set)
     nodes: set[Node] = field(default_factory=set)
     facts: list[Fact] = field(default_factory=list)
+    families: set[Family] = field(default_factory=set)  # whose lesson has changed
+    usage: list[Usage] = field(default_factory=list)
+    suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
 
 
 @dataclass
@@ -59,6 +67,7 @@ class Queue:
     undescribed: set[LocalId] = field(
         default_factory=set
     )  # to be looked up: no query has seen them, or one lacked them
+    flagged: set[LocalId] = field(default_factory=set)  # for the rules, though their state has not changed
     held: set[Job] = field(default_factory=set)
     _queries: list[set[LocalId]] = field(default_factory=list)
 
@@ -79,6 +88,10 @@ class Pool:
     def __init__(self, archive: Archive | None = None, last_serial: int = 0) -> None:
         self.queues: dict[str, Queue] = defaultdict(Queue)
         self.nodes: dict[str, Node] = {}
+        self.families: dict[FamilyKey, Family] = {}
+        self.suspects: dict[str, Suspect] = {}  # by node, also for a while after they have expired
+        self.quiet: dict[Job, bool] = {}  # running jobs half-way to a stall, and whether they have got there
+        self.stirred: dict[Job, None] = {}  # those with news that the watch has not taken in, in order
         self.changes = Changes()
         self._archive = archive
         self._last_serial = last_serial
@@ -101,9 +114,21 @@ class Pool:
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or self.nodes.setdefault(name, Node(name))
 
+    def family(self, key: FamilyKey) -> Family:
+        if key not in self.families:
+            self.families[key] = Family(key, self._archive.lesson(key) if self._archive else None)
+        return self.families[key]
+
+    def avoided_by(self, family: FamilyKey, now: float) -> list[Suspect]:
+        return [
+            each for each in self.suspects.values() if each.avoided and each.until > now and family in each.families
+        ]
+
     def last_run(self, job: Job) -> Run | None:
-        attempt = job.attempts[-1] if job.attempts else None
-        if attempt is None or attempt.node is None or attempt.run is None:
+        return self.run_of(job.attempts[-1]) if job.attempts else None
+
+    def run_of(self, attempt: Attempt) -> Run | None:
+        if attempt.node is None or attempt.run is None:
             return None
         run = self.nodes[attempt.node].runs.get(attempt.run) if attempt.node in self.nodes else None
         return run or (self._archive.run(attempt.node, attempt.run) if self._archive else None)
@@ -233,6 +258,7 @@ class Pool:
             self._index(job)
 
     def _index(self, job: Job) -> None:
+        self.stirred[job] = None
         held = self.queues[job.schedd].held
         (held.add if job.state is State.HELD else held.discard)(job)
         (self._finished.discard if job.state in ACTIVE else self._finished.add)(job)
@@ -262,6 +288,8 @@ class Pool:
             job = self._find(schedd, (cluster, proc or 0)) if schedd in self.queues and schedd else None
         if job:
             self._join(job)
+            if run.ended is not None:
+                self.stirred[job] = None
 
     def _unclaim(self, run: Run) -> None:
         claim = _claim_of(run)

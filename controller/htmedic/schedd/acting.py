@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from htmedic.policy.causes import HELD_BY_HAND, HELD_BY_RULE
-from htmedic.policy.decisions import Kind, Outcome
+from htmedic.policy.decisions import EDITS, Kind, Outcome
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import integer, text
@@ -17,6 +17,7 @@ from htmedic.schedd.constraints import these_jobs_if
 from htmedic.schedd.orders import NOTE, Judged, Order, Result
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads
+from htmedic.schedd.steering import STEERING, avoided_nodes, steer
 
 _VERBS = {
     Kind.RAISE_AND_RELEASE: Verb.RELEASE,
@@ -43,7 +44,7 @@ def perform(queue: Queue, orders: Sequence[Order], act: bool = True) -> list[Res
         if order.kind is not Kind.RESUBMIT:
             # A vacate leaves no mark in the ad, so each gets a call, and a count, of its own.
             alone = order.entry if order.kind is Kind.VACATE else None
-            groups[order.kind, order.token, order.note, order.by_hand, order.change, alone].append(order)
+            groups[order.kind, order.token, order.note, order.by_hand, order.change, order.avoid, alone].append(order)
     for group in groups.values():
         count, failure = 0, NO_EFFECT if act else NOT_APPLIED
         try:
@@ -56,14 +57,17 @@ def perform(queue: Queue, orders: Sequence[Order], act: bool = True) -> list[Res
 
 def _conditions(group: Sequence[Order]) -> dict[LocalId, str]:
     may_move = group[0].by_hand and group[0].kind in (Kind.HOLD, Kind.REMOVE)
+    may_move |= group[0].kind is Kind.AVOID  # a job that a node fails again and again is never in one state for long
     return {order.job.local_id: order.job.condition(may_move) for order in group}
 
 
 def _apply(queue: Queue, group: Sequence[Order]) -> int:
     order, judged = group[0], these_jobs_if(_conditions(group))
+    if order.kind is Kind.AVOID:
+        steer(queue, _conditions(group), order.avoid)
     if change := order.change:
         attribute, before, after = change
-        if before is None or before < after:
+        if before is None or before < after or order.kind is Kind.LOWER:
             # Only while the request is still the one that was judged: the owner may have edited it since.
             unchanged = f"int({attribute}) =?= {before:d}" if before is not None else f"!isInteger({attribute})"
             queue.edit(f"{judged} && {unchanged}", attribute, f"{after:d}")
@@ -78,6 +82,7 @@ def _read_back(queue: Queue, group: Sequence[Order], count: int, failure: str) -
     first = group[0]
     witnesses = _WITNESSES.get(_VERBS.get(first.kind, Verb.VACATE), ())
     projection = [*_READ_BACK, *witnesses, *([first.change.attribute] if first.change else [])]
+    projection += STEERING if first.kind is Kind.AVOID else ()
     queued, gone = find_ads(queue, [order.job.local_id for order in group], projection)
     ads = {(ad["ClusterId"], ad["ProcId"], integer(ad, "QDate") or 0): ad for ad in (*queued, *gone)}
     results, done = [], {}
@@ -104,8 +109,9 @@ def _read_back(queue: Queue, group: Sequence[Order], count: int, failure: str) -
 def _took_effect(order: Order, ad: ClassAd, witnesses: Sequence[str], count: int) -> bool:
     if order.kind is Kind.VACATE:
         return count > 0
-    if order.kind is Kind.RAISE and order.change:
-        return integer(ad, order.change.attribute) == order.change.after
+    if order.kind in EDITS:
+        changed = order.change is None or integer(ad, order.change.attribute) == order.change.after
+        return changed and set(order.avoid) <= set(avoided_nodes(ad) if order.avoid else ())
     return any((text(ad, name) or "").startswith(order.mark) for name in witnesses)
 
 

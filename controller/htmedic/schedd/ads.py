@@ -5,8 +5,9 @@ import re
 import classad2
 
 from htmedic.policy.decisions import Inspection
-from htmedic.pool.ads import COMPLETED, HELD, REMOVED, JobAd
+from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, JobAd
 from htmedic.schedd.queue import ClassAd
+from htmedic.schedd.steering import avoided_nodes
 
 RESUBMIT_OF = "HTMedicResubmitOf"
 
@@ -19,7 +20,7 @@ _FOR_RULES = """
     JobUniverse DiskProvisioned DiskUsage DiskUsage_RAW ResidentSetSize_RAW AllowedJobDuration
     AllowedExecuteDuration HTMedic Requirements RequireGPUs PeriodicRelease TransformOnEvict RetryRequestMemory
     RetryRequestDisk TransformBody_RequestMemory TransformBody_RequestDisk StageInStart StageInFinish SUBMIT_Iwd
-    WantParallelScheduling JobMaterializeDigestFile
+    WantParallelScheduling JobMaterializeDigestFile TransferringInput TransferringOutput JobMaxRetries HTMedicAvoid
 """.split()
 INSPECTED = [*TRACKED, *_FOR_RULES]
 
@@ -101,6 +102,10 @@ def inspection(ad: ClassAd, in_queue: bool = True) -> Inspection | None:
         opted_out=str(opt_in).strip().lower() in ("false", "0", "no", "off"),
         self_managed=_self_managed(ad),
         uncloneable=_uncloneable(ad, job, universe),
+        transferring=job.status == TRANSFERRING_OUTPUT
+        or any(value(ad, name) is True for name in ("TransferringInput", "TransferringOutput")),
+        max_retries=integer(ad, "JobMaxRetries"),
+        avoids=avoided_nodes(ad),
     )
 
 

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from htmedic.policy.decisions import Change, Kind, Outcome
+from htmedic.policy.seen import Avoid
 from htmedic.pool.ads import HELD, IDLE, RUNNING, SUSPENDED, JobAd
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import equals
@@ -49,6 +50,7 @@ class Order(NamedTuple):
     by_hand: bool = False
     change: Change | None = None
     ad_text: str | None = None  # what to clone, for a job that has left the queue
+    avoid: Avoid = ()
 
     @property
     def mark(self) -> str:

@@ -82,7 +82,11 @@ def old_syntax(ad: ClassAd) -> dict[str, str]:
 
 
 def inspect(
-    queue: Queue, wanted: Sequence[LocalId] | str, policy: Policy, whole: bool = False, history: bool = False
+    queue: Queue,
+    wanted: Sequence[LocalId] | str,
+    policy: Policy,
+    whole: bool = False,
+    history: bool = False,
 ) -> Inspected:
     """Everything that a decision needs, for the given jobs or for those that match a constraint."""
     keeps_ads = whole or any(
@@ -109,6 +113,8 @@ def inspect(
                     if request == MEMORY
                     else job._replace(largest_disk_kb=largest)
                 )
+        elif job.ad.state is State.IDLE and policy.limits.check_slots and policy.rules_that(Action.SIZE):
+            job = job._replace(largest_memory_mb=_slot_finder.largest(queue, ad, job.ad, MEMORY))
         jobs.append(job)
     return Inspected(jobs, _as_of(queued))
 

@@ -1,12 +1,14 @@
 """Every decision, written before it is acted on. Attempts are counted from here and from nowhere else."""
 
 import json
+import math
 import os
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from htmedic.policy.decisions import Change, Decision, Inspection, Kind, Outcome, Past
+from htmedic.policy.seen import Seen
 from htmedic.pool.ads import JobAd
 from htmedic.store.database import Database, placeholders, read_meta, select, transaction, write_meta
 
@@ -14,8 +16,9 @@ AUTOMATIC = "htmedic"  # the `who` of a rule that acts by itself
 
 _COLUMNS = """
     time schedd cluster proc submitted owner lineage occasion rule who kind outcome reason attribute before after
-    evidence judged token note notify pid ad
+    evidence judged token note notify pid ad free failed_on avoid seen
 """.split()
+NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_memory_mb", "largest_disk_kb")
 _INSERT = f"INSERT INTO journal ({', '.join(_COLUMNS)}) VALUES ({placeholders(_COLUMNS)})"
 
 
@@ -29,6 +32,8 @@ class Entry(NamedTuple):
     judged: Sequence[int | None]
     token: str
     note: str
+    last_error: str | None = None
+    seen: Seen = Seen()
 
 
 class Journal:
@@ -51,30 +56,32 @@ class Journal:
             ).fetchone()
         return str(row[0]) if row else f"{schedd}#{ad.cluster}.{ad.proc}#{ad.submitted}"
 
-    def past(self, lineage: str, ad: JobAd) -> list[Past]:
+    def past(self, lineage: str, ad: JobAd, before_entry: int | None = None, before: float = math.inf) -> list[Past]:
+        """All of it, or as it stood before an entry or, failing that, a time."""
         rows = self.db.execute(
-            "SELECT cluster, proc, submitted, occasion, rule, kind, outcome, coalesce(settled, time), reason, attribute,"
-            " before, after FROM journal WHERE lineage = ? ORDER BY id",
-            (lineage,),
+            "SELECT cluster, proc, submitted, occasion, rule, kind, outcome, coalesce(settled, time), reason, free,"
+            " attribute, before, after FROM journal WHERE lineage = ? AND coalesce(id < ?, time < ?) ORDER BY id",
+            (lineage, before_entry, before),
         )
         return [
             Past(
                 (cluster, proc, submitted) == ad[:3], occasion, f"{cluster}.{proc}", rule, Kind(kind), Outcome(outcome),
-                time, reason, Change(*change) if change[0] else None,
+                time, reason, Change(*change) if change[0] else None, bool(free),
             )
-            for cluster, proc, submitted, occasion, rule, kind, outcome, time, reason, *change in rows
+            for cluster, proc, submitted, occasion, rule, kind, outcome, time, reason, free, *change in rows
         ]  # fmt: skip
 
     def write(self, entries: Iterable[Entry], now: float) -> list[int]:
         ids, pid = [], os.getpid()
         with transaction(self.db):
-            for schedd, job, lineage, decision, who, evidence, judged, token, note in entries:
+            for schedd, job, lineage, decision, who, evidence, judged, token, note, last_error, seen in entries:
                 ad = job.ad
                 row = (
                     now, schedd, ad.cluster, ad.proc, ad.submitted, ad.owner, lineage, job.occasion, decision.rule, who,
                     decision.kind, decision.outcome, decision.reason, *(decision.change or (None, None, None)),
                     json.dumps(evidence), json.dumps(judged), token, note, decision.notify, pid,
-                    zlib.compress(job.text.encode(errors="replace"), 1),
+                    zlib.compress(job.text.encode(errors="replace"), 1), decision.free, seen.failed_on,
+                    json.dumps(decision.avoid) if decision.avoid else None, _beside_the_ad(job, last_error, seen),
                 )  # fmt: skip
                 ids.append(self.db.execute(_INSERT, row).lastrowid or 0)
         return ids
@@ -87,6 +94,13 @@ class Journal:
                 " WHERE id = ? AND outcome IN ('pending', 'unknown')",
                 ((outcome, detail, new_cluster, now, entry) for entry, outcome, detail, new_cluster in results),
             )
+
+    def excuse(self, node: str, since: float) -> None:
+        """Retries after failures on this node, made before it came under suspicion, spend no attempt after all."""
+        self.db.execute(
+            "UPDATE journal SET free = 1 WHERE failed_on = ? AND time >= ? AND kind IN ('release', 'resubmit', 'vacate')",
+            (node, since),
+        )
 
     def unsettled(self, schedd: str) -> list[dict[str, Any]]:
         query = "SELECT * FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ? ORDER BY id"
@@ -137,6 +151,12 @@ class Journal:
 
     def set_paused(self, who: str | None, now: float) -> None:
         write_meta(self.db, "paused", who and {"who": who, "since": now})
+
+
+def _beside_the_ad(job: Inspection, last_error: str | None, seen: Seen) -> str:
+    known = {name: value for name, value in seen._asdict().items() if value}
+    known |= {name: getattr(job, name) for name in NOT_IN_THE_AD} | {"last_error": last_error}
+    return json.dumps({name: value for name, value in known.items() if value is not None}, separators=(",", ":"))
 
 
 def ad_text(stored: bytes) -> str:

@@ -8,9 +8,12 @@ from sys import intern
 from typing import Any
 
 from htmedic.policy.reasons import group_key
+from htmedic.pool.families import FamilyKey
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
+from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
 from htmedic.pool.state import KEEP_FINISHED_S, Changes, Fact, Pool
+from htmedic.store import learning
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
@@ -46,6 +49,7 @@ class StateStore:
         pool = Pool(self, read_meta(self.db, "last_serial", 0))
         jobs = self._jobs(f"state IN ({_ACTIVE}) OR (state IN ({_ENDED}) AND since > ?)", (recent,))
         pool.restore(jobs, self._nodes(), self._runs("ended IS NULL OR last_received > ?", (recent,)))
+        pool.suspects = learning.read_suspects(self.db)
         return pool
 
     def marks(self) -> Marks:
@@ -58,6 +62,9 @@ class StateStore:
 
     def run(self, node: str, key: int) -> Run | None:
         return next(iter(self._runs("node = ? AND key = ?", (node, key))), None)
+
+    def lesson(self, family: FamilyKey) -> Lesson | None:
+        return learning.read_lesson(self.db, family)
 
     def save(self, changes: Changes, marks: Marks, meta: dict[str, object], now: float) -> None:
         """One transaction, so that a batch's mark is on disk exactly when what the batch brought is."""
@@ -72,6 +79,7 @@ class StateStore:
             db.executemany(_SAVE_RUN, map(_run_values, changes.runs))
             db.executemany("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_node_row, changes.nodes))
             db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", ((*key, number) for key, number in marks.items()))
+            learning.save(db, changes, now)
             if jobs and jobs[-1].serial > read_meta(db, "last_serial", 0):
                 write_meta(db, "last_serial", jobs[-1].serial)
             for key, value in meta.items():
@@ -83,6 +91,7 @@ class StateStore:
             old_jobs = f"SELECT serial FROM jobs WHERE state IN ({_ENDED}) AND since < ? LIMIT {_EXPIRED_AT_ONCE}"
             self.db.execute(f"DELETE FROM jobs WHERE serial IN ({old_jobs})", (before,))
             self.db.executemany("DELETE FROM runs WHERE node = ? AND last_received < ?", ((n, before) for n in nodes))
+            learning.expire(self.db, before)
             last_id = read_meta(self.db, "journal_expired_to", 0)
             old = "SELECT id, lineage FROM journal WHERE id > ? AND +time < ? AND id <= ? ORDER BY id"
             entries = self.db.execute(old, (last_id, before, last_id + _EXPIRED_AT_ONCE)).fetchall()

@@ -10,6 +10,7 @@ from htmedic.pool.jobs import State
 from htmedic.store.database import select
 from htmedic.store.history import SEGMENT_S, Series, read_series
 from htmedic.views.actions import entry, lineage_rows
+from htmedic.views.diagnosis import diagnosis
 from htmedic.views.jobs import find_job, job_id, summary
 from htmedic.views.source import Source, mb, seconds
 from htmedic_protocol.messages import Process, ProcessFlag, Sample, SampleFlag, Tree
@@ -30,10 +31,11 @@ def job(source: Source, id: str, points: int = 1000, at: float | None = None) ->
     entries = [entry(each) for each in journal]
     facts = source.db.execute("SELECT time, source, news FROM facts WHERE job = ? ORDER BY time", (row["serial"],))
     relatives = [name for each in entries for name in (each["job"], each["new_job"]) if name]
+    own = [each for each in entries if each["job"] == job_id(row)]
     return summary(row) | {
         "hold": _hold(source, row),
         "attempts": [
-            _attempt(source, number, attempt, points if number > len(attempts) - _ATTEMPTS_WITH_SAMPLES else 0, at)
+            _attempt(source, number, attempt, points if number > len(attempts) - _ATTEMPTS_WITH_SAMPLES else 0, at, own)
             for number, attempt in enumerate(attempts, 1)
         ],
         "actions": [each for each in entries if each["kind"] != Kind.NONE],
@@ -55,7 +57,9 @@ def _hold(source: Source, row: dict[str, Any]) -> dict[str, Any] | None:
     }
 
 
-def _attempt(source: Source, number: int, attempt: dict[str, Any], points: int, at: float | None) -> dict[str, Any]:
+def _attempt(
+    source: Source, number: int, attempt: dict[str, Any], points: int, at: float | None, entries: list[dict[str, Any]]
+) -> dict[str, Any]:
     runs = select(source.db, "SELECT * FROM runs WHERE node = ? AND key = ?", (attempt["node"], attempt["run"]))
     run: dict[str, Any] = runs[0] if runs else {}
     series = Series()
@@ -81,6 +85,7 @@ def _attempt(source: Source, number: int, attempt: dict[str, Any], points: int, 
         "htcondor_memory_mb": attempt["usage_mb"],
         "cpu_s": seconds(run["cpu_ms"]) if run.get("cpu_ms") is not None else attempt["cpu_s"],
         "oom_kills": run.get("oom_kills"),
+        **diagnosis(source, attempt, run, series, entries),
         "samples": [_sample(sample) for sample in _thinned(samples, points)],
         "processes": [_process(process) for process in processes],
         "processes_time": tree and tree.time_ms / 1000,

@@ -1,10 +1,12 @@
 """What happened to a job, what was done, or why nothing was, in plain sentences."""
 
+import re
 import time
 from typing import Any
 
-from htmedic.policy.causes import has_no_reason
-from htmedic.policy.decisions import Kind, Outcome
+from htmedic.policy.causes import Cause, has_no_reason
+from htmedic.policy.decisions import ASIDES, MAX_RETRIES, Outcome
+from htmedic.policy.kills import Verdict
 from htmedic.pool.jobs import Ending, State
 from htmedic.store.database import select
 from htmedic.views.job import job as job_view
@@ -16,13 +18,18 @@ from htmedic_protocol.units import format_duration, format_size
 
 _TOLD_ATTEMPTS = _TOLD_ACTIONS = 6
 _TOLD_NODES = 20
+_TOLD_ELSEWHERE = re.compile(r"Hold |The agent on \S+ saw |Its memory was growing [^,]*, by [^,]*$")
+_REMEDIES = {
+    Verdict.VICTIM: "Release it as it is; its request was not the cause.",
+    Verdict.LEAK: "Find the leak. If it does need more, raise request_memory and release it.",
+}
 
 
 def why(source: Source, id: str) -> dict[str, Any]:
     job = job_view(source, id, points=0)
     blocking = _blocking_nodes(source, job["schedd"], job["cluster"]) if job["proc"] == 0 else []
     own = [entry for entry in (*job["actions"], *job["decisions"]) if entry["job"] == job["id"]]
-    current = [entry for entry in own if entry["time"] >= job["since"] - 1 and entry["kind"] != Kind.NOTIFY]
+    current = [entry for entry in own if entry["time"] >= job["since"] - 1 and entry["kind"] not in ASIDES]
     latest = max(current, key=lambda entry: entry["id"], default=None)
     history = [entry for entry in job["actions"] if entry["outcome"] != Outcome.ADVISED and entry is not latest]
 
@@ -31,6 +38,11 @@ def why(source: Source, id: str) -> dict[str, Any]:
         about = "" if entry["job"] == job["id"] else f", for the earlier job {entry['job']}"
         about = about.replace("earlier", "later") if _cluster(entry["job"]) > job["cluster"] else about
         sentences.append(f"{_ago(entry['time']).capitalize()}{about}, {sentence(entry)}.")
+    advised = {entry["rule"]: entry for entry in own if entry["kind"] in ASIDES and entry["time"] >= job["since"] - 1}
+    for entry in advised.values():
+        if entry["outcome"] == Outcome.ADVISED:
+            sentences.append(f"{_ago(entry['time']).capitalize()}, {sentence(entry)}.")
+    sentences += _evidence([*advised.values(), *([latest] if latest else history[-1:])])
     if latest:
         text = sentence(latest)
         sentences.append(f"{text if text.startswith('htmedic') or not latest['rule'] else text[0].upper() + text[1:]}.")
@@ -43,8 +55,12 @@ def why(source: Source, id: str) -> dict[str, Any]:
     changes = [
         entry["change"] for entry in job["actions"] if entry["change"] and entry["outcome"] != Outcome.SUPERSEDED
     ]
+    changes = [change for change in changes if change["attribute"] != MAX_RETRIES]
     submit_line = changes[-1]["submit_line"] if changes else None
     remedy = job["hold"] and job["hold"]["remedy"]
+    verdict = job["attempts"][-1]["verdict"] if job["attempts"] and job["cause"] == Cause.MEMORY else None
+    if verdict in _REMEDIES and not (latest and latest["change"]):
+        remedy, submit_line = _REMEDIES[verdict], None
     if submit_line and (job["state"] != State.HELD or (latest and latest["change"])):
         sentences.append(f"In the submit file, write: {submit_line}")
     elif remedy:
@@ -52,6 +68,12 @@ def why(source: Source, id: str) -> dict[str, Any]:
         sentences.append(f"Next step: {remedy}")
     facts = {name: job[name] for name in ("id", "state", "cause")}
     return facts | {"sentences": sentences, "remedy": remedy, "submit_line": submit_line, "blocking": blocking}
+
+
+def _evidence(entries: list[dict[str, Any]]) -> list[str]:
+    """What the siblings, the nodes and the samples added to these decisions."""
+    lines = (line for entry in entries for line in entry["evidence"] if not _TOLD_ELSEWHERE.match(line))
+    return list(dict.fromkeys(lines))
 
 
 def _cluster(name: str) -> int:
@@ -118,6 +140,10 @@ def _attempts(job: dict[str, Any]) -> list[str]:
         elif ending != Ending.UNKNOWN:
             text += f". It was {ending}"
         told.append(text + ".")
+        if attempt["diagnosis"]:
+            told.append(f"{'Verdict' if attempt['verdict'] else 'Before that'}: {attempt['diagnosis']}.")
+    if job["attempts"] and job["attempts"][-1]["ended"] is None and (now := job["attempts"][-1]["diagnosis"]):
+        told.append(f"{now[0].upper()}{now[1:]}.")
     return told
 
 

@@ -9,6 +9,8 @@ VERBS = {
     Kind.RAISE_AND_RELEASE: ("raise its request and release it", "raised its request and released it"),
     Kind.RELEASE: ("release it", "released it"),
     Kind.RAISE: ("raise its request", "raised its request"),
+    Kind.LOWER: ("lower its request", "lowered its request"),
+    Kind.AVOID: ("steer it away", "steered it away"),
     Kind.RESUBMIT: ("resubmit it", "resubmitted it"),
     Kind.REMOVE: ("remove it", "removed it"),
     Kind.HOLD: ("hold it", "held it"),

@@ -1,0 +1,56 @@
+"""One job as it is put before the rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import classad2
+
+from htmedic.policy.decisions import EDITS, TRIED, Inspection, Kind, Past
+from htmedic.policy.seen import Seen
+
+MOST_EXCUSED = 10  # retries for a lineage that a node was to blame for; any more count like the others
+
+
+@dataclass
+class Case:
+    """Everything that a decision rests on."""
+
+    schedd: str
+    job: Inspection
+    past: Sequence[Past]
+    now: float
+    last_error: str | None = None
+    seen: Seen = field(default_factory=Seen)
+
+    @cached_property
+    def classad(self) -> Any:
+        return classad2.ClassAd(self.job.text)
+
+    @cached_property
+    def this_occasion(self) -> list[Past]:
+        occasion = self.job.occasion
+        return [entry for entry in self.past if entry.own and entry.occasion == occasion]
+
+    @cached_property
+    def excused(self) -> list[tuple[str, str]]:
+        """Earlier retries that spent no attempt, by job and occasion."""
+        return list(dict.fromkeys((e.job, e.occasion) for e in self._tried if e.free))[:MOST_EXCUSED]
+
+    def attempts(self, rule: str | None = None) -> int:
+        """Earlier occasions on which a rule tried something, whatever came of it: a call can commit unseen."""
+        occasions = {(entry.job, entry.occasion) for entry in self._tried if rule in (None, entry.rule)}
+        return len(occasions.difference(self.excused))
+
+    @cached_property
+    def _tried(self) -> list[Past]:
+        return [
+            entry
+            for entry in self.past
+            if entry.outcome in TRIED
+            and entry.kind is not Kind.NOTIFY
+            and not (entry.free and entry.kind in EDITS)
+            and entry.rule
+            and not (entry.own and entry.occasion == self.job.occasion)
+        ]

@@ -1,0 +1,58 @@
+"""What a running job's samples show: a stall, or a use of cores far from its request."""
+
+from htmedic.policy.model import Detect, Finding, Rule
+from htmedic.policy.seen import Seen
+from htmedic.pool.curve import points_of
+from htmedic.pool.nodes import Node, Run, silence_allowed_s
+from htmedic_protocol.text import counted
+from htmedic_protocol.units import format_duration
+
+HAS_STALLED = "it has stalled"
+
+
+def activity(run: Run | None, node: Node | None) -> Seen:
+    """Nothing, unless a cgroup counts all of the job's processes: a container's or an escaped child's work is unseen."""
+    if run is None or node is None or run.sampled is None or run.cpu_ms is None or run.ended is not None:
+        return Seen()
+    if run.source == "processes" or run.max_escaped_kib:
+        return Seen()
+    cores = cores_until(run.curve, run.sampled - run.started, run.cpu_ms / 1000)
+    fresh_s = silence_allowed_s(node.status.interval_ms / 1000 if node.status else 10)
+    return Seen(fresh_until=run.sampled + fresh_s, quiet_s=run.quiet_s(), cores=cores)
+
+
+def cores_until(curve: bytes, age_s: float, cpu_s: float) -> tuple[tuple[float, float], ...]:
+    return tuple(
+        (age_s - point.age_s, max(0.0, cpu_s - point.cpu_s) / (age_s - point.age_s))
+        for point in reversed(points_of(curve))
+        if age_s - point.age_s >= 1
+    )
+
+
+def mean_cores(seen: Seen, over_s: float) -> float | None:
+    return next((cores for span_s, cores in seen.cores if span_s >= over_s), None)
+
+
+def finding_of(
+    rule: Rule, detect: Detect, seen: Seen, cpus: int | None, gpus: int | None, now: float
+) -> Finding | None:
+    if now > seen.fresh_until or (gpus and not rule.gpus):
+        return None
+    found = None
+    if seen.quiet_s >= rule.after:
+        found = Finding.STALLED
+    elif cpus and (cores := mean_cores(seen, rule.after)) is not None:
+        if cores >= cpus * detect.extra_cores:
+            found = Finding.EXTRA_CORES
+        elif cpus > 1 and cores <= cpus * detect.idle_cores and seen.quiet_s < rule.after / 2:
+            found = Finding.IDLE_CORES
+    return found if found in rule.finding else None
+
+
+def described(finding: Finding, rule: Rule, cpus: int | None) -> str:
+    """The same for as long as the finding lasts, so that the journal has it once. The figures are in the evidence."""
+    lasting = f"for over {format_duration(rule.after)}"
+    if finding is Finding.STALLED:
+        return f"{HAS_STALLED}, with no CPU time and no I/O {lasting}"
+    amount = "far more than" if finding is Finding.EXTRA_CORES else "far fewer than"
+    return f"it has used {amount} the {counted(cpus or 1, 'core')} that it asked for, {lasting}"

@@ -1,0 +1,123 @@
+"""The verdict on a memory kill.
+
+HTCondor words a hold in the same way whether the job outgrew its limit or its node ran short. The cgroup's last counters
+tell the two apart. Whatever they leave in doubt is unknown, and is treated as a job that outgrew its limit.
+"""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from itertools import pairwise
+
+from htmedic.policy.causes import Cause
+from htmedic.policy.model import Detect, Policy
+from htmedic.pool.curve import Point, points_of
+from htmedic.pool.jobs import Attempt, Ending, Job, State
+from htmedic.pool.nodes import Run
+
+_NODE_RAN_OUT = re.compile(r"node is out of memory", re.IGNORECASE)
+_BY_THE_KERNEL = 34
+_FEWEST_POINTS = 6
+_LOADING_MB_S = 25.0  # a program that grows faster than this is reading its input
+_LEVELS_OFF_AFTER_S = 60
+
+
+class Verdict(StrEnum):
+    OWN_LIMIT = "own_limit"
+    VICTIM = "victim"  # or bystander
+    LEAK = "leak"
+    UNKNOWN = "unknown"
+
+
+def hold_of(job: Job, attempt: Attempt) -> tuple[int | None, int | None, str | None] | None:
+    """Code, subcode and reason of the hold that ended the attempt. The queue can show it before the log does."""
+    if job.state is State.HELD and attempt is job.attempts[-1] and abs(job.since - (attempt.ended or 0)) < 60:
+        return job.hold_code, job.hold_subcode, job.reason
+    return (attempt.hold_code, None, attempt.reason) if attempt.ending is Ending.HELD else None
+
+
+def verdict_on(policy: Policy, job: Job, attempt: Attempt, run: Run | None) -> Verdict | None:
+    """None if it was no memory kill. Leaks show only over several attempts: see `is_leak`."""
+    hold = hold_of(job, attempt)
+    interrupted = hold is None and attempt.ending in (Ending.EVICTED, Ending.LOST)
+    if interrupted and _NODE_RAN_OUT.search(attempt.reason or ""):
+        return Verdict.VICTIM
+    by_the_kernel = bool(run and run.oom_kills)
+    if hold and policy.diagnose(*hold).cause is Cause.MEMORY:
+        by_the_kernel |= hold[0] == _BY_THE_KERNEL
+    elif not by_the_kernel and not (interrupted and policy.diagnose(0, 0, attempt.reason).cause is Cause.MEMORY):
+        return None
+    if run is None:
+        return Verdict.UNKNOWN
+    if attempt.slot_memory_mb and (run.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
+        return Verdict.OWN_LIMIT  # of a slot that the kernel does not enforce
+    return _from_the_counters(run) if by_the_kernel else Verdict.UNKNOWN
+
+
+def _from_the_counters(run: Run) -> Verdict:
+    if run.limit_ooms:
+        return Verdict.OWN_LIMIT
+    if run.closed is None or run.approximate or not run.limit_kib:
+        return Verdict.UNKNOWN
+    if run.limit_ooms == 0:
+        return Verdict.VICTIM
+    if not run.limit_hits and (run.peak_kib or 0) < 0.98 * run.limit_kib:
+        return Verdict.VICTIM if run.limit_hits == 0 else Verdict.UNKNOWN
+    # It has been at its limit, but page cache alone will do that.
+    if not run.limit_hits or (run.demand_before_kib or 0) >= 0.8 * run.limit_kib:
+        return Verdict.OWN_LIMIT
+    if run.hit_own_limit and not run.crowded:
+        return Verdict.OWN_LIMIT
+    cache_explains_it = (run.max_cache_kib or 0) + (run.max_demand_kib or 0) >= 0.8 * run.limit_kib
+    return Verdict.VICTIM if run.crowded or cache_explains_it else Verdict.OWN_LIMIT
+
+
+def growth_mb_s(run: Run, limit_mb: float) -> float | None:
+    """The rate, if it grew steadily all the way to its limit; 0 if it was levelling off just under it; else None."""
+    end_s = (run.closed or run.sampled or run.started) - run.started
+    points = [point for point in points_of(run.curve) if point.age_s < end_s]
+    if len(points) < _FEWEST_POINTS:
+        return None
+    last = points[-1]
+    marks_s = [last.age_s * quarter / 4 for quarter in (1, 2, 3, 4)]  # the first quarter is its start-up
+    if not all(any(start < point.age_s <= stop for point in points) for start, stop in pairwise(marks_s)):
+        return None
+    gains_mb = [later - earlier for earlier, later in pairwise(_demand_at(points, age_s) for age_s in marks_s)]
+    mean_mb = sum(gains_mb) / 3
+    if 3 * mean_mb < 0.05 * limit_mb:
+        return None
+    rate = gains_mb[-1] / (last.age_s / 4)
+    if min(gains_mb) >= mean_mb / 4 and gains_mb[-1] >= mean_mb / 2:
+        return rate if last.demand_mb + rate * (end_s - last.age_s) >= 0.8 * limit_mb else None
+    slowing = gains_mb[0] > gains_mb[1] > gains_mb[2] > 0
+    return 0.0 if slowing and last.demand_mb >= 0.92 * limit_mb and end_s >= _LEVELS_OFF_AFTER_S else None
+
+
+def _demand_at(points: Sequence[Point], age_s: float) -> float:
+    for before, after in pairwise(points):
+        if before.age_s <= age_s < after.age_s:
+            share = (age_s - before.age_s) / (after.age_s - before.age_s)
+            return before.demand_mb + share * (after.demand_mb - before.demand_mb)
+    return points[0].demand_mb if age_s < points[0].age_s else points[-1].demand_mb
+
+
+def outgrown_before(job: Job, attempt: Attempt) -> list[Attempt]:
+    """The earlier attempts that were too small, as far as is known."""
+    earlier = job.attempts[: job.attempts.index(attempt)]
+    return [each for each in earlier if each.verdict not in (None, Verdict.VICTIM) and each.slot_memory_mb]
+
+
+def is_leak(detect: Detect, job: Job, attempt: Attempt, largest_sibling_mb: int) -> bool:
+    """One ramp looks like any other. A leak is one that more memory only made longer, and that no sibling outlived."""
+    limit_mb = attempt.slot_memory_mb or 0
+    if not attempt.growth_mb_s or largest_sibling_mb > limit_mb:
+        return False
+    ramps = 1
+    for earlier in reversed(outgrown_before(job, attempt)):
+        if not earlier.growth_mb_s:
+            break
+        if (earlier.slot_memory_mb or 0) < limit_mb:
+            ramps, limit_mb = ramps + 1, earlier.slot_memory_mb or 0
+    if (attempt.ended or 0) - attempt.started >= detect.leak_after:
+        return ramps >= 2
+    return ramps >= 3 and attempt.growth_mb_s < _LOADING_MB_S

@@ -1,0 +1,159 @@
+"""Keeps the pool's list of suspect nodes: black holes, and nodes that run out of memory under their jobs."""
+
+import re
+from collections import defaultdict
+from itertools import islice
+from typing import NamedTuple
+
+from htmedic.policy.black_holes import CONVINCING, Blame, blame
+from htmedic.policy.model import Detect
+from htmedic.pool.families import Family, FamilyKey, Record, Success, Suspect
+from htmedic.pool.jobs import Job, State
+from htmedic.pool.state import Pool
+from htmedic_protocol.text import counted
+
+BLACK_HOLE, SHORT_OF_MEMORY = "black_hole", "short_of_memory"
+NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad
+_EVIDENCE_LASTS_S = 6 * 3600
+_VICTIMS_WITHIN_S = 3600
+_FLEET_WITHIN_S = _LISTED_FOR_S = 86400
+_WEIGH_AGAIN_S = 10  # as running siblings become survivors
+_MOST_SURVIVORS = 200
+_MOST_REMEMBERED = 100  # families or victims, for each node
+_EXAMPLES = 5
+
+
+class _Victim(NamedTuple):
+    time: float
+    family: FamilyKey
+
+
+class Suspects:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._fleet: dict[str, float] = {}  # when each node last ran a job
+        self._failing: dict[str, dict[Family, str]] = {}  # by node, each family with its latest job that failed there
+        self._victims: dict[str, dict[str, _Victim]] = defaultdict(dict)  # by node and job
+        self._due: dict[str, float] = {}
+        self._widened: list[Suspect] = []
+
+    def ran_on(self, node: str, now: float) -> None:
+        self._fleet[node] = now
+
+    def failed(self, family: Family, job: Job, node: str, started: float, now: float) -> None:
+        family.record = family.record or Record()
+        family.record.failed(node, job.serial, started)
+        if not self._joins(node, family.key, now):
+            families = self._failing.setdefault(node, {})
+            families[family] = job.id
+            if len(families) > _MOST_REMEMBERED:
+                del families[next(iter(families))]
+            self._due[node] = min(self._due.get(node, now + 1), now + 1)
+
+    def victim(self, family: Family, job: Job, node: str, time: float, now: float) -> None:
+        if not self._joins(node, family.key, now):
+            self._victims[node][job.id] = _Victim(time, family.key)
+            self._due[node] = now
+
+    def weigh(self, detect: Detect, now: float) -> list[Suspect]:
+        """Those that are new, or that more families must now avoid."""
+        news, self._widened = self._widened, []
+        for node in [node for node, time in self._due.items() if time <= now]:
+            del self._due[node]
+            suspect = self._short_of_memory(detect, node, now) or self._black_hole(detect, node, now)
+            if suspect:
+                suspect.avoided = self._has_room(detect, node, now)
+                self._pool.suspects[node] = suspect
+                self._victims.pop(node, None)
+                self._failing.pop(node, None)
+                self._pool.changes.suspects = self._pool.suspects
+                news.append(suspect)
+        return news
+
+    def tidy(self, detect: Detect, now: float) -> None:
+        self._fleet = {node: time for node, time in self._fleet.items() if time > now - _FLEET_WITHIN_S}
+        for node, suspect in list(self._pool.suspects.items()):
+            if suspect.until < now - _LISTED_FOR_S:
+                del self._pool.suspects[node]
+            elif not suspect.avoided and suspect.until > now and self._has_room(detect, node, now):
+                suspect.avoided = True
+                self._widened.append(suspect)
+            else:
+                continue
+            self._pool.changes.suspects = self._pool.suspects
+        for node in self._victims.keys() | self._failing.keys():
+            self._due.setdefault(node, now)
+
+    def _joins(self, node: str, family: FamilyKey, now: float) -> bool:
+        """Once a node is suspect, one failure there is enough for a family to avoid it."""
+        suspect = self._pool.suspects.get(node)
+        if suspect is None or suspect.until <= now:
+            return False
+        suspect.failures += 1
+        if family not in suspect.families and len(suspect.families) < _MOST_REMEMBERED:
+            suspect.families.append(family)
+            self._widened.append(suspect)
+        self._pool.changes.suspects = self._pool.suspects
+        return True
+
+    def _has_room(self, detect: Detect, node: str, now: float) -> bool:
+        """One node may always be avoided, unless it is the only one."""
+        fleet = len(self._fleet.keys() | {name for name, each in self._pool.nodes.items() if each.running})
+        avoided = sum(each.avoided and each.until > now for each in self._pool.suspects.values())
+        room = max(1, int(detect.avoid_share * fleet)) if detect.avoid_share and fleet > 1 else 0
+        return avoided < room and NODE_NAME.fullmatch(node) is not None
+
+    def _short_of_memory(self, detect: Detect, node: str, now: float) -> Suspect | None:
+        victims = {
+            job: each for job, each in self._victims.pop(node, {}).items() if each.time > now - _VICTIMS_WITHIN_S
+        }
+        if len(victims) < detect.node_failures:
+            if victims:
+                self._victims[node] = victims
+            return None
+        reason = f"it ran out of memory under {counted(len(victims), 'job')} that had not reached their own limits"
+        return Suspect(
+            node, SHORT_OF_MEMORY, now, int(now + detect.avoid_for), min(each.time for each in victims.values()),
+            len(victims), reason, list(victims)[:_EXAMPLES], False, sorted({each.family for each in victims.values()}),
+        )  # fmt: skip
+
+    def _black_hole(self, detect: Detect, node: str, now: float) -> Suspect | None:
+        earlier = self._pool.suspects.get(node)
+        since = max(now - _EVIDENCE_LASTS_S, earlier.until if earlier else 0)
+        families = self._failing.get(node, {})
+        failures = 0
+        for family in list(families):
+            record = family.record or Record()
+            cleared = max(since, record.cleared.get(node, 0))
+            streak = sum(started > cleared for started in record.failures.get(node, {}).values())
+            failures += streak
+            if not streak:
+                del families[family]
+        if not families:
+            self._failing.pop(node, None)
+        if failures < detect.node_failures:
+            return None
+        blames: dict[Family, Blame] = {}
+        for family in families:
+            if family.record and (found := blame(family.record, node, self._survivors(detect, family, now), since)):
+                blames[family] = found
+        failures = sum(len(each.serials) for each in blames.values())
+        if failures < detect.node_failures or sum(each.surprise for each in blames.values()) < CONVINCING:
+            self._due[node] = now + _WEIGH_AGAIN_S
+            return None
+        successes = sum(each.successes for each in blames.values())
+        reason = f"{failures} jobs in a row failed fast or stalled there while {successes} siblings did well elsewhere"
+        return Suspect(
+            node, BLACK_HOLE, now, int(now + detect.avoid_for), min(each.since for each in blames.values()), failures,
+            reason, [families[family] for family in blames][:_EXAMPLES], False, [family.key for family in families],
+        )  # fmt: skip
+
+    def _survivors(self, detect: Detect, family: Family, now: float) -> list[Success]:
+        """A black hole can eat a batch of long jobs before the first of them finishes elsewhere."""
+        attempts = (
+            job.attempts[-1]
+            for job in reversed(family.running)
+            if job.state is State.RUNNING and job.attempts and job not in self._pool.quiet
+        )
+        old_enough = (each for each in attempts if each.ended is None and now - each.started > detect.fast_failure)
+        return [Success(each.started, each.node or "", 0) for each in islice(old_enough, _MOST_SURVIVORS)]

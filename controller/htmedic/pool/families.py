@@ -1,0 +1,93 @@
+"""Siblings: jobs of one owner and executable, in one DAG, batch or cluster, that asked for about the same memory."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from htmedic.pool.jobs import Job
+from htmedic.pool.lesson import STEP_MB, Lesson
+
+_NODES_REMEMBERED = 256
+_FAILURES_REMEMBERED = 64  # on each node
+_SUCCESSES_REMEMBERED = 64
+
+
+class FamilyKey(NamedTuple):
+    schedd: str
+    owner: str
+    command: str
+    group: str
+    size_class: int  # an owner who asks for twice as much for some jobs knows that they differ
+
+
+def family_key(job: Job) -> FamilyKey | None:
+    """None until the queue has described the job."""
+    if job.owner is None:
+        return None
+    group = f"dag {job.dag_id}" if job.dag_id is not None else f"batch {job.batch}" if job.batch else str(job.cluster)
+    size_class = (max(0, (job.first_request_mb or 0) - 1) // STEP_MB).bit_length()
+    return FamilyKey(job.schedd, job.owner, job.command or "", group, size_class)
+
+
+class Success(NamedTuple):
+    started: float
+    node: str
+    lasted_s: float
+
+
+@dataclass(slots=True)
+class Record:
+    """How a family has fared on the nodes lately."""
+
+    successes: deque[Success] = field(default_factory=lambda: deque(maxlen=_SUCCESSES_REMEMBERED))
+    failures: dict[str, dict[int, float]] = field(default_factory=dict)  # by node and job serial: when it started
+    cleared: dict[str, float] = field(default_factory=dict)  # for those nodes: when the latest success there started
+
+    def failed(self, node: str, serial: int, started: float) -> None:
+        if node not in self.failures:
+            starts = (success.started for success in self.successes if success.node == node)
+            self.cleared[node] = max(starts, default=0.0)
+        jobs = self.failures[node] = self.failures.pop(node, {})
+        jobs.pop(serial, None)
+        jobs[serial] = started
+        if len(jobs) > _FAILURES_REMEMBERED:
+            del jobs[next(iter(jobs))]
+        if len(self.failures) > _NODES_REMEMBERED:
+            self.forget(next(iter(self.failures)))
+
+    def succeeded(self, success: Success) -> None:
+        self.successes.append(success)
+        if success.node in self.cleared:
+            self.cleared[success.node] = max(self.cleared[success.node], success.started)
+
+    def forget(self, node: str) -> None:
+        self.failures.pop(node, None)
+        self.cleared.pop(node, None)
+
+
+@dataclass(slots=True, eq=False)
+class Family:
+    key: FamilyKey
+    lesson: Lesson | None = None
+    record: Record | None = None
+    idle: dict[Job, int | None] = field(default_factory=dict)  # in order, each with the size last put to the rules
+    running: dict[Job, float] = field(default_factory=dict)  # each with when it was last put to them
+    active: float = 0.0
+    next_sizing: float = 0.0
+    sizes: dict[int, int | None] | None = None  # what the lesson gives for each request; dropped when it changes
+
+
+@dataclass(slots=True, eq=False)
+class Suspect:
+    """A node that fails jobs which do well elsewhere, or that has run out of memory under them."""
+
+    node: str
+    kind: str
+    since: float
+    until: int
+    first_failure: float
+    failures: int
+    reason: str
+    examples: list[str]  # job ids
+    avoided: bool  # False if the cap on the share of the fleet had been reached
+    families: list[FamilyKey]  # those that have failed there

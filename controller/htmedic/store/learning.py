@@ -1,0 +1,53 @@
+"""Lessons, suspect nodes and usage totals. They are saved in one transaction with the attempts that they come from."""
+
+import json
+from dataclasses import asdict
+
+from htmedic.pool.families import FamilyKey, Suspect
+from htmedic.pool.lesson import Lesson
+from htmedic.pool.state import Changes
+from htmedic.pool.usage import Usage
+from htmedic.store.database import Database, placeholders, read_meta, write_meta
+
+_GREATEST = ("request_mb", "request_cpus", "cores", "outgrown_mb")
+_ADD_USAGE = f"INSERT INTO usage ({', '.join(Usage._fields)}) VALUES ({placeholders(Usage._fields)})"
+_ADD_USAGE += " ON CONFLICT DO UPDATE SET " + ", ".join(
+    f"{name} = max({name}, excluded.{name})" if name in _GREATEST else f"{name} = {name} + excluded.{name}"
+    for name in Usage._fields[5:]
+)
+
+
+def save(db: Database, changes: Changes, now: float) -> None:
+    lessons = (
+        (json.dumps(family.key), now, json.dumps(asdict(family.lesson))) for family in changes.families if family.lesson
+    )
+    db.executemany("REPLACE INTO lessons VALUES (?, ?, ?)", lessons)
+    db.executemany(_ADD_USAGE, changes.usage)
+    if changes.suspects is not None:
+        write_meta(db, "suspects", [asdict(suspect) for suspect in changes.suspects.values()])
+
+
+def read_lesson(db: Database, family: FamilyKey) -> Lesson | None:
+    row = db.execute("SELECT lesson FROM lessons WHERE family = ?", (json.dumps(family),)).fetchone()
+    if row is None:
+        return None
+    stored = json.loads(row[0])
+    return Lesson(
+        *({int(size): weight for size, weight in stored[name].items()} for name in ("peaks", "kills", "fits"))
+    )
+
+
+def read_suspects(db: Database) -> dict[str, Suspect]:
+    return {
+        each["node"]: Suspect(**each | {"families": [FamilyKey(*key) for key in each["families"]]})
+        for each in read_meta(db, "suspects", [])
+    }
+
+
+def expire(db: Database, before: float) -> None:
+    """Once an hour."""
+    hour = int(before // 3600)
+    if hour != read_meta(db, "learning_expired_to"):
+        db.execute("DELETE FROM usage WHERE hour < ?", (hour,))
+        db.execute("DELETE FROM lessons WHERE updated < ?", (before,))
+        write_meta(db, "learning_expired_to", hour)
