@@ -160,6 +160,7 @@ class Sampler:
 
     def _begin_cgroup(self, cgroup: JobCgroup, successor: str | None = None) -> Run | None:
         if len(self.runs) >= MAX_RUNS and cgroup.path not in self.runs:
+            self._scanned_ms = 0  # look again at the next sweep, when there may be room
             return None
         try:
             folder = CgroupFolder(cgroup.path)

@@ -110,7 +110,10 @@ def test_a_user_cannot_pass_off_a_cgroup_as_a_job(machine, watch):
 
 
 def test_in_a_container_the_mount_shows_only_part_of_the_hierarchy(tmp_path):
-    put(tmp_path / "self/mountinfo", "30 20 0:26 /outer/pool /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\nnonsense")
+    put(
+        tmp_path / "self/mountinfo",
+        "30 20 0:26 /outer/pool /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\nnonsense",
+    )
     put(tmp_path / "1/cgroup", "4:memory:/outer/pool/htcondor/job\nhalf a line")
     put(tmp_path / "2/cgroup", "4:memory:/outer/pool2")
     mounts = Mounts(str(tmp_path))
@@ -196,7 +199,11 @@ def test_limited_ancestors_are_summed_and_the_fullest_is_named(machine, watch):
     seen = watch(machine.proc)
     assert seen.samples[-1][-4:] == (None,) * 4
     for path, limit_mb, used_mb, hits, ooms in (("outer", 4000, 3990, 7, 1), ("outer/inner", 1000, 500, 2, 0)):
-        files = {"memory.max": limit_mb * MIB, "memory.stat": f"anon {used_mb * MIB}", "memory.events": "max 99\noom 99"}
+        files = {
+            "memory.max": limit_mb * MIB,
+            "memory.stat": f"anon {used_mb * MIB}",
+            "memory.events": "max 99\noom 99",
+        }
         machine.cgroup("", path, files | {"memory.events.local": f"max {hits}\noom {ooms}"})
     assert seen.sweep().samples[-1][-4:] == (4000 << 10, 3990 << 10, 9, 1)
 

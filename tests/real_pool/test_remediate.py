@@ -49,16 +49,14 @@ def test_a_real_kill_is_repaired_under_the_same_id_with_the_defaults(pool, tmp_p
 def test_a_report_and_a_dry_run_change_nothing(pool, remediate, tmp_path, flags):
     small, large, also_large = held(pool), held(pool, limit_mb=9000), held(pool, limit_mb=13000)
     pool.submit(STAYS | {"batch_name": "main.reco"})
-    before = pool.queue(f"JobStatus == {HELD}")
+    before = facts(pool, small, large, also_large)
     told = remediate("--base_batchname", "reco", *flags).stderr
     assert "Found 4 total jobs, 3 of which are held" in told
     assert f"Job {local(small)} is held under its limit, at 0MB of 128MB. Code 34" in told
     assert f"Would release job {local(small)} with more memory (128MB -> 192MB)" in told
     assert f"maximum of 13000MB: {local(large)} {local(also_large)}\n" in told
     assert "Removed" not in told
-    assert [ad | {"ServerTime": 0} for ad in pool.queue(f"JobStatus == {HELD}")] == [
-        ad | {"ServerTime": 0} for ad in before
-    ]
+    assert facts(pool, small, large, also_large) == before == [(HELD, 100)] * 3
     assert not (tmp_path / "state").exists()
 
 

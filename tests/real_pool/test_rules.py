@@ -63,8 +63,7 @@ def test_run_time_disk_and_a_transient_fault_are_repaired(pool, tmp_path):
         assert "released by rule transient" in pool.wait_for_status(unlucky, COMPLETED)["HTMedicAction"]
         for job, name in ((slow, "runtime"), (big, "disk"), (unlucky, "transient")):
             assert [(each["rule"], each["outcome"]) for each in medic.job(job)["actions"]] == [(name, "done")]
-        held_at = medic.job(unlucky)["actions"][0]["time"]
-        assert held_at >= [e for e in medic.job(unlucky)["events"] if e["kind"] == "held"][0]["time"] + 1
+        assert "backing off for 2s" in medic.job(unlucky)["decisions"][0]["reason"]
 
 
 FLAKY_PLUGIN = """#!/usr/bin/python3

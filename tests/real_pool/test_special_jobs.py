@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.clinic import rule
 from tests.support.programs import Medic, run
-from tests.support.real_pool import COMPLETED, HELD, SCHEDD, cluster_of
+from tests.support.real_pool import COMPLETED, HELD, HOG, SCHEDD, cluster_of
 from tests.support.waiting import wait_for
 
 POLICY = rule(action="resubmit", cause="memory") + rule(name="dag-retry")
@@ -26,9 +26,9 @@ def submit_dag(pool, name, dag, **nodes):
 
 
 def test_a_dag_finishes_and_a_retry_inherits_the_raise(pool, medic):
-    script = pool.write("alice", "flaky", f"#!/bin/sh\n{pool.hog} 180 && [ $1 -gt 0 ]\n")
+    script = pool.write("alice", "flaky", HOG + 'sys.exit(sys.argv[3] == "0")\n')
     # The retry waits for its request, as it would wait for a slot on a busy pool.
-    node = f"executable = {script}\narguments = $(RETRY)\nrequirements = $(RETRY) == 0 || RequestMemory > 100"
+    node = f"executable = {script}\narguments = 180 0.5 $(RETRY)\nrequirements = $(RETRY) == 0 || RequestMemory > 100"
     dag = submit_dag(
         pool, "retry.dag", "JOB A a.sub\nJOB B b.sub\nRETRY A 1\nPARENT A CHILD B\n", a=node, b="executable = /bin/true"
     )

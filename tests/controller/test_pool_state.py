@@ -1,0 +1,166 @@
+"""Events, queue listings and samples, folded into jobs and attempts."""
+
+from dataclasses import astuple
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, RUNNING, JobAd, Snapshot
+from htmedic.pool.state import KEEP_FINISHED_S, Changes, Pool
+from htmedic.store.database import scratch_store
+from htmedic.store.state import StateStore
+from htmedic_protocol.eventlog.events import Code, Event
+from htmedic_protocol.messages import RunInfo, Sample, Sweep
+
+AP, START = "ap.example", 1_800_000_000
+SUCCESS = {"normal": True, "exit_code": 0}
+
+
+def event(code, at_s, **facts):
+    return Event(code=code, cluster=1, proc=0, time=START + at_s, **facts)
+
+
+def executes(at_s, node="a"):
+    return event(Code.EXECUTE, at_s, slot=f"slot1_1@{node}")
+
+
+def folded(*events, pool=None):
+    pool = pool or Pool()
+    for each in events:
+        pool.take_event(AP, each)
+    return pool
+
+
+def listed(pool, status, at_s, overtaken=None, **facts):
+    ad = JobAd(1, 0, START, status, START + at_s, "alice")._replace(**facts)
+    pool.take_snapshot(AP, Snapshot([ad], START + at_s), overtaken)
+    return pool
+
+
+def sampled(pool, node, run, at_s, demand_kib):
+    time_ms = (START + at_s) * 1000
+    info = RunInfo(run, f"slot1_1@{node}", "cgroup v2", time_ms, None, f"{AP}#1.0#{START}")
+    pool.take_sweep(pool.node(node), Sweep([Sample(run, time_ms, demand_kib=demand_kib)], [info]), START + at_s)
+
+
+def job_of(pool):
+    return pool.queues[AP].jobs[1, 0]
+
+
+def story(job):
+    return job.state, job.exit_code, job.hold_code, [astuple(attempt) for attempt in job.attempts]
+
+
+def test_an_end_with_no_start_completes_once_and_has_no_run_time():
+    end = event(Code.TERMINATED, 9, **SUCCESS)
+    job = job_of(folded(event(Code.SUBMIT, 0), end, end))
+    assert (job.state, job.attempts) == ("completed", [])
+
+
+def test_a_job_removed_before_it_ran_has_no_usage():
+    job = job_of(folded(event(Code.SUBMIT, 0), event(Code.ABORTED, 9)))
+    assert (job.state, job.usage_mb) == ("removed", None)
+
+
+def test_a_failed_reconnect_makes_two_attempts_whose_samples_stay_apart():
+    pool = folded(executes(1), event(Code.RECONNECT_FAILED, 50), executes(60, "b"))
+    sampled(pool, "b", 22, 60, 2000)
+    sampled(pool, "a", 11, 1, 1000)
+    job = job_of(folded(event(Code.TERMINATED, 99, **SUCCESS), pool=pool))
+    assert [(each.node, each.run, each.ending) for each in job.attempts] == [("a", 11, "lost"), ("b", 22, "completed")]
+
+
+def test_a_node_cannot_report_a_job_that_runs_elsewhere():
+    pool = folded(executes(1, "a"))
+    sampled(pool, "b", 22, 1, 2000)
+    assert pool.last_run(job_of(pool)) is None
+
+
+def test_a_hold_that_the_log_lacks_is_found_by_a_listing():
+    pool = listed(folded(executes(1)), HELD, 50, hold_code=34, holds=1)
+    assert (job_of(pool).state, job_of(pool).hold_code) == ("held", 34)
+    assert pool.queues[AP].moved == {(1, 0)}
+
+
+def test_history_ends_a_job_whose_last_event_was_lost():
+    pool = folded(executes(1))
+    assert pool.absent(AP, set(), set()) == [(1, 0)]
+    job = job_of(listed(pool, COMPLETED, 50, exit_code=0, claimed=START + 1))
+    assert (job.state, [each.ending for each in job.attempts]) == ("completed", ["completed"])
+
+
+def test_an_event_that_overtook_a_query_is_not_undone_by_it():
+    pool = folded(executes(1))
+    overtaken = pool.queues[AP].begin_query()
+    folded(event(Code.HELD, 9, hold_code=34), pool=pool)
+    assert job_of(listed(pool, RUNNING, 8, overtaken)).state == "held"
+
+
+def test_a_reused_id_is_another_job():
+    pool = listed(Pool(), HELD, 5)
+    first = job_of(pool)
+    assert job_of(listed(pool, IDLE, 9000, submitted=START + 9000)) is not first
+    assert first.state == "unknown"
+
+
+def test_a_finished_job_leaves_memory_and_late_news_finds_it_in_the_store():
+    store = StateStore(scratch_store())
+    pool = folded(executes(1), event(Code.TERMINATED, 9, **SUCCESS), pool=store.load(START))
+    store.save(pool.changes, {}, {}, START)
+    pool.changes = Changes()
+    pool.tidy(START + KEEP_FINISHED_S + 10, [])
+    assert not pool.queues[AP].jobs
+    assert len(job_of(folded(event(Code.TERMINATED, 9, **SUCCESS), pool=pool)).attempts) == 1
+
+
+@st.composite
+def lives(draw):
+    """The events of one job, and the state and the number of attempts that they mean."""
+    steps, state = [(Code.SUBMIT, {})], "idle"
+    endings = draw(st.lists(st.sampled_from(["evicted", "held", "lost"]), max_size=4))
+    for number, ending in enumerate(endings):
+        steps.append((Code.EXECUTE, {"slot": f"slot1_{number}@a"}))
+        steps += [(Code.SUSPENDED, {}), (Code.UNSUSPENDED, {})] * draw(st.booleans())
+        steps += {
+            "evicted": [(Code.EVICTED, {})],
+            "held": [(Code.HELD, {"hold_code": 34}), (Code.RELEASED, {})],
+            "lost": [(Code.RECONNECT_FAILED, {})],
+        }[ending]
+    lasts = {"running": [], "completed": [(Code.TERMINATED, SUCCESS)], "removed": [(Code.ABORTED, {})]}
+    if last := draw(st.sampled_from([None, *lasts])):
+        steps, state = [*steps, (Code.EXECUTE, {"slot": "slot1_9@b"}), *lasts[last]], last
+    events = [event(code, 20 * number, **facts) for number, (code, facts) in enumerate(steps)]
+    return events, state, len(endings) + bool(last)
+
+
+@given(lives())
+def test_a_whole_log_gives_the_state_and_the_attempts(life):
+    events, state, attempts = life
+    job = job_of(folded(*events))
+    assert (job.state, len(job.attempts)) == (state, attempts)
+
+
+@given(lives(), st.data())
+def test_events_that_come_again_change_nothing(life, data):
+    events = life[0]
+    repeated = []
+    for number, each in enumerate(events):
+        repeated += [each, *data.draw(st.lists(st.sampled_from(events[: number + 1]), max_size=2))]
+    assert story(job_of(folded(*repeated))) == story(job_of(folded(*events)))
+
+
+@given(lives(), st.data(), st.sampled_from([(IDLE, "idle"), (HELD, "held"), (REMOVED, "removed")]))
+def test_the_queue_has_the_last_word_whatever_the_log_lost_or_sends_late(life, data, truth):
+    some = st.lists(st.sampled_from([each for each in life[0] if each.code not in (Code.TERMINATED, Code.ABORTED)]))
+    pool = listed(folded(*data.draw(some)), truth[0], 5000)
+    job = job_of(folded(*data.draw(some), pool=pool))
+    assert job.state == truth[1]
+    assert [each.started for each in job.attempts] == sorted({each.started for each in job.attempts})
+
+
+@given(lives(), st.data())
+def test_a_restart_at_any_event_changes_nothing(life, data):
+    events, store = life[0], StateStore(scratch_store())
+    cut = data.draw(st.integers(0, len(events)))
+    store.save(folded(*events[:cut], pool=store.load(START)).changes, {}, {}, START)
+    assert story(job_of(folded(*events[cut:], pool=store.load(START)))) == story(job_of(folded(*events)))
