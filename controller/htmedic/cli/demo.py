@@ -9,8 +9,10 @@ from typing import Any
 import click
 from rich.text import Text
 
+from htmedic.cli.client import user_name
 from htmedic.cli.options import DURATION, FILE, json_option
 from htmedic.cli.output import coloured, console, plain, say
+from htmedic.console.tokens import Tokens, local_operator
 from htmedic.control.controller import Controller
 from htmedic.control.settings import Settings
 from htmedic.control.supervisor import Supervised
@@ -50,6 +52,8 @@ def demo(duration: float | None, console_port: int, state_dir: Path | None, as_j
         controller = Controller(settings, site)
         say("This pool is SIMULATED: its users, jobs, nodes and schedd are made up.")
         say("The agents, the encrypted link, the controller and its store are the real ones.")
+        link = Tokens(state_dir).link(local_operator(user_name()), life_s=7 * 86400)
+        say(f"Open the console:     {link}")
         say(f"In another terminal:  export HTMEDIC_STATE_DIR={state_dir}")
         say("and try:  htmedic status | jobs | holds | job 1.0 | why 1.0 | actions\n".rstrip())
         stop = threading.Event()

@@ -1,10 +1,15 @@
+import sys
 from pathlib import Path
 
 import click
+import structlog
 
+from htmedic.cli.client import user_name
 from htmedic.cli.controller import service_options
 from htmedic.cli.local_agent import local_agent
 from htmedic.cli.options import Parsed, default_state_dir
+from htmedic.cli.output import say
+from htmedic.console.tokens import LINK_LIFE_S, Tokens, local_operator
 from htmedic.control.controller import Controller
 from htmedic.control.settings import load_settings
 from htmedic.control.supervisor import Supervised
@@ -41,4 +46,10 @@ def up(
     if (earlier := controller.enrolment.by_key.get(key)) and earlier.name != node.lower():  # the host was renamed
         controller.enrolment.revoke(earlier.name, key)
     controller.enrolment.enrol(node, key)
+    link = Tokens(settings.state_dir).link(local_operator(user_name()))
+    if sys.stderr.isatty() and not as_json:
+        say(f"Open the console: {link}")
+        say("That link signs in for the next hour; htmedic tokens link prints another.")
+    else:  # every line of this log is JSON
+        structlog.get_logger().info("open the console", link=link, valid_s=LINK_LIFE_S)
     controller.run(lambda: [Supervised(local_agent, agent)])

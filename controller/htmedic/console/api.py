@@ -1,195 +1,199 @@
-"""`/api/v1`. Every route needs a bearer token."""
+"""`/api/v1`. Every route needs a token, and the docstrings are its OpenAPI description."""
 
-import re
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
-from htmedic.console import health
-from htmedic.console.launch import local_token
-from htmedic.policy.causes import Cause
-from htmedic.policy.decisions import Outcome
-from htmedic.pool.jobs import State
-from htmedic.store.database import open_store
-from htmedic.views import Ambiguous, NotFound, actions, holds, job, jobs, status, why
-from htmedic.views.source import Source
-from htmedic_protocol import __version__
-from htmedic_protocol.errors import HtmedicError
-
-Limit = Annotated[int, Query(ge=1, le=100_000)]
-Offset = Annotated[int, Query(ge=0, le=1 << 40)]
+from htmedic.console import queries
+from htmedic.console.access import Ask, Caller, Operator, Store, caller
+from htmedic.console.export import jobs_csv
+from htmedic.console.tokens import Token
+from htmedic.views import actions, batch, findings, holds, job, jobs, overview, rules, status, timeline, waste, why
 
 
-class Selection(BaseModel):
-    """Everything that is given must match."""
-
-    model_config = ConfigDict(extra="forbid")
-    ids: list[str] = []
-    owner: str | None = None
-    batch: str | None = None
-    schedd: str | None = None
-    node: str | None = None
-    state: State | None = None
-    cause: Cause | None = None
-    group: str | None = None
-    constraint: str | None = None
+class Refusal(BaseModel):
+    detail: str
 
 
-class PreviewRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    action: Literal["release", "hold", "remove", "resubmit", "advice"]
-    selection: Selection
-    reason: str | None = None
-    memory_mb: Annotated[int, Field(ge=1, le=1 << 30)] | None = None
+def _refusals(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+    return {code: {"model": Refusal, "description": text} for code, text in descriptions.items()}
 
 
-def _source(request: Request) -> Iterator[Source]:
-    state_dir = request.app.state.state_dir
-    with closing(open_store(state_dir, read_only=True)) as db:
-        db.execute("BEGIN")  # every query of a request sees the same moment
-        yield Source(db, state_dir)
+_UNKNOWN = _refusals({404: "Not known, or not this token's to see."})
+_ONE_JOB = _UNKNOWN | _refusals({409: "Several schedds have this id."})
+router = APIRouter(
+    prefix="/api/v1",
+    dependencies=[Depends(caller)],
+    responses=_refusals({400: "`detail` says why.", 401: "No valid token.", 403: "Not allowed for this token."}),
+    generate_unique_id_function=lambda route: route.name,
+)
 
 
-def _who(
-    request: Request,
-    credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    x_htmedic_user: Annotated[str, Header(include_in_schema=False)] = "",
-) -> str:
-    """Whoever can read the local token owns the state folder, so their word is taken for their name."""
-    expected = local_token(request.app.state.state_dir)
-    if (
-        credentials is None
-        or not expected
-        or not secrets.compare_digest(credentials.credentials.encode(), expected.encode())
-    ):
-        advice = "a valid token is needed; the controller keeps one in console.token, in its state folder"
-        raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-    return f"{x_htmedic_user}@local" if re.fullmatch(r"[\w.-]{1,64}", x_htmedic_user, re.ASCII) else "local"
+@router.get("/me", tags=["Pool"])
+def get_me(token: Caller) -> JSONResponse:
+    """The token's `name`, its `role`, and the `owner` that it is limited to."""
+    return JSONResponse({"name": token.name, "role": token.role, "owner": token.owner})
 
 
-def _owner(request: Request) -> Callable[..., Any]:
-    ask: Callable[..., Any] = request.app.state.ask_owner
-    return ask
-
-
-Store = Annotated[Source, Depends(_source)]
-Who = Annotated[str, Depends(_who)]
-Ask = Annotated[Callable[..., Any], Depends(_owner)]
-router = APIRouter(prefix="/api/v1", dependencies=[Depends(_who)])
-
-
-@router.get("/status")
+@router.get("/status", tags=["Pool"])
 def get_status(source: Store) -> JSONResponse:
+    """The `mode`, `breaker_open`, `problems`, `jobs` by state, `holds` by cause, `schedds` and `nodes`."""
     return JSONResponse(status.status(source))
 
 
-@router.get("/nodes")
+@router.get("/overview", tags=["Pool"])
+def get_overview(source: Store, hours: queries.Hours = 6) -> JSONResponse:
+    """What needs `attention`, the largest groups of `holds`, the latest `survey` of usage and repairs, and `trends`."""
+    return JSONResponse(overview.overview(source, hours))
+
+
+@router.get("/nodes", tags=["Pool"])
 def get_nodes(source: Store) -> JSONResponse:
+    """`nodes`: each that is enrolled or has reported, with its `state`, when it was `seen`, and its gaps."""
     return JSONResponse(status.nodes(source))
 
 
-@router.get("/policy")
+@router.get("/nodes/{name}", tags=["Pool"], responses=_UNKNOWN)
+def get_node(source: Store, name: str) -> JSONResponse:
+    """One node, with the jobs in its `slots`, the `recent` ones that left it, and its `suspects` and `victims`."""
+    return JSONResponse(status.node(source, name))
+
+
+@router.get("/suspects", tags=["Pool"])
+def get_suspects(source: Store) -> JSONResponse:
+    """The last day's `suspects`: black holes, and nodes short of memory. `victims` counts each node's innocent kills."""
+    return JSONResponse(findings.suspect_nodes(source))
+
+
+@router.get("/waste", tags=["Pool"])
+def get_waste(source: Store, query: Annotated[queries.WasteQuery, Query()]) -> JSONResponse:
+    """`owners` and `batches`, ranked by what they left unused or lost to kills, each with its `submit_lines`."""
+    return JSONResponse(waste.waste(source, **query.given()))
+
+
+@router.get("/policy", tags=["Pool"])
 def get_policy(source: Store) -> JSONResponse:
-    return JSONResponse(source.policy.model_dump(mode="json", exclude={"notify"}))  # a webhook's address is a secret
+    """The policy in force, with the keys of a policy file. `notify` is left out, as a webhook's address is a secret."""
+    return JSONResponse(source.policy.model_dump(mode="json", exclude={"notify"}))
 
 
-@router.get("/jobs")
-def get_jobs(
-    source: Store,
-    state: Annotated[list[State] | None, Query()] = None,
-    owner: str | None = None,
-    batch: str | None = None,
-    schedd: str | None = None,
-    node: str | None = None,
-    cause: Cause | None = None,
-    limit: Limit = 100,
-    offset: Offset = 0,
-) -> JSONResponse:
-    return JSONResponse(jobs.jobs(source, state or (), owner, batch, schedd, node, cause, limit, offset))
+@router.get("/rules", tags=["Pool"])
+def get_rules(source: Store) -> JSONResponse:
+    """`rules`: each one's `mode`, and its decisions by outcome in the `last_day` and `ever`."""
+    return JSONResponse(rules.rules(source))
 
 
-@router.get("/jobs/{id}")
-def get_job(
-    source: Store, id: str, points: Annotated[int, Query(ge=0, le=100_000)] = 1000, at: float | None = None
-) -> JSONResponse:
+@router.get("/jobs", tags=["Jobs"])
+def get_jobs(source: Store, query: Annotated[queries.JobsQuery, Query()]) -> JSONResponse:
+    """One page of `jobs`, and the `total` that match."""
+    return JSONResponse(jobs.jobs(source, **query.given()))
+
+
+@router.get("/jobs.csv", tags=["Jobs"], response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+def get_jobs_csv(source: Store, query: Annotated[queries.JobFilter, Query()]) -> Response:
+    """Every job that matches. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    return jobs_csv(jobs.every_job(source, **query.given()))
+
+
+@router.get("/jobs/{id}", tags=["Jobs"], responses=_ONE_JOB)
+def get_job(source: Store, id: str, points: queries.Points = 1000, at: queries.Moment = None) -> JSONResponse:
+    """A job's `state`, `attempts` with their `samples` and `processes`, `events`, `actions` and `decisions`.
+
+    `id` is `12.0`, or `schedd%2312.0` to name the schedd.
+    """
     return JSONResponse(job.job(source, id, points, at))
 
 
-@router.get("/jobs/{id}/why")
+@router.get("/jobs/{id}/timeline", tags=["Jobs"], responses=_ONE_JOB)
+def get_timeline(source: Store, id: str, points: queries.Points = 400, at: queries.Moment = None) -> JSONResponse:
+    """The `attempts` of the job and its `family` of resubmissions, events and decisions as `marks`, and one `tree`."""
+    return JSONResponse(timeline.timeline(source, id, points, at))
+
+
+@router.get("/jobs/{id}/why", tags=["Jobs"], responses=_ONE_JOB)
 def get_why(source: Store, id: str) -> JSONResponse:
+    """The explanation as `sentences`, and the `submit_line` to change."""
     return JSONResponse(why.why(source, id))
 
 
-@router.get("/jobs/{id}/ad")
+@router.get("/jobs/{id}/ad", tags=["Jobs"], responses=_ONE_JOB)
 def get_ad(source: Store, ask: Ask, id: str) -> JSONResponse:
+    """The job's `ad`, fresh from the schedd or its history, or null if neither has it."""
     row = jobs.find_job(source, id)
-    return JSONResponse({"ad": ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"])})
+    ad = ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"])
+    if ad and source.owner and {name.lower(): value for name, value in ad.items()}.get("owner") != f'"{source.owner}"':
+        ad = None  # the id has passed to someone else's job
+    return JSONResponse({"ad": ad})
 
 
-@router.get("/holds")
-def get_holds(
-    source: Store,
-    owner: str | None = None,
-    batch: str | None = None,
-    schedd: str | None = None,
-    cause: Cause | None = None,
-) -> JSONResponse:
-    return JSONResponse(holds.holds(source, owner, batch, schedd, cause))
+@router.get("/batch", tags=["Jobs"], responses=_UNKNOWN)
+def get_batch(source: Store, query: Annotated[queries.BatchQuery, Query()]) -> JSONResponse:
+    """A batch, cluster or DAG: its `states` with index `ranges`, and the spread of peak `memory` against the request."""
+    return JSONResponse(batch.batch(source, **query.given()))
 
 
-@router.get("/actions")
-def get_actions(
-    source: Store,
-    job: str | None = None,
-    owner: str | None = None,
-    rule: str | None = None,
-    outcome: Outcome | None = None,
-    since: float | None = None,
-    everything: bool = False,
-    limit: Limit = 100,
-    offset: Offset = 0,
-) -> JSONResponse:
-    return JSONResponse(actions.actions(source, job, owner, rule, outcome, since, everything, limit, offset))
+@router.get("/holds", tags=["Jobs"])
+def get_holds(source: Store, query: Annotated[queries.HoldFilter, Query()]) -> JSONResponse:
+    """All held `jobs`, each with its `cause`, `remedy` and `plan`, and their `groups`."""
+    return JSONResponse(holds.holds(source, **query.given()))
 
 
-@router.post("/previews")
-def post_preview(ask: Ask, who: Who, body: PreviewRequest) -> JSONResponse:
-    return JSONResponse(ask("preview", who=who, **body.model_dump(mode="json")))
+@router.get("/hold-groups", tags=["Jobs"])
+def get_hold_groups(source: Store, query: Annotated[queries.HoldGroupsQuery, Query()]) -> JSONResponse:
+    """The `groups` alone, quick for any number of holds. `plans` and `advised` count each one's `sampled` oldest jobs."""
+    return JSONResponse(holds.hold_groups(source, **query.given()))
 
 
-@router.post("/previews/{preview}/apply")
-def post_apply(ask: Ask, who: Who, preview: str) -> JSONResponse:
-    return JSONResponse(ask("apply", preview=preview, who=who))
+@router.get("/actions", tags=["Acting"], responses=_ONE_JOB)
+def get_actions(source: Store, query: Annotated[queries.ActionsQuery, Query()]) -> JSONResponse:
+    """The journal's `actions`, newest first: `who`, `rule`, `kind`, `outcome`, `reason`, `change` and `evidence`."""
+    return JSONResponse(actions.actions(source, **query.given()))
 
 
-@router.post("/pause")
-def post_pause(ask: Ask, who: Who) -> JSONResponse:
-    return JSONResponse(ask("pause", paused=True, who=who))
+@router.get("/pauses", tags=["Acting"])
+def get_pauses(source: Store) -> JSONResponse:
+    """The latest `pauses` and resumptions, newest first: `time`, `who` and `paused`."""
+    return JSONResponse(actions.pauses(source))
 
 
-@router.post("/resume")
-def post_resume(ask: Ask, who: Who) -> JSONResponse:
-    return JSONResponse(ask("pause", paused=False, who=who))
+@router.post("/previews", tags=["Acting"])
+def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> JSONResponse:
+    """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
+    selection = body.selection
+    if any(value == "" for value in selection.model_dump().values()):
+        raise HTTPException(400, "a filter is empty; leave it out, or give it a value")
+    if selection == queries.Selection():
+        raise HTTPException(400, "no jobs were named; give ids or a filter")
+    if token.owner:
+        if selection.owner not in (None, token.owner):
+            raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")
+        selection.owner = token.owner
+    return JSONResponse(ask("preview", who=token.name, **body.model_dump(mode="json")))
 
 
-def _refusal(_request: Request, error: Exception) -> JSONResponse:
-    code = 404 if isinstance(error, NotFound) else 409 if isinstance(error, Ambiguous) else 400
-    return JSONResponse({"detail": str(error)}, code)
+@router.post("/previews/{preview}/apply", tags=["Acting"])
+def post_apply(ask: Ask, token: Operator, preview: str) -> JSONResponse:
+    """Acts once, on the previewed jobs that have not changed since, for the token that asked. Gives `results`."""
+    return JSONResponse(ask("apply", preview=preview, who=token.name))
 
 
-def make_app(state_dir: Path, ask_owner: Callable[..., Any]) -> FastAPI:
-    app = FastAPI(
-        title="htmedic", version=__version__, docs_url=None, redoc_url=None, openapi_url="/api/v1/openapi.json"
-    )
-    app.state.state_dir, app.state.ask_owner = state_dir, ask_owner
-    app.add_exception_handler(HtmedicError, _refusal)
-    app.include_router(router)
-    app.include_router(health.router)
-    return app
+@router.post("/pause", tags=["Acting"])
+def post_pause(ask: Ask, token: Operator) -> JSONResponse:
+    """Stops all automatic actions, across restarts too."""
+    return JSONResponse(ask("pause", paused=True, who=_pauser(token)))
+
+
+@router.post("/resume", tags=["Acting"])
+def post_resume(ask: Ask, token: Operator) -> JSONResponse:
+    """Lets the rules act again."""
+    return JSONResponse(ask("pause", paused=False, who=_pauser(token)))
+
+
+def _pauser(token: Token) -> str:
+    if not token.may_pause:
+        raise HTTPException(
+            403, f"the token {token.name} is limited to one owner's jobs, and a pause is for everyone's"
+        )
+    return token.name

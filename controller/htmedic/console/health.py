@@ -8,9 +8,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
 from htmedic.store.database import open_store, read_meta
+from htmedic.views.status import STALE_S
 from htmedic_protocol.errors import HtmedicError
-
-_STALE_S = 60  # the controller stores its status every second
 
 router = APIRouter(tags=["Monitoring"])
 
@@ -33,7 +32,7 @@ def _verdict(request: Request, ready: bool) -> JSONResponse:
             controller = read_meta(db, "controller", {})
     except (HtmedicError, sqlite3.Error):
         return JSONResponse({"ok": False, "detail": "the store cannot be read"}, 503)
-    if time.time() - controller.get("updated", 0) > _STALE_S:
+    if time.time() - controller.get("updated", 0) > STALE_S:
         return JSONResponse({"ok": False, "detail": "the controller has stored nothing for a minute; see its log"}, 503)
     if ready and not any(schedd["in_sync"] for schedd in controller["schedds"]):
         return JSONResponse({"ok": False, "detail": "no schedd is in sync; htmedic status says why"}, 503)

@@ -1,10 +1,11 @@
 """The journal."""
 
 import json
+import math
 from typing import Any
 
 from htmedic.policy.decisions import Change, Kind
-from htmedic.store.database import select
+from htmedic.store.database import read_meta, select
 from htmedic.views.jobs import find_job, job_id, matching
 from htmedic.views.source import Source
 
@@ -48,11 +49,11 @@ def actions(
     everything: bool = False,
     limit: int = 100,
     offset: int = 0,
+    who: str | None = None,
 ) -> dict[str, Any]:
     """Newest first. `everything` includes the decisions to do nothing."""
-    filters = {
-        name: value for name, value in (("owner", owner), ("rule", rule), ("outcome", outcome)) if value is not None
-    }
+    given = {"owner": owner, "rule": rule, "outcome": outcome, "who": who}
+    filters = {name: value for name, value in given.items() if value is not None}
     terms = [matching(name, value) for name, value in filters.items()]
     parameters: list[object] = [*filters.values()]
     if not everything and outcome is None:
@@ -65,3 +66,20 @@ def actions(
         parameters.append(json.dumps([row["id"] for row in lineage_rows(source, find_job(source, job))]))
     query = f"SELECT {COLUMNS} FROM journal WHERE {' AND '.join(terms) or '1'} ORDER BY id DESC LIMIT ? OFFSET ?"
     return {"actions": [entry(row) for row in select(source.db, query, [*parameters, limit, offset])]}
+
+
+def pauses(source: Source) -> dict[str, Any]:
+    """Who paused and resumed the rules, newest first."""
+    return {"pauses": read_meta(source.db, "pauses", [])[::-1]}
+
+
+def decided_since(source: Source, since: float) -> list[tuple[str, str, str, int]]:
+    """Rule, kind, outcome and how many. A person's actions have the rule ''. Only the first, part hour is counted."""
+    hour = math.ceil(since / 3600)
+    query = """
+        SELECT rule, kind, outcome, sum(entries) FROM (
+            SELECT rule, kind, outcome, entries FROM journal_totals WHERE hour >= ?
+            UNION ALL SELECT coalesce(rule, ''), kind, outcome, 1 FROM journal WHERE time >= ? AND time < ?
+        ) GROUP BY 1, 2, 3 HAVING sum(entries)
+    """
+    return source.db.execute(query, (hour, since, hour * 3600)).fetchall()

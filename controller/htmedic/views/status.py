@@ -1,16 +1,28 @@
 """The pool at a glance, and its nodes."""
 
 import json
+import threading
 import time
 from collections import Counter, defaultdict
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from htmedic.ingest.enrolment import Enrolment
+from htmedic.policy.decisions import Kind
 from htmedic.policy.model import Mode
-from htmedic.pool.jobs import State
+from htmedic.pool.jobs import ON_A_NODE, State
 from htmedic.pool.nodes import silence_allowed_s
 from htmedic.store.database import read_meta, select
+from htmedic.views import NotFound
+from htmedic.views.actions import decided_since
+from htmedic.views.findings import suspect_nodes
+from htmedic.views.jobs import jobs, literal
 from htmedic.views.source import Source, mb
+
+STALE_S = 60  # the controller stores its status every second
+_MOST_SLOTS, _RECENT_JOBS = 1000, 20
+_reading_enrolment = threading.Lock()
 
 
 def status(source: Source) -> dict[str, Any]:
@@ -24,7 +36,10 @@ def status(source: Source) -> dict[str, Any]:
             causes[cause] += count
     paused = read_meta(source.db, "paused")
     heard = source.db.execute("SELECT seen, interval_s FROM nodes").fetchall()
-    outcomes = "SELECT outcome, count(*) FROM journal WHERE time > ? AND kind != 'none' GROUP BY outcome"
+    outcomes = Counter[str]()
+    for _, kind, outcome, count in decided_since(source, now - 86400):
+        if kind != Kind.NONE:
+            outcomes[outcome] += count
     return {
         **controller,
         "mode": "paused" if paused else "acting" if policy.acts else "advising",
@@ -37,19 +52,61 @@ def status(source: Source) -> dict[str, Any]:
             "enrolled": controller.get("enrolled", 0),
             "reporting": sum(now - seen <= silence_allowed_s(interval_s or 10) for seen, interval_s in heard),
         },
-        "actions_last_day": dict(source.db.execute(outcomes, (now - 86400,))),
+        "actions_last_day": dict(outcomes),
     }
 
 
 def nodes(source: Source) -> dict[str, Any]:
     """Every node that is enrolled or has ever reported."""
-    enrolled = Enrolment(source.state_dir).by_name if source.state_dir else {}
+    enrolled = _enrolled(source)
     rows = {row["name"]: row for row in select(source.db, "SELECT * FROM nodes")}
     return {"nodes": [_node(name, rows.get(name, {}), name in enrolled) for name in sorted({*rows, *enrolled})]}
 
 
+def node(source: Source, name: str) -> dict[str, Any]:
+    """Also for a node with no agent, if jobs ran there. `slots` are its running jobs, and `recent` the last to leave."""
+    name = name.lower()
+    row, enrolled = next(iter(select(source.db, "SELECT * FROM nodes WHERE name = ?", (name,))), {}), _enrolled(source)
+    states = dict(source.db.execute("SELECT state, count(*) FROM jobs WHERE node = ? GROUP BY state", (name,)))
+    if not (row or states or name in enrolled):
+        raise NotFound(f"no node {name} is known; htmedic nodes lists those that are")
+    query = """
+        SELECT schedd || '#' || cluster || '.' || proc, slot, slot_memory_mb FROM jobs JOIN attempts ON job = jobs.serial
+        WHERE jobs.node = ? AND +state IN ('running', 'suspended') AND ended IS NULL
+    """
+    places = {job: {"slot": slot, "slot_memory_mb": size} for job, slot, size in source.db.execute(query, (name,))}
+    here = jobs(source, _MOST_SLOTS, node=literal(name), state=sorted(ON_A_NODE))["jobs"]
+    gone = jobs(source, _RECENT_JOBS, sort="-since", node=literal(name), state=sorted({*State} - ON_A_NODE))["jobs"]
+    slots = [job | places.get(job["id"], {"slot": None, "slot_memory_mb": None}) for job in here]
+    found = suspect_nodes(source)
+    return _node(name, row, name in enrolled) | {
+        **({} if row or name in enrolled else {"state": "no agent"}),
+        "jobs": states,
+        "suspects": [each for each in found["suspects"] if each["node"] == name],
+        "victims": sum(each["victims"] for each in found["victims"] if each["node"] == name),
+        "slots": sorted(slots, key=lambda job: (len(job["slot"] or ""), job["slot"] or "")),
+        "recent": gone,
+    }
+
+
+def _enrolled(source: Source) -> set[str]:
+    if source.state_dir is None:
+        return set()
+    with _reading_enrolment:
+        enrolment = _enrolment(source.state_dir)
+        enrolment.refresh()
+        return set(enrolment.by_name)
+
+
+@lru_cache(maxsize=1)
+def _enrolment(state_dir: Path) -> Enrolment:
+    """Kept, as it is a file for each node."""
+    return Enrolment(state_dir)
+
+
 def _node(name: str, row: dict[str, Any], enrolled: bool) -> dict[str, Any]:
     reported = json.loads(row.get("status") or "{}")
+    total_kib, free_kib = reported.get("memory_kib") or None, reported.get("available_kib")
     fresh = bool(row) and time.time() - row["seen"] <= silence_allowed_s(row["interval_s"] or 10)
     return {
         "name": name,
@@ -61,6 +118,7 @@ def _node(name: str, row: dict[str, Any], enrolled: bool) -> dict[str, Any]:
         **{key: reported.get(key) for key in ("version", "cgroups", "load", "cpus")},
         "memory_mb": mb(reported.get("memory_kib")),
         "available_mb": mb(reported.get("available_kib")),
+        "used_mb": None if total_kib is None or free_kib is None else mb(max(0, total_kib - free_kib)),
         "swap_used_mb": mb(reported.get("swap_used_kib")),
         "schedds": reported.get("schedds", []),
         "problems": reported.get("problems", []),

@@ -1,0 +1,114 @@
+"""`/metrics`. Labels come from closed lists, or name a schedd or a rule: never a job, an owner, a batch or a node."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.security import HTTPAuthorizationCredentials
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from htmedic.console.access import bearer, caller
+from htmedic.policy.causes import Cause
+from htmedic.policy.decisions import UNSETTLED, Outcome
+from htmedic.pool.jobs import State
+from htmedic.views.actions import decided_since
+from htmedic.views.overview import latest_survey
+from htmedic.views.source import Source, open_source
+from htmedic.views.status import nodes, status
+
+_BY_HAND = "(by hand)"  # no rule can have this name
+
+router = APIRouter(tags=["Monitoring"])
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> Response:
+    """For Prometheus. Once `console_url` is set, it needs a token that is not limited to an owner."""
+    if request.app.state.settings.console_url and caller(request, credentials).owner:
+        raise HTTPException(403, "metrics are of the whole pool, and this token is limited to one owner's jobs")
+    with open_source(request.app.state.state_dir) as source:
+        return Response(generate_latest(_Pool(source)), media_type="text/plain; version=0.0.4")
+
+
+def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
+    """`values` is a number, or with `labels` a mapping from their values."""
+    family = (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+        f"htmedic_{name}", text, labels=labels
+    )
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        if value is not None:
+            family.add_metric(key if isinstance(key, tuple) else [key], value)
+    return family
+
+
+class _Pool(Collector):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def collect(self) -> Iterable[Metric]:
+        pool = status(self._source)
+        return [*self._controller(pool), *self._jobs(pool), *self._nodes(), *self._decisions()]
+
+    def _controller(self, pool: dict[str, Any]) -> Iterator[Metric]:
+        modes = {mode: pool["mode"] == mode for mode in ("advising", "acting", "paused")}
+        yield _family("build_info", "The controller's version.", {pool["version"]: 1}, "version")
+        yield _family("mode", "1 for the mode that the controller is in.", modes, "mode")
+        yield _family("breaker_open", "1 while destructive rules are stopped.", pool["breaker_open"])
+        yield _family("problems", "Faults that the controller reports about itself.", len(pool["problems"]))
+        yield _family("start_time_seconds", "When the controller started.", pool["started"])
+        yield _family("last_update_timestamp_seconds", "When the controller last wrote its store.", pool["updated"])
+        yield _family(
+            "messages_total", "Agents' messages, accepted or dropped.", {"accepted": 0} | pool["messages"], "result"
+        )
+        for name, text in (
+            ("samples", "Samples of jobs received."),
+            ("events", "Job events received."),
+            ("unreadable_events", "Job events that could not be parsed."),
+            ("event_gaps", "Places where events were lost from an event log."),
+        ):
+            yield _family(f"{name}_total", text, pool["received"].get(name, 0))
+
+    def _jobs(self, pool: dict[str, Any]) -> Iterator[Metric]:
+        schedds, usage = {each["name"]: each for each in pool["schedds"]}, latest_survey(self._source)["usage"]
+        jobs = {(name, state): each["jobs"].get(state, 0) for name, each in schedds.items() for state in State}
+        yield _family("jobs", "Jobs in the store. Finished ones stay until they expire.", jobs, "schedd", "state")
+        yield _family("held_jobs", "Held jobs.", {cause: pool["holds"].get(cause, 0) for cause in Cause}, "cause")
+        for name, key, text in (
+            ("schedd_in_sync", "in_sync", "1 while htmedic's picture of the queue is current."),
+            ("schedd_events", "events", "1 while an agent sends the schedd's event log."),
+            ("schedd_last_answer_timestamp_seconds", "answered", "When the schedd last answered."),
+        ):
+            yield _family(name, text, {schedd: each[key] for schedd, each in schedds.items()}, "schedd")
+        yield _family("measured_jobs", "Running jobs that have a fresh sample.", usage["measured_jobs"])
+        yield _family("memory_reserved_bytes", "Memory in the slots of measured jobs.", usage["reserved_mb"] * 2**20)
+        yield _family(
+            "memory_used_bytes", "Memory that measured jobs use, without page cache.", usage["used_mb"] * 2**20
+        )
+        yield _family("cpu_reserved_cores", "Cores that measured jobs asked for.", usage["reserved_cores"])
+        yield _family("cpu_used_cores", "Cores that measured jobs use.", usage["used_cores"])
+
+    def _nodes(self) -> Iterator[Metric]:
+        fleet = nodes(self._source)["nodes"]
+        found = Counter(node["state"] for node in fleet)
+        states = {state.replace(" ", "_"): found[state] for state in ("reporting", "silent", "never seen", "revoked")}
+        yield _family("nodes", "Nodes, by the state of their agents.", states, "state")
+        lost = sum(node["missing_batches"] or 0 for node in fleet)
+        yield _family("lost_messages_total", "Messages that agents dropped from a full spool.", lost)
+
+    def _decisions(self) -> Iterator[Metric]:
+        found = Counter[tuple[str, str]]()
+        for rule, kind, outcome, count in decided_since(self._source, 0):
+            if rule or kind != "none":
+                found[rule or _BY_HAND, outcome] += count
+        names = [_BY_HAND, *(rule.name for rule in self._source.policy.rule)]
+        settled = {
+            (name, outcome): found[name, outcome] for name in names for outcome in Outcome if outcome not in UNSETTLED
+        }
+        yield _family(
+            "decisions_total", "Decisions of the rules in force, and people's actions.", settled, "rule", "outcome"
+        )
+        unknown = sum(count for (_, outcome), count in found.items() if outcome == Outcome.UNKNOWN)
+        yield _family("unknown_outcomes", "Actions that got no answer, and are yet to be settled.", unknown)

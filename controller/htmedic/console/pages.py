@@ -1,0 +1,186 @@
+"""The pages. Each shows what a route of the API returns, and its address holds all that it depends on."""
+
+import glob
+import time
+from collections import Counter
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from htmedic.console import queries
+from htmedic.console.access import Caller, Store
+from htmedic.console.rendering import address, job_path, render
+from htmedic.policy.decisions import Kind, Outcome
+from htmedic.pool.jobs import State
+from htmedic.views import actions, batch, findings, holds, jobs, overview, rules, status, timeline, waste, why
+from htmedic_protocol.jobid import parse_job_id
+from htmedic_protocol.text import shorten
+
+_ROWS, _GROUPS = 50, 20
+_CHARTED = ("time", "memory_mb", "cache_mb", "cpu_s", "processes")
+
+router = APIRouter(include_in_schema=False)
+
+
+class _Page:
+    def __init__(self, request: Request, source: Store, token: Caller) -> None:
+        self.request, self.source, self.token = request, source, token
+
+    def show(self, name: str, pool: dict[str, Any] | None = None, **values: Any) -> Response:
+        return render(self.request, f"{name}.html", token=self.token, pool=pool or status.status(self.source), **values)
+
+    def go_to_job(self, job_id: str) -> Response:
+        return RedirectResponse(address(self.request.app.state.settings.console_prefix, job_path(job_id)), 303)
+
+
+Page = Annotated[_Page, Depends()]
+
+
+@router.get("/")
+def overview_page(page: Page, hours: queries.Hours = 6) -> Response:
+    answer = overview.overview(page.source, hours)
+    return page.show("overview", answer["status"], hours=hours, **answer)
+
+
+@router.get("/holds")
+def holds_page(page: Page, query: Annotated[queries.HoldGroupsQuery, Query()]) -> Response:
+    filters = query.given("limit", "offset")
+    answer = holds.hold_groups(page.source, _GROUPS, query.offset, **filters)
+    return page.show(
+        "holds", filters=filters, offset=query.offset, rows=_GROUPS, selection=selection_for(filters), **answer
+    )
+
+
+@router.get("/jobs")
+def jobs_page(page: Page, query: Annotated[queries.JobsQuery, Query()]) -> Response:
+    filters = query.given("limit", "offset")
+    answer = jobs.jobs(page.source, _ROWS, query.offset, **filters)
+    if answer["total"] == 1 and answer["jobs"] and filters.keys() == {"search"} and _is_job_id(filters["search"]):
+        return page.go_to_job(answer["jobs"][0]["id"])
+    paging: dict[str, Any] = {"offset": query.offset, "rows": _ROWS}
+    return page.show("jobs", filters=filters, selection=selection_for(filters), states=[*State], **paging, **answer)
+
+
+@router.get("/jobs/{id}")
+def bare_job_page(page: Page, id: str) -> Response:
+    return page.go_to_job(jobs.job_id(jobs.find_job(page.source, id)))
+
+
+@router.get("/jobs/{schedd:path}/{local_id}")
+def job_page(page: Page, schedd: str, local_id: str, at: queries.Moment = None) -> Response:
+    job_id = f"{schedd}#{local_id}"
+    answer = timeline.timeline(page.source, job_id, at=at)
+    job = answer["job"]
+    last = [mark["entry"] for mark in answer["marks"] if mark["entry"] and mark["job"] == job["id"]][-1:]
+    return page.show(
+        "job",
+        why=why.why(page.source, job_id),
+        chart=_job_chart(answer, at),
+        moments=[moment for attempt in answer["attempts"] for moment in attempt["tree_times"]],
+        at=at,
+        is_dag=job["proc"] == 0 and jobs.jobs(page.source, 0, dag=job["cluster"], schedd=jobs.literal(schedd))["total"],
+        advised=any(
+            entry["outcome"] == Outcome.ADVISED and entry["kind"] != Kind.NOTIFY and entry["time"] >= job["since"] - 1
+            for entry in last
+        ),
+        **answer,
+    )
+
+
+def _job_chart(answer: dict[str, Any], at: float | None) -> dict[str, Any]:
+    attempts = [
+        {
+            "started": attempt["started"],
+            "ended": attempt["ended"],
+            "limit_mb": attempt["limit_mb"] or attempt["slot_memory_mb"],
+            "request_cpus": attempt["request_cpus"] or 1,
+            "killed_at_mb": attempt["oom_kills"] and (attempt["kernel_peak_mb"] or attempt["peak_memory_mb"]),
+            "samples": [[sample[name] for name in _CHARTED] for sample in attempt["samples"]],
+        }
+        for attempt in answer["attempts"]
+    ]
+    marks = [
+        {"time": mark["time"], "what": "action" if done else mark["what"], "text": shorten(mark["text"], 400)}
+        for mark in answer["marks"]
+        for done in [mark["entry"] and mark["entry"]["outcome"] == Outcome.DONE]
+    ]
+    return {"attempts": attempts, "marks": marks, "at": at}
+
+
+@router.get("/batch")
+def batch_page(page: Page, query: Annotated[queries.BatchQuery, Query()]) -> Response:
+    answer = batch.batch(page.source, **query.given())
+    return page.show("batch", query=query, selection=selection_for(answer["filters"]), **answer)
+
+
+@router.get("/nodes")
+def nodes_page(page: Page, search: queries.Text = None, offset: queries.Offset = 0) -> Response:
+    suspects = findings.suspect_nodes(page.source)["suspects"]
+    current = {suspect["node"] for suspect in suspects if suspect["state"] != "expired"}
+    fleet = [
+        node | {"flaws": overview.node_flaws(node) + ["suspect"] * (node["name"] in current)}
+        for node in status.nodes(page.source)["nodes"]
+    ]
+    listed = [node for node in fleet if (search or "").strip().lower() in node["name"]]
+    listed.sort(key=lambda node: (node["state"] == "revoked", not node["flaws"]))
+    counts = Counter(word for node in fleet for word in dict.fromkeys([node["state"], *node["flaws"]]))
+    return page.show(
+        "nodes", fleet=fleet, suspects=suspects, counts=counts, listed=listed, search=search, offset=offset, rows=_ROWS
+    )
+
+
+@router.get("/nodes/{name}")
+def node_page(page: Page, name: str) -> Response:
+    return page.show("node", node=status.node(page.source, name))
+
+
+@router.get("/waste")
+def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) -> Response:
+    answer = waste.waste(page.source, time.time() - query.days * 86400, **query.given("days"))
+    return page.show("waste", query=query, filters=query.given(), summed=time.time(), **answer)
+
+
+@router.get("/actions")
+def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) -> Response:
+    filters = query.given("limit", "offset")
+    entries = actions.actions(page.source, limit=_ROWS + 1, offset=query.offset, **filters)["actions"]
+    return page.show(
+        "actions",
+        pauses=actions.pauses(page.source)["pauses"],
+        filters=filters,
+        offset=query.offset,
+        rows=_ROWS,
+        entries=entries,
+        outcomes=[*Outcome],
+    )
+
+
+@router.get("/policy")
+def policy_page(page: Page) -> Response:
+    return page.show("policy", **rules.rules(page.source))
+
+
+def _is_job_id(text: str) -> bool:
+    try:
+        return bool(parse_job_id(text))
+    except ValueError:
+        return False
+
+
+def selection_for(filters: dict[str, Any]) -> dict[str, Any] | None:
+    """The filters as a preview takes them, or None if it could not mean the same jobs."""
+    if "search" in filters or len(filters.get("state", ())) > 1 or glob.has_magic(filters.get("node", "")):
+        return None
+    selection: dict[str, Any] = {name: filters[name] for name in ("cause", "group") if name in filters}
+    for name in ("owner", "batch", "schedd"):
+        if pattern := filters.get(name):  # in a list, brackets are plain text unless there is a * or ? too
+            selection[name] = pattern if "*" in pattern or "?" in pattern else glob.escape(pattern)
+    if "node" in filters:
+        selection["node"] = filters["node"].lower()
+    if "state" in filters:
+        selection["state"] = filters["state"][0]
+    numbers = {"cluster": "ClusterId", "dag": "DAGManJobId"}
+    if terms := [f"{attribute} == {filters[name]:d}" for name, attribute in numbers.items() if name in filters]:
+        selection["constraint"] = " && ".join(terms)
+    return selection

@@ -1,0 +1,81 @@
+"""Pages from templates. Every value is escaped, and stripped of the characters that would reorder a line."""
+
+import time
+from functools import partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from htmedic.console import assets
+from htmedic.views.jobs import literal
+from htmedic.views.status import STALE_S
+from htmedic_protocol.text import counted, printable, shorten
+from htmedic_protocol.units import format_duration, format_size
+
+_UNKNOWN = "\N{EN DASH}"
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return _UNKNOWN
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def address(prefix: str, path: str, /, **parameters: object) -> str:
+    given = {name: value for name, value in parameters.items() if value not in (None, "", [])}
+    query = urlencode(given, doseq=True, safe="@*", errors="replace")
+    return prefix + quote(path, safe="/@", errors="replace") + f"?{query}" * bool(query)
+
+
+def job_path(job_id: str) -> str:
+    """`/jobs/schedd/12.0`, which survives being pasted better than a `%23` does."""
+    schedd, _, local_id = job_id.rpartition("#")
+    return f"/jobs/{schedd}/{local_id}"
+
+
+def _size(mb: float | None) -> str:
+    if mb is None:
+        return _UNKNOWN
+    return f"{mb / 1024:.3g} GB" if 10240 <= mb < 999 * 1024 else format_size(mb)
+
+
+def _utc(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment)) if 0 <= moment < 1e11 else _UNKNOWN
+
+
+_templates = Environment(
+    loader=PackageLoader("htmedic.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"stale_s": STALE_S, "section": None}
+_templates.filters |= {
+    "size": _size,
+    "number": lambda number: f"{number:,.0f}",
+    "cores": lambda cores: _UNKNOWN if cores is None else f"{cores:,.{2 if cores < 10 else 0}f}",
+    "hours": lambda hours: f"{hours:,.{0 if hours >= 100 or not hours else 1 if hours >= 1 else 3}f}",
+    "duration": lambda seconds: _UNKNOWN if seconds is None else format_duration(seconds),
+    "sentence": lambda text: text if text.startswith("htmedic") else text[:1].upper() + text[1:],
+    "words": lambda name: name.replace("_", " "),
+    "local_id": lambda job_id: job_id.rpartition("#")[2],
+    "job_path": job_path,
+    "counted": counted,
+    "shorten": shorten,
+    "literal": literal,
+    "utc": _utc,
+    "zip": zip,
+    "columns": lambda rows, *names: [[row[name] for row in rows] for name in names],
+}
+
+
+def render(request: Request, template: str, code: int = 200, **values: Any) -> HTMLResponse:
+    url = partial(address, request.app.state.settings.console_prefix)
+    common = {"url": url, "now": time.time(), "static": url(f"/static/{assets.version()}"), "token": None, "pool": None}
+    return HTMLResponse(_templates.get_template(template).render(common | values), code)

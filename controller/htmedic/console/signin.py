@@ -1,0 +1,61 @@
+"""Signing in to the pages, with a link or a token, and signing out."""
+
+import re
+from urllib.parse import parse_qsl, quote
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from htmedic.console.access import cookie_name
+from htmedic.console.rendering import render
+from htmedic.console.tokens import Token, Tokens
+
+_SESSION_LIFE_S = 7 * 86400
+_OWN_PAGE = re.compile(r"/(?:[a-z][!-\[\]-~]*|\?[!-~]*)?")
+
+router = APIRouter(include_in_schema=False)
+
+
+def form(request: Request, problem: str | None = None, then: str | None = None) -> Response:
+    """Shown in place of the page that was asked for, which it then leads to."""
+    wanted = quote(request.scope["path"], safe="/@") + f"?{request.url.query}" * bool(request.url.query)
+    return render(request, "signin.html", 401, problem=problem, then=then or wanted)
+
+
+@router.get("/signin")
+def follow_link(request: Request, ticket: str = "") -> Response:
+    if token := Tokens(request.app.state.state_dir).redeem(ticket, "link"):
+        return _signed_in(request, token, "/")
+    return form(request, "That link has expired, or its token was revoked." if ticket else None, "/")
+
+
+@router.post("/signin")
+async def send_token(request: Request) -> Response:
+    fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
+    then = fields.get("then", "/") if _OWN_PAGE.fullmatch(fields.get("then", "/")) else "/"
+    if token := Tokens(request.app.state.state_dir).holder(fields.get("token", "").strip()):
+        return _signed_in(request, token, then)
+    return form(request, "That token is not known. It may have been revoked.", then)
+
+
+@router.post("/signout")
+def sign_out(request: Request) -> Response:
+    prefix = request.app.state.settings.console_prefix
+    response = RedirectResponse(f"{prefix}/signin", 303)
+    response.delete_cookie(cookie_name(request), path=prefix or "/")
+    return response
+
+
+def _signed_in(request: Request, token: Token, then: str) -> Response:
+    settings = request.app.state.settings
+    response = RedirectResponse(settings.console_prefix + then, 303)
+    response.set_cookie(
+        cookie_name(request),
+        Tokens(settings.state_dir).ticket(token, "session", _SESSION_LIFE_S),
+        max_age=_SESSION_LIFE_S,
+        path=settings.console_prefix or "/",
+        secure=bool(settings.console_url),
+        httponly=True,
+        samesite="lax",
+    )
+    return response

@@ -1,0 +1,138 @@
+"""Named tokens, kept as hashes in `tokens.json`, and the signed tickets that stand for one in a link or a cookie."""
+
+import fcntl
+import hashlib
+import hmac
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from htmedic.console.launch import ADDRESS_FILE, local_token
+from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.files import write_atomically
+
+TOKENS_FILE = "tokens.json"
+LINK_LIFE_S = 3600
+Role = Literal["viewer", "operator"]
+Purpose = Literal["link", "session"]
+_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+_OWNER = re.compile(r"\w[\w.@-]{0,127}", re.ASCII)
+_RESERVED = ("htmedic", "local")  # the journal's names for a rule, and for whoever can read the state folder
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    role: Role
+    owner: str | None = None  # the only one whose jobs it may see and act on
+    created: float = 0.0
+    sha256: str = ""  # of 256 random bits, so a slow hash would add nothing
+
+    @property
+    def may_act(self) -> bool:
+        return self.role == "operator"
+
+    @property
+    def may_pause(self) -> bool:
+        return self.may_act and self.owner is None
+
+
+def local_operator(user: str) -> Token:
+    """Whoever can read the local token owns the state folder, so their word is taken for their name."""
+    return Token(f"{user}@local" if _NAME.fullmatch(user) else "local", "operator")
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Tokens:
+    """Reads its file on every call, so a revocation counts at once."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._path = state_dir / TOKENS_FILE
+
+    def named(self) -> dict[str, Token]:
+        try:
+            return {each["name"]: Token(**each) for each in json.loads(self._path.read_bytes())["tokens"]}
+        except FileNotFoundError:
+            return {}
+        except (ValueError, KeyError, TypeError):
+            raise HtmedicError(
+                f"{self._path} is damaged; restore it, or delete it and create the tokens again"
+            ) from None
+
+    def create(self, name: str, role: Role, owner: str | None = None) -> str:
+        """The secret, which is stored nowhere."""
+        if not _NAME.fullmatch(name) or name.lower() in _RESERVED:
+            raise HtmedicError(
+                f'"{name}" cannot name a token; use letters, digits, . _ and -, and not htmedic or local'
+            )
+        if owner is not None and not _OWNER.fullmatch(owner):
+            raise HtmedicError(f'"{owner}" is not an owner; give one Owner as condor_q shows it, without * or ?')
+        secret = f"htm_{secrets.token_urlsafe(32)}"
+        with self._editing() as tokens:
+            if name in tokens:
+                raise HtmedicError(f"a token is named {name} already; revoke it first, or choose another name")
+            tokens[name] = Token(name, role, owner, time.time(), _hash(secret))
+        return secret
+
+    def revoke(self, name: str) -> None:
+        with self._editing() as tokens:
+            if not tokens.pop(name, None):
+                raise HtmedicError(f"no token is named {name}; htmedic tokens list shows those that are")
+
+    def holder(self, secret: str, user: str = "") -> Token | None:
+        digest = _hash(secret)
+        if secret and hmac.compare_digest(digest, _hash(local_token(self._state_dir))):
+            return local_operator(user)
+        return next((token for token in self.named().values() if hmac.compare_digest(digest, token.sha256)), None)
+
+    def ticket(self, token: Token, purpose: Purpose, life_s: float) -> str:
+        claim = f"{token.name.replace('@', '~')}~{int(time.time() + life_s)}"
+        return f"{claim}~{self._signature(token, purpose, claim)}"
+
+    def redeem(self, ticket: str, purpose: Purpose) -> Token | None:
+        """A ticket dies with its token, and is not revived by a new token of the same name."""
+        match = re.fullmatch(r"(([\w.-]+)(~local)?~(\d{1,12}))~([0-9a-f]+)", ticket, re.ASCII)
+        if not match or int(match[4]) < time.time():
+            return None
+        token = (
+            local_operator(match[2] if match[3] else "")
+            if match[3] or match[2] == "local"
+            else self.named().get(match[2])
+        )
+        return token if token and hmac.compare_digest(match[5], self._signature(token, purpose, match[1])) else None
+
+    def link(self, token: Token, life_s: float = LINK_LIFE_S) -> str:
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            url = json.loads((self._state_dir / ADDRESS_FILE).read_text())["browser_url"]
+            return f"{url}/signin?ticket={self.ticket(token, 'link', life_s)}"
+        raise HtmedicError(
+            f"no controller is running in {self._state_dir}; start one, or name another with --state-dir"
+        )
+
+    def _signature(self, token: Token, purpose: Purpose, claim: str) -> str:
+        if not (key := local_token(self._state_dir)):
+            raise HtmedicError("console.token is empty; delete it and restart the controller")
+        return hmac.new(key.encode(), f"{purpose} {token.sha256} {claim}".encode(), "sha256").hexdigest()[:32]
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, Token]]:
+        self._state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder = os.open(self._state_dir, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            tokens = self.named()
+            yield tokens
+            write_atomically(self._path, json.dumps({"tokens": [*map(asdict, tokens.values())]}, indent=1) + "\n")
+        finally:
+            os.close(folder)

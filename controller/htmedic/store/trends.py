@@ -1,0 +1,52 @@
+"""The pool's totals over time, in `trends.db`. The console's process keeps it, and deleting it loses only charts."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from htmedic.store.database import connect, transaction
+from htmedic.store.history import is_damage, set_aside
+
+TRENDS_FILE = "trends.db"
+KEEP_TRENDS_S = 30 * 86400
+_KEEP_ALL_S, _THINNED_TO_S = 2 * 3600, 300
+_SCHEMA = """
+PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS points (time INTEGER PRIMARY KEY, figures TEXT NOT NULL);
+"""
+
+
+def add_point(state_dir: Path, point: dict[str, Any]) -> None:
+    """Older points are thinned to one in five minutes, and expire."""
+    path, now = state_dir / TRENDS_FILE, int(point["time"])
+    old = (now - _KEEP_ALL_S) // _THINNED_TO_S * _THINNED_TO_S
+    try:
+        with closing(connect(path)) as db:
+            db.executescript(_SCHEMA)
+            with transaction(db):
+                db.execute("REPLACE INTO points VALUES (?, ?)", (now, json.dumps(point)))
+                db.execute("DELETE FROM points WHERE time < ? OR time > ?", (now - KEEP_TRENDS_S, now + 86400))
+                db.execute(
+                    "DELETE FROM points WHERE time >= ?1 AND time < ?2"
+                    " AND time NOT IN (SELECT max(time) FROM points WHERE time >= ?1 AND time < ?2 GROUP BY time / ?3)",
+                    (old - _KEEP_ALL_S, old, _THINNED_TO_S),
+                )
+    except sqlite3.DatabaseError as error:
+        if not is_damage(error):
+            raise
+        set_aside(path, error)
+
+
+def read_points(state_dir: Path, first: float, last: float, most: int = 360) -> list[dict[str, Any]]:
+    """Evenly spaced, oldest first, and always with the newest."""
+    try:
+        with closing(connect(state_dir / TRENDS_FILE, read_only=True)) as db:
+            begun = db.execute("SELECT min(time) FROM points WHERE time >= ?", (first,)).fetchone()[0] or first
+            chosen = "SELECT max(time) FROM points WHERE time BETWEEN ? AND ? GROUP BY time / ?"
+            query = f"SELECT figures FROM points WHERE time IN ({chosen}) ORDER BY time"
+            rows = db.execute(query, (first, last, int(max(0, last - begun) // most) + 1))
+            return [json.loads(figures) for (figures,) in rows]
+    except sqlite3.DatabaseError:  # not made yet, or damaged and about to be replaced
+        return []
