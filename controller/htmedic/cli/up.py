@@ -38,18 +38,22 @@ def up(
     with Worker(site, "HTCondor's configuration") as worker:
         node = worker.call_and_wait(host_name)
     controller = Controller(settings, site)
-    address = controller.server.address.replace("0.0.0.0", "127.0.0.1")
-    agent = AgentConfig(
-        settings.state_dir / "agent", address, controller.keys.public, interval, command_lines=not no_command_lines
-    )
-    key = ensure_key_pair(agent.key_path).public
-    if (earlier := controller.enrolment.by_key.get(key)) and earlier.name != node.lower():  # the host was renamed
-        controller.enrolment.revoke(earlier.name, key)
-    controller.enrolment.enrol(node, key)
+
+    def start_agent() -> list[Supervised]:  # again after a restore, when the port and the keys may be new
+        address = controller.server.address.replace("0.0.0.0", "127.0.0.1")
+        agent = AgentConfig(
+            settings.state_dir / "agent", address, controller.keys.public, interval, command_lines=not no_command_lines
+        )
+        key = ensure_key_pair(agent.key_path).public
+        if (earlier := controller.enrolment.by_key.get(key)) and earlier.name != node.lower():  # the host was renamed
+            controller.enrolment.revoke(earlier.name, key)
+        controller.enrolment.enrol(node, key)
+        return [Supervised(local_agent, agent)]
+
     link = Tokens(settings.state_dir).link(local_operator(user_name()))
     if sys.stderr.isatty() and not as_json:
         say(f"Open the console: {link}")
         say("That link signs in for the next hour; htmedic tokens link prints another.")
     else:  # every line of this log is JSON
         structlog.get_logger().info("open the console", link=link, valid_s=LINK_LIFE_S)
-    controller.run(lambda: [Supervised(local_agent, agent)])
+    controller.run(start_agent)
