@@ -1,0 +1,46 @@
+---
+# Installs htmedic where it is missing, and brings settings, keys and HTCondor's drop-in up to date everywhere.
+- name: Prepare the hosts
+  hosts: htmedic_controller:htmedic_access_points:htmedic_execute_nodes
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Install htmedic
+      ansible.builtin.import_role:
+        name: htmedic
+        tasks_from: install
+    - name: Give it its rights in HTCondor
+      ansible.builtin.import_role:
+        name: htmedic_condor
+    - name: Note the hosts that are ready
+      ansible.builtin.group_by:
+        key: htmedic_ready
+      changed_when: false
+
+- name: Start the controller
+  hosts: htmedic_controller
+  gather_facts: false
+  become: true
+  roles:
+    - role: htmedic_controller
+      when: "'htmedic_ready' in group_names"
+
+- name: Start the agents
+  hosts: htmedic_access_points:htmedic_execute_nodes:&htmedic_ready
+  gather_facts: false
+  become: true
+  # An upgrade rolls, and stops at the first batch with a failure.
+  serial: "{{ htmedic_batches | default([1, '10%', '25%']) if htmedic_operation | default('') == 'upgrade' else 0 }}"
+  max_fail_percentage: "{{ 0 if htmedic_operation | default('') == 'upgrade' else 100 }}"
+  roles:
+    - htmedic_agent
+
+- name: Confirm
+  hosts: htmedic_controller:htmedic_access_points:htmedic_execute_nodes
+  gather_facts: false
+  become: true
+  tasks:
+    - name: Report
+      ansible.builtin.import_role:
+        name: htmedic
+        tasks_from: report

@@ -1,0 +1,45 @@
+#!/usr/bin/python
+"""All that the roles need to know about a host, in one round trip. Changes nothing."""
+
+from __future__ import annotations
+
+import os
+import platform
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.htmedic import PARTS, Failure, attempt, condor_setting, serve
+
+_PYTHONS = ("python3", "python3.12", "python3.11", "python3.13", "python3.14")
+_VERSION = "import sys, venv; assert sys.version_info >= (3, 11); print('%d.%d' % sys.version_info[:2])"
+
+
+def survey(_module: AnsibleModule, python: str | None) -> dict[str, Any]:
+    if os.geteuid() != 0:
+        raise Failure("htmedic's playbooks need root on each host; set ansible_become")
+    if not os.path.isdir("/run/systemd/system"):
+        raise Failure("this host does not run systemd")
+    machine, schedd = condor_setting("FULL_HOSTNAME").lower(), condor_setting("SCHEDD_NAME")
+    facts: dict[str, Any] = {
+        "machine": machine,
+        "other_schedds": [schedd] if "@" in schedd and schedd.lower().rpartition("@")[2] != machine else [],
+        "current": {name: part.current() for name, part in PARTS.items()},
+        "releases": {name: part.releases() for name, part in PARTS.items()},
+        "python": None,
+    }
+    for path in [python] if python else [f"/usr/bin/{name}" for name in _PYTHONS]:
+        if not (done := attempt(path, "-I", "-c", _VERSION)).returncode:
+            version, glibc = done.stdout.strip(), (os.confstr("CS_GNU_LIBC_VERSION") or "").split()[-1]
+            facts |= {
+                "python": path,
+                "python_tag": f"py{version}",
+                "platform": f"{version}-{platform.machine()}-{glibc}",
+            }
+            break
+    if python and not facts["python"]:
+        raise Failure(f"htmedic_python is {python}, which is not Python 3.11 or later on this host")
+    return {"changed": False, "ansible_facts": {"htmedic_host": facts}}
+
+
+if __name__ == "__main__":
+    serve(survey, python={"type": "str"})

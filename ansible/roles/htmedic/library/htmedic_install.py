@@ -1,0 +1,93 @@
+#!/usr/bin/python
+"""Gives a part its account, its folders, a release beside the current one, and its key. Starts nothing."""
+
+from __future__ import annotations
+
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.htmedic import (
+    AGENT,
+    COMPLETE,
+    PARTS,
+    Failure,
+    Part,
+    account_of,
+    ensure_account,
+    ensure_folder,
+    relabel,
+    run,
+    serve,
+)
+
+_KEY_FILES = {"controller": "keys/controller.key", "agent": "node.key"}
+_KEY_COMMANDS = {"controller": ("keys", "create"), "agent": ("key",)}
+
+
+def unpack_release(part: Part, folder: Path, python: str) -> None:
+    """Needs neither the network nor the host's pip: the bundle brings its own."""
+    bundle = max(part.folder.glob("*.tar"), key=lambda path: path.stat().st_mtime)
+    for other in part.folder.iterdir():
+        if other.is_dir() and not other.is_symlink() and other.name != part.current():
+            shutil.rmtree(other)
+    with tempfile.TemporaryDirectory(dir=part.folder) as scratch, tarfile.open(bundle) as archive:
+        for member in archive:
+            if content := archive.extractfile(member):
+                Path(scratch, Path(member.name).name).write_bytes(content.read())
+        wheels = sorted(Path(scratch).glob("*.whl"))
+        pip, own = (next(path for path in wheels if path.name.startswith(name)) for name in ("pip-", "htmedic-"))
+        inner = folder / "bin" / "python"
+        run(python, "-I", "-m", "venv", "--without-pip", folder)
+        run(
+            inner, "-I", pip / "pip", "--isolated", "--disable-pip-version-check", "--no-cache-dir", "install", "--quiet",
+            "--no-index", "--no-deps", "--no-compile", *(path for path in wheels if path not in (pip, own)), own,
+        )  # fmt: skip
+    # The service cannot write here, so what it imports is compiled now.
+    unused = r"/tests?/|plotly|narwhals|pygments/lexers" + "|site-packages/htmedic/" * (part is AGENT)
+    run(inner, "-I", "-m", "compileall", "-q", "-x", unused, folder / "lib")
+    relabel(folder)
+    try:
+        run(inner, "-I", "-W", "ignore", "-c", "import htcondor2, zmq; assert zmq.has('curve')", user=part)
+        run(folder / "bin" / part.user, "--version", user=part)
+    except Failure as error:
+        raise Failure(f"{folder.name} does not run on this host, and nothing was switched to it: {error}") from None
+    run("sync", "--file-system", folder)
+    (folder / COMPLETE).touch()
+    bundle.unlink()
+
+
+def install(module: AnsibleModule, part: str, release: str, python: str, new_key: bool) -> dict[str, Any]:
+    which = PARTS[part]
+    folder, key_file = which.folder / release, which.state_dir / _KEY_FILES[part]
+    new_release, new_key = not (folder / COMPLETE).exists(), new_key or not key_file.exists()
+    missing = not account_of(which) or not which.tokens.is_dir()
+    result: dict[str, Any] = {"changed": new_release or new_key or missing, "release": release, "public_key": None}
+    if module.check_mode and result["changed"]:
+        return result
+    if not module.check_mode:
+        ensure_account(which)
+        ensure_folder(which.tokens)
+        ensure_folder(which.state_dir, 0o700, owner=which)
+    if new_release:
+        unpack_release(which, folder, python)
+    if new_key:
+        which.restart_note.touch()
+        run("rm", "-f", key_file, user=which)  # a running service keeps the old one until it restarts
+    if new_key or which is AGENT:
+        command = (folder / "bin" / which.user, *_KEY_COMMANDS[part], "--state-dir", which.state_dir)
+        result["public_key"] = run(*command, *(["--config", "/dev/null"] if which is AGENT else []), user=which)
+    return result
+
+
+if __name__ == "__main__":
+    serve(
+        install,
+        part={"choices": list(PARTS), "required": True},
+        release={"type": "str", "required": True},
+        python={"type": "str", "required": True},
+        new_key={"type": "bool", "default": False},
+    )

@@ -1,0 +1,9 @@
+---
+- name: Take away HTCondor's drop-in and htmedic's signing key
+  htmedic_condor:
+    daemons: []
+
+- name: Take away the services, releases and accounts
+  htmedic_remove:
+    parts: [agent, controller]
+    purge: "{{ htmedic_purge }}"

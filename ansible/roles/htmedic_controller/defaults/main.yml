@@ -1,0 +1,7 @@
+---
+htmedic_controller_act: false
+htmedic_controller_policy: ""
+htmedic_controller_settings: {}
+htmedic_controller_tokens: []
+htmedic_controller_memory_max: 4G
+htmedic_controller_open_files: 65536

@@ -1,0 +1,27 @@
+---
+- name: Refuse to act without the rights
+  ansible.builtin.fail:
+    msg: htmedic_controller_act and htmedic_read_only are both true. Choose one.
+  when: htmedic_controller_act | bool and htmedic_read_only | bool
+
+- name: Run the controller
+  htmedic_service:
+    part: controller
+    release: "{{ htmedic_installed.results[0].release }}"
+    files:
+      - path: /etc/systemd/system/htmedic-controller.service
+        content: "{{ lookup('ansible.builtin.template', 'htmedic-controller.service.j2') }}"
+      - path: /etc/htmedic/controller.toml
+        content: "{{ lookup('ansible.builtin.template', 'controller.toml.j2') }}"
+      # A policy can hold a webhook's address, which is a secret.
+      - path: /etc/htmedic/policy.toml
+        secret: >-
+          {{ lookup('ansible.builtin.file', htmedic_controller_policy, rstrip=false) if htmedic_controller_policy else '' }}
+        owner: htmedic
+        mode: "0400"
+        reload: true
+        validate: [policy, check]
+      - path: /etc/htmedic/home/htmedic/.condor/tokens.d/site
+        secret: "{{ (htmedic_controller_tokens + ['']) | join('\n') }}"
+        owner: htmedic
+        mode: "0600"
