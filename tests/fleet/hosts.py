@@ -31,10 +31,13 @@ NUM_CPUS = 4
 """
 EXECUTE = "DAEMON_LIST = MASTER STARTD\n"
 ROLES = {
-    "medic": "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\n",
-    "ap": "DAEMON_LIST = MASTER SCHEDD\nQUEUE_SUPER_USERS = root condor bob\nALLOW_WRITE = alice@* bob@* condor@*\n",
-    "open": EXECUTE,
-    "strict": EXECUTE + "STARTD.SEC_READ_AUTHENTICATION = REQUIRED\nALLOW_READ = condor@* root@*\n",
+    "medic": (1, "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\n"),
+    "ap": (
+        2,
+        "DAEMON_LIST = MASTER SCHEDD\nQUEUE_SUPER_USERS = root condor bob\nSCHEDD.ALLOW_WRITE = alice@* condor@*\n",
+    ),
+    "open": (3, EXECUTE),
+    "strict": (5, EXECUTE + "STARTD.SEC_READ_AUTHENTICATION = REQUIRED\nALLOW_READ = condor@* root@*\n"),
 }
 
 
@@ -92,14 +95,14 @@ class Host:
 class Hosts:
     def __init__(self, state):
         self.state = state
-        self.all = [Host(state, number, name) for number, name in enumerate(ROLES, 1)]
+        self.all = [Host(state, number, name) for name, (number, _) in ROLES.items()]
         self.medic, self.ap, self.open, self.strict = self.all
         self.agents = self.all[1:]
 
     def start(self):
         for host in self.all:
             host.boot()
-            config = POOL_CONFIG.format(machine=host.machine) + ROLES[host.name]
+            config = POOL_CONFIG.format(machine=host.machine) + ROLES[host.name][1]
             host.run("cat >/etc/condor/config.d/50-site.conf; install -d -m 700 /etc/condor/tokens.d", config)
         token = self.medic.run(
             "umask 077; mkdir -p /etc/condor/passwords.d; head -c 48 /dev/urandom | base64 >/etc/condor/passwords.d/POOL;"
@@ -118,9 +121,12 @@ class Hosts:
     def destroy(self):
         _script(self.state, "destroy")
 
-    def control(self, *command):
-        """A command line that runs where it can reach the hosts. It needs STATE in its environment."""
-        return [HOST_SCRIPT, "control", *command]
+    def ssh_program(self):
+        """ssh, run where it can reach the hosts."""
+        program = self.state / "ssh"
+        program.write_text(f'#!/bin/sh\nSTATE="{self.state}" exec "{HOST_SCRIPT}" control ssh -F /dev/null "$@"\n')
+        program.chmod(0o755)
+        return program
 
     def submit(self, commands):
         """As alice. The job's id."""

@@ -1,0 +1,248 @@
+"""One fleet's life, in order: each test starts where the one before it ended."""
+
+import json
+import re
+import time
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+
+from tests.fleet.fleet import AGENT, CONTROLLER, INTERVAL_S
+from tests.fleet.hosts import at_once
+from tests.support.waiting import wait_for
+
+EVERY_HOST = {"medic", "ap", "open", "strict"}
+WEBHOOK = "http://127.0.0.1:9/hooks/a-secret-of-the-site"
+DEAD = SimpleNamespace(name="dead", address="10.77.0.1")  # the hosts' own bridge, where no sshd listens
+
+# The controller of this release migrates the store and then dies. Its agent starts, and never sends.
+BROKEN = {
+    "controller/htmedic/store/schema.py": 'MIGRATIONS.append("DROP TABLE marks;")\n',
+    "agent/htmedic_agent/uplink.py": "Uplink.send = lambda self: None\n",
+}
+
+
+def condor_state(host):
+    files = "find /etc/condor | sort; find /etc/condor -type f | sort | xargs sha256sum"
+    return host.run(f"{files}; condor_config_val -dump | grep -Ev '^P?PID '")
+
+
+def traces(host):
+    paths = "/opt/htmedic* /etc/htmedic /var/*/htmedic* /usr/local/bin/* /etc/systemd/system/htmedic* /etc/systemd/*/*/htmedic*"
+    return host.run(f"ls -d {paths} || true; grep -ho '^htmedic[^:]*' /etc/passwd /etc/group || true").split()
+
+
+def secrets(hosts):
+    files = "/var/lib/htmedic/keys/*.key /var/lib/htmedic/console.token /var/lib/htmedic-agent/node.key"
+    files += " /etc/condor/passwords.d/htmedic* /etc/htmedic/home/*/.condor/tokens.d/*"
+    return {line for host in hosts.all for line in host.run(f"grep -hs . {files}", check=False).split()}
+
+
+def condor_pids(host):
+    return host.run("pgrep -x 'condor_(master|schedd|startd)'")
+
+
+@pytest.fixture(scope="module")
+def before(hosts):
+    return {host.name: (condor_state(host), condor_pids(host)) for host in hosts.all}
+
+
+@pytest.fixture(scope="module")
+def long_job(fleet, hosts):
+    job = hosts.submit(
+        {"executable": "/bin/sleep", "arguments": 3000, "requirements": f'Machine == "{hosts.open.machine}"'}
+    )
+    wait_for(lambda: hosts.job(job, "JobStatus") == ["2"] and samples(fleet, job), "the long job's samples")
+    return job
+
+
+def samples(fleet, job):
+    shown = fleet.hosts.medic.run(f"htmedic job {job} --json", check=False)
+    return [
+        sample["time"] for attempt in json.loads(shown or "{}").get("attempts", []) for sample in attempt["samples"]
+    ]
+
+
+def test_an_inventory_with_two_controllers_is_refused(fleet, hosts, before):
+    play = fleet.play("deploy.yml", groups={"htmedic_controller": [hosts.medic, hosts.ap]}, fails=True)
+    assert play.says("must hold exactly one host, and it holds medic, ap")
+    assert not play.changed
+
+
+def test_a_check_of_a_bare_fleet_foresees_changes_and_makes_none(fleet, hosts, before):
+    play = fleet.play("deploy.yml", "--check", "--diff")
+    assert play.changed == EVERY_HOST
+    assert play.says("+QUEUE_SUPER_USERS = $(QUEUE_SUPER_USERS) htmedic")
+    assert [(traces(host), condor_state(host)) for host in hosts.all] == [([], before[h.name][0]) for h in hosts.all]
+
+
+def test_a_deploy_goes_on_past_a_dead_node_and_names_it(fleet, hosts):
+    play = fleet.play(
+        "deploy.yml", groups={"htmedic_execute_nodes": [DEAD, hosts.open]}, fails=True, htmedic_read_only=True
+    )
+    assert play.failed == {"dead"}
+    assert play.says("reporting: 2 of 3 nodes unreachable: - dead")
+    assert fleet.ask("status")["mode"] == "advising"
+
+
+def test_a_read_only_controller_has_no_right_to_write(fleet, hosts):
+    wait_for(lambda: [each["in_sync"] for each in fleet.ask("status")["schedds"]] == [True], "the schedd")
+    assert "it refuses this user WRITE access" in hosts.medic.run("runuser -u htmedic htmedic doctor", check=False)
+    assert "htmedic" not in hosts.ap.run("condor_config_val -subsystem SCHEDD QUEUE_SUPER_USERS ALLOW_WRITE")
+
+
+def test_the_services_are_unprivileged_and_an_agent_has_only_its_own_libraries(hosts):
+    for host, unit, user in ((hosts.medic, CONTROLLER, "htmedic"), (hosts.open, AGENT, "htmedic-agent")):
+        status = host.run(f"cat /proc/{host.unit(unit, 'MainPID')}/status")
+        assert f"Uid:\t{host.run(f'id -u {user}')}\t" in status
+        assert all(line in status for line in ("CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"))
+        kind, pinged, memory = host.unit(unit, "Type", "WatchdogTimestampMonotonic", "MemoryMax")
+        assert (kind, int(pinged) > 0, memory.isdigit()) == ("notify", True, True)
+    installed = hosts.open.run("cd /opt/htmedic/agent/current/lib/*/site-packages; ls -d *.dist-info").split()
+    assert {name.split("-")[0] for name in installed} == {
+        "htcondor",
+        "htmedic",
+        "msgpack",
+        "psutil",
+        "pyzmq",
+        "structlog",
+    }
+
+
+def test_acting_is_turned_on_and_the_sites_settings_are_extended(fleet, hosts, before):
+    policy = fleet.folder / "policy.toml"
+    policy.write_text(f'# {{{{ not a template }}}}\n[notify]\nurl = "{WEBHOOK}"\n')
+    fleet.variables |= {"htmedic_controller_act": True, "htmedic_controller_policy": str(policy)}
+    play = fleet.play("deploy.yml", "--limit", "medic,ap", "--diff", "-vvv")
+    assert not [secret for secret in (*secrets(hosts), WEBHOOK) if secret in play.output]
+    assert hosts.medic.run("cat /etc/htmedic/policy.toml") == policy.read_text().strip()
+
+    asked = "condor_config_val -schedd QUEUE_SUPER_USERS ALLOW_WRITE EVENT_LOG"
+    assert hosts.ap.run(asked).splitlines() == [
+        "root condor bob htmedic",
+        "alice@* condor@* htmedic@pool.test",
+        "/var/log/condor/EventLog",
+    ]
+    assert condor_pids(hosts.ap) == before["ap"][1]
+    assert (condor_state(hosts.open), condor_pids(hosts.open)) == before["open"]
+    assert "htmedic@pool.test may act on every job" in [each["text"] for each in fleet.ask("doctor")["findings"]]
+
+
+def test_a_node_is_added_without_a_restart_of_anything_else(fleet, hosts):
+    pids = fleet.pids()
+    play = fleet.play("deploy.yml", "--limit", "strict")
+    assert play.changed == {"strict"}
+    assert fleet.pids() | {"strict": "0"} == pids
+    assert {name: node["state"] for name, node in fleet.nodes().items()} == {
+        h.machine: "reporting" for h in hosts.agents
+    }
+
+
+def test_a_job_held_for_its_run_time_is_repaired_across_hosts(fleet, hosts, long_job):
+    there = f'Machine == "{hosts.strict.machine}"'  # whose startd tells only those with a token what it runs
+    job = hosts.submit({"executable": "/bin/sleep", "arguments": 9, "allowed_job_duration": 6, "requirements": there})
+    wait_for(lambda: hosts.job(job, "JobStatus", "ExitCode") == ["4", "0"], lambda: fleet.ask(f"job {job}"))
+    found = wait_for(lambda: (each := fleet.ask(f"job {job}"))["state"] == "completed" and each, "its completion")
+    assert [(action["kind"], action["outcome"]) for action in found["actions"]] == [("raise", "done")]
+    assert [(each["node"], bool(each["samples"])) for each in found["attempts"]] == [(hosts.strict.machine, True)] * 2
+    assert fleet.nodes()[hosts.ap.machine]["schedds"] == [hosts.ap.machine]
+
+
+def test_a_second_run_changes_nothing(fleet):
+    pids = fleet.pids()
+    play = fleet.play("deploy.yml")
+    assert (play.changed, fleet.pids()) == (set(), pids)
+    assert play.says("reporting: 3 of 3 nodes")
+
+
+def test_a_bad_policy_is_not_installed(fleet, hosts):
+    bad, pids = fleet.folder / "bad.toml", fleet.pids()
+    bad.write_text('[[rule]]\nname = "memory"\nmax_memory = "lots"\n')
+    play = fleet.play("deploy.yml", "--limit", "medic", fails=True, htmedic_controller_policy=str(bad))
+    assert re.search(r"policy\.toml:3: .*lots", " ".join(play.output.split()))
+    assert ("lots" in hosts.medic.run("cat /etc/htmedic/policy.toml"), fleet.pids()) == (False, pids)
+
+
+def test_an_upgrade_and_a_key_rotation_lose_no_sample(fleet, hosts, long_job):
+    releases, old_secrets, old_samples = fleet.releases(), secrets(hosts), samples(fleet, long_job)
+    newer = {"protocol/htmedic_protocol/__init__.py": '__version__ += "+newer"\n'}
+    fleet.variables["htmedic_source"] = fleet.checkout("newer", newer)
+    play = fleet.play("upgrade.yml", "-e", '{"htmedic_batches": [1, 2]}')
+    assert play.output.count("PLAY [Start the agents]") == 2
+    assert not set(fleet.releases().values()) & set(releases.values())
+    assert all(each["version"].endswith("+newer") for each in (fleet.ask("status"), *fleet.nodes().values()))
+    assert "state.db" in hosts.medic.run("tar -tf /var/backups/htmedic/before-upgrade.tar.gz").split()
+
+    play = fleet.play("rotate-keys.yml", "--diff", "-vvv")
+    new_secrets = secrets(hosts)
+    assert new_secrets & old_secrets == {hosts.medic.run("cat /var/lib/htmedic/console.token")}
+    assert not [secret for secret in new_secrets | old_secrets if secret in play.output]
+    assert [len(node["keys"]) for node in fleet.ask("keys list")["nodes"]] == [1, 1, 1]
+
+    rotated = time.time()
+    times = wait_for(lambda: (found := samples(fleet, long_job))[-1] > rotated and found, "a later sample")
+    assert times[: len(old_samples)] == old_samples
+    assert [(node["missing_batches"], node["problems"]) for node in fleet.nodes().values()] == [(0, [])] * 3
+    # The agent takes no sample while it restarts, which it did twice. All other time is covered, the controller's too.
+    lines = hosts.open.run(f"journalctl -u {AGENT} -o short-unix | grep -E 'agent (started|stopped)'").splitlines()
+    restarts = [float(line.split()[0]) for line in lines[1:]]
+    assert len(restarts) == 4
+    gaps = [(early, late) for early, late in pairwise(times) if late - early > 4 * INTERVAL_S]
+    assert [gap for gap in gaps if not any(gap[0] < moment < gap[1] for moment in restarts)] == []
+    assert "error" not in [each["level"] for each in fleet.ask("doctor")["findings"]]
+
+
+def test_a_controller_that_fails_its_upgrade_goes_back_with_its_state(fleet, hosts):
+    releases, actions = fleet.releases(), fleet.ask("actions")
+    play = fleet.play("upgrade.yml", "--limit", "medic", fails=True, htmedic_source=fleet.checkout("broken", BROKEN))
+    assert play.says(f"is back at {releases['medic']}, with its earlier settings and the state in")
+    assert (fleet.releases(), fleet.ask("actions")) == (releases, actions)
+    fleet.wait_to_hear(hosts.agents, time.time())
+
+
+def test_an_agent_that_falls_silent_goes_back_and_stops_the_upgrade(fleet, hosts):
+    releases, pids = fleet.releases(), fleet.pids()
+    broken = {"htmedic_source": str(fleet.folder / "broken"), "htmedic_report_timeout": 3}
+    play = fleet.play("upgrade.yml", "--limit", "htmedic_execute_nodes", fails=True, **broken)
+    assert play.says(f"The agent is back at {releases['open']}")
+    assert (play.failed, fleet.releases(), fleet.pids()["strict"]) == ({"open"}, releases, pids["strict"])
+    fleet.wait_to_hear([hosts.open], time.time())
+
+
+def test_a_killed_agent_returns_and_the_job_has_noticed_nothing(fleet, hosts, long_job):
+    hosts.open.run(f"systemctl kill --signal KILL {AGENT}")
+    wait_for(lambda: hosts.open.unit(AGENT, "NRestarts", "SubState") == ("1", "running"), "the agent's return")
+    assert hosts.job(long_job, "JobStatus", "NumJobStarts") == ["2", "1"]
+    hosts.ap.run(f"runuser -u alice condor_rm {long_job}")
+
+
+def test_the_services_return_after_a_reboot(fleet, hosts):
+    rebooted = [hosts.medic, hosts.open]
+    at_once(lambda host: host.power_off(), rebooted)
+    for host in rebooted:
+        host.boot()
+    fleet.wait_to_hear(hosts.agents, time.time())
+    assert hosts.medic.unit(CONTROLLER, "SubState") == "running"
+
+
+def test_a_retired_nodes_key_stops_working_though_the_node_is_out_of_reach(fleet, hosts):
+    pids, lost = fleet.pids(), SimpleNamespace(name="open", address=DEAD.address)
+    play = fleet.play("retire.yml", "--limit", "open", groups={"htmedic_execute_nodes": [lost, hosts.strict]})
+    assert play.says("Its key is revoked, but its files are still there")
+    retired = time.time()
+    wait_for(lambda: fleet.ask("status")["messages"].get("unauthenticated"), "its messages to be refused")
+    fleet.wait_to_hear([hosts.ap, hosts.strict], retired)
+    node = fleet.nodes()[hosts.open.machine]
+    assert (node["state"], node["seen"] < retired, fleet.pids()) == ("revoked", True, pids)
+
+
+def test_uninstall_leaves_htcondor_as_it_was(fleet, hosts, before):
+    fleet.play("uninstall.yml")
+    assert [condor_state(host) for host in hosts.all] == [before[host.name][0] for host in hosts.all]
+    assert condor_pids(hosts.ap) == before["ap"][1]
+    wait_for(lambda: hosts.ap.run("condor_config_val -schedd QUEUE_SUPER_USERS") == "root condor bob", "the reconfig")
+    assert [traces(host) for host in hosts.agents] == [[], [], []]
+    assert traces(hosts.medic) == ["/var/backups/htmedic", "/var/lib/htmedic", "htmedic", "htmedic"]
+    fleet.play("uninstall.yml", "--limit", "medic", "-e", "htmedic_purge=true")
+    assert traces(hosts.medic) == []
