@@ -18,6 +18,7 @@ from htmedic.control.repairs import Repairs
 from htmedic.control.schedds import Schedds
 from htmedic.control.settings import Settings, load_policy
 from htmedic.control.supervisor import Supervised
+from htmedic.export.exporter import check_remote_write, remote_write
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.ingest.server import Server
 from htmedic.policy.causes import Cause
@@ -48,6 +49,7 @@ class Controller:
     def __init__(self, settings: Settings, site: Site) -> None:
         self.settings, self._site = settings, site
         policy = load_policy(settings.policy, settings.act)
+        check_remote_write(settings)
         raise_descriptor_limit()
         with ExitStack() as self._cleanup:
             self._cleanup.callback(os.close, lock_folder(settings.state_dir, "controller"))
@@ -67,6 +69,7 @@ class Controller:
         self.repairs = Repairs(Journal(db), policy)
         self._meta: dict[str, object] = {}
         self._problems: dict[str, str] = {}
+        self._remote_write: dict[str, Any] | None = None
         self._started = time.time()
         self._stopping = False
         self._rounds = 0
@@ -100,6 +103,9 @@ class Controller:
             Supervised(console_server, settings, listeners, descriptors=listeners, commands=self._desk.commands()),
             Supervised(roll_up_for_ever, settings.state_dir / "history", retention),
         ]
+        if settings.remote_write_url:
+            commands = {"report": self._note_remote_write}
+            children.append(Supervised(remote_write, settings.state_dir, settings, commands=commands))
         try:
             children = on_start() + children
             log.info("controller started", version=__version__, console=self.url, agents=self.server.address)
@@ -139,6 +145,12 @@ class Controller:
 
     def _stop(self) -> None:
         self._stopping = True
+
+    async def _note_remote_write(self, status: dict[str, Any]) -> None:
+        self._remote_write = status
+        self._problems.pop("remote_write", None)
+        if status["problem"]:
+            self._problems["remote_write"] = status["problem"]
 
     def _has_changes(self) -> bool:
         return bool(self._meta or self.pool.changes.jobs or self.server.owes_acknowledgements)
@@ -188,6 +200,7 @@ class Controller:
             "enrolled": len(self.enrolment.by_name),
             "messages": dict(self.server.counts),
             "received": dict(self._intake.counts),
+            "remote_write": self._remote_write,
         }
 
     def _reload_policy(self) -> None:

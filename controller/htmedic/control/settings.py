@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, StrictBool
 
 from htmedic.console.settings import ConsoleSettings
+from htmedic.export.settings import RemoteWriteSettings
 from htmedic.policy.model import Globs, Policy
 from htmedic.policy.parsing import parse_policy
 from htmedic.toml_model import DurationS, SizeMb, read_toml, validate
@@ -22,7 +23,7 @@ def _address(text: str) -> str:
         raise ValueError(str(error)) from None
 
 
-class Settings(ConsoleSettings):
+class Settings(ConsoleSettings, RemoteWriteSettings):
     listen: Annotated[str, AfterValidator(_address)] = f"tcp://*:{DEFAULT_PORT}"
     policy: Path | None = None
     act: StrictBool = False
