@@ -47,4 +47,4 @@ lint: dev
 	$(BIN)/lint-imports
 
 bench: dev
-	$(BIN)/python -m benchmarks.hold_to_release
+	$(BIN)/python -m benchmarks $(ARGS)

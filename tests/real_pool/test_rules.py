@@ -63,7 +63,9 @@ def test_run_time_disk_and_a_transient_fault_are_repaired(pool, tmp_path):
         assert "released by rule transient" in pool.wait_for_status(unlucky, COMPLETED)["HTMedicAction"]
         for job, name in ((slow, "runtime"), (big, "disk"), (unlucky, "transient")):
             assert [(each["rule"], each["outcome"]) for each in medic.job(job)["actions"]] == [(name, "done")]
-        assert "backing off for 2s" in medic.job(unlucky)["decisions"][0]["reason"]
+        story = medic.job(unlucky)
+        held_at = min(event["time"] for event in story["events"] if event.get("hold_code"))
+        assert story["actions"][0]["time"] >= held_at + 1  # the queue's times are whole seconds
 
 
 FLAKY_PLUGIN = """#!/usr/bin/python3

@@ -105,9 +105,13 @@ class Medic(Service):
     def token(self):
         return (self.state_dir / "console.token").read_text().strip()
 
-    def get(self, path):
+    def post(self, path, **body):
+        return self.get(path, json.dumps(body).encode())
+
+    def get(self, path, body=None):
         """None for 404."""
-        request = urllib.request.Request(f"{self.url}/api/v1/{path}", headers={"Authorization": f"Bearer {self.token}"})
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/api/v1/{path}", body, headers)
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
                 return json.load(response)

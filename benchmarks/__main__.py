@@ -1,0 +1,24 @@
+"""Runs every benchmark, or those that are named, each in a process of its own."""
+
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+_HELPERS = {"__main__", "measuring"}
+
+
+def main() -> None:
+    every = sorted({module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])} - _HELPERS)
+    if unknown := set(sys.argv[1:]) - set(every):
+        sys.exit(f"no benchmark is named {min(unknown)}; there are {', '.join(every)}")
+    failed = []
+    for name in sys.argv[1:] or every:
+        print(f"\n== {name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+            failed.append(name)
+    sys.exit(f"these did not run to their end: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

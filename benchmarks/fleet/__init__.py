@@ -1,0 +1,1 @@
+"""The real controller under a simulated fleet."""

@@ -1,0 +1,164 @@
+"""A process that plays some of the schedds, with their access points and the nodes that run their jobs."""
+
+import gc
+import random
+import select
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+
+import zmq
+
+from benchmarks.fleet.nodes import INTERVAL_S, Node, Run
+from benchmarks.fleet.schedd import BigSchedd
+from htmedic.pool.jobs import LocalId
+from htmedic.schedd.queue import ClassAd
+from htmedic.simulator.site import SimulatedSite
+from htmedic_protocol.daemon import raise_descriptor_limit
+from htmedic_protocol.keys import KeyPair
+from htmedic_protocol.messages import Kind, LogChunk
+from htmedic_protocol.wire import encode_chunk
+
+SLOTS = 50
+# A second, for each node. With submits, starts, releases and restarts they make 1,000 events for 10,000 nodes.
+_COMPLETIONS, _KILLS, _USAGE_UPDATES = 0.01, 0.0005, 0.0685
+
+
+@dataclass
+class Report:
+    """Since the last one."""
+
+    ack_delays_s: list[float] = field(default_factory=list)
+    repair_delays_s: list[float] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Shard:
+    def __init__(self, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str]) -> None:
+        """`nodes` is by schedd, and each schedd's include its access point."""
+        context: zmq.Context = zmq.Context()
+        context.set(zmq.MAX_SOCKETS, 30_000)
+        self.lock, self.report = threading.Lock(), Report()
+        self.schedds = {name: BigSchedd(name) for name in nodes}
+        self._nodes = {name: Node(name, keys[name], context, controller) for keys in nodes.values() for name in keys}
+        self._slots: list[tuple[BigSchedd, Node, str]] = []
+        self._jobs: dict[str, LocalId] = {}  # by slot
+        self._poller, self._by_descriptor = select.epoll(), dict[int, Node]()
+        for name, schedd in self.schedds.items():
+            self._nodes[name].schedds = (name,)
+            for node in (self._nodes[each] for each in nodes[name] if each != name):
+                for slot in (f"slot1_{number}@{node.name}" for number in range(1, SLOTS + 1)):
+                    started = int(time.time()) - random.randrange(60, 14400)
+                    self._jobs[slot], job = schedd.add_running(slot, started)
+                    node.runs[slot] = Run(slot, job, started)
+                    self._slots.append((schedd, node, slot))
+        self._held_in: dict[tuple[str, LocalId], tuple[Node, str]] = {}
+
+    def run(self, connection: Connection) -> None:
+        nodes, workers = list(self._nodes.values()), len(self._slots) / SLOTS
+        random.shuffle(nodes)
+        chores: list[tuple[float, Callable[[int], object]]] = [
+            (len(nodes) / INTERVAL_S, lambda turn: self._sweep(nodes[turn % len(nodes)])),
+            (len(nodes), lambda turn: self._check(nodes[turn % len(nodes)])),
+            (workers * _COMPLETIONS, lambda _: self._end_a_job(killed=False)),
+            (workers * _KILLS, lambda _: self._end_a_job(killed=True)),
+            (workers * _USAGE_UPDATES, lambda _: self._update_usage()),
+            (10, lambda _: self._ship_events()),
+            (1, lambda _: [schedd.settle() for schedd in self.schedds.values()]),
+        ]
+        began, turns = time.time(), [0] * len(chores)
+        while True:
+            self._now = time.time()
+            with self.lock:
+                for index, (rate, chore) in enumerate(chores):
+                    while turns[index] < (self._now - began) * rate:
+                        chore(turns[index])
+                        turns[index] += 1
+            for descriptor, _ in self._poller.poll(0):
+                self._by_descriptor[descriptor].exchange(self.report.ack_delays_s)
+            if connection.poll(0.02):
+                connection.send(self._take_report(since=connection.recv()))
+
+    def _take_report(self, since: float) -> Report:
+        report, self.report = self.report, Report()
+        for schedd in self.schedds.values():
+            report.repair_delays_s += schedd.repair_delays_s
+            schedd.repair_delays_s = []
+            report.counts["still_held"] += sum(time.time() - at > INTERVAL_S for at in schedd.held_at.values())
+        report.counts["behind"] = sum(
+            node.acknowledged < since or (bool(node.waiting) and time.time() - node.waiting[0][3] > 3)
+            for node in self._nodes.values()
+        )
+        return report
+
+    def _check(self, node: Node) -> None:
+        if node.waiting and node.is_overdue(self._now):
+            if node.socket is not None:
+                self._poller.unregister(node.socket.fileno())
+            node.reconnect()
+            self._by_descriptor[node.socket.fileno()] = node
+            self._poller.register(node.socket.fileno(), select.EPOLLIN)
+            node.exchange(self.report.ack_delays_s)
+
+    def _send(self, node: Node) -> None:
+        self._check(node)
+        node.exchange(self.report.ack_delays_s)
+
+    def _sweep(self, node: Node) -> None:
+        self.report.counts["samples"] += len(node.runs)
+        node.sweep(self._now)
+        self._send(node)
+
+    def _start(self, schedd: BigSchedd, ad: ClassAd, node: Node, slot: str) -> None:
+        schedd.start(ad, slot, ad["RequestMemory"])
+        self._jobs[slot] = (ad["ClusterId"], ad["ProcId"])
+        node.begin(slot, f"{schedd.name}#{ad['ClusterId']}.{ad['ProcId']}#{ad['QDate']}", self._now)
+        self._send(node)
+
+    def _end_a_job(self, killed: bool) -> None:
+        schedd, node, slot = random.choice(self._slots)
+        if (local_id := self._jobs.pop(slot, None)) is None:
+            return
+        node.end(slot, killed, self._now)
+        self._send(node)
+        if killed:
+            schedd.hold_for_memory(schedd.stir(local_id))
+            schedd.held_at[local_id], self._held_in[schedd.name, local_id] = time.time(), (node, slot)
+        else:
+            schedd.finish(schedd.stir(local_id))
+            self._start(schedd, schedd.submit_one(), node, slot)
+
+    def _update_usage(self) -> None:
+        schedd, _, slot = random.choice(self._slots)
+        if slot in self._jobs:
+            schedd.note_usage(self._jobs[slot], random.randrange(900, 1100))
+
+    def _ship_events(self) -> None:
+        for name, schedd in self.schedds.items():
+            while schedd.released:
+                local_id = schedd.released.pop()
+                self._start(schedd, schedd.jobs[local_id], *self._held_in.pop((name, local_id)))
+            if schedd.events:
+                self.report.counts["events"] += len(schedd.events)
+                chunk = LogChunk(
+                    name, "log", 0, int(self._now * 1000), "UTC", 0, False, "".join(schedd.events).encode()
+                )
+                schedd.events.clear()
+                self._nodes[name].add(Kind.EVENTS, encode_chunk(chunk), self._now)
+                self._send(self._nodes[name])
+
+
+def play(
+    connection: Connection, site: SimulatedSite, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str]
+) -> None:
+    """Starts when it is told to, and answers each later message, a time, with a Report."""
+    raise_descriptor_limit()
+    gc.disable()
+    shard = Shard(nodes, controller)
+    site.serve(shard.schedds, shard.lock)
+    connection.send("ready")
+    connection.recv()
+    shard.run(connection)

@@ -1,0 +1,49 @@
+"""What the benchmarks share."""
+
+import math
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support import real_pool
+
+
+def percentile(values: Sequence[float], percent: float) -> float:
+    return sorted(values)[max(0, math.ceil(len(values) * percent / 100) - 1)] if values else math.nan
+
+
+def family(pid: int) -> list[psutil.Process]:
+    return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+
+
+def cpu_s(pid: int) -> float:
+    """Of the process and its descendants, also those that have ended."""
+    total = 0.0
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def exact_cpu_s(pid: int) -> float:
+    """Of the living threads of the process and its descendants, without the rounding to clock ticks."""
+    tasks = (task for process in family(pid) for task in Path(f"/proc/{process.pid}/task").iterdir())
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def shared_out_mib(pid: int) -> float:
+    """The proportional set size of the process and its descendants: a shared page counts once."""
+    total = 0
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / (1 << 20)
+
+
+def start_pool(config: str = "") -> real_pool.RealPool:
+    if reason := real_pool.why_unavailable():
+        sys.exit(f"this benchmark {reason}")
+    return real_pool.RealPool(config)
