@@ -14,6 +14,7 @@ from htmedic.schedd.queue import ClassAd, Verb
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 
 _NAMED = re.compile(r"ClusterId == (\d+) && ProcId [=>]= (\d+)(?: && ProcId <= (\d+))?")
+_KEYED = re.compile(r'[",](\d+)\.(\d+)()')
 _SETTLED_S = 15
 _CLUSTER_SIZE = 100
 
@@ -37,7 +38,7 @@ class BigSchedd(SimulatedSchedd):
         return (
             f'Owner = "{self.name[:4]}user{cluster % 10}"; JobBatchName = "reco-{cluster % 50}"; Cmd = "/home/x/reco.sh";'
             f" RequestMemory = {LIMIT_MB}; RequestDisk = 4000000; RequestCpus = 1; JobUniverse = 5;"
-            " Requirements = TARGET.Memory >= RequestMemory"
+            " LeaveJobInQueue = false; Requirements = TARGET.Memory >= RequestMemory"
         )
 
     def add_running(self, slot: str, started: int) -> tuple[LocalId, str]:
@@ -69,7 +70,7 @@ class BigSchedd(SimulatedSchedd):
         self._event(6, {"ClusterId": local_id[0], "ProcId": local_id[1]}, text)
 
     def query(self, constraint: str, projection: Sequence[str] = ()) -> list[Any]:
-        for cluster, first, last in _NAMED.findall(constraint):
+        for cluster, first, last in _NAMED.findall(constraint) + _KEYED.findall(constraint):
             for proc in range(int(first), int(last or first) + 1):
                 self.stir((int(cluster), proc))
         ads = super().query(constraint, projection)

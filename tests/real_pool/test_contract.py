@@ -5,6 +5,7 @@ import pytest
 from htmedic.pool.ads import HELD, IDLE, REMOVED
 from htmedic.schedd import reading
 from htmedic.schedd.condor import CondorQueue
+from htmedic.schedd.constraints import these_jobs, these_jobs_if
 from htmedic.schedd.queue import ScheddError, Verb
 from htmedic.schedd.worker import Worker
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
@@ -46,6 +47,21 @@ def an_edit_is_a_compare_and_swap(queue):
     assert [queue.edit(f"{job} && RequestMemory == 100", "RequestMemory", "200") for _ in range(2)] == [1, 0]
     assert queue.edit(job, "ClusterId", "99999") == 0
     assert one(queue, job)["RequestMemory"] == 200
+
+
+def a_constraint_names_exactly_its_jobs_however_many(queue):
+    for number in range(30):
+        submit(queue, Lot="7", **({"Mark": str(number)} if number % 3 else {}))
+    marks = {(ad["ClusterId"], 0): ad.get("Mark") for ad in queue.query("Lot =?= 7", ["ClusterId", "Mark"])}
+    for count in (4, 26):
+        named = sorted(marks)[1:][:count]
+        conditions = {job: (("Lot", 7), ("Mark", marks[job])) for job in named}
+        conditions |= {named[0]: (("Lot", 7), ("Mark", None)), named[2]: (("Lot", 7), ("Mark", 3)), named[3]: ()}
+        assert reading.local_ids(queue, these_jobs(named)) == set(named)
+        assert reading.local_ids(queue, these_jobs_if(conditions)) == set(named) - {named[0], named[2]}
+        assert queue.edit(these_jobs_if(conditions), "Seen", "true") == count - 2
+    assert queue.act(Verb.REMOVE, these_jobs_if(conditions), "named") == count - 2
+    wait_for(lambda: reading.former_ids(queue, these_jobs(named)) == set(named) - {named[0], named[2]}, "history")
 
 
 def a_release_happens_once_and_records_its_reason(queue):
@@ -96,6 +112,7 @@ def slots_give_their_full_size(queue):
     [
         a_submit_is_held_and_keeps_its_text,
         an_edit_is_a_compare_and_swap,
+        a_constraint_names_exactly_its_jobs_however_many,
         a_release_happens_once_and_records_its_reason,
         a_second_hold_replaces_the_first,
         the_first_removals_reason_stands_while_a_job_is_pinned,

@@ -13,7 +13,7 @@ from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import integer, text
 from htmedic.schedd.cloning import resubmit
-from htmedic.schedd.constraints import these_jobs_if
+from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.orders import NOTE, Judged, Order, Result
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads
@@ -55,7 +55,7 @@ def perform(queue: Queue, orders: Sequence[Order], act: bool = True) -> list[Res
     return results
 
 
-def _conditions(group: Sequence[Order]) -> dict[LocalId, str]:
+def _conditions(group: Sequence[Order]) -> dict[LocalId, Condition]:
     may_move = group[0].by_hand and group[0].kind in (Kind.HOLD, Kind.REMOVE)
     may_move |= group[0].kind is Kind.AVOID  # a job that a node fails again and again is never in one state for long
     return {order.job.local_id: order.job.condition(may_move) for order in group}
@@ -96,7 +96,7 @@ def _read_back(queue: Queue, group: Sequence[Order], count: int, failure: str) -
             )
         elif _took_effect(order, ad, witnesses, count):
             results.append(Result(order.entry, Outcome.DONE))
-            done[order.job.local_id] = f"QDate == {order.job.submitted:d}"
+            done[order.job.local_id] = (("QDate", order.job.submitted),)
         elif difference := _difference(order, ad):
             results.append(Result(order.entry, Outcome.SUPERSEDED, difference))
         else:

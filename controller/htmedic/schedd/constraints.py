@@ -1,50 +1,73 @@
-"""Constraints that name exact jobs. Only integers go into them, never users' text."""
+"""Constraints that name exact jobs. Only integers go into them, never users' text.
 
-from collections.abc import Iterable
-from typing import NamedTuple
+For each job in its queue a schedd visits every node of a constraint, whether or not that part is evaluated. So many jobs
+are named in a hash table of strings, which has few nodes, and not in a list of alternatives.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from htmedic.pool.jobs import LocalId
 
+# Expressions over a job's ad, each with the integer that it must give, or None if it must be undefined.
+Condition = tuple[tuple[str, int | None], ...]
 
-class _Span(NamedTuple):
-    cluster: int
-    first: int
-    last: int
-    condition: str
+_MOST_SPANS = 12
+_STRIDE = 7919
 
 
 def these_jobs(local_ids: Iterable[LocalId]) -> str:
-    return these_jobs_if(dict.fromkeys(local_ids, "true"))
+    return these_jobs_if(dict.fromkeys(local_ids, ()))
 
 
-def these_jobs_if(conditions: dict[LocalId, str]) -> str:
-    """Each job with a condition of its own.
-
-    The schedd evaluates this for every job in its queue, so it is a binary search and not a long list of alternatives.
-    Every branch tests ProcId, which keeps a late-materialization factory's cluster ad from matching.
-    """
-    spans: list[_Span] = []
+def these_jobs_if(conditions: Mapping[LocalId, Condition]) -> str:
+    """Each job with a condition of its own. ProcId is always tested, or a late-materialization factory would match."""
+    spans: list[tuple[int, int, int, Condition]] = []
     for (cluster, proc), condition in sorted(conditions.items()):
-        last = spans[-1] if spans else None
-        if last and (last.cluster, last.last + 1, last.condition) == (cluster, proc, condition):
-            spans[-1] = _Span(cluster, last.first, proc, condition)
+        if spans and (spans[-1][0], spans[-1][2] + 1, spans[-1][3]) == (cluster, proc, condition):
+            spans[-1] = (cluster, spans[-1][1], proc, condition)
         else:
-            spans.append(_Span(cluster, proc, proc, condition))
-    return _search(spans) if spans else "false"
+            spans.append((cluster, proc, proc, condition))
+    if len(spans) <= _MOST_SPANS:
+        terms = [_span(*span) for span in spans]
+    else:
+        alike: dict[tuple[str, ...], dict[LocalId, Condition]] = defaultdict(dict)
+        for local_id, condition in conditions.items():
+            alike[tuple(expression for expression, _ in condition)][local_id] = condition
+        terms = [_table(jobs) for jobs in alike.values()]
+    return "(" + (" || ".join(terms) or "false") + ")"
 
 
-def _search(spans: list[_Span]) -> str:
-    if len(spans) == 1:
-        cluster, first, last, condition = spans[0]
-        procs = f"ProcId == {first:d}" if first == last else f"ProcId >= {first:d} && ProcId <= {last:d}"
-        return f"(ClusterId == {cluster:d} && {procs}" + (")" if condition == "true" else f" && {condition})")
-    middle = len(spans) // 2
-    pivot = spans[middle]
-    before = f"ClusterId < {pivot.cluster:d}"
-    if spans[middle - 1].cluster == pivot.cluster:
-        before += f" || ClusterId == {pivot.cluster:d} && ProcId < {pivot.first:d}"
-    return f"(({before}) ? {_search(spans[:middle])} : {_search(spans[middle:])})"
+def _equals(expression: str, value: int | None) -> str:
+    return f"{expression} =?= {'undefined' if value is None else f'{value:d}'}"
 
 
-def equals(attribute: str, value: int | None) -> str:
-    return f"{attribute} =?= {'undefined' if value is None else f'{value:d}'}"
+def _span(cluster: int, first: int, last: int, condition: Condition) -> str:
+    procs = f"ProcId == {first:d}" if first == last else f"ProcId >= {first:d} && ProcId <= {last:d}"
+    return " && ".join([f"ClusterId == {cluster:d}", procs, *(_equals(*fact) for fact in condition)])
+
+
+def _table(jobs: Mapping[LocalId, Condition]) -> str:
+    """What all the jobs share is tested first. The rest, with the id, spells each job's key."""
+    columns = list(zip(*jobs.values(), strict=True))
+    shared = [_equals(*column[0]) for column in columns if len(set(column)) == 1]
+    varying = [place for place, column in enumerate(columns) if len(set(column)) > 1]
+    buckets: list[list[str]] = [[] for _ in range(_prime_above(2 * math.isqrt(len(jobs))))]
+    for (cluster, proc), condition in jobs.items():
+        values = ("u" if (value := condition[place][1]) is None else f"{value:d}" for place in varying)
+        buckets[(cluster * _STRIDE + proc) % len(buckets)].append(".".join([f"{cluster:d}.{proc:d}", *values]))
+    parts = ["ClusterId", "ProcId", *(f'({columns[place][0][0]} ?: "u")' for place in varying)]
+    key = "strcat(" + ', ".", '.join(parts) + ")"
+    table = "{" + ", ".join('"' + ",".join(bucket) + '"' for bucket in buckets) + "}"
+    bounds = f"ClusterId >= {min(jobs)[0]:d} && ClusterId <= {max(jobs)[0]:d} && ProcId >= 0"
+    member = f"stringListMember({key}, {table}[(ClusterId * {_STRIDE} + ProcId) % {len(buckets)}]) =?= true"
+    return " && ".join([bounds, *shared, member])
+
+
+def _prime_above(number: int) -> int:
+    """So that every fourth or tenth job still fills every bucket."""
+    number += 1
+    while any(number % divisor == 0 for divisor in range(2, math.isqrt(number) + 1)):
+        number += 1
+    return number

@@ -7,7 +7,7 @@ from htmedic.policy.decisions import Change, Kind, Outcome
 from htmedic.policy.seen import Avoid
 from htmedic.pool.ads import HELD, IDLE, RUNNING, SUSPENDED, JobAd
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.constraints import equals
+from htmedic.schedd.constraints import Condition
 
 NOTE = "HTMedicAction"
 
@@ -31,13 +31,13 @@ class Judged(NamedTuple):
     def local_id(self) -> LocalId:
         return self.cluster, self.proc
 
-    def condition(self, may_move: bool = False) -> str:
+    def condition(self, may_move: bool = False) -> Condition:
         """With `may_move`, a job that is not held may have started or stopped since."""
-        same = f"QDate == {self.submitted:d} && {equals('NumHolds', self.holds)}"
+        same: Condition = (("QDate", self.submitted), ("NumHolds", self.holds))
         if may_move and self.status != HELD:
-            return f"{same} && (JobStatus == {IDLE} || JobStatus == {RUNNING} || JobStatus == {SUSPENDED})"
-        same += f" && JobStatus == {self.status:d} && {equals('EnteredCurrentStatus', self.entered)}"
-        return f"{same} && {equals('HoldReasonCode', self.hold_code)}" if self.status == HELD else same
+            return (*same, (f"int(JobStatus == {IDLE} || JobStatus == {RUNNING} || JobStatus == {SUSPENDED})", 1))
+        same += (("JobStatus", self.status), ("EnteredCurrentStatus", self.entered))
+        return (*same, ("HoldReasonCode", self.hold_code)) if self.status == HELD else same
 
 
 class Order(NamedTuple):

@@ -12,7 +12,7 @@ import classad2
 from htmedic.policy.seen import Avoid
 from htmedic.policy.suspects import NODE_NAME
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.constraints import these_jobs_if
+from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue
 
 AVOID = "HTMedicAvoid"
@@ -26,12 +26,12 @@ def avoided_nodes(ad: ClassAd) -> Avoid:
     return tuple((node, int(until)) for node, until in _TERM.findall(repr(ad.lookup(AVOID))))
 
 
-def steer(queue: Queue, conditions: dict[LocalId, str], avoid: Avoid) -> None:
+def steer(queue: Queue, conditions: dict[LocalId, Condition], avoid: Avoid) -> None:
     terms = [
         f'(TARGET.Machine == "{node}" && time() < {until:d})' for node, until in avoid if NODE_NAME.fullmatch(node)
     ]
     queue.edit(these_jobs_if(conditions), AVOID, " || ".join(terms) or "false")
-    alike: dict[str, dict[LocalId, str]] = defaultdict(dict)
+    alike: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
     for ad in queue.query(these_jobs_if(conditions), ["ClusterId", "ProcId", "Requirements"]):
         if "Requirements" in ad and not _consults_it(ad):
             local_id = ad["ClusterId"], ad["ProcId"]
