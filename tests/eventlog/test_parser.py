@@ -149,3 +149,12 @@ def test_the_prolog_of_an_xml_log_is_not_damage():
 def test_long_runs_of_one_thing_do_not_stop_the_reader(junk):
     events, _ = read(junk.encode() * 200_000 + b"\n" + held("x"))
     assert len(events) == 1
+
+
+@given(histories())
+def test_unwanted_events_are_counted_and_no_job_is_lost_with_them(events):
+    parser = EventParser(UTC, wanted=frozenset({Code.HELD}))
+    kept = parser.parse(b"".join(map(written, events)))
+    firsts = {(event.cluster, event.proc): event for event in reversed(events)}.values()
+    assert kept == [event for event in events if event.code == Code.HELD or any(event is first for first in firsts)]
+    assert parser.events == len(events)

@@ -75,6 +75,9 @@ def _event(ad: dict[str, Any], calendar: Calendar) -> Event:
             event.slot_memory_mb = _integer(ad["ExecuteProps"], "Memory")
     elif code in (Code.HELD, Code.REMOTE_ERROR):
         event.hold_code, event.hold_subcode = _integer(ad, "HoldReasonCode"), _integer(ad, "HoldReasonSubCode")
+    elif code == Code.CLUSTER_REMOVE and "NextProcId" in ad:  # as the text format words it
+        completion = "Complete" if _integer(ad, "Completion") == 1 else "Incomplete"
+        event.reason = f"Materialized {_integer(ad, 'NextProcId')} jobs. {completion}"
     elif code in (Code.TERMINATED, Code.EVICTED):
         if "TerminatedNormally" in ad and (code == Code.TERMINATED or ad.get("TerminatedAndRequeued")):
             event.normal = bool(ad["TerminatedNormally"])

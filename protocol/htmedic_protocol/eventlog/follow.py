@@ -159,7 +159,8 @@ class Follower:
                     newer = (sequence or 0) > (finished.sequence or 0)
                 else:
                     newer = status.st_ino != finished.inode and status.st_mtime > finished.modified
-                if not newer or status.st_mtime < finished.modified:
+                follows = numbered and sequence == (finished.sequence or 0) + 1  # copies have lost their times
+                if not follows and (not newer or status.st_mtime < finished.modified):
                     continue
             if self._switch_to(path, status.st_ino):
                 self.gap |= numbered and sequence != (finished.sequence or 0) + 1

@@ -2,6 +2,7 @@
 
 import re
 from datetime import tzinfo
+from functools import cache
 
 from htmedic_protocol.eventlog.ad_forms import read_json, read_xml
 from htmedic_protocol.eventlog.events import Code, Event
@@ -25,24 +26,36 @@ _XML_PROLOG = re.compile(r"<\?xml[^>]{0,200}>|<!DOCTYPE[^>]{0,200}>|</?classads>
 _CODES = {f"{code:03}": (code, READERS.get(code)) for code in range(1000)}
 _WITHOUT_USERS_TEXT = (Code.EXECUTE, Code.TERMINATED, Code.IMAGE_SIZE, Code.FILE_TRANSFER)
 _KEPT_PROBLEMS = 20
+_KEPT_IDS = 30_000
 
 
-class _JobIds(dict[str, tuple[int, int]]):
-    def __missing__(self, text: str) -> tuple[int, int]:
-        match = _WHOLE_JOB.fullmatch(text)
-        if match is None:
-            raise KeyError(text)
-        found = self[text] = int(match[1]), int(match[2])
-        return found
+@cache
+def _numbers_outside(wanted: frozenset[int] | None) -> frozenset[str]:
+    return frozenset(number for number, (code, _) in _CODES.items() if wanted is not None and code not in wanted)
+
+
+def _job_id(text: str) -> tuple[int, int]:
+    match = _WHOLE_JOB.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text} is no job id")
+    return int(match[1]), int(match[2])
 
 
 class EventParser:
-    """Parses consecutive pieces of one log. See `Calendar` for `zone` and `written`."""
+    """Parses consecutive pieces of one log. See `Calendar` for `zone` and `written`.
 
-    def __init__(self, zone: tzinfo | None = None, written: float | None = None) -> None:
+    To save time, events whose codes are not `wanted` may be counted and left out. A job's first event never is.
+    """
+
+    def __init__(
+        self, zone: tzinfo | None = None, written: float | None = None, wanted: frozenset[int] | None = None
+    ) -> None:
         self.calendar = Calendar(zone, written)
+        self.events = 0
         self.skipped = 0
         self.problems: list[str] = []  # the start of the first few pieces that were skipped
+        self._unwanted = _numbers_outside(wanted)
+        self._ids: dict[str, tuple[int, int]] = {}
 
     def parse(self, data: bytes) -> list[Event]:
         """`data` must end where an event ends."""
@@ -57,30 +70,40 @@ class EventParser:
         *pieces, last = text.split("\n...\n")
         self._read_tidy(pieces, events)
         self._read(last, events)
+        self.events += len(events)
         return events
 
     def _read_tidy(self, pieces: list[str], events: list[Event]) -> None:
         """Most of what a long log costs. Any piece that is not one event, as HTCondor writes it, goes to `_read`."""
-        time_of, codes, ids, keep = self.calendar.time_of, _CODES, _JobIds(), events.append
+        if len(self._ids) > _KEPT_IDS:
+            self._ids.clear()
+        time_of, codes, ids, unwanted = self.calendar.time_of, _CODES, self._ids, self._unwanted
         last_day = last_clock = ""
-        time = 0.0
+        time, left_out = 0.0, 0
         for piece in pieces:
             try:
                 number, job, day, clock, body = piece.split(" ", 4)
-                code, reader = codes[number]
-                cluster, proc = ids[job]
-                if ".000) " in body:
+                if ".000)" in body:
                     raise ValueError("perhaps two events")
+                known = ids.get(job)
+                if known and number in unwanted:
+                    left_out += 1
+                    continue
+                code, reader = codes[number]
                 if clock != last_clock or day != last_day or not day:
                     time, last_day, last_clock = time_of(f"{day} {clock}"), day, clock
+                if known is None:
+                    known = ids[job] = _job_id(job)
             except (KeyError, ValueError):
                 self._read(piece + "\n...\n", events)
                 last_day = ""
                 continue
+            cluster, proc = known
             event = Event(code, cluster, proc, time)
             if reader:
                 reader(event, body)
-            keep(event)
+            events.append(event)
+        self.events += left_out
 
     def _read(self, text: str, events: list[Event]) -> None:
         for match in _PIECES.finditer(text):

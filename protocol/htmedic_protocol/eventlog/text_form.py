@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from htmedic_protocol.eventlog.events import Code, Event
 
@@ -14,15 +15,17 @@ _SLOT_MEMORY = re.compile(rf"Memory = (?<=\sMemory = ){_N}")
 _TERMINATION = re.compile(
     rf"ormal termination(?:(?<=\) (N)ormal termination)|(?<=\) Abnormal termination))(?: \([a-z ]+{_N}\))?"
 )
-_CPU = r"(\d{1,9}) (\d\d):(\d\d):(\d\d)"
+_CPU = r"(\d{1,9} \d\d:\d\d:\d\d)"
 _RUN_CPU = re.compile(rf"Usr {_CPU}, Sys {_CPU}", re.ASCII)
+_PLAIN_EXIT = re.compile(
+    rf"Job terminated\.\n\t\(1\) Normal termination \(return value {_N}\)\n\t\t{_RUN_CPU.pattern}", re.ASCII
+)
 _CELL = r"(\d{1,18})(?:\.\d*)?"
 _MEMORY_ROW = re.compile(rf"Memory \(MB\) +: *(?:{_CELL} +)?{_CELL} +{_CELL}")
 _MEMORY_USAGE = re.compile(rf"\n[ \t]*{_N} +- +MemoryUsage")
 _CODES = re.compile(rf"\n[ \t]*Code {_N} Subcode {_N}\s*\Z")
 _BYTES_LINE = re.compile(r"\n[ \t]*\d+ +- +Run Bytes")
 _EXIT_LINE = re.compile(r"\n[ \t]*(?:\(\d\) |Code \d+ Subcode ).*")
-_TWO_DIGITS = {f"{number:02}": number for number in range(100)}
 
 
 def host_in(address: str) -> str | None:
@@ -33,13 +36,12 @@ def host_in(address: str) -> str | None:
 def cpu_seconds(usage: str) -> float | None:
     """User plus system time from the first `Usr 0 00:00:02, Sys 0 00:00:01`."""
     match = _RUN_CPU.search(usage)
-    if not match:
-        return None
-    days, hours, minutes, seconds, more_days, more_hours, more_minutes, more_seconds = match.groups()
-    value = _TWO_DIGITS
-    total = (value[hours] + value[more_hours]) * 3600 + (value[minutes] + value[more_minutes]) * 60
-    total += value[seconds] + value[more_seconds]
-    return total if days == more_days == "0" else total + (int(days) + int(more_days)) * 86400
+    return _seconds(match[1]) + _seconds(match[2]) if match else None
+
+
+@lru_cache(maxsize=16384)
+def _seconds(span: str) -> int:
+    return int(span[:-9]) * 86400 + int(span[-8:-6]) * 3600 + int(span[-5:-3]) * 60 + int(span[-2:])
 
 
 def one_line(text: str) -> str | None:
@@ -70,11 +72,24 @@ def _run_ended(event: Event, body: str) -> None:
         elif match[2]:
             event.signal = int(match[2])
     event.cpu_s = cpu_seconds(body)
+    _memory_row(event, body)
+
+
+def _memory_row(event: Event, body: str) -> None:
     if (row := body.rfind("Memory (MB)")) >= 0 and (match := _MEMORY_ROW.match(body, row)):
         usage, request, allocated = match.groups()
         event.request_memory_mb, event.slot_memory_mb = int(request), int(allocated)
         if usage:
             event.usage_mb = int(usage)
+
+
+def _terminated(event: Event, body: str) -> None:
+    match = _PLAIN_EXIT.match(body)
+    if match is None:
+        return _run_ended(event, body)
+    exit_code, user, system = match.groups()
+    event.normal, event.exit_code, event.cpu_s = True, int(exit_code), _seconds(user) + _seconds(system)
+    _memory_row(event, body)
 
 
 def _evicted(event: Event, body: str) -> None:
@@ -109,7 +124,7 @@ READERS: dict[int, Callable[[Event, str], None]] = {
     Code.EXECUTE: _execute,
     Code.EXECUTABLE_ERROR: _title,
     Code.EVICTED: _evicted,
-    Code.TERMINATED: _run_ended,
+    Code.TERMINATED: _terminated,
     Code.IMAGE_SIZE: _image_size,
     Code.SHADOW_EXCEPTION: _shadow_exception,
     Code.ABORTED: _reason,
@@ -117,4 +132,5 @@ READERS: dict[int, Callable[[Event, str], None]] = {
     Code.RELEASED: _reason,
     Code.REMOTE_ERROR: _reason,
     Code.RECONNECT_FAILED: _reason,
+    Code.CLUSTER_REMOVE: _reason,
 }
