@@ -1,21 +1,24 @@
 """Tables for people and JSON for scripts. Every cell is plain text: nothing a user wrote is read as markup."""
 
+import csv
 import json
+import shutil
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from htmedic_protocol.text import printable
+from htmedic_protocol.text import printable, shorten
 from htmedic_protocol.units import format_duration, format_size
 
 # States have condor_watch_q's colours.
 _STYLES = {
-    **dict.fromkeys(("held", "failed", "silent", "revoked", "error", "out of sync"), "red"),
+    **dict.fromkeys(("held", "failed", "errored", "silent", "revoked", "error", "out of sync"), "red"),
     **dict.fromkeys(("idle", "advised", "advising", "paused", "waiting", "never seen", "warning"), "yellow"),
     **dict.fromkeys(("completed", "done", "acting", "reporting", "in sync", "ok"), "green"),
     "running": "cyan",
@@ -23,6 +26,8 @@ _STYLES = {
     "removed": "magenta",
 }
 _UNLIMITED_WIDTH = 10_000
+_STARTS_A_FORMULA = tuple("=+-@")
+_PROGRESS_EVERY_S = 0.3
 Cell = str | int | float | Text | None
 
 
@@ -64,6 +69,61 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], wrap_last: bo
     for row in cells:
         grid.add_row(*row)
     return grid
+
+
+def print_long_table(headings: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = True) -> None:
+    """Like `table`, for more rows than it lays out in good time. A column headed STATE is coloured."""
+    names = [heading.lstrip(">") for heading in headings]
+    lines = [names, *(["-" if cell is None else printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    cells = [
+        f"{{:{'>' if heading.startswith('>') else '<'}{width}}}"
+        for heading, width in zip(headings, widths, strict=True)
+    ]
+    if sys.stdout.isatty():
+        room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths), 24)
+        cells[-1] = cells[-1] if headings[-1].startswith(">") else "{}"
+        state = names.index("STATE") if "STATE" in names else None
+        for line in lines:
+            line[-1] = shorten(line[-1], room) if cut else line[-1]
+            if state is not None and line[state] in _STYLES:
+                line[state] = click.style(line[state].ljust(widths[state]), _STYLES[line[state]])
+    layout = "  ".join(cells).format
+    click.echo("\n".join(layout(*line).rstrip() for line in lines))
+
+
+def print_csv(rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    sys.stdout.flush()
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, tuple):
+        value = " ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return "'" + text if text.lstrip().startswith(_STARTS_A_FORMULA) else text
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int], None] | None]:
+    """A line on stderr for a long read, to be called with bytes read and bytes in all. None if stderr is no terminal."""
+    due, shown = time.monotonic() + _PROGRESS_EVERY_S, False
+
+    def show(done: int, total: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() >= due:
+            due, shown = time.monotonic() + _PROGRESS_EVERY_S, True
+            share = f" of {format_size(total / 2**20)} ({done / total:.0%})" if total >= max(done, 1) else ""
+            click.echo(f"\r\x1b[KReading: {format_size(done / 2**20)}{share}", nl=False, err=True)
+
+    try:
+        yield show if sys.stderr.isatty() else None
+    finally:
+        if shown:
+            click.echo("\r\x1b[K", nl=False, err=True)
 
 
 def size(mb: float | None) -> str | None:

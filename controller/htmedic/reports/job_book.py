@@ -1,0 +1,172 @@
+"""Every job in some logs, as the shared fold leaves it, in memory that does not grow with a job's events."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+
+from htmedic.policy.causes import has_no_reason
+from htmedic.pool.event_fold import fold_event, starts_another_job
+from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, LocalId, State
+from htmedic.reports.checkpoint import pack, unpack
+from htmedic_protocol.eventlog.events import Code, Event
+
+_KEPT_ATTEMPTS = 8
+_NEED_CARE = frozenset({Code.SUBMIT, Code.EXECUTE, Code.TERMINATED, Code.ABORTED})
+_UNREPORTED, _HELD = Ending.UNKNOWN, State.HELD
+_SUBMIT, _EXECUTE, _TERMINATED = Code.SUBMIT, Code.EXECUTE, Code.TERMINATED
+_JOB = "schedd cluster proc submitted since notes usage_mb hold_code hold_subcode reason last_error exit_code signal".split()
+_ATTEMPT = [each.name for each in fields(Attempt)]
+_OF_JOB, _OF_ATTEMPT = attrgetter(*_JOB), attrgetter(*_ATTEMPT)
+
+
+# Over attempts: CPU and wall seconds, each None until an attempt has reported it; how many; their hosts.
+Totals = tuple[float | None, float | None, int, tuple[str, ...]]
+_NO_TOTALS: Totals = (None, None, 0, ())
+
+
+def _add_up(totals: Totals, attempts: list[Attempt]) -> Totals:
+    cpu_s, wall_s, count, hosts = totals
+    for attempt in attempts:
+        if attempt.cpu_s is not None:
+            cpu_s = (cpu_s or 0) + attempt.cpu_s
+        if attempt.ended is not None and attempt.ending is not _UNREPORTED:
+            wall_s = (wall_s or 0) + (attempt.ended - attempt.started)
+        if attempt.node and attempt.node not in hosts:
+            hosts += (attempt.node,)
+    return cpu_s, wall_s, count + len(attempts), hosts
+
+
+class JobBook:
+    """A log names no schedd, so a job's `schedd` here is the log that last moved it."""
+
+    LAYOUT = " ".join(["jobs 1", *_JOB, *_ATTEMPT])
+
+    def __init__(self) -> None:
+        self.jobs: dict[LocalId, Job] = {}
+        self.changed: dict[LocalId, Job] = {}  # for the caller to clear
+        self.last_holds: dict[LocalId, tuple[int | None, int | None, str | None]] = {}  # of jobs removed while held
+        self.growing: set[int] = set()  # clusters that may still materialize jobs
+        self.closed: dict[int, str | None] = {}  # what the removal of such a cluster said; never saved
+        self.reused: set[LocalId] = set()
+        self.garbled: set[LocalId] = set()  # terminated, and the event does not say how
+        self._packed: dict[LocalId, bytes] = {}  # jobs that are left out of `jobs` since they were saved
+        self._earlier: dict[LocalId, Totals] = {}  # what a job's kept attempts do not hold
+
+    def take(self, log: str, batches: Iterable[list[Event]]) -> None:
+        current: dict[LocalId, Job] = {}  # jobs that this log has brought up to date
+        for events in batches:
+            for event in events:
+                key = (event.cluster, event.proc)
+                job = current.get(key)
+                if job is None:
+                    job = self._meet(log, key, event)
+                    if job is None:
+                        continue
+                    current[key] = job
+                code = event.code
+                if code not in _NEED_CARE:
+                    fold_event(job, event)
+                elif code == _SUBMIT:
+                    if job.since and starts_another_job(job, event):
+                        job = current[key] = self._replace(log, key)
+                    fold_event(job, event)
+                else:
+                    self._fold_with_care(key, job, event, False)
+
+    def totals(self, key: LocalId, job: Job) -> Totals:
+        return _add_up(self._earlier.get(key, _NO_TOTALS), job.attempts)
+
+    def _meet(self, log: str, key: LocalId, event: Event) -> Job | None:
+        """None if nothing is left to do with the event."""
+        if event.proc < 0 or event.cluster < 0:
+            if event.code == Code.CLUSTER_SUBMIT:
+                self.growing.add(event.cluster)
+                self.closed.pop(event.cluster, None)
+            elif event.code == Code.CLUSTER_REMOVE:
+                self.growing.discard(event.cluster)
+                self.closed[event.cluster] = event.reason
+            return None
+        job = self.jobs.get(key)
+        if job is None:
+            job = self.jobs[key] = _unpacked(self._packed.pop(key)) if key in self._packed else Job(log, *key)
+        self.changed[key] = job
+        if job.schedd != log:  # a job can write to several logs, and one of them may stop early
+            if event.code == Code.SUBMIT and job.submitted and abs(event.time - job.submitted) > 60:
+                return self._replace(log, key)
+            if event.time < job.since or (event.time == job.since and job.state in FINISHED):
+                self._fold_with_care(key, job, event, True)
+                return None
+            job.schedd = log
+        return job
+
+    def _replace(self, log: str, key: LocalId) -> Job:
+        self.reused.add(key)
+        self.garbled.discard(key)
+        self._earlier.pop(key, None)
+        self.last_holds.pop(key, None)
+        job = self.jobs[key] = self.changed[key] = Job(log, *key)
+        return job
+
+    def _fold_with_care(self, key: LocalId, job: Job, event: Event, outdated: bool) -> None:
+        code = event.code
+        if code == _EXECUTE:
+            if self._earlier and key in self._earlier:
+                if not job.attempts:
+                    del self._earlier[key]
+                elif outdated and event.time < job.attempts[0].started:
+                    return  # it has been counted
+        elif code == _TERMINATED:
+            if event.exit_code is None and event.signal is None:
+                self.garbled.add(key)
+            if not job.attempts:
+                self._earlier[key] = (event.cpu_s, None, 0, ())  # its execute event is missing
+        elif code == Code.ABORTED and job.state is _HELD:
+            self.last_holds[key] = (job.hold_code, job.hold_subcode, hold_reason_of(job))
+        fold_event(job, event, outdated)
+        if len(job.attempts) > _KEPT_ATTEMPTS:
+            self._earlier[key] = _add_up(self._earlier.get(key, _NO_TOTALS), [job.attempts.pop(0)])
+
+    def saved(self) -> list[Any]:
+        """Packs every job away until its next event, so that saving and resuming cost little for jobs that lie still."""
+        for key, job in self.jobs.items():
+            self._packed[key] = pack((_OF_JOB(job), job.state, [_OF_ATTEMPT(each) for each in job.attempts]))
+        self.jobs = {}
+        parts = (self._packed.items(), self._earlier.items(), self.last_holds.items())
+        return [*map(list, (*parts, self.growing, self.reused, self.garbled))]
+
+    @classmethod
+    def restored(cls, saved: Sequence[Any]) -> "JobBook":
+        book = cls()
+        book._packed, book._earlier, book.last_holds = map(dict, saved[:3])
+        book.growing, book.reused, book.garbled = map(set, saved[3:])
+        return book
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{_some(ids)}: {what}"
+            for ids, what in (
+                (self.reused, "the id was submitted more than once, and only the last such job is shown"),
+                (self.garbled, "a terminate event gives no exit code or signal that can be read"),
+            )
+            if ids
+        ]
+
+
+def _unpacked(packed: bytes) -> Job:
+    values, state, attempts = unpack(packed)
+    job = Job(
+        **dict(zip(_JOB, values, strict=True)), state=State(state), attempts=[Attempt(*each) for each in attempts]
+    )
+    for attempt in job.attempts:
+        attempt.ending = attempt.ending and Ending(attempt.ending)
+    return job
+
+
+def hold_reason_of(job: Job) -> str | None:
+    """A hold with no reason of its own is explained by the error just before it."""
+    return (job.last_error or job.reason) if has_no_reason(job.reason) else job.reason
+
+
+def _some(ids: set[LocalId]) -> str:
+    return "job {}.{}".format(*min(ids)) + f" and {len(ids) - 1:,} more" * (len(ids) > 1)
