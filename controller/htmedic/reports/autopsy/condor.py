@@ -1,0 +1,156 @@
+"""An HTCondor cluster in Slurm's words, from a schedd or from an event log.
+
+HTCondor runs an evicted job again by itself, so such a job is REQUEUED while it waits. It is PREEMPTED or NODE_FAIL only
+once it has been removed: those two are rerun by default, and a job that is still in the queue would then run twice.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from htmedic.policy.causes import Cause, diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.pool.jobs import Ending, Job, State
+from htmedic.reports.autopsy.tasks import MOST_TASKS, UNKNOWN, Array, Task, some
+from htmedic.reports.job_book import JobBook, hold_reason_of
+from htmedic.reports.log_set import LogSet, Progress
+from htmedic.schedd.cluster import Cluster, Member
+from htmedic_protocol.errors import HtmedicError
+
+Hold = tuple[int | None, int | None, str | None]
+
+_FACTOR = 2  # as in the built-in policy
+_MISSED_DEFERRAL = 20
+_DURATION_COMMANDS = {46: "allowed_job_duration", 47: "allowed_execute_duration"}
+_CUT_SHORT = re.compile(r"Materialized (\d{1,10}) jobs[^.]*\.\s*(?:Incomplete|Paused|Error)")
+_RESUBMITTED = re.compile(r"htmedic \d+\.0 takes its place")
+_BY_HAND = re.compile(r"\(by user \S+\)")
+_PLAIN = {State.COMPLETED: "COMPLETED", State.RUNNING: "RUNNING", State.SUSPENDED: "SUSPENDED", State.UNKNOWN: UNKNOWN}
+_NOT_YET_MADE = Task("PENDING", "not materialized yet")
+_NEVER_MADE = Task("CANCELLED", "the cluster was removed before the job was materialized")
+
+
+class _Facts(NamedTuple):
+    state: State
+    exit_code: int | None
+    signal: int | None
+    hold: Hold | None  # the one that it is in, or was removed from
+    removal: str | None
+    started: bool
+    interruption: tuple[Ending, str | None] | None  # if it was removed while waiting to run again
+    memory_mb: int | None  # the limit that it last ran under
+    disk_kb: int | None = None
+
+
+def from_schedd(cluster: int, found: Cluster, schedd: str) -> Array:
+    if not found.members and not found.growing:
+        raise HtmedicError(
+            f"{schedd} has no cluster {cluster} in its queue or history; try --schedd NAME or --log FILE"
+        )
+    tasks = {member.ad.proc: _task(_of_member(member)) for member in found.members}
+    size = max(found.size or 0, max(tasks, default=-1) + 1)
+    if found.materialized is not None and found.growing is not None and size <= MOST_TASKS:
+        tasks = dict.fromkeys(range(found.materialized, size), _NOT_YET_MADE if found.growing else _NEVER_MADE) | tasks
+    return _array(cluster, tasks, size, "the queue or the history that the schedd hands out; --log may know more")
+
+
+def from_logs(cluster: int, sources: Sequence[str], progress: Progress | None) -> Array:
+    logs, book = LogSet(sources), JobBook()
+    for name, batches in logs.read(progress):
+        book.take(name, ([event for event in events if event.cluster == cluster] for events in batches))
+    if errors := logs.errors():
+        raise HtmedicError(errors[0])
+    if not book.jobs:
+        raise HtmedicError(f"there is no job of cluster {cluster} in {', '.join(sources)}")
+    tasks = {key[1]: _task(_of_job(job, book.last_holds.get(key))) for key, job in book.jobs.items()}
+    cut_short = _CUT_SHORT.match(book.closed.get(cluster) or "")
+    array = _array(cluster, tasks, max(max(tasks) + 1, int(cut_short[1]) if cut_short else 0), "the log")
+    array.warnings += [*logs.warnings(), *book.warnings()]
+    if cut_short or cluster in book.growing:
+        array.size, array.rest = None, _NEVER_MADE if cut_short else _NOT_YET_MADE
+        array.warnings.append(
+            f"only {len(array.tasks):,} of the cluster's jobs {'were' if cut_short else 'are'} materialized, and a log "
+            "does not give its full length, so that of a job file cannot be checked"
+        )
+    return array
+
+
+def _array(cluster: int, tasks: dict[int, Task], size: int, where: str) -> Array:
+    if size > MOST_TASKS:
+        raise HtmedicError(f"cluster {cluster} claims {size:,} jobs, and autopsy takes at most {MOST_TASKS:,}")
+    missing = [index for index in range(size) if index not in tasks]
+    warnings = [f"no record of {some(missing)} in {where}; -s {UNKNOWN} selects such lines"] if missing else []
+    return Array(str(cluster), "condor", tasks | dict.fromkeys(missing, Task(UNKNOWN)), size, warnings=warnings)
+
+
+def _of_member(member: Member) -> _Facts:
+    ad, why = member.ad, member.interruption
+    return _Facts(
+        ad.state,
+        ad.exit_code,
+        ad.signal,
+        (ad.hold_code, ad.hold_subcode, ad.reason) if ad.state is State.HELD else member.last_hold,
+        ad.reason,
+        member.started,
+        None if why is None else (Ending.LOST if member.node_lost else Ending.EVICTED, why),
+        ad.slot_memory_mb or ad.request_memory_mb,
+        member.slot_disk_kb or ad.request_disk_kb,
+    )
+
+
+def _of_job(job: Job, last_hold: Hold | None) -> _Facts:
+    last = job.attempts[-1] if job.attempts else None
+    return _Facts(
+        job.state,
+        job.exit_code,
+        job.signal,
+        (job.hold_code, job.hold_subcode, hold_reason_of(job)) if job.state is State.HELD else last_hold,
+        job.reason,
+        last is not None,
+        (last.ending, last.reason) if last and last.ending in (Ending.EVICTED, Ending.LOST) and last.ending else None,
+        (last.slot_memory_mb or last.request_memory_mb) if last else None,
+    )
+
+
+def _task(job: _Facts) -> Task:
+    if job.state in _PLAIN:
+        return Task(_PLAIN[job.state])
+    if job.state is State.FAILED:
+        return Task("FAILED", f"signal {job.signal}" if job.exit_code is None else f"exit code {job.exit_code}")
+    if job.state is State.IDLE:
+        return Task("REQUEUED" if job.started else "PENDING")
+    if job.state is State.HELD and job.hold:
+        return (_trouble(job, job.hold) or Task("PENDING", job.hold[2]))._replace(held=True)
+    if _RESUBMITTED.search(job.removal or ""):
+        return Task("REQUEUED", job.removal)  # its copy has the work now
+    if job.hold and (task := _trouble(job, job.hold)):
+        return task
+    if diagnose(0, None, job.removal).cause in (Cause.MEMORY, Cause.RUNTIME) and not _BY_HAND.search(job.removal or ""):
+        return _trouble(job, (0, None, job.removal)) or Task("CANCELLED", job.removal)  # a periodic_remove
+    if job.interruption:
+        ending, why = job.interruption
+        return (
+            Task("NODE_FAIL", why or "the node was lost")
+            if ending is Ending.LOST
+            else Task("PREEMPTED", why or "evicted")
+        )
+    return Task("CANCELLED", job.removal)
+
+
+def _trouble(job: _Facts, hold: Hold) -> Task | None:
+    """None for a hold that says nothing against the job."""
+    code, _, reason = hold
+    cause = diagnose(*hold).cause
+    if cause in (Cause.USER, Cause.SPOOLING):
+        return None
+    if cause is Cause.MEMORY:
+        limit = max(job.memory_mb or 0, stated_limit_mb(reason) or 0)
+        wanted = max(limit * _FACTOR, (stated_usage_mb(reason) or 0) * 11 // 10)
+        return Task("OUT_OF_MEMORY", reason, ("request_memory", wanted) if wanted else None)
+    if cause is Cause.RUNTIME:
+        command, limit = _DURATION_COMMANDS.get(code or 0), stated_duration_s(reason) or 0
+        return Task("TIMEOUT", reason, (command, limit * _FACTOR) if command and limit else None)
+    if cause is Cause.DISK and job.disk_kb:
+        return Task("FAILED", reason, ("request_disk", job.disk_kb * _FACTOR))
+    if cause is Cause.TRANSIENT and job.state is State.REMOVED:
+        return Task("NODE_FAIL", reason)
+    return Task("DEADLINE" if code == _MISSED_DEFERRAL else "FAILED", reason)

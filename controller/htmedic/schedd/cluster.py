@@ -1,0 +1,91 @@
+"""How each job of one cluster stands or ended, from the queue and from history."""
+
+from typing import NamedTuple
+
+from htmedic.pool.ads import HELD, IDLE, REMOVED, JobAd
+from htmedic.schedd.ads import TRACKED, integer, job_ad, text
+from htmedic.schedd.condor import CondorQueue, bindings, calling
+from htmedic.schedd.queue import ClassAd, ScheddError
+
+_PROJECTION = [
+    *TRACKED,
+    *"""
+    TotalSubmitProcs JobMaterializeNextProcId LastJobStatus LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
+    NumJobStarts NumShadowExceptions LastVacateTime VacateReason VacateReasonCode JobDisconnectedDate
+    DiskProvisioned
+    """.split(),
+]
+_MOST_JOBS = 1_000_000
+_NEXT_PROC = "JobMaterializeNextProcId"
+# Vacate codes: an exception or error in the shadow, starter or startd; a claim not activated; a reconnect that failed.
+_NODE_LOST = (1002, 1006, 1007, 1008, 1012)
+
+
+class Member(NamedTuple):
+    ad: JobAd
+    started: bool
+    last_hold: tuple[int | None, int | None, str | None] | None  # if it was removed while held
+    interruption: str | None  # if it was removed while waiting to run again: why it had been stopped, or ""
+    node_lost: bool
+    slot_disk_kb: int | None
+
+
+class Cluster(NamedTuple):
+    members: list[Member]
+    size: int | None  # as submitted
+    materialized: int | None  # how many jobs its factory has made, if it has or had one
+    growing: bool | None  # whether the factory is still there; None if that could not be asked
+
+
+def read_cluster(queue: CondorQueue, cluster: int) -> Cluster:
+    """The factory, the queue and then history, so that a job which is just moving on is not missed."""
+    constraint = f"ClusterId == {cluster:d}"
+    factories = _factories(queue, constraint)
+    queued = queue.query(constraint, _PROJECTION)
+    newest = queued or factories or queue.history(constraint, _PROJECTION, 1)
+    if not newest:
+        return Cluster([], None, None, False)
+    size, late = integer(newest[0], "TotalSubmitProcs"), _NEXT_PROC in newest[0]
+    gone = queue.history(constraint, _PROJECTION, min(size or _MOST_JOBS, _MOST_JOBS)) if len(queued) != size else []
+    # A schedd that lost its spool has used this number before.
+    earliest = 0 if late else (integer(newest[0], "QDate") or 0) - 600
+    members: dict[int, Member] = {}
+    for ad in (*queued, *gone):
+        if (job := job_ad(ad)) and job.submitted >= earliest:
+            members.setdefault(job.proc, _member(ad, job))
+    made = max(integer(ad, _NEXT_PROC) or 0 for ad in (*newest, *gone)) if late else None
+    return Cluster(list(members.values()), size, made, None if factories is None else bool(factories))
+
+
+def _factories(queue: CondorQueue, constraint: str) -> list[ClassAd] | None:
+    """A paused factory can have no job in the queue, and only its cluster's own ad shows it."""
+    try:
+        with calling(f"cannot query {queue.name}"):
+            return list(
+                bindings()
+                .Schedd(queue.location())
+                .query(
+                    f"{constraint} && ProcId is undefined && {_NEXT_PROC} isnt undefined",
+                    ["TotalSubmitProcs", _NEXT_PROC],
+                    opts=bindings().QueryOpt.IncludeClusterAd,
+                )
+            )
+    except ScheddError:
+        return None
+
+
+def _member(ad: ClassAd, job: JobAd) -> Member:
+    before = integer(ad, "LastJobStatus") if job.status == REMOVED else None
+    hold = (integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode"), text(ad, "LastHoldReason"))
+    started, shadow_died = bool(integer(ad, "NumJobStarts")), bool(integer(ad, "NumShadowExceptions"))
+    vacated = integer(ad, "VacateReasonCode")  # which old releases do not give
+    # A hold vacates a job too, and the ad does not say which of the two came last.
+    interrupted = before == IDLE and not job.holds and (shadow_died or (started and "LastVacateTime" in ad))
+    return Member(
+        job,
+        started,
+        hold if before == HELD else None,
+        (text(ad, "VacateReason") or "") if interrupted else None,
+        vacated in _NODE_LOST if vacated else shadow_died or "JobDisconnectedDate" in ad,
+        integer(ad, "DiskProvisioned"),
+    )
