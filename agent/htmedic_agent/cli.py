@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from htmedic_agent import record
 from htmedic_agent.agent import Agent
 from htmedic_agent.config import AgentConfig, load_config
 from htmedic_protocol import __version__
@@ -37,7 +38,27 @@ def _parser() -> argparse.ArgumentParser:
     key = commands.add_parser("key", parents=[common], help="print this node's public key, making one if need be")
     key.add_argument("--json", action="store_true")
     key.set_defaults(command=_key)
+
+    recorder = commands.add_parser("record", help="sample one job on this node until it ends")
+    recorder.add_argument("slot", metavar="SLOT", help=record.SLOT_HELP)
+    recorder.add_argument("--interval", type=_record_interval, default=record.DEFAULT_INTERVAL_S, metavar="S",
+                          help="seconds between samples (300)")  # fmt: skip
+    for flag, what in record.SECTIONS.items():
+        recorder.add_argument(flag, action="store_true", help=f"add {what}")
+    recorder.add_argument("--json", dest="as_json", action="store_true", help="print a line of JSON for each sample")
+    recorder.set_defaults(command=_record)
     return parser
+
+
+def _record_interval(text: str) -> float:
+    try:
+        return record.parse_interval(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _record(arguments: argparse.Namespace) -> None:
+    record.record(record.Options(*(getattr(arguments, name) for name in record.Options._fields)))
 
 
 def _config(arguments: argparse.Namespace, *flags: str) -> AgentConfig:
@@ -65,6 +86,8 @@ def main() -> None:
     arguments = _parser().parse_args(words)
     try:
         arguments.command(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except HtmedicError as error:
         sys.exit(f"htmedic-agent: {printable(str(error))}")
     except OSError as error:
