@@ -34,6 +34,6 @@ def _switch(route: str, state_dir: Path, as_json: bool, message: str) -> None:
         if not (state_dir / STATE_FILE).exists():
             raise
         with closing(open_store(state_dir)) as db:
-            Journal(db).set_paused(f"{user_name()}@local" if route == "pause" else None, time.time())
+            Journal(db).set_paused(f"{user_name()}@local", time.time(), route == "pause")
             answer = {"paused": Journal(db).paused_by()}
     print_json(answer) if as_json else say(message)

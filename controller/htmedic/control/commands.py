@@ -38,7 +38,7 @@ class Desk:
                 tracker.judge_again()
 
     async def _pause(self, paused: bool, who: str) -> dict[str, Any]:
-        self._repairs.journal.set_paused(who if paused else None, time.time())
+        self._repairs.journal.set_paused(who, time.time(), paused)
         self.notice_pause()
         return {"paused": self._repairs.journal.paused_by()}
 

@@ -26,6 +26,7 @@ from htmedic.policy.model import Action, Mode, Policy
 from htmedic.pool.jobs import State
 from htmedic.pool.state import Changes
 from htmedic.schedd.queue import Site
+from htmedic.store.backup import finish_restore, restore_is_waiting
 from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter
 from htmedic.store.journal import Journal
@@ -47,12 +48,17 @@ class Controller:
     """Claims the state folder and the ports when it is made, so that a clash is an error and not a crash later."""
 
     def __init__(self, settings: Settings, site: Site) -> None:
-        self.settings, self._site = settings, site
+        self.settings, self._site, self._systemd = settings, site, Systemd()
+        self._open()
+
+    def _open(self) -> None:
+        settings = self.settings
         policy = load_policy(settings.policy, settings.act)
         check_remote_write(settings)
         raise_descriptor_limit()
         with ExitStack() as self._cleanup:
             self._cleanup.callback(os.close, lock_folder(settings.state_dir, "controller"))
+            finish_restore(settings.state_dir)
             db = open_store(settings.state_dir)
             self._cleanup.callback(db.close)
             self._store = StateStore(db)
@@ -71,17 +77,22 @@ class Controller:
         self._problems: dict[str, str] = {}
         self._remote_write: dict[str, Any] | None = None
         self._started = time.time()
-        self._stopping = False
+        self._stopping = self._restoring = False
         self._rounds = 0
 
     def run(self, on_start: Callable[[], list[Supervised]] = list, duration_s: float | None = None) -> None:
         """Until SIGTERM or SIGINT. `on_start` may start more processes, which are stopped first."""
-        with self._cleanup:
-            asyncio.run(self._run(on_start, duration_s))
+        while True:
+            with self._cleanup:
+                asyncio.run(self._run(on_start, duration_s))
+            if not self._restoring:
+                break
+            log.warning("switching to a restored backup")
+            self._open()
         log.info("controller stopped")
 
     async def _run(self, on_start: Callable[[], list[Supervised]], duration_s: float | None) -> None:
-        settings, loop, systemd = self.settings, asyncio.get_running_loop(), Systemd()
+        settings, loop, systemd = self.settings, asyncio.get_running_loop(), self._systemd
         self._input = asyncio.Event()
         for descriptor in self.server.descriptors:
             loop.add_reader(descriptor, self._input.set)
@@ -112,7 +123,7 @@ class Controller:
             systemd.notify("READY=1")
             await self._serve(systemd)
         finally:
-            systemd.notify("STOPPING=1")
+            systemd.notify("RELOADING=1" if self._restoring else "STOPPING=1")
             for child in children:
                 child.stop()
             self._schedds.close()
@@ -132,6 +143,8 @@ class Controller:
                 next_housekeeping = time.monotonic() + 1
                 self._housekeep()
                 systemd.ping()
+                if restore_is_waiting(self.settings.state_dir):
+                    self._stopping = self._restoring = True
             if (began := time.monotonic()) >= next_commit and self._has_changes():
                 self._commit()
                 least_s, most_s = _COMMIT_PAUSE_S
@@ -144,7 +157,7 @@ class Controller:
                         await self._input.wait()
 
     def _stop(self) -> None:
-        self._stopping = True
+        self._stopping, self._restoring = True, False
 
     async def _note_remote_write(self, status: dict[str, Any]) -> None:
         self._remote_write = status

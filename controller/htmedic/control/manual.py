@@ -10,10 +10,10 @@ import classad2
 
 from htmedic.control.repairs import Repairs, Verdict, Witness
 from htmedic.control.selection import Found, Selection, find, means, refuse_ambiguous
-from htmedic.policy.causes import Cause
+from htmedic.policy.causes import Cause, has_no_reason
 from htmedic.policy.decisions import MEMORY, UNSETTLED, Change, Decision, Inspection, Kind, Outcome
 from htmedic.policy.protections import never_cloned
-from htmedic.pool.ads import REMOVED
+from htmedic.pool.ads import REMOVED, JobAd
 from htmedic.pool.jobs import ACTIVE, State
 from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import Queue, ScheddError
@@ -133,7 +133,8 @@ class Manual:
 
     async def _find(self, action: Request, chosen: Selection) -> Found:
         only_held = not chosen.ids and action in ("release", "resubmit")
-        found = await find(self._workers(), chosen, self._repairs.policy, action == "resubmit", only_held)
+        policy = self._repairs.policy
+        found = await find(self._workers(), chosen, policy, action == "resubmit", only_held, self._last_error)
         if action == "resubmit":
             self._add_kept_ads(chosen, found)
         candidates = found
@@ -144,6 +145,11 @@ class Manual:
             schedds = {schedd for schedd, _ in candidates.jobs} | {job_id.schedd for job_id in chosen.job_ids()}
             found.jobs = [pair for pair in found.jobs if pair[0] in schedds]
         return found
+
+    def _last_error(self, schedd: str, ad: JobAd) -> str | None:
+        """A hold that gives no reason is listed under the error before it, and so must be found by that."""
+        silent = ad.state is State.HELD and has_no_reason(ad.reason)
+        return self._witness(schedd, Inspection(ad)).last_error if silent else None
 
     def _add_kept_ads(self, chosen: Selection, found: Found) -> None:
         """For jobs that htmedic removed and that the schedd's history has since lost."""

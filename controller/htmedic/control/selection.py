@@ -42,10 +42,12 @@ class Selection:
         except ValueError as error:
             raise HtmedicError(str(error)) from None
 
-    def matches(self, ad: JobAd, policy: Policy) -> bool:
+    def matches(self, ad: JobAd, policy: Policy, last_error: str | None = None) -> bool:
         if self.cause or self.group:
-            cause = policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason).cause if ad.status == HELD else None
-            if not cause or self.cause not in (None, cause) or self.group not in (None, group_key(cause, ad.reason)):
+            if ad.status != HELD:
+                return False
+            cause = policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason, last_error).cause
+            if self.cause not in (None, cause) or self.group not in (None, group_key(cause, ad.reason, last_error)):
                 return False
         return (
             self.state in (None, ad.state)
@@ -73,6 +75,7 @@ async def find(
     policy: Policy,
     history: bool = False,
     only_held: bool = False,
+    last_error: Callable[[str, JobAd], str | None] = lambda *_: None,
 ) -> Found:
     """`workers` gives an error in place of a schedd that is known not to answer."""
     ids, found = selection.job_ids(), Found()
@@ -92,13 +95,13 @@ async def find(
             clusters = [f"ClusterId == {job_id.cluster}" for job_id in own if job_id.proc is None]
             among = " || ".join([these_jobs(exact), *clusters]) if ids else "true"
             queued = (await worker.call(reading.snapshot, f"({among}) && {condition}")).ads
-            wanted = {ad.local_id for ad in queued if selection.matches(ad, policy)}
+            wanted = {ad.local_id for ad in queued if selection.matches(ad, policy, last_error(name, ad))}
             if history and not selection.constraint:
                 wanted |= exact
             if history and clusters:
                 wanted |= await worker.call(reading.former_ids, f"({' || '.join(clusters)}) && {condition}")
             jobs = (await worker.call(reading.inspect, sorted(wanted), policy, whole=True, history=history)).jobs
-            found.jobs += [(name, job) for job in jobs if selection.matches(job.ad, policy)]
+            found.jobs += [(name, job) for job in jobs if selection.matches(job.ad, policy, last_error(name, job.ad))]
         except ScheddError as error:
             found.unreachable[name] = str(error)
 

@@ -21,13 +21,14 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def post(target: Notify, rule: str, notices: Sequence[dict[str, Any]]) -> str | None:
+def post(target: Notify, rule: str, notices: Sequence[dict[str, Any]], text: str | None = None) -> str | None:
     """Blocks. Returns what went wrong, if anything; never the address, which often holds a secret."""
     if not target.url:
         return "the policy names no webhook"
     # Chat services read markup and mentions in `text`, so nothing that a job's owner wrote goes there.
     jobs = ", ".join(notice["job"] for notice in notices[:_NAMED_IN_TEXT]) + (", …" * (len(notices) > _NAMED_IN_TEXT))
-    body = {"text": f"htmedic rule {rule}: {counted(len(notices), 'job')} ({jobs})", "rule": rule, "notices": notices}
+    text = text or f"htmedic rule {rule}: {counted(len(notices), 'job')} ({jobs})"
+    body = {"text": text, "rule": rule, "notices": notices}
     headers = {"Content-Type": "application/json", "User-Agent": f"htmedic/{__version__}"}
     request = urllib.request.Request(target.url, json.dumps(body).encode(), headers)
     problem = None

@@ -190,7 +190,9 @@ def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
         attempt.cpu_s = event.cpu_s
     attempt.slot_memory_mb = attempt.slot_memory_mb or event.slot_memory_mb
     attempt.request_memory_mb = event.request_memory_mb or attempt.request_memory_mb
-    if ended is None or attempt.ending in _VAGUE:
+    # A failed reconnect is followed by an eviction, and perhaps by a removal, neither of which explains it.
+    explains = attempt.ending is not Ending.LOST or ending not in (Ending.EVICTED, Ending.REMOVED)
+    if ended is None or (attempt.ending in _VAGUE and explains):
         attempt.ended, attempt.ending, attempt.reason = time, ending, event.reason or attempt.reason
         attempt.exit_code, attempt.signal = event.exit_code, event.signal
         if event.code == Code.HELD:

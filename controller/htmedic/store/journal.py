@@ -14,6 +14,7 @@ from htmedic.store.database import Database, placeholders, read_meta, select, tr
 
 AUTOMATIC = "htmedic"  # the `who` of a rule that acts by itself
 
+_KEPT_PAUSES = 1000
 _COLUMNS = """
     time schedd cluster proc submitted owner lineage occasion rule who kind outcome reason attribute before after
     evidence judged token note notify pid ad free failed_on avoid seen
@@ -149,8 +150,11 @@ class Journal:
         paused: dict[str, Any] | None = read_meta(self.db, "paused")
         return paused
 
-    def set_paused(self, who: str | None, now: float) -> None:
-        write_meta(self.db, "paused", who and {"who": who, "since": now})
+    def set_paused(self, who: str, now: float, paused: bool = True) -> None:
+        with transaction(self.db):
+            earlier = read_meta(self.db, "pauses", [])[-_KEPT_PAUSES:]
+            write_meta(self.db, "pauses", [*earlier, {"time": now, "who": who, "paused": paused}])
+            write_meta(self.db, "paused", {"who": who, "since": now} if paused else None)
 
 
 def _beside_the_ad(job: Inspection, last_error: str | None, seen: Seen) -> str:

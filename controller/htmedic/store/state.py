@@ -148,7 +148,7 @@ _EXPIRE_LINEAGE = """
 
 def _job_row(job: Job) -> tuple[Any, ...]:
     last = job.attempts[-1] if job.attempts else None
-    group = group_key(job.cause or "unknown", job.reason) if job.state is State.HELD else None
+    group = group_key(job.cause or "unknown", job.reason, job.last_error) if job.state is State.HELD else None
     return (*_job_values(job), group, len(job.attempts), last and last.node, last and last.run)
 
 
