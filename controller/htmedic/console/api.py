@@ -162,7 +162,7 @@ def get_pauses(source: Store) -> JSONResponse:
 def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> JSONResponse:
     """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
     selection = body.selection
-    if any(value == "" for value in selection.model_dump().values()):
+    if any(isinstance(value, str) and not value.strip() for value in selection.model_dump().values()):
         raise HTTPException(400, "a filter is empty; leave it out, or give it a value")
     if selection == queries.Selection():
         raise HTTPException(400, "no jobs were named; give ids or a filter")

@@ -18,6 +18,7 @@ from htmedic.views.actions import decided_since
 from htmedic.views.overview import latest_survey
 from htmedic.views.source import Source, open_source
 from htmedic.views.status import nodes, status
+from htmedic.views.suspects import suspects
 
 _BY_HAND = "(by hand)"  # no rule can have this name
 
@@ -95,6 +96,8 @@ class _Pool(Collector):
         found = Counter(node["state"] for node in fleet)
         states = {state.replace(" ", "_"): found[state] for state in ("reporting", "silent", "never seen", "revoked")}
         yield _family("nodes", "Nodes, by the state of their agents.", states, "state")
+        current = sum(each["state"] != "expired" for each in suspects(self._source)["suspects"])
+        yield _family("suspect_nodes", "Nodes that fail jobs which do well elsewhere, or are short of memory.", current)
         lost = sum(node["missing_batches"] or 0 for node in fleet)
         yield _family("lost_messages_total", "Messages that agents dropped from a full spool.", lost)
 

@@ -1,0 +1,93 @@
+"""Every page, as HTML."""
+
+import html
+import re
+from collections import Counter
+
+import pytest
+
+from htmedic.pool.usage import Usage
+from tests.console.shelf import IN_SYNC
+
+MARKUP = """<img src=x onerror="alert('1')"> &amp; {{7*7}} ?#/%*"""
+
+
+def text_of(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
+
+
+def test_every_link_leads_to_a_page_and_users_text_stays_text(shelf):
+    schedd = "second@ap.example"
+    shelf.report(schedds=[IN_SYNC, IN_SYNC | {"name": schedd}])
+    shelf.node("n1", problems=(MARKUP,), missing_batches=2, last_gap=shelf.now, clock_offset_s=9)
+    names = {"owner": MARKUP, "batch": MARKUP, "command": MARKUP, "dag_id": 1, "dag_node": MARKUP, "schedd": schedd}
+    shelf.job(1, state="running", schedd=schedd, owner=None, request_memory_mb=None, request_cpus=None)
+    shelf.job(2, 0, "running", "n1", 100, **names)
+    held = shelf.job(3, 0, "held", "no-agent", hold_code=26, reason=f"{MARKUP}\u202e\x1b[2J", **names)
+    shelf.entry(held, outcome="advised", reason=MARKUP, detail=MARKUP, evidence='["<img src=x>"]')
+    shelf.save(usage=[Usage(int(shelf.now // 3600), schedd, "", "cluster 1", 128, *[1] * 12)])
+    seen, waiting, shapes, showing = set(), ["/"], Counter(), set()
+    while waiting:
+        path = waiting.pop()
+        response = shelf.web.get(path)
+        assert response.status_code == 200, (path, text_of(response))
+        if "html" not in response.headers["content-type"]:
+            continue
+        assert not re.search("<img src=x|\u202e|\x1b|\\bNone\\b(?! of| has)", response.text), path
+        assert max(Counter(re.findall(r' id="([^"]*)"', response.text)).values()) == 1, path
+        showing |= {path.partition("?")[0]} if MARKUP in text_of(response) else set()
+        for link in set(map(html.unescape, re.findall(r'href="(/[^"#]*)', response.text))) - seen:
+            shape = (link.partition("?")[0], *sorted(re.findall(r"(\w+)=", link)))
+            seen.add(link)
+            shapes[shape] += 1
+            waiting += [link] * (shapes[shape] <= 2 and (len(shape) <= 3 or shape[0] == "/batch"))
+    assert showing >= {
+        "/",
+        "/holds",
+        "/jobs",
+        f"/jobs/{schedd}/3.0",
+        "/batch",
+        "/nodes",
+        "/nodes/n1",
+        "/actions",
+        "/waste",
+    }
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("/", "Run htmedic doctor"), ("/holds", "No job is held"), ("/holds?owner=x", "See all holds"),
+        ("/jobs", "No job is known yet"), ("/jobs?offset=50", "Clear the filters"), ("/nodes", "Install htmedic-agent"),
+        ("/waste", "No job has run"), ("/actions", "Nothing has been done"), ("/policy", "Start htmedic with --act"),
+        ("/jobs/9.0", "No job 9.0 is known"), ("/jobs?state=stuck", "Input should be"), ("/nowhere", "nothing at this address"),
+    ],
+)  # fmt: skip
+def test_an_empty_or_wrong_page_says_what_to_do(shelf, path, advice):
+    shelf.report(schedds=[])
+    assert advice in text_of(shelf.web.get(path))
+
+
+def test_every_page_has_the_mode_and_says_when_its_figures_are_old(shelf):
+    assert "stored nothing lately" not in shelf.web.get("/jobs").text
+    shelf.report(updated=shelf.now - 7200, breaker_open=True)
+    shelf.save({"paused": {"who": "kim", "since": shelf.now}})
+    for path in ("/", "/holds", "/jobs", "/nodes", "/waste", "/actions", "/policy"):
+        header, _, rest = text_of(shelf.web.get(path)).partition("Resume")
+        assert "breaker open paused" in header and "stored nothing lately" in rest and "Figures from 2h" in rest
+
+
+def test_a_list_is_paged_with_its_filters_and_a_search_for_an_id_opens_the_job(shelf):
+    for proc in range(60):
+        shelf.job(1, proc)
+    first = shelf.web.get("/jobs?owner=alice&sort=id")
+    second = shelf.web.get(html.unescape(re.search(r'rel="next" href="([^"]*)"', first.text)[1]))
+    assert re.findall(r'data-job="[^#]*#1\.(\d+)"', first.text + second.text) == [str(proc) for proc in range(60)]
+    assert "51\N{EN DASH}60 of 60" in second.text and 'rel="next"' not in second.text
+    assert shelf.web.get("/jobs?search=1.7").url.path == "/jobs/ap.example/1.7"
+
+
+def test_the_charts_library_comes_from_the_installed_package_and_no_other_file_is_served(shelf):
+    assert "plotly.js v" in shelf.client().get("/static/any/plotly.min.js").text[:100]
+    for name in ("app.py", "..%2Fapp.py"):
+        assert shelf.client().get(f"/static/any/{name}").status_code == 404
