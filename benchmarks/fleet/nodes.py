@@ -22,7 +22,7 @@ _KILLS, _HITS, _COUNT = map(Sample._fields.index, ("oom_kills", "limit_hits", "p
 
 
 def _tree(pid: int) -> bytes:
-    command = f"/cvmfs/example.org/sw/bin/reco --input run{random.getrandbits(24)}.root --events 5000 --part"
+    command = f"/cvmfs/example.org/sw/bin/reco --input run{pid * 7919}.root --events 5000 --part"
     return pack_processes(
         [
             Process(
@@ -37,13 +37,17 @@ def _tree(pid: int) -> bytes:
 class Run:
     """A job under cgroup v2 in which every counter moves at every sweep, by a random amount."""
 
-    __slots__ = ("info", "row", "tree")
+    __slots__ = ("info", "pid", "row", "tree")
 
     def __init__(self, slot: str, job: str, started: float) -> None:
         self.info = RunInfo(random.getrandbits(61), slot, "cgroup v2", int(started * 1000), None, job)
         first = Sample(self.info.run, 0, 0, 0, 0, 0, 0, 0, LIMIT_MB << 10, 0, 0, 0, 0, 0, 0, 0, 0, _PROCESSES, None, 0)
         self.row: list = list(first)
-        self.tree = _tree(random.getrandbits(21) + 1)
+        self.pid = random.getrandbits(21) + 1
+        self.change_tree()
+
+    def change_tree(self) -> None:
+        self.tree = _tree(self.pid)
 
     def sample(self, time_ms: int) -> list:
         row, noise = self.row, random.getrandbits(72)

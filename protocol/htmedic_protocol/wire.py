@@ -68,21 +68,27 @@ def encode_sweep(sweep: Sweep) -> Iterator[bytes]:
     yield from encode_sweep(Sweep(sweep.samples[middle:], sweep.runs[middle:], sweep.trees[middle:]))
 
 
-def decode_sweep(body: bytes, only_run: int | None = None) -> Sweep:
-    """With `only_run`, the other runs' records are neither checked nor returned."""
-    return sweep_from(inflate(body), only_run)
+def decode_sweep(body: bytes) -> Sweep:
+    return sweep_from(inflate(body))
 
 
-def sweep_from(inflated: bytes, only_run: int | None = None) -> Sweep:
+def decode_stored_sweep(body: bytes, only_run: int | None = None) -> Sweep:
+    """The samples and trees of a body that was checked when it arrived. zlib's checksum vouches for it since."""
+    samples, _, trees, *_ = _unpack(inflate(body))
+    if only_run is not None:
+        samples, trees = ([row for row in rows if row[0] == only_run] for rows in (samples, trees))
+    new, width = tuple.__new__, len(Sample._fields)
+    return Sweep(
+        [new(Sample, row) if len(row) == width else Sample(*row[:width]) for row in samples],
+        trees=[Tree(*row[: len(Tree._fields)]) for row in trees],
+    )
+
+
+def sweep_from(inflated: bytes) -> Sweep:
     fields = _unpack(inflated)
     if len(fields) < 4 or any(type(field) is not tuple for field in fields[:3]):
         raise _malformed("not a sweep")
     samples, runs, trees, status = fields[:4]
-    if only_run is not None:
-        samples, runs, trees = (
-            tuple([row for row in rows if type(row) is tuple and row and row[0] == only_run]) for rows in fields[:3]
-        )
-        status = None
     return Sweep(
         _samples(samples),
         [_record(RunInfo, run) for run in runs],

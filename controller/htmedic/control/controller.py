@@ -1,6 +1,7 @@
 """The controller's process: receive, fold, commit, acknowledge, and keep the other parts running."""
 
 import asyncio
+import gc
 import os
 import signal
 import sqlite3
@@ -71,7 +72,12 @@ class Controller:
             self._history = HistoryWriter(settings.state_dir / "history")
             self._cleanup.callback(self._history.close)
             self._cleanup = self._cleanup.pop_all()
+        # A large pool is millions of objects with no cycles, which a full collection takes seconds to pass over.
+        gc.disable()
         self.pool = self._store.load(time.time())
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 1000)
+        gc.enable()
         self.repairs = Repairs(Journal(db), policy)
         self._meta: dict[str, object] = {}
         self._problems: dict[str, str] = {}

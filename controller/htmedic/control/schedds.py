@@ -21,6 +21,7 @@ from htmedic.schedd.worker import Worker
 from htmedic.store.database import Database, read_meta, write_meta
 
 _LOOK_EVERY_S = 60
+_LISTINGS_AT_ONCE = 4
 _LOOK_AT_MOST_EVERY_S = 3
 _FORGET_AFTER_S = 7 * 86400
 _HOLDS_BY_PEOPLE = (1, 15, 16)
@@ -37,6 +38,7 @@ class Schedds:
         self._listed: dict[str, float] = read_meta(db, "schedds", {})  # when the collector last listed each
         self._wanted = asyncio.Event()
         self._watch = Watch(pool)
+        self._listings = asyncio.Semaphore(_LISTINGS_AT_ONCE)
         self._lookout = Lookout(self._watch, repairs)
         self._track()
         self._task = asyncio.create_task(self._discover())
@@ -80,7 +82,7 @@ class Schedds:
             elif name not in self.trackers and any_glob(self._settings.schedds, name):
                 queue = self._site.queue(name)
                 self.trackers[name] = Tracker(
-                    queue, self._pool, self._repairs, self._settings, self.watch_breaker, self._watch
+                    queue, self._pool, self._repairs, self._settings, self.watch_breaker, self._watch, self._listings
                 )
 
     async def _discover(self) -> None:

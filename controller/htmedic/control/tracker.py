@@ -10,8 +10,8 @@ import math
 import random
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -25,7 +25,7 @@ from htmedic.policy.decisions import DESTRUCTIVE, Kind, Outcome
 from htmedic.policy.model import Action, Rule
 from htmedic.policy.watch import Watch
 from htmedic.pool.ads import HELD, IDLE, RUNNING, JobAd, Snapshot
-from htmedic.pool.jobs import Job, LocalId, State
+from htmedic.pool.jobs import ACTIVE, Job, LocalId, State
 from htmedic.pool.state import Pool
 from htmedic.schedd import reading
 from htmedic.schedd.cloning import finish_resubmits
@@ -38,6 +38,7 @@ _SHARE_OF_SCHEDD = 20  # a repeated query waits this many times as long as it to
 _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
 _LONGEST_RETRY_S = 30.0
 _REST_AFTER_S = 20
+_LONGEST_TURN_S = 5
 _AFTER_THE_HOLDS = 1.0  # a place in the agenda that is due at once, behind the jobs whose state has changed
 
 log = structlog.get_logger()
@@ -52,6 +53,7 @@ class Tracker:
         settings: Settings,
         watch_breaker: Callable[[], None],
         watch: Watch,
+        listings: asyncio.Semaphore,
     ) -> None:
         self.name = schedd.name
         self.worker: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout)
@@ -63,7 +65,7 @@ class Tracker:
         self._surveyor: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout * 5)
         self._pool, self._queue = pool, pool.queues[self.name]
         self._repairs, self._settings, self._watch_breaker = repairs, settings, watch_breaker
-        self._watch = watch
+        self._watch, self._listings = watch, listings
         self._next = dict.fromkeys(("reconcile", "census", "scan", "poll", "describe"), 0.0)
         self._polled = self._surveyed = 0.0
         self._due: dict[LocalId, float] = {}
@@ -150,8 +152,9 @@ class Tracker:
 
     async def _survey(self) -> None:
         if not self.in_sync or self._is_time("reconcile"):
-            await self._reconcile()
-        elif self._queue.undescribed and self._is_time("describe"):
+            async with self._turn_to_list():
+                await self._reconcile()
+        elif self._is_time("describe") and self._queue.undescribed - self._left_to_the_poll():
             await self._describe()
         elif time.monotonic() > self.events_until and self._is_time("census"):
             await self._census()
@@ -166,10 +169,28 @@ class Tracker:
             return
         self._surveyed = time.monotonic()
 
+    @asynccontextmanager
+    async def _turn_to_list(self) -> AsyncIterator[None]:
+        """A listing takes much memory, so few run at once. A schedd that is slow loses its turn, and goes on without."""
+        await self._listings.acquire()
+        with ExitStack() as turn:
+            turn.callback(self._listings.release)
+            timer = asyncio.get_running_loop().call_later(_LONGEST_TURN_S, turn.close)
+            turn.callback(timer.cancel)
+            yield
+
+    def _left_to_the_poll(self) -> set[LocalId]:
+        """The next poll describes a job that has just been submitted, and spares starting the second worker."""
+        jobs, since = self._queue.jobs, time.time() - 2 * self._settings.poll_interval
+        new = (jobs[key] for key in self._queue.undescribed if key in jobs and not jobs[key].queue_time)
+        return {(job.cluster, job.proc) for job in new if job.state in ACTIVE and since < job.event_time < time.time()}
+
     async def _reconcile(self) -> None:
         began = time.monotonic()
         with self._query("census", self._settings.poll_interval) as overtaken:
             snapshot = await self._surveyor.call(reading.snapshot)
+            if len(snapshot.ads) > _JOBS_A_ROUND:
+                self._surveyor.rest()
             for start in range(0, len(snapshot.ads), _JOBS_A_ROUND):
                 part = Snapshot(snapshot.ads[start : start + _JOBS_A_ROUND], snapshot.as_of)
                 self._pool.take_snapshot(self.name, part, overtaken)

@@ -60,34 +60,40 @@ class Run:
     limit_ooms: int | None = None
 
     def take(self, sample: Sample, time: float) -> None:
-        if self.sampled is not None and time < self.sampled:
+        """The controller's hottest path."""
+        sampled = self.sampled
+        if sampled is not None and time < sampled:
             return
-        if sample.oom_kills or sample.processes == 0:
+        (
+            _, _, flags, user_ms, system_ms, demand_kib, cache_kib, peak_kib, limit_kib, _, oom_kills, limit_hits,
+            read_kib, written_kib, _, _, _, processes, escaped_kib, _, _, _, ancestor_hits, _,
+        ) = sample  # fmt: skip
+        if oom_kills or processes == 0:
             self._close(sample, time)
         elif time >= self.next_look:
             self._look(sample, time)
-        self.ancestor_hits = sample.ancestor_limit_hits
-        if (cache_kib := sample.cache_kib) is not None and cache_kib > (self.max_cache_kib or -1):
+        self.ancestor_hits = ancestor_hits
+        if cache_kib is not None and cache_kib > (self.max_cache_kib or -1):
             self.max_cache_kib = cache_kib
-        if sample.read_kib is not None:
-            self.io_kib = sample.read_kib + (sample.written_kib or 0)
-        if (demand_kib := sample.demand_kib) is not None:
+        if read_kib is not None:
+            self.io_kib = read_kib + (written_kib or 0)
+        if demand_kib is not None:
             self.demand_kib = demand_kib
-            if self.max_demand_kib is None or demand_kib > self.max_demand_kib:
+            if demand_kib > (self.max_demand_kib or -1):
                 self.max_demand_kib = demand_kib
-        if sample.cpu_user_ms is not None:
-            cpu_ms = sample.cpu_user_ms + (sample.cpu_system_ms or 0)
-            if self.cpu_ms is not None and self.sampled is not None and time - self.sampled >= 0.2:
-                self.cores = max(0, cpu_ms - self.cpu_ms) / (time - self.sampled) / 1000
+        if user_ms is not None:
+            cpu_ms = user_ms + (system_ms or 0)
+            if self.cpu_ms is not None and sampled is not None and time - sampled >= 0.2:
+                self.cores = (cpu_ms - self.cpu_ms) / (time - sampled) / 1000 if cpu_ms > self.cpu_ms else 0.0
             self.cpu_ms = cpu_ms
-        if sample.oom_kills is not None:
-            self.oom_kills, self.limit_hits = sample.oom_kills, sample.limit_hits
-        if sample.escaped_kib:
-            self.max_escaped_kib = max(self.max_escaped_kib or 0, sample.escaped_kib)
-        if sample.flags & _APPROXIMATE:
+        if oom_kills is not None:
+            self.oom_kills, self.limit_hits = oom_kills, limit_hits
+        if escaped_kib:
+            self.max_escaped_kib = max(self.max_escaped_kib or 0, escaped_kib)
+        if flags & _APPROXIMATE:
             self.approximate = True
-        self.peak_kib = sample.peak_kib or self.peak_kib
-        self.limit_kib = sample.limit_kib or self.limit_kib
+        self.peak_kib = peak_kib or self.peak_kib
+        self.limit_kib = limit_kib or self.limit_kib
         self.sampled = time
 
     def quiet_s(self) -> float:
@@ -139,6 +145,7 @@ class Node:
     clock_offset_s: float = 0.0  # added to the node's times to give the controller's
     running: int = 0
     saved: float = 0.0
+    usage_saved: float = 0.0  # that of its runs
     runs: dict[int, Run] = field(default_factory=dict)
     _clock: int | None = None
     _delays_s: deque[float] = field(default_factory=lambda: deque(maxlen=_DELAYS_KEPT))

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from sys import intern
 from typing import NamedTuple, Protocol
+from zlib import crc32
 
 from htmedic.pool.ads import JobAd, Snapshot
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
@@ -25,6 +26,8 @@ from htmedic_protocol.messages import Sweep
 
 KEEP_FINISHED_S = 600  # in memory; the archive has them after that
 SAVE_USAGE_EVERY_S = 60
+_USAGE_SAVES_A_SECOND = 2500  # beyond this many, a large pool's are saved less often
+_YOUNG_S = 30  # a run is saved at each sample for this long
 _WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
 _LARGEST_ID = 1 << 31
 
@@ -50,6 +53,7 @@ class Fact(NamedTuple):
 @dataclass
 class Changes:
     jobs: set[Job] = field(default_factory=set)
+    measured: set[Job] = field(default_factory=set)  # only HTCondor's figure for their memory has changed
     runs: set[Run] = field(default_factory=set)
     nodes: set[Node] = field(default_factory=set)
     facts: list[Fact] = field(default_factory=list)
@@ -98,9 +102,11 @@ class Pool:
         self._claims: dict[str, list[Run]] = {}  # by job id or, for want of one, by slot
         self._job_in_slot: dict[str, Job] = {}
         self._finished: set[Job] = set()
+        self._running = 0  # by the nodes' own counts
 
     def restore(self, jobs: Iterable[Job], nodes: Iterable[Node], runs: Iterable[Run]) -> None:
         self.nodes = {node.name: node for node in nodes}
+        self._running = sum(node.running for node in self.nodes.values())
         joined: set[tuple[str | None, int | None]] = set()
         for job in jobs:
             self.queues[job.schedd].jobs[job.cluster, job.proc] = job
@@ -147,6 +153,9 @@ class Pool:
         outdated |= job.state in FINISHED and not final and event.time <= job.since + 1
         before = job.state
         fold_event(job, event, outdated)
+        if event.code == Code.IMAGE_SIZE and job.queue_time:
+            self.changes.measured.add(job)
+            return
         self.changes.jobs.add(job)
         if event.code == Code.IMAGE_SIZE:
             return
@@ -197,6 +206,10 @@ class Pool:
     def take_sweep(self, node: Node, sweep: Sweep, now: float) -> None:
         offset_s, runs, changed = node.clock_offset_s, node.runs, self.changes.runs
         for info in sweep.runs:
+            known = runs.get(info.run)
+            goes_on = known and known.ended is None and info.ended_ms is None
+            if known and goes_on and (info.slot, info.job) == (known.slot, known.claimed_job):
+                continue  # agents repeat themselves
             if run := self._run(node, info.run, info.started_ms / 1000 + offset_s, now):
                 self._unclaim(run)
                 run.slot, run.source, run.claimed_job = info.slot, intern(info.source), info.job or run.claimed_job
@@ -204,17 +217,23 @@ class Pool:
                 run.ended = None if info.ended_ms is None else info.ended_ms / 1000 + offset_s
                 changed.add(run)
                 self._claim(run)
-        save_before = now - SAVE_USAGE_EVERY_S
+        # Each node has a phase of its own, or a fleet that came back together would be saved together for ever.
+        period_s = max(SAVE_USAGE_EVERY_S, self._running / _USAGE_SAVES_A_SECOND)
+        node.usage_saved = node.usage_saved or now - crc32(node.name.encode()) % period_s
+        if due := sweep.status is not None and abs(now - node.usage_saved) >= period_s:
+            node.usage_saved = now
+        young_since = now - _YOUNG_S
         for sample in sweep.samples:
-            time = sample.time_ms / 1000 + offset_s
-            if run := runs.get(sample.run) or self._run(node, sample.run, time, now):
+            time = sample[1] / 1000 + offset_s
+            if run := runs.get(sample[0]) or self._run(node, sample.run, time, now):
                 run.take(sample, time)
                 run.last_received = now
-                if run.saved < save_before or not sample.processes or now - run.first_received < 30:
+                if due or run.started > young_since or not sample.processes or not run.saved:
                     changed.add(run)
         if sweep.status:
             running = len({sample.run for sample in sweep.samples if sample.processes})
             news = node.status is None or node.status[1:6] != sweep.status[1:6]
+            self._running += running - node.running
             node.status, node.running = sweep.status, running
             if news:
                 self.changes.nodes.add(node)
@@ -222,7 +241,8 @@ class Pool:
     def tidy(self, now: float, nodes: Iterable[Node]) -> None:
         """Let go of finished jobs, and of these nodes' finished runs. Whatever is unsaved stays."""
         long_ago = now - KEEP_FINISHED_S
-        for job in [job for job in self._finished if job.since < long_ago and job not in self.changes.jobs]:
+        unsaved = self.changes.jobs | self.changes.measured
+        for job in [job for job in self._finished if job.since < long_ago and job not in unsaved]:
             self._finished.discard(job)
             jobs = self.queues[job.schedd].jobs
             if jobs.get((job.cluster, job.proc)) is job:

@@ -19,7 +19,7 @@ from htmedic.store.database import Database, connect, transaction
 from htmedic.store.series import unpack_series, unpack_trees
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.messages import Sample, Sweep, Tree
-from htmedic_protocol.wire import BadMessage, decode_sweep
+from htmedic_protocol.wire import BadMessage, decode_stored_sweep
 
 SEGMENT_S = 3600
 HISTORY_VERSION = 1
@@ -149,7 +149,7 @@ class Series:
     unreadable: list[str] = field(default_factory=list)  # files
 
     def add_sample(self, sample: Sample, offset_ms: int) -> None:
-        self.samples[sample.time_ms] = sample._replace(time_ms=sample.time_ms + offset_ms) if offset_ms else sample
+        self.samples[sample[1]] = sample._replace(time_ms=sample.time_ms + offset_ms) if offset_ms else sample
 
     def add_tree(self, tree: Tree, offset_ms: int) -> None:
         self.trees[tree.time_ms] = tree._replace(time_ms=tree.time_ms + offset_ms) if offset_ms else tree
@@ -161,7 +161,7 @@ def raw_sweeps(
     query = "SELECT body, offset_ms FROM batches WHERE node = ? AND received BETWEEN ? AND ?"
     for body, offset_ms in db.execute(query, (node, first, last)):
         try:
-            yield decode_sweep(body, only_run), offset_ms
+            yield decode_stored_sweep(body, only_run), offset_ms
         except (BadMessage, TypeError):  # it was sound when it arrived
             continue
 

@@ -1,5 +1,6 @@
 """The process that turns raw history into a point a minute, and deletes what is too old or over the quota."""
 
+import gc
 import os
 import sqlite3
 import time
@@ -48,6 +49,7 @@ class Retention(NamedTuple):
 
 def roll_up_for_ever(connection: "Connection[Any, Any]", folder: Path, retention: Retention) -> None:
     os.nice(10)
+    gc.set_threshold(1_000_000)  # a node's hour is many tuples, none in a cycle
     while True:
         try:
             tend(folder, retention, time.time())
@@ -80,7 +82,7 @@ def roll_up(folder: Path, start: int) -> None:
         if final.exists():  # the clock went back, or the last roll-up was cut short; readers drop what repeats
             _copy_if_sound(final, partial)
         with closing(open_segment(raw)) as source, closing(connect(partial)) as target:
-            target.executescript("PRAGMA journal_mode = OFF;" + _SCHEMA)
+            target.executescript("PRAGMA page_size = 32768; PRAGMA journal_mode = OFF;" + _SCHEMA)
             with transaction(target):
                 for node in _nodes(source):
                     target.executemany("INSERT INTO series VALUES (?, ?, ?, ?)", _rows(source, node))
@@ -112,7 +114,7 @@ def _rows(source: Database, node: str) -> Iterator[tuple[str, int, bytes, bytes]
     runs: dict[int, Series] = defaultdict(Series)
     for sweep, offset_ms in raw_sweeps(source, node):
         for sample in sweep.samples:
-            runs[sample.run].add_sample(sample, offset_ms)
+            runs[sample[0]].add_sample(sample, offset_ms)
         for tree in sweep.trees:
             runs[tree.run].add_tree(tree, offset_ms)
     for run, each in runs.items():

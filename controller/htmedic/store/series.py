@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from itertools import pairwise
+from operator import itemgetter, sub
 from typing import Any
 
 import msgpack
@@ -16,19 +17,21 @@ _MAXIMA = set(map(Sample._fields.index, ("demand_kib", "cache_kib", "swap_kib", 
 
 def by_minute(samples: Iterable[Sample]) -> list[Sample]:
     """Each minute's last sample, carrying that minute's maxima. Counters need no more, as they only grow."""
-    minutes: dict[int, list[Sample]] = {}
-    for sample in sorted(samples, key=itemgetter(1)):
-        minutes.setdefault(sample.time_ms // _MINUTE_MS, []).append(sample)
-    return [_point(group) for group in minutes.values()]
+    ordered = sorted(samples, key=itemgetter(1))
+    minutes = [sample[1] // _MINUTE_MS for sample in ordered]
+    ends = [end for end, (this, following) in enumerate(pairwise([*minutes, None]), 1) if this != following]
+    spans = list(map(slice, [0, *ends], ends))
+    columns = [_points(values, spans, index in _MAXIMA) for index, values in enumerate(zip(*ordered, strict=True))]
+    return list(map(Sample._make, zip(*columns, strict=True)))
 
 
-def _point(group: list[Sample]) -> Sample:
-    fields: list[Any] = list(group[-1])
-    for index, column in enumerate(zip(*group, strict=True)):
-        if (fields[index] is None or index in _MAXIMA) and (missing := column.count(None)) < len(group):
-            known = [value for value in column if value is not None] if missing else column
-            fields[index] = max(known) if index in _MAXIMA else known[-1]
-    return Sample._make(fields)
+def _points(values: tuple[Any, ...], spans: list[slice], maximum: bool) -> list[Any]:
+    if values.count(values[0]) == len(values):
+        return [values[0]] * len(spans)
+    if None not in values:
+        return [max(values[span]) for span in spans] if maximum else [values[span.stop - 1] for span in spans]
+    known = ([value for value in values[span] if value is not None] for span in spans)
+    return [(max(some) if maximum else some[-1]) if some else None for some in known]
 
 
 def few_trees(trees: Iterable[Tree]) -> list[Tree]:
@@ -37,8 +40,11 @@ def few_trees(trees: Iterable[Tree]) -> list[Tree]:
 
 
 def pack_series(points: Sequence[Sample]) -> bytes:
-    columns = []
+    columns: list[list[Any]] = []
     for column in list(zip(*points, strict=True))[1:]:
+        if None not in column:
+            columns.append(list(map(sub, column, (0, *column))))
+            continue
         last = 0
         deltas: list[int | None] = []
         for value in column:

@@ -75,6 +75,7 @@ class StateStore:
         with transaction(db):
             db.executemany(_SAVE_JOB, map(_job_row, jobs))
             db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
+            self._save_measured(changes.measured - changes.jobs)
             db.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", map(_fact_row, changes.facts))
             db.executemany(_SAVE_RUN, map(_run_values, changes.runs))
             db.executemany("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_node_row, changes.nodes))
@@ -84,6 +85,17 @@ class StateStore:
                 write_meta(db, "last_serial", jobs[-1].serial)
             for key, value in meta.items():
                 write_meta(db, key, value)
+
+    def _save_measured(self, jobs: set[Job]) -> None:
+        """Most events bring only this, and a whole row would rewrite every index."""
+        self.db.executemany(
+            "UPDATE jobs SET usage_mb = ?, usage_time = ? WHERE serial = ?",
+            ((job.usage_mb, job.usage_time, job.serial) for job in jobs),
+        )
+        self.db.executemany(
+            "UPDATE attempts SET usage_mb = ? WHERE job = ? AND serial = ?",
+            ((attempt.usage_mb, job.serial, attempt.serial) for job in jobs for attempt in job.attempts),
+        )
 
     def expire(self, before: float, nodes: Iterable[str]) -> None:
         """Some of the finished jobs, these nodes' runs, and the journal of lineages that no job remains of."""
