@@ -56,6 +56,7 @@ class Intake:
         self._history.add(node.name, body, node.clock_offset_s, now)
         self._pool.take_sweep(node, sweep, now)
         self.counts["samples"] += len(sweep.samples)
+        self.counts["sweeps"] += sweep.status is not None
         if len(node.runs) >= MAX_RUNS_PER_NODE:
             self.counts["samples_over_limit"] += sum(sample.run not in node.runs for sample in sweep.samples)
         for schedd in sweep.status.schedds if sweep.status else ():
