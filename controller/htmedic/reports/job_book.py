@@ -54,7 +54,7 @@ class JobBook:
         self._earlier: dict[LocalId, Totals] = {}  # what a job's kept attempts do not hold
 
     def take(self, log: str, batches: Iterable[list[Event]]) -> None:
-        current: dict[LocalId, Job] = {}  # jobs that this log has brought up to date
+        current: dict[LocalId, Job] = {}  # unfinished jobs that this log has brought up to date: few, so quickly found
         for events in batches:
             for event in events:
                 key = (event.cluster, event.proc)
@@ -73,6 +73,8 @@ class JobBook:
                     fold_event(job, event)
                 else:
                     self._fold_with_care(key, job, event, False)
+                    if code != _EXECUTE:
+                        del current[key]
 
     def totals(self, key: LocalId, job: Job) -> Totals:
         return _add_up(self._earlier.get(key, _NO_TOTALS), job.attempts)

@@ -26,7 +26,7 @@ _XML_PROLOG = re.compile(r"<\?xml[^>]{0,200}>|<!DOCTYPE[^>]{0,200}>|</?classads>
 _CODES = {f"{code:03}": (code, READERS.get(code)) for code in range(1000)}
 _WITHOUT_USERS_TEXT = (Code.EXECUTE, Code.TERMINATED, Code.IMAGE_SIZE, Code.FILE_TRANSFER)
 _KEPT_PROBLEMS = 20
-_KEPT_IDS = 30_000
+_KEPT_IDS = 5000  # more would not stay in the processor's cache
 
 
 @cache

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
 
 from htmedic_protocol.eventlog.events import Code, Event
 
@@ -15,7 +14,7 @@ _SLOT_MEMORY = re.compile(rf"Memory = (?<=\sMemory = ){_N}")
 _TERMINATION = re.compile(
     rf"ormal termination(?:(?<=\) (N)ormal termination)|(?<=\) Abnormal termination))(?: \([a-z ]+{_N}\))?"
 )
-_CPU = r"(\d{1,9} \d\d:\d\d:\d\d)"
+_CPU = r"(\d{1,9}) (\d\d):(\d\d):(\d\d)"
 _RUN_CPU = re.compile(rf"Usr {_CPU}, Sys {_CPU}", re.ASCII)
 _PLAIN_EXIT = re.compile(
     rf"Job terminated\.\n\t\(1\) Normal termination \(return value {_N}\)\n\t\t{_RUN_CPU.pattern}", re.ASCII
@@ -26,6 +25,7 @@ _MEMORY_USAGE = re.compile(rf"\n[ \t]*{_N} +- +MemoryUsage")
 _CODES = re.compile(rf"\n[ \t]*Code {_N} Subcode {_N}\s*\Z")
 _BYTES_LINE = re.compile(r"\n[ \t]*\d+ +- +Run Bytes")
 _EXIT_LINE = re.compile(r"\n[ \t]*(?:\(\d\) |Code \d+ Subcode ).*")
+_TWO_DIGITS = {f"{number:02}": number for number in range(100)}
 
 
 def host_in(address: str) -> str | None:
@@ -36,12 +36,15 @@ def host_in(address: str) -> str | None:
 def cpu_seconds(usage: str) -> float | None:
     """User plus system time from the first `Usr 0 00:00:02, Sys 0 00:00:01`."""
     match = _RUN_CPU.search(usage)
-    return _seconds(match[1]) + _seconds(match[2]) if match else None
+    return _seconds(match.groups()) if match else None
 
 
-@lru_cache(maxsize=16384)
-def _seconds(span: str) -> int:
-    return int(span[:-9]) * 86400 + int(span[-8:-6]) * 3600 + int(span[-5:-3]) * 60 + int(span[-2:])
+def _seconds(spans: tuple[str, ...]) -> int:
+    days, hours, minutes, seconds, more_days, more_hours, more_minutes, more_seconds = spans
+    value = _TWO_DIGITS
+    total = (value[hours] + value[more_hours]) * 3600 + (value[minutes] + value[more_minutes]) * 60
+    total += value[seconds] + value[more_seconds]
+    return total if days == more_days == "0" else total + (int(days) + int(more_days)) * 86400
 
 
 def one_line(text: str) -> str | None:
@@ -87,8 +90,8 @@ def _terminated(event: Event, body: str) -> None:
     match = _PLAIN_EXIT.match(body)
     if match is None:
         return _run_ended(event, body)
-    exit_code, user, system = match.groups()
-    event.normal, event.exit_code, event.cpu_s = True, int(exit_code), _seconds(user) + _seconds(system)
+    found = match.groups()
+    event.normal, event.exit_code, event.cpu_s = True, int(found[0]), _seconds(found[1:])
     _memory_row(event, body)
 
 
