@@ -154,3 +154,11 @@ def test_slurm_is_chosen_where_there_is_no_htcondor(htmedic, sacct, monkeypatch,
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CONDOR_CONFIG", raising=False)
     assert htmedic("autopsy", "-j", 1, "--json").json["scheduler"] == "slurm"
+
+
+def test_a_real_array_whose_node_went_down(autopsy, sacct):
+    sacct(captured("node_down"))
+    Path("jobs").write_text("true\n# never submitted\nexit 3\nslow\n\nc5\nn6\nn7\ncancelled while pending\nc9\nc10\n")
+    done = autopsy("-j", 1, "-f", "jobs", "--json")
+    assert [each["line"] for each in done.json["rerun"]] == ["c5", "n6", "n7", "c9", "c10"]
+    assert [indices(done)[state] for state in ("TIMEOUT", "NODE_FAIL", "UNKNOWN")] == ["3", "6-7", "8"]
