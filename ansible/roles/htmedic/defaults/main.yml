@@ -6,5 +6,8 @@ htmedic_python: ""
 htmedic_python_package: python3.11
 htmedic_port: 9631
 htmedic_read_only: false
+htmedic_anonymous_reads: >-
+  {{ not (htmedic_controller_tokens | default([])
+          or (ansible_facts.htmedic_host.collector | default(false) and htmedic_condor_manage | default(true) | bool)) }}
 htmedic_report_timeout: 90
 htmedic_purge: false

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 import secrets
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,8 @@ from ansible.module_utils.htmedic import (
 )
 
 _RECORD = ETC / "condor.json"  # what was made, so that it can be taken away whatever has changed since
-_TOKEN_FILES = {CONTROLLER.user: ETC / "controller.token", AGENT.user: AGENT.tokens / "local"}
+_FOR_CONTROLLER = ETC / "controller.token"  # on an access point, to be fetched
+_RECONFIG_S = 30
 _HEADER = "# Written by htmedic's playbooks, which overwrite it. It only adds to the site's own settings.\n"
 _EVENT_LOG = """
 if ! defined EVENT_LOG
@@ -71,8 +73,9 @@ def asks_who_reads(daemon: str) -> bool:
 def plan(daemons: list[str], read_only: bool, agent_token: str) -> tuple[dict[str, Any], list[tuple[str, str, str]]]:
     """The claims of each token by its user, and the entries to add to lists, as (daemon, list, entry)."""
     domain, tokens, additions = condor_setting("UID_DOMAIN"), {}, []
-    grants = [(CONTROLLER.user, "SCHEDD", ["READ"] if read_only else ["READ", "WRITE"])] * ("SCHEDD" in daemons)
-    for daemon in daemons:
+    rights = {"COLLECTOR": ["READ"], "SCHEDD": ["READ"] if read_only else ["READ", "WRITE"]}  # one token, with the last
+    grants = [(CONTROLLER.user, daemon, levels) for daemon, levels in rights.items() if daemon in daemons]
+    for daemon in sorted(set(daemons) - {"COLLECTOR"}):
         if agent_token == "always" or (agent_token == "auto" and asks_who_reads(daemon)):
             grants.append((AGENT.user, daemon, ["READ"]))
     for user, daemon, levels in grants:
@@ -84,6 +87,8 @@ def plan(daemons: list[str], read_only: bool, agent_token: str) -> tuple[dict[st
             )
         identity = f"{user}@{domain}"
         tokens[user] = {"identity": identity, "levels": levels, "issuer": condor_setting("TRUST_DOMAIN")}
+        used_here = (AGENT if user == AGENT.user else CONTROLLER).tokens / "00-local"
+        tokens[user]["file"] = str(_FOR_CONTROLLER if (user, daemon) == (CONTROLLER.user, "SCHEDD") else used_here)
         additions += [(daemon, name_in_effect(daemon, f"ALLOW_{level}"), identity) for level in levels]
         if "WRITE" in levels:
             additions.append((daemon, name_in_effect(daemon, "QUEUE_SUPER_USERS"), user))
@@ -115,15 +120,28 @@ def reconfigure(module: AnsibleModule) -> None:
         module.warn("HTCondor is not running here, or refused condor_reconfig; the change applies when it next starts")
 
 
+def await_reconfig(additions: list[tuple[str, str, str]]) -> None:
+    """A daemon keeps its list of signing keys, also past a reconfig, until it is asked at another level of access."""
+    give_up = time.monotonic() + _RECONFIG_S
+    for daemon, (name, entry) in {daemon.lower(): rest for daemon, *rest in additions}.items():
+        while time.monotonic() < give_up:
+            asked = attempt("condor_config_val", f"-{daemon}", name, timeout_s=_RECONFIG_S)
+            if asked.returncode or entry in split_list(asked.stdout):  # one that is down reads it all when it starts
+                break
+            time.sleep(0.2)
+        attempt("condor_ping", "-type", daemon, "WRITE", "READ", timeout_s=_RECONFIG_S)
+
+
 def make_tokens(key: Path, tokens: dict[str, Any]) -> None:
     key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_file(key, secrets.token_hex(48), 0o600)
     for user, claims in tokens.items():
         limits = [word for level in claims["levels"] for word in ("-authz", level)]
         token = run("condor_token_create", "-key", key.name, "-identity", claims["identity"], *limits)
-        write_file(_TOKEN_FILES[user], token + "\n", 0o600, owner=user if user == AGENT.user else "root")
-    if AGENT.user in tokens:
-        AGENT.restart_note.touch()  # a client that has once found no token does not look again
+        path = Path(claims["file"])
+        write_file(path, token + "\n", 0o600, owner="root" if path == _FOR_CONTROLLER else user)
+        if path != _FOR_CONTROLLER:  # a client that has once found no token does not look again
+            (AGENT if user == AGENT.user else CONTROLLER).restart_note.touch()
 
 
 def take_away(record: dict[str, Any], keep: list[str]) -> None:
@@ -152,13 +170,13 @@ def configure(
     lines = dict.fromkeys(f"{name} = $({name}) {entry}\n" for _, name, entry in additions)
     text, old_text = _HEADER + "".join(lines) + _EVENT_LOG * ("SCHEDD" in daemons), read_text(path)
     key = Path(condor_setting("SEC_PASSWORD_DIRECTORY"), f"htmedic-{condor_setting('FULL_HOSTNAME').lower()}")
-    secret_files = [key, *(_TOKEN_FILES[user] for user in tokens)]
+    secret_files = [key, *(Path(claims["file"]) for claims in tokens.values())]
     files = [str(each) for each in (path, *secret_files)]
     renew = renew or record.get("tokens") != tokens or not all(each.exists() for each in secret_files)
     # A schedd takes jobs only from a user that its host knows, and the user record needs one job.
     add_account = "SCHEDD" in daemons and not read_only and not account_of(CONTROLLER)
     changed = renew or add_account or text != old_text or record.get("files") != files
-    result = {"changed": changed, "token_file": str(_TOKEN_FILES[CONTROLLER.user]) if "SCHEDD" in daemons else None}
+    result = {"changed": changed, "token_file": str(_FOR_CONTROLLER) if "SCHEDD" in daemons else None}
     if text != old_text:
         result["diff"] = {
             "before_header": str(path),
@@ -181,6 +199,7 @@ def configure(
             path.unlink() if old_text is None else write_file(path, old_text)
             raise
         reconfigure(module)
+        await_reconfig(additions)
         write_json(_RECORD, record | {"tokens": tokens})
     elif not changed:
         check_in_effect(additions, path)

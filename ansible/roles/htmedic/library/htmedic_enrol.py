@@ -7,7 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.htmedic import CONTROLLER, ROSTER, Failure, ask_controller, read_json, serve, write_json
+from ansible.module_utils.htmedic import (
+    CONTROLLER,
+    ROSTER,
+    Failure,
+    ask_controller,
+    read_json,
+    serve,
+    token_of,
+    write_json,
+)
 
 
 def enrol_one(node: dict[str, Any]) -> str | None:
@@ -46,7 +55,7 @@ def change(
         for machine in revoke:
             ask_controller("keys", "revoke", machine)
             if retire:
-                (CONTROLLER.tokens / machine).unlink(missing_ok=True)
+                token_of(machine).unlink(missing_ok=True)
         with ThreadPoolExecutor(4) as threads:
             refused |= {node["host"]: why for node, why in zip(due, threads.map(enrol_one, due)) if why}
         if roster != before:

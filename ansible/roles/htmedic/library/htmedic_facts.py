@@ -8,7 +8,7 @@ import platform
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.htmedic import PARTS, Failure, attempt, condor_setting, serve
+from ansible.module_utils.htmedic import PARTS, Failure, attempt, condor_setting, serve, split_list
 
 _PYTHONS = ("python3", "python3.12", "python3.11", "python3.13", "python3.14")
 _VERSION = "import sys, venv; assert sys.version_info >= (3, 11); print('%d.%d' % sys.version_info[:2])"
@@ -23,6 +23,7 @@ def survey(_module: AnsibleModule, python: str | None) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "machine": machine,
         "other_schedds": [schedd] if "@" in schedd and schedd.lower().rpartition("@")[2] != machine else [],
+        "collector": "COLLECTOR" in split_list(condor_setting("DAEMON_LIST").upper()),
         "current": {name: part.current() for name, part in PARTS.items()},
         "releases": {name: part.releases() for name, part in PARTS.items()},
         "python": None,

@@ -7,12 +7,12 @@ import json
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.htmedic import CONTROLLER, Failure, read_text, run, serve, write_file
+from ansible.module_utils.htmedic import CONTROLLER, Failure, read_text, run, serve, token_of, write_file
 
 
 def introduce(module: AnsibleModule, machine: str, token: str, script: str, **request: Any) -> dict[str, Any]:
     """`script` needs HTCondor's bindings, so it runs in the controller's release."""
-    path = CONTROLLER.tokens / machine
+    path = token_of(machine)
     changed = read_text(path) != token
     if changed and module.check_mode:
         return {"changed": True}

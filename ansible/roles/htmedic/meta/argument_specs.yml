@@ -29,6 +29,11 @@ argument_specs:
         type: bool
         default: false
         description: Give the controller only READ access, so that it can change no job. Set it for all hosts.
+      htmedic_anonymous_reads:
+        type: bool
+        description: >-
+          Let the controller read without authentication or encryption from daemons that allow it. By default it does so
+          only if it has no token for the collector, which it has on the central manager or from htmedic_controller_tokens.
       htmedic_report_timeout:
         type: int
         default: 90

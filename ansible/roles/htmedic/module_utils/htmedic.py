@@ -47,6 +47,11 @@ class Part(NamedTuple):
         return HOMES / self.user / ".condor" / "tokens.d"
 
     @property
+    def condor_config(self) -> Path:
+        """HTCondor reads it for this user alone, so it holds for the service and for commands run by hand."""
+        return self.tokens.with_name("user_config")
+
+    @property
     def restart_note(self) -> Path:
         """Exists from a change until the restart that it needs, so that a play which is cut short loses none."""
         return self.folder / "restart-needed"
@@ -64,6 +69,11 @@ class Part(NamedTuple):
         return self.folder / release / "bin" / (name or self.user) if release else None
 
 
+def token_of(machine: str) -> Path:
+    """A client shows the first token that fits, so these sort before the site's own."""
+    return CONTROLLER.tokens / f"10-{machine}"
+
+
 CONTROLLER, AGENT = Part("controller", "htmedic"), Part("agent", "htmedic-agent")
 PARTS = {part.name: part for part in (CONTROLLER, AGENT)}
 
@@ -77,7 +87,7 @@ def attempt(
         account = pwd.getpwnam(user.user)
         identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
         environment = {name: os.environ[name] for name in ("CONDOR_CONFIG",) if name in os.environ}
-        environment |= {"PATH": _PATH, "HOME": account.pw_dir, "_condor_SEC_TOKEN_DIRECTORY": str(user.tokens)}
+        environment |= {"PATH": _PATH, "HOME": account.pw_dir}
     words = [str(word) for word in command]
     try:
         return subprocess.run(

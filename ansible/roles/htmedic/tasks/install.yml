@@ -84,6 +84,7 @@
         release: "{{ htmedic_release }}"
         python: "{{ htmedic_found.python }}"
         new_key: "{{ htmedic_rotating and (item == 'agent' or ansible_limit is undefined) }}"
+        anonymous_reads: "{{ item == 'agent' or htmedic_anonymous_reads | bool }}"
       loop: "{{ htmedic_parts }}"
       register: htmedic_installed
 

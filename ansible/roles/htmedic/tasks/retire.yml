@@ -4,8 +4,8 @@
 
 - name: Check that the nodes to retire are named
   ansible.builtin.assert:
-    that: ansible_limit is defined
-    fail_msg: Name the nodes to retire with --limit. Nothing was changed.
+    that: ansible_limit is defined and htmedic_controller_host not in ansible_play_hosts_all
+    fail_msg: Name the nodes to retire with --limit, and not the controller's host. Nothing was changed.
     quiet: true
   run_once: true
 
@@ -25,7 +25,7 @@
 
 - name: Take away the agent
   htmedic_remove:
-    parts: "{{ ['agent'] if 'controller' in htmedic_parts else ['agent', 'controller'] }}"
+    parts: [agent, controller]  # an access point has the controller's account
   when: htmedic_withdrawn is reachable
 
 - name: Tell of a node that is unreachable

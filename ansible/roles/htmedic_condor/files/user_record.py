@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,18 +20,22 @@ _JOB = {"executable": "/bin/true", "transfer_executable": "false", "initialdir":
 _MARKS = {"hold": "true", "MY.HTMedic": "false", "MY.HTMedicUserRecord": "true"}
 
 
-def identity_at(location: Any, level: str) -> str:
+def patiently(call: Callable[..., Any], *arguments: object) -> Any:
     give_up = time.monotonic() + _PATIENCE_S
     while True:
         try:
-            session = htcondor2.ping(location, level)
-            if session.get("AuthorizationSucceeded") is True:
-                return str(session.get("MyRemoteUserName"))
-            raise RuntimeError(f"it refuses {level}")
+            return call(*arguments)
         except _ERRORS:
             if time.monotonic() > give_up:
                 raise
             time.sleep(0.5)
+
+
+def identity_at(location: Any, level: str) -> str:
+    session = htcondor2.ping(location, level)
+    if session.get("AuthorizationSucceeded") is not True:
+        raise RuntimeError(f"it refuses {level}")
+    return str(session.get("MyRemoteUserName"))
 
 
 def lacks_record(schedd: Any, identity: str) -> bool:
@@ -44,10 +49,10 @@ def main() -> None:
     doing = "ask the collector; if it needs a token, set htmedic_controller_tokens"
     try:
         on_host = f"Machine == {json.dumps(request['machine'])}"
-        for location in htcondor2.Collector().query(htcondor2.AdType.Schedd, on_host):
+        for location in patiently(htcondor2.Collector().query, htcondor2.AdType.Schedd, on_host):
             schedds.append(name := location["Name"])
             doing = f"use its token at {name}; the SchedLog there says why"
-            identity = identity_at(location, "READ" if request["read_only"] else "WRITE")
+            identity = patiently(identity_at, location, "READ" if request["read_only"] else "WRITE")
             if request["read_only"]:
                 continue
             schedd, ours = htcondor2.Schedd(location), f"HTMedicUserRecord =?= true && User =?= {json.dumps(identity)}"

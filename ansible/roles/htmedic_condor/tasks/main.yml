@@ -3,13 +3,14 @@
   htmedic_condor:
     daemons: >-
       {{ (['SCHEDD'] if 'htmedic_access_points' in group_names else [])
-         + (['STARTD'] if 'htmedic_execute_nodes' in group_names else []) }}
+         + (['STARTD'] if 'htmedic_execute_nodes' in group_names else [])
+         + (['COLLECTOR'] if 'controller' in htmedic_parts and ansible_facts.htmedic_host.collector else []) }}
     read_only: "{{ htmedic_read_only }}"
     agent_token: "{{ htmedic_condor_agent_token }}"
     drop_in: "{{ htmedic_condor_drop_in }}"
     renew: "{{ htmedic_rotating }}"
   register: htmedic_condor_extended
-  when: htmedic_condor_manage | bool and 'agent' in htmedic_parts
+  when: htmedic_condor_manage | bool
 
 - name: Introduce the controller to the schedds
   when:

@@ -21,7 +21,7 @@
         mode: "0400"
         reload: true
         validate: [policy, check]
-      - path: /etc/htmedic/home/htmedic/.condor/tokens.d/site
+      - path: /etc/htmedic/home/htmedic/.condor/tokens.d/90-site
         secret: "{{ (htmedic_controller_tokens + ['']) | join('\n') }}"
         owner: htmedic
         mode: "0600"
