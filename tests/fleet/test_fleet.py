@@ -79,7 +79,11 @@ def test_a_check_of_a_bare_fleet_foresees_changes_and_makes_none(fleet, hosts, b
 
 def test_a_deploy_goes_on_past_a_dead_node_and_names_it(fleet, hosts):
     play = fleet.play(
-        "deploy.yml", groups={"htmedic_execute_nodes": [DEAD, hosts.open]}, fails=True, htmedic_read_only=True
+        "deploy.yml",
+        groups={"htmedic_execute_nodes": [DEAD, hosts.open]},
+        fails=True,
+        htmedic_read_only=True,
+        htmedic_anonymous_reads=True,
     )
     assert play.failed == {"dead"}
     assert play.says("reporting: 2 of 3 nodes unreachable: - dead")
@@ -144,7 +148,7 @@ def test_a_job_held_for_its_run_time_is_repaired_across_hosts(fleet, hosts, long
     job = hosts.submit({"executable": "/bin/sleep", "arguments": 9, "allowed_job_duration": 6, "requirements": there})
     wait_for(lambda: hosts.job(job, "JobStatus", "ExitCode") == ["4", "0"], lambda: fleet.ask(f"job {job}"))
     found = wait_for(lambda: (each := fleet.ask(f"job {job}"))["state"] == "completed" and each, "its completion")
-    assert [(action["kind"], action["outcome"]) for action in found["actions"]] == [("raise", "done")]
+    assert [(action["kind"], action["outcome"]) for action in found["actions"]] == [("raise_and_release", "done")]
     assert [(each["node"], bool(each["samples"])) for each in found["attempts"]] == [(hosts.strict.machine, True)] * 2
     assert fleet.nodes()[hosts.ap.machine]["schedds"] == [hosts.ap.machine]
 
