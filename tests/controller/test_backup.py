@@ -5,6 +5,7 @@ import os
 import shutil
 import tarfile
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from htmedic.store.journal import Journal
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.keys import new_key_pair
 from tests.support.needs import need_root
+from tests.support.programs import Medic
 from tests.support.waiting import wait_for
 
 
@@ -248,3 +250,20 @@ def test_what_root_restores_belongs_to_the_folders_owner(file, tmp_path):
     os.chown(new, 4321, 4321)
     command("restore", file, "--state-dir", new)
     assert {path.stat().st_uid for path in new.rglob("*")} == {4321}
+
+
+def test_a_running_controller_switches_to_a_backup_and_hears_its_agent_again(tmp_path):
+    with Medic(tmp_path, "up", "--interval", 0.2) as medic:
+
+        def heard_since(moment):
+            return [node for node in medic.get("nodes")["nodes"] if (node["seen"] or 0) > moment]
+
+        wait_for(lambda: heard_since(0), "the agent")
+        set_note(medic.state_dir, "before")
+        command("backup", tmp_path / "live.tar.gz", "--state-dir", medic.state_dir)
+        set_note(medic.state_dir, "after")
+        assert medic.json("restore", tmp_path / "live.tar.gz")["controller_running"]
+        restored = time.time()
+        assert note(medic.state_dir) == "before"
+        wait_for(lambda: heard_since(restored), "the agent, after the restore")
+    assert medic.process.returncode == 0

@@ -1,14 +1,19 @@
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from htmedic.cli.options import FILE, json_option, state_dir_option
 from htmedic.cli.output import clock, print_json, say
-from htmedic.store.backup import finish_restore, stage_restore, write_backup
-from htmedic_protocol.daemon import lock_folder
+from htmedic.console.launch import ADDRESS_FILE
+from htmedic.store.backup import finish_restore, restore_is_waiting, stage_restore, write_backup
+from htmedic_protocol.daemon import FolderInUse, lock_folder
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import counted
+
+_PATIENCE_S = 300
 
 
 @click.command()
@@ -41,13 +46,20 @@ def backup(file: Path, no_history: bool, force: bool, state_dir: Path, as_json: 
 @state_dir_option
 @json_option
 def restore(file: Path, keys: bool, state_dir: Path, as_json: bool) -> None:
-    """Put back the state in FILE, from htmedic backup. Stop the controller first.
+    """Put back the state in FILE, from htmedic backup. A running controller switches to it and goes on.
 
     Samples, journal entries and a pause from after the backup are kept, and what is replaced is set aside.
     """
-    _finish(state_dir)  # one that was cut short; and a running controller is an error
-    staged, running = stage_restore(file, state_dir, keys), False
-    _finish(state_dir)
+    with suppress(FolderInUse):
+        if restore_is_waiting(state_dir):  # from one that was cut short
+            _finish(state_dir)
+    staged = stage_restore(file, state_dir, keys)
+    running = False
+    try:
+        _finish(state_dir)
+    except FolderInUse:
+        running = True
+        _wait_for_controller(state_dir)
     if as_json:
         replaced = staged.replaced and str(staged.replaced)
         print_json(staged._asdict() | {"replaced": replaced, "controller_running": running})
@@ -67,3 +79,11 @@ def _finish(state_dir: Path) -> None:
         finish_restore(state_dir)
     finally:
         os.close(lock)
+
+
+def _wait_for_controller(state_dir: Path) -> None:
+    give_up = time.monotonic() + _PATIENCE_S
+    while restore_is_waiting(state_dir) or not (state_dir / ADDRESS_FILE).exists():
+        if time.monotonic() > give_up:
+            raise HtmedicError("the controller has not come back with the backup; read its log, and restart it")
+        time.sleep(0.1)
