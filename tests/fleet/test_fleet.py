@@ -217,7 +217,8 @@ def test_an_agent_that_falls_silent_goes_back_and_stops_the_upgrade(fleet, hosts
 def test_a_killed_agent_returns_and_the_job_has_noticed_nothing(fleet, hosts, long_job):
     hosts.open.run(f"systemctl kill --signal KILL {AGENT}")
     wait_for(lambda: hosts.open.unit(AGENT, "NRestarts", "SubState") == ("1", "running"), "the agent's return")
-    assert hosts.job(long_job, "JobStatus", "NumJobStarts") == ["2", "1"]
+    assert hosts.job(long_job, "JobStatus", "NumShadowStarts") == ["2", "1"]
+    assert hosts.open.run("pgrep -x sleep")
     hosts.ap.run(f"runuser -u alice condor_rm {long_job}")
 
 
