@@ -1,3 +1,15 @@
-from htmedic_agent.cli import main
+"""Starts the agent without the optional libraries that its dependencies would load and it never uses, to save memory."""
 
-main()
+import sys
+
+
+def main() -> None:
+    for unused in ("rich", "ssl"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    from htmedic_agent import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from htmedic_protocol.daemon import die_with_parent
+from htmedic_protocol.lifetime import die_with_parent
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # about a missing configuration, which `describe` reports by what it leaves out

@@ -5,8 +5,8 @@ import sys
 
 import htcondor2
 
-from htmedic_protocol.daemon import die_with_parent
 from htmedic_protocol.jobid import parse_job_id
+from htmedic_protocol.lifetime import die_with_parent
 
 
 def ad_of(global_id: str) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """One stay of a job in a slot, and the taking of its samples."""
 
-import hashlib
+import random
 
 from htmedic_agent.procfs import Procfs, now_ms
 from htmedic_agent.sources import Counters, Rising, Source
@@ -16,7 +16,7 @@ YOUNG_MS = 5000  # a run's first processes come and go, and exec, without the se
 
 def run_key(*identity: object) -> int:
     """The same after the agent restarts, and different after the node does, if the identity holds the boot id."""
-    return int.from_bytes(hashlib.blake2b(repr(identity).encode(), digest_size=8).digest()) >> 3
+    return random.Random(repr(identity)).getrandbits(61)  # a hash; hashlib would load OpenSSL, at 4 MiB
 
 
 class Run:

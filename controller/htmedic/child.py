@@ -9,7 +9,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from htmedic_protocol.daemon import configure_logging, die_with_parent
+from htmedic_protocol.daemon import configure_logging
+from htmedic_protocol.lifetime import die_with_parent
 
 
 class Child:

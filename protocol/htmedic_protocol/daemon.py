@@ -1,6 +1,5 @@
 """What each long-running process needs: log lines, signals, a lock, descriptors and systemd's notifications."""
 
-import ctypes
 import fcntl
 import logging
 import os
@@ -17,7 +16,6 @@ import structlog
 from htmedic_protocol.errors import HtmedicError
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
-_PR_SET_PDEATHSIG = 1
 
 
 def configure_logging(level: str | None = None, as_json: bool = False) -> None:
@@ -46,11 +44,6 @@ def raise_descriptor_limit() -> int:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-
-
-def die_with_parent() -> None:
-    """Have the kernel end this process when the thread that started it ends, even in the middle of a C call."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 class FolderInUse(HtmedicError):

@@ -1,8 +1,9 @@
-"""A run's rolled-up points: a column for each field, as differences from the value before, compressed."""
+"""A run's rolled-up points: a column for each field, as steps from the value before, compressed."""
 
+import struct
 import zlib
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import itemgetter, sub
 from typing import Any
 
@@ -40,26 +41,42 @@ def few_trees(trees: Iterable[Tree]) -> list[Tree]:
 
 
 def pack_series(points: Sequence[Sample]) -> bytes:
-    columns: list[list[Any]] = []
-    for column in list(zip(*points, strict=True))[1:]:
-        if None not in column:
-            columns.append(list(map(sub, column, (0, *column))))
-            continue
-        last = 0
-        deltas: list[int | None] = []
-        for value in column:
-            deltas.append(None if value is None else value - last)
-            last = last if value is None else value
-        columns.append(deltas)
-    return zlib.compress(msgpack.packb(columns))
+    return zlib.compress(msgpack.packb([len(points), *map(_pack_column, list(zip(*points, strict=True))[1:])]))
 
 
 def unpack_series(run: int, packed: bytes) -> list[Sample]:
-    columns = []
-    for deltas in msgpack.unpackb(zlib.decompress(packed))[: len(Sample._fields) - 1]:
-        last = 0
-        columns.append([None if delta is None else (last := last + delta) for delta in deltas])
-    return [Sample(run, *values) for values in zip(*columns, strict=True)]
+    count, *columns = msgpack.unpackb(zlib.decompress(packed))[: len(Sample._fields)]
+    return [Sample(run, *values) for values in zip(*(_unpack_column(each, count) for each in columns), strict=True)]
+
+
+def _pack_column(values: tuple[Any, ...]) -> object:
+    """One value if it never changes. Otherwise the first, the smallest step, and by how much each step exceeds that.
+
+    The excesses' lowest bytes come first, then their second bytes, and so on, which leaves zlib runs of zeros.
+    """
+    if values.count(values[0]) == len(values):
+        return values[0]
+    gaps = [place for place, value in enumerate(values) if value is None] if None in values else []
+    known = [value for value in values if value is not None] if gaps else values
+    steps = list(map(sub, known[1:], known))
+    least = min(steps, default=0)
+    excesses = struct.pack(f"<{len(steps)}Q", *[step - least for step in steps])
+    width = ((max(steps, default=0) - least).bit_length() + 7) // 8
+    return [known[0], least, [excesses[byte::8] for byte in range(width)], gaps]
+
+
+def _unpack_column(packed: Any, count: int) -> list[int | None]:
+    if not isinstance(packed, list):
+        return [packed] * count
+    first, least, planes, gaps = packed
+    excesses = bytearray(8 * (count - len(gaps) - 1))
+    for byte, plane in enumerate(planes):
+        excesses[byte::8] = plane
+    steps = (least + excess for excess in struct.unpack(f"<{len(excesses) // 8}Q", excesses))
+    values: list[int | None] = list(accumulate(steps, initial=first))
+    for place in gaps:
+        values.insert(place, None)
+    return values
 
 
 def pack_trees(trees: Sequence[Tree]) -> bytes:
