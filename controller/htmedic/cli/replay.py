@@ -55,7 +55,7 @@ def replay(policy: Path, since: float, act: bool, limit: int, state_dir: Path, a
         for side in ("taken", "candidate"):
             out.print(plain(f"  {side + ':':11}{each[side]['summary']}: {each[side]['reason']}"))
     if unlisted := answer["different"] - len(answer["differences"]):
-        out.print(f"\n{unlisted:,} more are not listed; see --limit.")
+        out.print(f"\n{unlisted:,} more {'is' if unlisted == 1 else 'are'} not listed; see --limit.")
     out.print()
     for caveat in answer["caveats"]:
         out.print(plain(caveat))

@@ -97,12 +97,10 @@ def _siblings(family: Family) -> Iterator[str]:
     if lesson := family.lesson:
         facts = []
         if lesson.peaks:
-            facts.append(
-                f"about {lesson.measured} finished lately, the largest within {format_size(max(lesson.peaks))}"
-            )
+            facts.append(f"about {lesson.measured} had finished, all within {format_size(max(lesson.peaks))}")
         if killed := round(sum(lesson.kills.values())):
-            facts.append(f"{killed} that have not finished were killed at up to {format_size(max(lesson.kills))}")
-        yield f"Of its siblings, {', '.join([*facts, f'{len(family.running)} are running'])}."
+            facts.append(f"{killed} had been killed at up to {format_size(max(lesson.kills))} and not finished since")
+        yield f"Of its siblings at that time, {'; '.join([*facts, f'{len(family.running)} were running'])}."
 
 
 def _activity(policy: Policy, seen: Seen, attempt: Attempt) -> Iterator[str]:

@@ -8,6 +8,7 @@ import structlog
 from htmedic.control import webhook
 from htmedic.control.repairs import Repairs
 from htmedic.policy.model import Action, Mode
+from htmedic.policy.suspects import NODE_NAME
 from htmedic.policy.watch import Watch
 from htmedic.pool.families import Suspect
 
@@ -36,14 +37,14 @@ class Lookout:
 
     def _report(self, suspect: Suspect) -> None:
         policy = self._repairs.policy
-        acting = [rule for rule in policy.rules_that(Action.AVOID) if policy.mode_of(rule) is Mode.ACT]
+        rules = policy.rules_that(Action.AVOID)
+        acting = [rule for rule in rules if policy.mode_of(rule) is Mode.ACT]
         steered = bool(acting) and suspect.avoided and not self._repairs.gate.paused
         log.warning("a node is suspect", node=suspect.node, why=suspect.reason, jobs_are_steered_away=steered)
-        if not acting:
-            return
-        self._repairs.journal.excuse(suspect.node, suspect.first_failure)
-        if policy.notify.url:
-            task = asyncio.create_task(self._post(acting[0].name, suspect, steered))
+        if acting:
+            self._repairs.journal.excuse(suspect.node, suspect.first_failure)
+        if policy.notify.url and (telling := acting or [rule for rule in rules if rule.notify]):
+            task = asyncio.create_task(self._post(telling[0].name, suspect, steered))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -51,5 +52,7 @@ class Lookout:
         about = {"time": suspect.since, "rule": rule, "kind": suspect.kind, "node": suspect.node}
         about |= {"reason": suspect.reason, "avoided_until": suspect.until if steered else None}
         notices = [about | {"job": job} for job in suspect.examples]
-        if problem := await asyncio.to_thread(webhook.post, self._repairs.policy.notify, rule, notices):
+        node = f"node {suspect.node}" if NODE_NAME.fullmatch(suspect.node) else "a node"  # a chat reads markup
+        text = f"htmedic rule {rule}: {node} is suspect{', and is avoided' * steered}: {suspect.reason}"
+        if problem := await asyncio.to_thread(webhook.post, self._repairs.policy.notify, rule, notices, text):
             log.warning("a notice was not delivered", rule=rule, problem=problem)

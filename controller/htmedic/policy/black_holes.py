@@ -25,8 +25,10 @@ class Blame(NamedTuple):
 
 
 def streak_on(record: Record, node: str, survivors: Sequence[Success], since: float) -> dict[int, float]:
+    """Each job that has failed there since the node's last success, with when it began to."""
     cleared = max([since, record.cleared.get(node, 0.0), *(each.started for each in survivors if each.node == node)])
-    return {serial: started for serial, started in record.failures.get(node, {}).items() if started > cleared}
+    failures = record.failures.get(node, {}).items()
+    return {serial: first if first > cleared else last for serial, (first, last) in failures if last > cleared}
 
 
 def blame(record: Record, node: str, survivors: Sequence[Success], since: float) -> Blame | None:
@@ -35,18 +37,17 @@ def blame(record: Record, node: str, survivors: Sequence[Success], since: float)
     if not streak:
         return None
     began = min(streak.values())
-    fared_well = [each for each in (*record.successes, *survivors) if each.started >= began - _SAME_TIME_S]
+    lately = began - _SAME_TIME_S
+    fared_well = [each for each in (*record.successes, *survivors) if each.started >= lately]
     good = Counter(each.node for each in fared_well if each.node != node)
     if good.total() < FEWEST_SUCCESSES:
         return None
-    failed = {
-        other: count
-        for other, jobs in record.failures.items()
-        if other != node and (count := sum(started >= began - _SAME_TIME_S for started in jobs.values()))
-    }
+    failed = {other for other, jobs in record.failures.items() if next(reversed(jobs.values())).last >= lately} - {node}
     # Other black holes must not hide this one, so a node with no success is left out, unless most nodes are like that.
-    if 1 + len(failed.keys() - good.keys()) > len(good):
+    if 1 + len(failed - good.keys()) > len(good):
         return None
-    failures = sum(count for other, count in failed.items() if other in good)
+    failures = len(
+        [1 for other in failed & good.keys() for _, last in record.failures[other].values() if last >= lately]
+    )
     chance = (failures + 1) / (failures + good.total() + 2)
     return Blame(list(streak), began, good.total(), -len(streak) * math.log(chance))

@@ -23,7 +23,7 @@ breaker_share = 0.25            # and this share of the running and newly held o
 breaker_window = "10m"          # have gone on hold within this time
 
 [detect]
-leak_after = "10m"              # two kills after steady growth are a leak if the second took this long; else three
+leak_after = "10m"              # growth of 25 MB a second or more is no leak until it has lasted this long
 extra_cores = 1.75              # cores used for each one asked for: this many or more is far too many,
 idle_cores = 0.3                # and this many or fewer is far too few
 fast_failure = "2m"             # a job that fails within this time counts against its node

@@ -11,10 +11,10 @@ HAS_STALLED = "it has stalled"
 
 
 def activity(run: Run | None, node: Node | None) -> Seen:
-    """Nothing, unless a cgroup counts all of the job's processes: a container's or an escaped child's work is unseen."""
+    """Nothing, unless a cgroup counts all of the job's processes: otherwise a container's or an orphan's work is unseen."""
     if run is None or node is None or run.sampled is None or run.cpu_ms is None or run.ended is not None:
         return Seen()
-    if run.source == "processes" or run.max_escaped_kib:
+    if run.source == "processes":
         return Seen()
     cores = cores_until(run.curve, run.sampled - run.started, run.cpu_ms / 1000)
     fresh_s = silence_allowed_s(node.status.interval_ms / 1000 if node.status else 10)

@@ -12,14 +12,16 @@ from itertools import pairwise
 from htmedic.policy.causes import Cause
 from htmedic.policy.model import Detect, Policy
 from htmedic.pool.curve import Point, points_of
+from htmedic.pool.families import Family
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.nodes import Run
 
 _NODE_RAN_OUT = re.compile(r"node is out of memory", re.IGNORECASE)
 _BY_THE_KERNEL = 34
 _FEWEST_POINTS = 6
-_LOADING_MB_S = 25.0  # a program that grows faster than this is reading its input
+_LOADING_MB_S = 25.0  # a program that grows faster than this is reading its input, unless it goes on for `leak_after`
 _LEVELS_OFF_AFTER_S = 60
+_FEWEST_TO_COMPARE = 5
 
 
 class Verdict(StrEnum):
@@ -107,10 +109,15 @@ def outgrown_before(job: Job, attempt: Attempt) -> list[Attempt]:
     return [each for each in earlier if each.verdict not in (None, Verdict.VICTIM) and each.slot_memory_mb]
 
 
-def is_leak(detect: Detect, job: Job, attempt: Attempt, largest_sibling_mb: int) -> bool:
-    """One ramp looks like any other. A leak is one that more memory only made longer, and that no sibling outlived."""
-    limit_mb = attempt.slot_memory_mb or 0
-    if not attempt.growth_mb_s or largest_sibling_mb > limit_mb:
+def is_leak(detect: Detect, job: Job, attempt: Attempt, family: Family) -> bool:
+    """One ramp looks like any other. A leak is one that more memory only made longer, and that no sibling outgrew.
+
+    It takes three ramps, or two if the job has by now run for longer than the siblings that finished.
+    """
+    limit_mb, lasted_s = attempt.slot_memory_mb or 0, (attempt.ended or 0) - attempt.started
+    if not attempt.growth_mb_s or (family.lesson and max(family.lesson.peaks, default=0) > limit_mb):
+        return False
+    if attempt.growth_mb_s >= _LOADING_MB_S and lasted_s < detect.leak_after:
         return False
     ramps = 1
     for earlier in reversed(outgrown_before(job, attempt)):
@@ -118,6 +125,6 @@ def is_leak(detect: Detect, job: Job, attempt: Attempt, largest_sibling_mb: int)
             break
         if (earlier.slot_memory_mb or 0) < limit_mb:
             ramps, limit_mb = ramps + 1, earlier.slot_memory_mb or 0
-    if (attempt.ended or 0) - attempt.started >= detect.leak_after:
-        return ramps >= 2
-    return ramps >= 3 and attempt.growth_mb_s < _LOADING_MB_S
+    finished_s = [each.lasted_s for each in family.record.successes] if family.record else []
+    overdue = len(finished_s) >= _FEWEST_TO_COMPARE and lasted_s > max(finished_s)
+    return ramps >= (2 if overdue else 3)

@@ -40,8 +40,9 @@ from htmedic_protocol.units import format_duration
 
 _LOOK_AT_SLOTS_AGAIN_S = 300
 _FIRST_RETRY_S = 30
-_VICTIM_BACKOFF_S = 30  # from its second time on: its node may still be short
+_VICTIM_BACKOFF_S = 30  # from its second time on, doubling to half an hour: its node may still be short
 _MOST_TRIES = 10  # of one action on one occasion
+_PARALLEL = 11
 
 
 class GaveUp(NamedTuple):
@@ -78,7 +79,7 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
         elif rule.action is Action.NOTIFY:
             notices += _notice(policy, rule, case, diagnosis)
         elif rule.action is Action.AVOID:
-            if diagnosis is None or diagnosis.cause is not Cause.USER:
+            if (diagnosis is None or diagnosis.cause is not Cause.USER) and not protection_from(rule, case.job):
                 steering = steer(rule, case, _outcome(policy, rule))
                 notices += [steering] if steering and all(each.kind is not Kind.AVOID for each in notices) else []
                 verdict = verdict or _second_chance(policy, rule, case, diagnosis)
@@ -131,7 +132,7 @@ def _acts_on(policy: Policy, action: Action, case: Case) -> bool:
 
 def _finding(policy: Policy, rule: Rule, case: Case) -> Finding | None:
     ad = case.job.ad
-    if case.job.transferring:
+    if case.job.transferring or case.job.universe == _PARALLEL:  # whose other nodes may be doing the work
         return None
     return finding_of(rule, policy.detect, case.seen, ad.request_cpus, ad.request_gpus, case.now)
 
@@ -140,7 +141,7 @@ def _second_chance(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis 
     """For a hold that looks like the job's fault and was its node's. Only once the job is steered away from there."""
     if diagnosis is None or diagnosis.cause is not Cause.PERMANENT or not is_blamed_on_a_node(case):
         return None
-    if not is_steered(case) or len(case.excused) >= MOST_EXCUSED or protection_from(rule, case.job):
+    if not is_steered(case) or len(case.excused) >= MOST_EXCUSED:
         return None
     delay = _delay(rule, case, len(case.excused))
     reason = f"{diagnosis.summary}, but that was on {case.seen.failed_on}, which fails jobs that do well elsewhere"
@@ -207,7 +208,7 @@ def _apply(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) 
         plan.kind, _outcome(policy, rule), reason, rule.name, plan.change, notify=rule.notify, free=free
     )
     if plan.victim and case.excused and not rule.backoff:
-        until = (case.job.ad.entered or 0) + _VICTIM_BACKOFF_S * 2 ** (len(case.excused) - 1)
+        until = (case.job.ad.entered or 0) + _VICTIM_BACKOFF_S * 2 ** min(len(case.excused) - 1, 6)
         if case.now < until:
             return wait("a node has run short of memory under it again; backing off", rule.name, until)
     return _delay(rule, case, attempts) or decision

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
-from htmedic.policy.black_holes import CONVINCING, Blame, blame
+from htmedic.policy.black_holes import CONVINCING, Blame, blame, streak_on
 from htmedic.policy.model import Detect
 from htmedic.pool.families import Family, FamilyKey, Record, Success, Suspect
 from htmedic.pool.jobs import Job, State
@@ -17,7 +17,8 @@ NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an express
 _EVIDENCE_LASTS_S = 6 * 3600
 _VICTIMS_WITHIN_S = 3600
 _FLEET_WITHIN_S = _LISTED_FOR_S = 86400
-_WEIGH_AGAIN_S = 10  # as running siblings become survivors
+_WEIGH_AGAIN_S = (10, 300)  # as siblings finish or become survivors; less often the older the node's last failure is
+_STREAKS_A_ROUND = 20  # a batch that fails everywhere gives every node one
 _MOST_SURVIVORS = 200
 _MOST_REMEMBERED = 100  # families or victims, for each node
 _EXAMPLES = 5
@@ -35,6 +36,7 @@ class Suspects:
         self._failing: dict[str, dict[Family, str]] = {}  # by node, each family with its latest job that failed there
         self._victims: dict[str, dict[str, _Victim]] = defaultdict(dict)  # by node and job
         self._due: dict[str, float] = {}
+        self._failed: dict[str, float] = {}  # when each of the failing nodes last failed a job
         self._widened: list[Suspect] = []
 
     def ran_on(self, node: str, now: float) -> None:
@@ -45,7 +47,7 @@ class Suspects:
         family.record.failed(node, job.serial, started)
         if not self._joins(node, family.key, now):
             families = self._failing.setdefault(node, {})
-            families[family] = job.id
+            families[family], self._failed[node] = job.id, now
             if len(families) > _MOST_REMEMBERED:
                 del families[next(iter(families))]
             self._due[node] = min(self._due.get(node, now + 1), now + 1)
@@ -58,7 +60,11 @@ class Suspects:
     def weigh(self, detect: Detect, now: float) -> list[Suspect]:
         """Those that are new, or that more families must now avoid."""
         news, self._widened = self._widened, []
+        budget = _STREAKS_A_ROUND
         for node in [node for node, time in self._due.items() if time <= now]:
+            if budget <= 0:
+                break
+            budget -= len(self._failing.get(node, ()))
             del self._due[node]
             suspect = self._short_of_memory(detect, node, now) or self._black_hole(detect, node, now)
             if suspect:
@@ -72,6 +78,7 @@ class Suspects:
 
     def tidy(self, detect: Detect, now: float) -> None:
         self._fleet = {node: time for node, time in self._fleet.items() if time > now - _FLEET_WITHIN_S}
+        self._failed = {node: self._failed[node] for node in self._failing}
         for node, suspect in list(self._pool.suspects.items()):
             if suspect.until < now - _LISTED_FOR_S:
                 del self._pool.suspects[node]
@@ -123,9 +130,7 @@ class Suspects:
         families = self._failing.get(node, {})
         failures = 0
         for family in list(families):
-            record = family.record or Record()
-            cleared = max(since, record.cleared.get(node, 0))
-            streak = sum(started > cleared for started in record.failures.get(node, {}).values())
+            streak = len(streak_on(family.record or Record(), node, (), since))
             failures += streak
             if not streak:
                 del families[family]
@@ -139,7 +144,8 @@ class Suspects:
                 blames[family] = found
         failures = sum(len(each.serials) for each in blames.values())
         if failures < detect.node_failures or sum(each.surprise for each in blames.values()) < CONVINCING:
-            self._due[node] = now + _WEIGH_AGAIN_S
+            soonest_s, latest_s = _WEIGH_AGAIN_S
+            self._due[node] = now + min(max(soonest_s, (now - self._failed[node]) / 8), latest_s)
             return None
         successes = sum(each.successes for each in blames.values())
         reason = f"{failures} jobs in a row failed fast or stalled there while {successes} siblings did well elsewhere"

@@ -16,7 +16,7 @@ from htmedic.policy.model import Action, Finding, Policy, Rule
 from htmedic.policy.siblings import lesson_size, size_to_ask
 from htmedic.policy.suspects import Suspects
 from htmedic.pool.families import Family, Record, Success, Suspect, family_key
-from htmedic.pool.jobs import ON_A_NODE, Attempt, Ending, Job, Review, State
+from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, Review, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Run
 from htmedic.pool.state import Pool
@@ -181,8 +181,7 @@ class Watch:
         verdict = verdict_on(policy, job, attempt, run)
         if verdict is Verdict.OWN_LIMIT and run and attempt.slot_memory_mb:
             attempt.growth_mb_s = growth_mb_s(run, attempt.slot_memory_mb)
-            largest_mb = max(family.lesson.peaks, default=0) if family.lesson else 0
-            verdict = Verdict.LEAK if is_leak(policy.detect, job, attempt, largest_mb) else verdict
+            verdict = Verdict.LEAK if is_leak(policy.detect, job, attempt, family) else verdict
         attempt.verdict = verdict or attempt.verdict
 
     def _learn(self, family: Family, job: Job, attempt: Attempt, run: Run | None) -> None:
@@ -225,6 +224,8 @@ class Watch:
             self._suspects.victim(family, job, node, ended, now)
         elif failed_fast(policy, job, attempt):
             self._suspects.failed(family, job, node, attempt.started, now)
+            if node in self._pool.suspects and job.state not in FINISHED:  # it may be running again already
+                self._flag(job)
 
     def _size(self, policy: Policy, family: Family, now: float) -> None:
         family.next_sizing, family.sizes = now + len(family.idle) / _SIZED_A_SECOND, None
@@ -232,12 +233,14 @@ class Watch:
         if not rules:
             return
         lower, front = any(rule.lower for rule in rules), max(_NEXT_TO_START, len(family.running))
+        sizes: dict[tuple[int, int], int | None] = {}  # a large batch has few different requests
         for place, (job, offered) in enumerate(family.idle.items()):
             asked, current = job.first_request_mb, offered or job.request_memory_mb
             if not asked or not current:
                 continue
-            wanted = size_to_ask(current, asked, lesson_size(self._pool, family, asked), lower)
-            if wanted is None:
+            if (asked, current) not in sizes:
+                sizes[asked, current] = size_to_ask(current, asked, lesson_size(self._pool, family, asked), lower)
+            if (wanted := sizes[asked, current]) is None:
                 continue
             untouched = current == asked and wanted > asked
             if place < front or untouched or max(wanted, current) >= _LARGE_CHANGE * min(wanted, current):

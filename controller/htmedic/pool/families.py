@@ -35,12 +35,19 @@ class Success(NamedTuple):
     lasted_s: float
 
 
+class Starts(NamedTuple):
+    """Of one job's failed attempts on one node. A job that is retried there counts once."""
+
+    first: float
+    last: float
+
+
 @dataclass(slots=True)
 class Record:
     """How a family has fared on the nodes lately."""
 
     successes: deque[Success] = field(default_factory=lambda: deque(maxlen=_SUCCESSES_REMEMBERED))
-    failures: dict[str, dict[int, float]] = field(default_factory=dict)  # by node and job serial: when it started
+    failures: dict[str, dict[int, Starts]] = field(default_factory=dict)  # by node and job serial
     cleared: dict[str, float] = field(default_factory=dict)  # for those nodes: when the latest success there started
 
     def failed(self, node: str, serial: int, started: float) -> None:
@@ -48,8 +55,8 @@ class Record:
             starts = (success.started for success in self.successes if success.node == node)
             self.cleared[node] = max(starts, default=0.0)
         jobs = self.failures[node] = self.failures.pop(node, {})
-        jobs.pop(serial, None)
-        jobs[serial] = started
+        earlier = jobs.pop(serial, None)
+        jobs[serial] = Starts(earlier.first if earlier and earlier.first > self.cleared[node] else started, started)
         if len(jobs) > _FAILURES_REMEMBERED:
             del jobs[next(iter(jobs))]
         if len(self.failures) > _NODES_REMEMBERED:

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from htmedic.pool.curve import points_of
 from htmedic.pool.jobs import Attempt, Job
 from htmedic.pool.lesson import size_for
 from htmedic.pool.nodes import Run
+
+_FEWEST_SAMPLES = 3
 
 
 class Usage(NamedTuple):
@@ -36,6 +39,8 @@ def batch_label(batch: str | None, cluster: int) -> str:
 def peak_mb(run: Run | None) -> float | None:
     """The kernel's peak sees spikes that the samples miss, but includes page cache. None if too little was measured."""
     if run is None or run.max_demand_kib is None or run.max_escaped_kib:
+        return None
+    if run.approximate and len(points_of(run.curve)) < _FEWEST_SAMPLES:  # with no kernel peak to fall back on
         return None
     between_samples_kib = (run.peak_kib or 0) - (run.max_cache_kib or 0)
     return max(run.max_demand_kib, between_samples_kib) / 1024 or None

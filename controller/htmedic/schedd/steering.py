@@ -16,6 +16,7 @@ from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue
 
 AVOID = "HTMedicAvoid"
+_ORIGINAL = "HTMedicOriginalRequirements"
 STEERING = ("Requirements", AVOID)
 _TERM = re.compile(rf'Machine == "({NODE_NAME.pattern})" && time\(\) < (\d{{1,12}})')
 
@@ -37,8 +38,10 @@ def steer(queue: Queue, conditions: dict[LocalId, Condition], avoid: Avoid) -> N
             local_id = ad["ClusterId"], ad["ProcId"]
             alike[_old_syntax(ad)][local_id] = conditions[local_id]
     for source, jobs in alike.items():
-        # Only while it is what was read: the owner may be editing it too.
-        unchanged = f"unparse(Requirements) =?= {classad2.quote(source)}"
+        # Only while it is what was read, as the owner may be editing it too. The schedd spells both sides of that
+        # comparison itself: how it prints an operator or a number differs from what we are given.
+        queue.edit(these_jobs_if(jobs), _ORIGINAL, source)
+        unchanged = f"unparse(Requirements) =?= unparse({_ORIGINAL})"
         queue.edit(f"{these_jobs_if(jobs)} && {unchanged}", "Requirements", f"({source}) && (MY.{AVOID} =!= true)")
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import classad2
 
 from htmedic.policy.case import Case
-from htmedic.policy.decisions import ASIDES, Change, Decision, Inspection, Kind, Outcome
+from htmedic.policy.decisions import ASIDES, EDITS, Change, Decision, Inspection, Kind, Outcome
 from htmedic.policy.model import Policy
 from htmedic.policy.rules import decide
 from htmedic.policy.seen import Seen
@@ -68,12 +68,16 @@ class _Choice(NamedTuple):
             (each.kind, each.outcome is Outcome.ADVISED, each.change and each.change.after) for each in self.decisions
         }
 
-    def shown(self, began: float, with_time: bool) -> dict[str, Any]:
+    def shown(self, began: float, beside: "_Choice") -> dict[str, Any]:
+        """The summary gives amounts, or the time, only where nothing else tells the two apart."""
+        alike = self._essence() == beside._essence()
+        with_amounts = not alike and {each[:2] for each in self._essence()} == {each[:2] for each in beside._essence()}
         summary = ", and ".join(
-            f"{'advise to ' * (each.outcome is Outcome.ADVISED)}{VERBS[each.kind][0]} (rule {each.rule})"
+            f"{'advise to ' * (each.outcome is Outcome.ADVISED)}{VERBS[each.kind][0]} (rule {each.rule}"
+            + (f", to {each.change.shown(each.change.after)})" if with_amounts and each.change else ")")
             for each in self.decisions
         )
-        if with_time and self.time:
+        if alike and self.time:
             summary += f" after {format_duration(round(self.time - began, -1))}"
         actions = [
             {"kind": each.kind, "rule": each.rule, "acts": each.outcome is not Outcome.ADVISED, "reason": each.reason}
@@ -93,8 +97,7 @@ def replay(source: Source, policy: Policy, since: float, limit: int = 100) -> di
         judged += 1
         if taken.differs_from(candidate):
             ad, began = occasion.job.ad, occasion.job.ad.entered or occasion.time
-            only_the_time = not taken._replace(time=None).differs_from(candidate)
-            was, would = taken.shown(began, only_the_time), candidate.shown(began, only_the_time)
+            was, would = taken.shown(began, candidate), candidate.shown(began, taken)
             groups[was["summary"], would["summary"]] += 1
             if len(differences) < limit:
                 about = {"job": f"{occasion.schedd}#{ad.cluster}.{ad.proc}", "owner": ad.owner, "state": ad.state}
@@ -179,10 +182,9 @@ def _tuples(value: Any) -> Any:
 
 def _left_the_state(db: Database, occasion: Occasion, after: float) -> float | None:
     ad = occasion.job.ad
-    names = {"cluster": ad.cluster, "proc": ad.proc, "schedd": occasion.schedd, "state": ad.state}
-    left: float | None = db.execute(_LEFT_THE_STATE, names | {"after": max(after - 1, ad.entered or 0) + 1}).fetchone()[
-        0
-    ]
+    names: dict[str, object] = {"cluster": ad.cluster, "proc": ad.proc, "schedd": occasion.schedd, "state": ad.state}
+    names["after"] = max(after - 1, ad.entered or 0) + 1
+    left: float | None = db.execute(_LEFT_THE_STATE, names).fetchone()[0]
     return left
 
 
@@ -193,7 +195,7 @@ def _candidate(policy: Policy, journal: Journal, occasion: Occasion, until: floa
     past = [
         entry._replace(outcome=Outcome.DONE) if entry.outcome in (Outcome.PENDING, Outcome.UNKNOWN) else entry
         for entry in journal.past(lineage, job.ad, occasion.entry, occasion.time)
-        if not (entry.own and entry.occasion == job.occasion)
+        if not (entry.own and entry.occasion == job.occasion) or (entry.kind in EDITS and entry.outcome is Outcome.DONE)
     ]
     case = Case(occasion.schedd, job, past, occasion.time, occasion.last_error, occasion.seen)
     for _ in range(_MOST_WAITS):

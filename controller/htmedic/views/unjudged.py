@@ -21,10 +21,10 @@ _ATTRIBUTES = {
     "dag_node": "DAGNodeName",
 }  # fmt: skip
 _COLUMNS = ", ".join(f"jobs.{name}" for name in ("schedd", *_ATTRIBUTES))
-_NOT_JOURNALLED = f"""NOT EXISTS (
+_NOT_JOURNALLED = """NOT EXISTS (
     SELECT 1 FROM journal WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND who = 'htmedic'
-        AND occasion GLOB '{{}}/*' AND journal.time BETWEEN {{}}
-)"""  # noqa: F541
+        AND occasion GLOB '{}/*' AND journal.time BETWEEN {}
+)"""
 _FAILED = f"""
     SELECT {_COLUMNS}, since, exit_code, signal FROM jobs
     WHERE state = 'failed' AND since >= :since AND {_NOT_JOURNALLED.format(COMPLETED, "since - 60 AND :now")}
@@ -32,7 +32,7 @@ _FAILED = f"""
 _RAN = f"""
     SELECT {_COLUMNS}, attempts.started, coalesce(attempts.ended, :now) AS until, attempts.slot, runs.curve,
         runs.sampled - runs.started AS age_s, runs.cpu_ms, runs.longest_quiet_s,
-        runs.source = 'processes' OR runs.max_escaped_kib AS partly_seen
+        runs.source = 'processes' AS partly_seen
     FROM attempts JOIN jobs ON jobs.serial = job LEFT JOIN runs ON (runs.node, key) = (attempts.node, attempts.run)
     WHERE until >= :since AND until - attempts.started >= :shortest AND attempts.node NOT NULL
         AND {_NOT_JOURNALLED.format(RUNNING, "attempts.started AND coalesce(attempts.ended, :now) + 1")}

@@ -9,6 +9,7 @@ from htmedic.policy.decisions import ASIDES, MAX_RETRIES, Outcome
 from htmedic.policy.kills import Verdict
 from htmedic.pool.jobs import Ending, State
 from htmedic.store.database import select
+from htmedic.store.learning import read_suspects
 from htmedic.views.job import job as job_view
 from htmedic.views.jobs import job_id
 from htmedic.views.source import Source
@@ -33,7 +34,7 @@ def why(source: Source, id: str) -> dict[str, Any]:
     latest = max(current, key=lambda entry: entry["id"], default=None)
     history = [entry for entry in job["actions"] if entry["outcome"] != Outcome.ADVISED and entry is not latest]
 
-    sentences = [*_state(job), *_attempts(job)]
+    sentences = [*_state(job), *_attempts(job), *_suspect_nodes(source, job)]
     for entry in history[-_TOLD_ACTIONS:]:
         about = "" if entry["job"] == job["id"] else f", for the earlier job {entry['job']}"
         about = about.replace("earlier", "later") if _cluster(entry["job"]) > job["cluster"] else about
@@ -42,7 +43,9 @@ def why(source: Source, id: str) -> dict[str, Any]:
     for entry in advised.values():
         if entry["outcome"] == Outcome.ADVISED:
             sentences.append(f"{_ago(entry['time']).capitalize()}, {sentence(entry)}.")
-    sentences += _evidence([*advised.values(), *([latest] if latest else history[-1:])])
+    told = {text.partition(":")[0] for text in sentences}
+    evidence = _evidence([*advised.values(), *([latest] if latest else history[-1:])])
+    sentences += [line for line in evidence if line.partition(":")[0] not in told]
     if latest:
         text = sentence(latest)
         sentences.append(f"{text if text.startswith('htmedic') or not latest['rule'] else text[0].upper() + text[1:]}.")
@@ -52,9 +55,9 @@ def why(source: Source, id: str) -> dict[str, Any]:
     if len(blocking) > _TOLD_NODES:
         sentences.append(f"So do {counted(len(blocking) - _TOLD_NODES, 'more node')}.")
 
-    changes = [
-        entry["change"] for entry in job["actions"] if entry["change"] and entry["outcome"] != Outcome.SUPERSEDED
-    ]
+    # Advice holds only for the state in which it was given.
+    standing = [*history, latest] if latest else history
+    changes = [entry["change"] for entry in standing if entry["change"] and entry["outcome"] != Outcome.SUPERSEDED]
     changes = [change for change in changes if change["attribute"] != MAX_RETRIES]
     submit_line = changes[-1]["submit_line"] if changes else None
     remedy = job["hold"] and job["hold"]["remedy"]
@@ -74,6 +77,19 @@ def _evidence(entries: list[dict[str, Any]]) -> list[str]:
     """What the siblings, the nodes and the samples added to these decisions."""
     lines = (line for entry in entries for line in entry["evidence"] if not _TOLD_ELSEWHERE.match(line))
     return list(dict.fromkeys(lines))
+
+
+def _suspect_nodes(source: Source, job: dict[str, Any]) -> list[str]:
+    """Those that it failed on. A job that has left the queue has no decision to tell of them."""
+    suspects = read_suspects(source.db)
+    blamed = {
+        attempt["node"]: suspect
+        for attempt in job["attempts"]
+        if (suspect := suspects.get(attempt["node"]))
+        and attempt["ending"] not in (None, Ending.COMPLETED, Ending.REMOVED)
+        and suspect.first_failure <= attempt["ended"] <= suspect.until
+    }
+    return [f"Node {node} is suspect: {suspect.reason}." for node, suspect in blamed.items()]
 
 
 def _cluster(name: str) -> int:
