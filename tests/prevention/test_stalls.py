@@ -1,0 +1,116 @@
+import math
+
+import pytest
+
+from htmedic.policy.parsing import parse_policy
+from htmedic.pool.ads import COMPLETED, HELD, RUNNING
+from htmedic_protocol.errors import HtmedicError
+from tests.prevention.ward import HOUR, MINUTE, Program
+from tests.support.clinic import rule
+
+HOLDING = rule(name="stalled", action="hold", after="10m") + rule(name="cores", mode="advise", after="10m")
+HANGS = Program(math.inf, cores=lambda age_s: float(age_s <= 5 * MINUTE))
+
+
+def test_a_stall_is_only_advised_about_by_default_once_and_after_an_hour(open_ward):
+    ward = open_ward(nodes=1)
+    job = ward.submit(HANGS)
+    ward.run(64 * MINUTE)
+    assert ward.actions(job) == []
+    ward.run(HOUR)
+    assert (job["JobStatus"], ward.actions(job)) == (RUNNING, [("notify", "advised")])
+    assert ward.job(job)["attempts"][0]["stalled"]
+    assert "it has stalled, with no CPU time and no I/O for over 1h" in ward.why(job)
+
+
+def test_a_stalled_job_is_held_as_htmedics_own_and_stays_held(open_ward):
+    ward = open_ward(HOLDING, nodes=1)
+    job = ward.submit(HANGS)
+    ward.run(HOUR)
+    assert (job["JobStatus"], ward.actions(job)) == (HELD, [("hold", "done")])
+    assert "it has stalled" in job["HoldReason"] and "one of htmedic's rules held it" in ward.why(job)
+
+
+def test_a_job_that_always_stalls_is_vacated_only_so_often(open_ward):
+    ward = open_ward(rule(name="stalled", action="vacate", after="10m", max_attempts=2), nodes=1)
+    job = ward.submit(HANGS)
+    ward.run(2 * HOUR)
+    assert (job["JobStatus"], ward.actions(job)) == (RUNNING, [("vacate", "done")] * 2)
+    assert "used its 2 attempts" in ward.why(job)
+
+
+@pytest.mark.parametrize(
+    ("program", "attributes"),
+    [
+        pytest.param(Program(HOUR, cores=0, io_kib_s=1), {}, id="does only I/O"),
+        pytest.param(Program(HOUR, cores=lambda age_s: 0.1 * (age_s % 480 == 0)), {}, id="wakes now and then"),
+        pytest.param(Program(HOUR, suspended=(60, 3000)), {}, id="suspended"),
+        pytest.param(Program(HOUR, transferring=(60, 3000)), {}, id="transfers files"),
+        pytest.param(Program(HOUR, cores=0), {"RequestGPUs": 1}, id="waits for its GPU"),
+        pytest.param(Program(HOUR, cores=8), {"RequestGPUs": 1}, id="feeds its GPU"),
+        pytest.param(Program(HOUR, cores=0), {"JobUniverse": 11}, id="works on other nodes"),
+        pytest.param(Program(HOUR, cores=0), {"HTMedic": False}, id="opted out"),
+        pytest.param(Program(HOUR, cores=3), {"RequestCpus": 4}, id="uses about what it asked for"),
+    ],
+)
+def test_what_only_resembles_trouble_is_left_alone(open_ward, program, attributes):
+    ward = open_ward(HOLDING, nodes=1)
+    job = ward.submit(program, **attributes)
+    ward.drain()
+    assert (job["JobStatus"], ward.actions(job)) == (COMPLETED, [])
+
+
+def test_a_rule_may_include_jobs_with_gpus(open_ward):
+    ward = open_ward(rule(name="stalled", action="hold", after="10m", gpus=True), nodes=1)
+    job = ward.submit(HANGS, RequestGPUs=1)
+    ward.run(HOUR)
+    assert job["JobStatus"] == HELD
+
+
+def test_silence_is_not_evidence_and_neither_is_a_stall_that_was_seen_before_it(open_ward):
+    ward = open_ward(rule(name="stalled", mode="off"), nodes=1)
+    job = ward.submit(HANGS)
+    ward.run(HOUR)
+    ward.machines[0].reports = False
+    ward.run(MINUTE)
+    ward.restart(HOLDING)
+    ward.run(HOUR)
+    assert ward.actions(job) == []
+    ward.machines[0].reports = True
+    ward.run(10 * MINUTE)
+    assert job["JobStatus"] == HELD
+
+
+def test_when_the_whole_pool_hangs_the_breaker_stops_the_holds(open_ward):
+    ward = open_ward("[limits]\nbreaker_jobs = 10\n" + HOLDING)
+    jobs = ward.submit([HANGS] * 16)
+    ward.run(40 * MINUTE)
+    assert {job["JobStatus"] for job in jobs} == {RUNNING}
+    assert "the breaker is open" in ward.why(jobs[0])
+
+
+@pytest.mark.parametrize(
+    ("cores", "asked", "words"), [(4, 1, "far more than the 1 core"), (1, 8, "far fewer than the 8 cores")]
+)
+def test_a_use_of_cores_far_from_the_request_is_flagged(open_ward, cores, asked, words):
+    ward = open_ward(HOLDING, nodes=1)
+    job = ward.submit(Program(HOUR, cores=cores), RequestCpus=asked)
+    ward.run(30 * MINUTE)
+    assert ward.actions(job) == [("notify", "advised")]
+    assert words in ward.why(job) and f"use {cores:.1f} cores" in ward.why(job)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"finding": "stalled", "action": "hold"}, 'add after = "1h"'),
+        ({"finding": "stalled", "action": "release", "after": "1h"}, "use notify, vacate or hold"),
+        ({"finding": "stuck", "action": "hold", "after": "1h"}, "stalled"),
+        ({"name": "stalled"}, "nowhere to notify"),
+        ({"name": "memory", "lower": True}, "cannot lower"),
+        ({"name": "siblings", "after": "1h"}, "cannot wait"),
+    ],
+)
+def test_a_rule_that_makes_no_sense_is_refused(keys, words):
+    with pytest.raises(HtmedicError, match=words):
+        parse_policy(rule(**keys).encode())

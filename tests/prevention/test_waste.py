@@ -1,0 +1,86 @@
+import json
+import math
+
+import pytest
+from click.testing import CliRunner
+
+from htmedic.cli.waste import waste as command
+from htmedic.views.waste import waste
+from tests.prevention.ward import HOUR, MINUTE, Program, Ward
+
+HOSTILE = "[bold]x\x1b[31m' OR 1=1 --"
+
+
+@pytest.fixture(scope="module")
+def ward(tmp_path_factory):
+    with Ward(state_dir=tmp_path_factory.mktemp("state")) as ward:
+        ward.submit([Program(HOUR, 1024, cores=1)] * 2, 8192, JobBatchName="roomy")
+        ward.submit([Program(HOUR, 900, cores=1)] * 2, Owner="bob", JobBatchName="wide", RequestCpus=8)
+        spike = Program(HOUR, lambda age_s: 1500 if age_s >= HOUR / 2 else 500, cores=1)
+        ward.submit([spike] * 3, Owner="carol", JobBatchName="tight")
+        ward.submit(Program(HOUR, 1000, cores=1, fills_cache=True), Owner="dave", JobBatchName=HOSTILE)
+        ward.submit(Program(math.inf, 512, cores=1), 2048, Owner="erin")
+        ward.run(2 * HOUR)
+        yield ward
+
+
+def by_batch(answer):
+    return {row["batch"]: row for row in answer["batches"]}
+
+
+def test_what_was_reserved_is_split_into_unused_and_lost(ward):
+    rows = by_batch(waste(ward.source))
+    names = (
+        "attempts",
+        "kills",
+        "gb_hours",
+        "unused_gb_hours",
+        "lost_gb_hours",
+        "unused_core_hours",
+        "lost_core_hours",
+    )
+    figures = {batch: [row[name] for name in names] for batch, row in rows.items()}
+    assert figures["roomy"] == [2, 0, 16, 14, 0, 0, 0]
+    assert figures["wide"] == pytest.approx([2, 0, 2, 2 * 124 / 1024, 0, 14, 0], abs=1e-5)
+    assert figures["tight"] == pytest.approx([6, 3, 7.5, 3 * 548 / 1024, 1.5, 0, 1.5], abs=1e-5)
+    assert figures["cluster 5"] == pytest.approx([1, 0, 4, 3, 0, 0, 0], rel=0.02), "it is still running"
+
+
+def test_each_batch_has_the_line_to_change_and_a_well_sized_one_has_none(ward):
+    assert {batch: row["submit_lines"] for batch, row in by_batch(waste(ward.source)).items()} == {
+        "roomy": ["request_memory = 1152 MB"],
+        "wide": ["request_cpus = 1"],
+        "tight": ["request_memory = 1664 MB"],
+        HOSTILE: [],
+        "cluster 5": ["request_memory = 512 MB"],
+    }
+
+
+def test_owners_are_ranked_by_memory_or_by_cores(ward):
+    def ranking(**options):
+        return [(row["owner"], row["batch"]) for row in waste(ward.source, limit=2, **options)["owners"]]
+
+    assert ranking() == [("alice", "roomy"), ("carol", "tight")]
+    assert ranking(order="cores") == [("bob", "wide"), ("carol", "tight")]
+    assert ranking(owner="b*") == [("bob", "wide")]
+    assert ranking(owner="' OR 1=1 --") == ranking(schedd="other") == []
+    assert ranking(since=ward.clock.now + HOUR) == [("erin", "cluster 5")]
+
+
+def test_a_restart_counts_nothing_twice(ward):
+    before = by_batch(waste(ward.source))["tight"]
+    ward.restart()
+    ward.run(MINUTE)
+    assert by_batch(waste(ward.source))["tight"] == before
+
+
+def test_the_command_prints_tables_in_which_names_stay_text(ward):
+    def run(*words):
+        return CliRunner(env={"COLUMNS": "200"}).invoke(command, ["--state-dir", ward.state_dir, *words])
+
+    shown = run().stdout
+    assert shown.index("alice") < shown.index("carol") and "request_memory = 1152 MB" in shown
+    assert "[bold]x" in shown and "\x1b" not in shown
+    assert json.loads(run("--json", "--owner", "bob").stdout)["total"]["unused_core_hours"] == 14
+    assert "No job that matches has run" in run("--owner", "nobody").stdout
+    assert run("--since", "soon").exit_code == 2
