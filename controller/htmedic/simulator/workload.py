@@ -12,6 +12,7 @@ class Batch(NamedTuple):
     needs_mb: tuple[int, int]  # each job's need is drawn from this range
     seconds: tuple[int, int]
     fault: str = ""
+    cpus: int = 1
 
     def ad(self) -> dict[str, Any]:
         return {
@@ -19,6 +20,7 @@ class Batch(NamedTuple):
             "JobBatchName": self.name,
             "Cmd": f"/home/{self.owner}/{self.command}",
             "RequestMemory": self.request_mb,
+            "RequestCpus": self.cpus,
             "SimulatedFault": self.fault,
         }
 
@@ -31,6 +33,8 @@ BATCHES = (
     Batch("physics", "calibrate", "calibrate", 1, 1000, (400, 600), (60, 90), "held by its owner"),
     Batch("climate", "ensemble", "forecast", 1, 8000, (90_000, 90_000), (30, 30)),
     Batch("imaging", "train-model", "train", 2, 6000, (4500, 5500), (10, 20), "exits 1"),
+    Batch("genomics", "call-variants", "call", 1, 100, (8000, 8000), (600, 600)),  # grows like a leak
+    Batch("climate", "downscale", "downscale", 1, 1000, (600, 800), (40, 50), cpus=8),
 )
 
 POLICY = """\
@@ -43,4 +47,8 @@ backoff = "5s"
 [[rule]]
 name = "memory"
 max_memory = "16 GB"
+
+[[rule]]
+name = "cores"
+after = "20s"
 """
