@@ -44,6 +44,7 @@ def ramp(seconds, to_mb):
         pytest.param(HELD_34, {}, {"limit_ooms": 1}, "own_limit", id="v2 own limit"),
         pytest.param(HELD_34, CACHED, CACHED | {"limit_ooms": 0, "limit_hits": 90}, "victim", id="v2 victim"),
         pytest.param(HELD_34, {}, None, "unknown", id="no last sample"),
+        pytest.param(HELD_34, {}, {"oom_kills": None, "limit_hits": None}, "unknown", id="the cgroup went mid-read"),
         pytest.param(HELD_34, None, None, "unknown", id="no agent"),
         pytest.param(HELD_34, {}, {"limit_hits": None}, "unknown", id="a counter could not be read"),
         pytest.param(HELD_34, {}, {"flags": 2}, "unknown", id="no memory controller"),
@@ -68,6 +69,14 @@ def test_the_last_counters_give_the_verdict(ending, before, last, verdict):
         run.take(calm._replace(**{"oom_kills": 1} | last | {"demand_kib": 0, "processes": 0}), 20)
     attempt = Attempt(0, 0, ended=20, slot_memory_mb=288, **ending)
     assert verdict_on(parse_policy(), Job("ap", 1, 0, attempts=[attempt]), attempt, run) == verdict
+
+
+def test_a_cgroup_that_was_still_empty_when_first_read_has_not_had_its_last_sample():
+    run = Run("node", 1, 0, 0, 0)
+    for time, processes in enumerate((0, 1)):
+        run.take(Sample(1, 0, peak_kib=MB, limit_kib=288 * MB, oom_kills=0, limit_hits=0, processes=processes), time)
+    attempt = Attempt(0, 0, ended=20, slot_memory_mb=288, **HELD_34)
+    assert verdict_on(parse_policy(), Job("ap", 1, 0, attempts=[attempt]), attempt, run) == "unknown"
 
 
 def kill_as_a_victim(ward, job):

@@ -59,7 +59,7 @@ def test_another_factor_shows_both_requests(ward):
     candidate = parse_policy((IN_FORCE + rule(name="memory", factor=3)).encode(), act=True)
     first = replay(ward.source, candidate, 0)["differences"][0]
     assert [first[side]["actions"][0]["change"]["after"] for side in ("taken", "candidate")] == [2048, 3072]
-    assert first["candidate"]["summary"] == "raise its request and release it (rule memory, to 3072 MB)"
+    assert first["candidate"]["summary"] == "raise its request and release it (rule memory), with more"
 
 
 def test_another_back_off_shows_both_times(ward):

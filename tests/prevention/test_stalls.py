@@ -98,6 +98,8 @@ def test_a_use_of_cores_far_from_the_request_is_flagged(open_ward, cores, asked,
     ward.run(30 * MINUTE)
     assert ward.actions(job) == [("notify", "advised")]
     assert words in ward.why(job) and f"use {cores:.1f} cores" in ward.why(job)
+    ward.drain()
+    assert words in ward.why(job)
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ import pytest
 from click.testing import CliRunner
 
 from htmedic.cli.waste import waste as command
-from htmedic.views.waste import waste
+from htmedic.views.waste import LEAKS, waste
 from tests.prevention.ward import HOUR, MINUTE, Program, Ward
 
 HOSTILE = "[bold]x\x1b[31m' OR 1=1 --"
+LEAK = Program(math.inf, lambda age_s: 100 + age_s)
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,25 @@ def test_each_batch_has_the_line_to_change_and_a_well_sized_one_has_none(ward):
         HOSTILE: [],
         "cluster 5": ["request_memory = 512 MB"],
     }
+
+
+@pytest.mark.parametrize(
+    ("programs", "lines"),
+    [
+        pytest.param([Program(memory_mb=1e6)], ["request_memory = 32768 MB"], id="never fitted"),
+        pytest.param([LEAK], [LEAKS], id="a leak"),
+        pytest.param([LEAK] + [Program(memory_mb=900)] * 9, [LEAKS], id="a leak among well-sized siblings"),
+        pytest.param([Program(20, memory_mb=50, exit_code=1)], [], id="failed before it needed anything"),
+        pytest.param([Program(memory_mb=900)] * 99 + [Program(memory_mb=1500)], [], id="one outlier"),
+    ],
+)
+def test_no_line_is_offered_that_the_attempts_do_not_support(open_ward, programs, lines):
+    ward = open_ward()
+    ward.submit(programs)
+    ward.run(MINUTE)
+    assert programs[0].memory_mb == 1e6 or waste(ward.source)["batches"][0]["submit_lines"] == [], "too young to tell"
+    ward.drain()
+    assert waste(ward.source)["batches"][0]["submit_lines"] == lines
 
 
 def test_owners_are_ranked_by_memory_or_by_cores(ward):

@@ -99,4 +99,5 @@ def _tell(news: dict[str, Any], as_json: bool) -> None:
         click.echo(json.dumps({"simulated": True, "time": time.time(), **news}))
         return
     head = f"{time.strftime('%H:%M:%S')} [simulated] {news['job'].partition('#')[2]:<5} {news['owner']:<9}"
-    console().print(Text.assemble(plain(head, "dim"), coloured(news["state"]), "  ", plain(". ".join(news["lines"]))))
+    said = ". ".join(line.removesuffix(".") for line in news["lines"])
+    console().print(Text.assemble(plain(head, "dim"), coloured(news["state"]), "  ", plain(said)))

@@ -112,6 +112,8 @@ class Run:
 
     def _look(self, sample: Sample, time: float) -> None:
         age_s = time - self.started
+        if not self.oom_kills:
+            self.closed = None  # it was only empty for a moment, as it is before its first process
         cpu_ms = None if sample.cpu_user_ms is None else sample.cpu_user_ms + (sample.cpu_system_ms or 0)
         io_kib = None if sample.read_kib is None else sample.read_kib + (sample.written_kib or 0)
         if self.progressed is None or sample.flags & _FROZEN or self._has_moved(cpu_ms, io_kib, time):
@@ -126,6 +128,8 @@ class Run:
             self._look(sample, time)
         if sample.limit_ooms is not None:
             self.limit_ooms = sample.limit_ooms
+        if sample.oom_kills is None:  # the cgroup went while it was being read, so the counters are still the old ones
+            return
         if self.oom_kills or (self.closed is not None and not sample.oom_kills):
             return
         self.closed, self.demand_before_kib = time, self.demand_kib

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from htmedic.pool.curve import points_of
-from htmedic.pool.jobs import Attempt, Job
+from htmedic.pool.jobs import Attempt, Ending, Job
 from htmedic.pool.lesson import size_for
 from htmedic.pool.nodes import Run
 
@@ -54,12 +54,13 @@ def usage_of(job: Job, attempt: Attempt, run: Run | None, ended: float, killed: 
     counted = [run.cpu_ms / 1000] if run and run.cpu_ms is not None and not run.max_escaped_kib else []
     cpu_s = max([*counted, *filter(None, [attempt.cpu_s])], default=None)
     need_mb = None if killed else peak_mb(run)
+    whole = attempt.ending is Ending.COMPLETED  # one that was cut short says nothing of what to ask for
     core_s, mb_s = cpus * lasted_s, slot_mb * lasted_s
     return Usage(
         int(ended // 3600), job.schedd, job.owner or "", batch_label(job.batch, job.cluster),
-        size_for(need_mb) if need_mb else 0, 1, int(killed),
+        size_for(need_mb) if need_mb and whole else 0, 1, int(killed),
         core_s, 0.0 if killed or cpu_s is None else max(0.0, core_s - cpu_s), core_s * killed,
         mb_s, max(0.0, slot_mb - need_mb) * lasted_s if need_mb else 0.0, mb_s * killed,
         job.first_request_mb or job.request_memory_mb or 0, cpus,
-        cpu_s / lasted_s if cpu_s is not None and lasted_s >= 1 and not killed else -1.0, slot_mb if outgrew else 0,
+        cpu_s / lasted_s if cpu_s is not None and lasted_s >= 1 and whole else -1.0, slot_mb if outgrew else 0,
     )  # fmt: skip

@@ -80,8 +80,8 @@ class SimulatedMachine:
     def stop(self, run: SimulatedRun, killed: bool, cpu_s: float) -> None:
         """Its processes go. The cgroup stays until `remove`, for a sweep to see in place of the sample taken on exit."""
         run.peak_mb = run.limit_mb if killed else run.peak_mb
+        self.update(run, 0, cpu_s, oom_kills=int(killed))  # first, as the kernel does, or it passes for a bystander
         _put(run.cgroup / "cgroup.procs", "")
-        self.update(run, 0, cpu_s, oom_kills=int(killed))
         for pid in run.pids:
             shutil.rmtree(self.root / f"proc/{pid}")
 

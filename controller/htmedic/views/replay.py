@@ -69,15 +69,16 @@ class _Choice(NamedTuple):
         }
 
     def shown(self, began: float, beside: "_Choice") -> dict[str, Any]:
-        """The summary gives amounts, or the time, only where nothing else tells the two apart."""
-        alike = self._essence() == beside._essence()
-        with_amounts = not alike and {each[:2] for each in self._essence()} == {each[:2] for each in beside._essence()}
+        """The summary speaks of amounts, or of the time, only where nothing else tells the two apart."""
+        ours, theirs = self._essence(), beside._essence()
         summary = ", and ".join(
-            f"{'advise to ' * (each.outcome is Outcome.ADVISED)}{VERBS[each.kind][0]} (rule {each.rule}"
-            + (f", to {each.change.shown(each.change.after)})" if with_amounts and each.change else ")")
+            f"{'advise to ' * (each.outcome is Outcome.ADVISED)}{VERBS[each.kind][0]} (rule {each.rule})"
             for each in self.decisions
         )
-        if alike and self.time:
+        if ours != theirs and {each[:2] for each in ours} == {each[:2] for each in theirs}:
+            more = sum(each[2] or 0 for each in ours) > sum(each[2] or 0 for each in theirs)
+            summary += ", with more" if more else ", with less"
+        elif ours == theirs and self.time:
             summary += f" after {format_duration(round(self.time - began, -1))}"
         actions = [
             {"kind": each.kind, "rule": each.rule, "acts": each.outcome is not Outcome.ADVISED, "reason": each.reason}

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from htmedic.policy.kills import Verdict
 from htmedic.pool.lesson import STEP_MB, size_for
 from htmedic.pool.usage import Usage, batch_label
 from htmedic.views.jobs import matching
@@ -17,6 +18,8 @@ WEEK_S = 7 * 86400
 _COVERED = 0.98  # of the jobs, by the request that is advised
 _MARGIN = 1.1
 _WORTH_LOWERING = 0.8  # of the request, or less
+_SETTLED_S = 600  # before which a running job says nothing of what to ask for
+LEAKS = "# it leaks memory, which no request cures"
 _SUMS = ("attempts", "kills", "core_s", "unused_core_s", "lost_core_s", "mb_s", "unused_mb_s", "lost_mb_s")
 _GREATEST = ("request_mb", "request_cpus", "cores", "outgrown_mb")
 _ENDED = f"""
@@ -25,19 +28,23 @@ _ENDED = f"""
     FROM usage WHERE hour >= ? {{}} GROUP BY schedd, owner, batch, need_mb
 """
 # Attempts under way, up to their latest sample. They are not in the totals until they end.
-_RUNNING = """
+_RUNNING = f"""
     SELECT schedd, coalesce(owner, ''), batch, cluster, first_request_mb, cpus, count(*), total(cpus * lasted),
         total(max(0, cpus * lasted - cpu_s)), total(slot_mb * lasted), total(max(0, slot_mb - need_mb) * lasted),
-        max(cpu_s / lasted), max(need_mb)
+        max(iif(lasted >= {_SETTLED_S}, cpu_s / lasted, NULL)), max(iif(lasted >= {_SETTLED_S}, need_mb, NULL))
     FROM (
         SELECT schedd, owner, batch, iif(batch NOT NULL, 0, cluster) AS cluster, first_request_mb,
             max(1, coalesce(request_cpus, 1)) AS cpus, sampled - started AS lasted, cpu_ms / 1000.0 AS cpu_s,
             coalesce(limit_kib / 1024, request_memory_mb) AS slot_mb,
             max(max_demand_kib, coalesce(peak_kib - max_cache_kib, 0)) / 1024.0 AS need_mb
         FROM jobs JOIN runs ON (runs.node, key) = (jobs.node, run)
-        WHERE state = 'running' AND ended IS NULL AND sampled - started >= 1 AND max_escaped_kib IS NULL {}
+        WHERE state = 'running' AND ended IS NULL AND sampled - started >= 1 AND max_escaped_kib IS NULL {{}}
     )
-    GROUP BY schedd, owner, batch, cluster, cpus, CAST(need_mb / 128 AS INTEGER)
+    GROUP BY schedd, owner, batch, cluster, cpus, CAST(need_mb / 128 AS INTEGER), lasted >= {_SETTLED_S}
+"""
+_LEAKS = """
+    SELECT DISTINCT schedd, coalesce(owner, ''), batch, cluster FROM attempts JOIN jobs ON jobs.serial = job
+    WHERE verdict = ? AND ended >= ?
 """
 
 
@@ -46,6 +53,7 @@ class _Total:
     sums: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_SUMS, 0))
     greatest: dict[str, float] = field(default_factory=lambda: dict.fromkeys(_GREATEST, -1))
     needs: Counter[int] = field(default_factory=Counter)
+    leaks: bool = False
 
     def add(self, usage: Usage) -> None:
         for name in _SUMS:
@@ -61,7 +69,7 @@ class _Total:
         return {name: self.sums[name] for name in _SUMS[:2]} | {name: round(value, 6) for name, value in hours.items()}
 
     def submit_lines(self) -> list[str]:
-        return [*self._memory_line(), *self._cpus_line()]
+        return [*self._memory_line(), *self._cpus_line(), *[LEAKS] * self.leaks]
 
     def _memory_line(self) -> Iterator[str]:
         asked_mb, outgrown_mb = self.greatest["request_mb"], self.greatest["outgrown_mb"]
@@ -71,10 +79,13 @@ class _Total:
                 break
         wanted_mb = size_for((need_mb - STEP_MB / 2) * _MARGIN) if need_mb else 0
         wanted_mb = max(wanted_mb, need_mb)
-        many_killed = outgrown_mb > 0 and self.sums["kills"] > (1 - _COVERED) * self.sums["attempts"]
-        if many_killed and need_mb <= size_for(asked_mb):  # the ones that were killed have not finished
-            wanted_mb = size_for(2 * outgrown_mb)
-        if wanted_mb and (wanted_mb <= _WORTH_LOWERING * asked_mb or many_killed or need_mb > size_for(asked_mb)):
+        unfinished = outgrown_mb >= max(self.needs, default=1)  # none that outgrew its limit has completed since
+        if unfinished and self.sums["kills"] > self.needs.total():
+            if not self.leaks:
+                yield f"request_memory = {size_for(2 * outgrown_mb)} MB"
+        elif wanted_mb and (
+            need_mb > size_for(asked_mb) or (wanted_mb <= _WORTH_LOWERING * asked_mb and not unfinished)
+        ):
             yield f"request_memory = {wanted_mb} MB"
 
     def _cpus_line(self) -> Iterator[str]:
@@ -105,6 +116,9 @@ def waste(
     for usage in (*ended, *running):
         for each in (total, owners[usage.owner], batches[usage.schedd, usage.owner, usage.batch]):
             each.add(usage)
+    for name, user, batch, cluster in source.db.execute(_LEAKS, (Verdict.LEAK, since)):
+        if leaking := batches.get((name, user, batch_label(batch, cluster))):
+            leaking.leaks = True
 
     unit = "mb_s" if order == "memory" else "core_s"
 
@@ -132,21 +146,8 @@ def waste(
 
 
 def _running(rows: Iterable[tuple[Any, ...]]) -> Iterator[Usage]:
-    for (
-        schedd,
-        owner,
-        batch,
-        cluster,
-        asked_mb,
-        cpus,
-        count,
-        core_s,
-        unused_s,
-        mb_s,
-        unused_mb_s,
-        cores,
-        need_mb,
-    ) in rows:
+    for schedd, owner, batch, cluster, asked_mb, cpus, count, *figures in rows:
+        core_s, unused_s, mb_s, unused_mb_s, cores, need_mb = figures
         yield Usage(
             0, schedd, owner, batch_label(batch, cluster), size_for(need_mb) if need_mb else 0, count, 0,
             core_s, unused_s, 0, mb_s, unused_mb_s, 0, asked_mb or 0, cpus, -1 if cores is None else cores, 0,

@@ -39,7 +39,7 @@ def why(source: Source, id: str) -> dict[str, Any]:
         about = "" if entry["job"] == job["id"] else f", for the earlier job {entry['job']}"
         about = about.replace("earlier", "later") if _cluster(entry["job"]) > job["cluster"] else about
         sentences.append(f"{_ago(entry['time']).capitalize()}{about}, {sentence(entry)}.")
-    advised = {entry["rule"]: entry for entry in own if entry["kind"] in ASIDES and entry["time"] >= job["since"] - 1}
+    advised = {entry["rule"]: entry for entry in own if entry["kind"] in ASIDES}
     for entry in advised.values():
         if entry["outcome"] == Outcome.ADVISED:
             sentences.append(f"{_ago(entry['time']).capitalize()}, {sentence(entry)}.")
