@@ -1,5 +1,7 @@
 """Previews and their confirmation, through the API of a running controller."""
 
+import json
+import re
 from urllib.parse import quote
 
 import pytest
@@ -105,3 +107,16 @@ def test_who_paused_and_who_resumed_is_kept(ward):
         ("resumer", False),
         ("pauser", True),
     ]
+
+
+@pytest.mark.parametrize("query", ["name=mixed", "cluster={}"])
+def test_the_batch_page_resubmits_only_the_failed_jobs(ward, query):
+    owner = query[:4]
+    jobs = [
+        ward.run(job, [100], ending=code)
+        for job, code in zip(ward.submit(owner, 3, JobBatchName="mixed"), (1, 0, 1), strict=True)
+    ]
+    ward.wait_for_job(jobs[-1], lambda found: found["state"] == "failed")
+    page = ward.api.get(f"{ward.url}/batch?owner={owner}&{query.format(ward.ad(jobs[0])['ClusterId'])}").text
+    selection = json.loads(re.search(r"data-act=\"resubmit\" data-selection='([^']*)'", page)[1])
+    assert [job["id"] for job in preview(ward.api, "resubmit", **selection)["jobs"]] == jobs[::2]

@@ -252,3 +252,12 @@ def test_old_trends_are_thinned_and_a_damaged_file_is_replaced(tmp_path):
         add_point(tmp_path, {"time": 600_000 + 60 * minute})
     minutes = [(point["time"] - 600_000) // 60 for point in read_points(tmp_path, 0, 700_000, 1_000_000)]
     assert minutes == [*range(4, 60, 5), *range(60, 181)]
+
+
+def test_a_dags_consecutive_clusters_are_one_range_and_what_is_not_listed_is_counted(shelf):
+    for cluster in (*range(2, 6), *range(7, 107, 2)):
+        shelf.job(cluster, dag_id=1, dag_node=f"n{cluster}")
+    (idle,) = shelf.get("batch", dag=1)["states"]
+    assert [(each["cluster"], each["last_cluster"]) for each in idle["ranges"][:2]] == [(2, 5), (7, 7)]
+    assert (idle["count"], len(idle["ranges"]), idle["unlisted"]) == (54, 40, 11)
+    assert "2.0\N{EN DASH}5.0" in shelf.web.get("/batch?dag=1").text

@@ -127,7 +127,7 @@ def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, wa
     assert traces(page, "spread")["killed", "y"] == [2]
     page.locator("#heading").get_by_role("button", name="Release…").click()
     expect(page.get_by_role("button", name="Release 2 jobs")).to_be_visible()
-    page.get_by_label("Raise request_memory").fill("5000")
+    page.get_by_label("Raise memory to").fill("5000")
     page.get_by_role("button", name="Release 2 jobs").click()
     expect(page.get_by_role("dialog")).to_contain_text("Done for 2 jobs")
     assert [ward.ad(job)["RequestMemory"] for job in jobs] == [5000, 5000]
@@ -232,6 +232,7 @@ def test_a_page_says_when_the_controller_is_gone_recovers_and_says_when_its_toke
         page.get_by_label("Token").fill(ward.tokens.create("guest", "viewer"))
         page.keyboard.press("Enter")
         expect(page.get_by_label("Owner")).to_have_value("nobody")
+        page.wait_for_load_state()
         ward.stop()
         try:
             expect(page.get_by_role("alert")).to_contain_text("The controller does not answer. This page is from")

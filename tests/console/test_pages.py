@@ -1,13 +1,17 @@
 """Every page, as HTML."""
 
 import html
+import itertools
 import re
 from collections import Counter
 
 import pytest
 
+from htmedic.console import pages
+from htmedic.console.kept import Kept
 from htmedic.pool.usage import Usage
 from tests.console.shelf import IN_SYNC
+from tests.support.waiting import wait_for
 
 MARKUP = """<img src=x onerror="alert('1')"> &amp; {{7*7}} ?#/%*"""
 
@@ -91,3 +95,35 @@ def test_the_charts_library_comes_from_the_installed_package_and_no_other_file_i
     assert "plotly.js v" in shelf.client().get("/static/any/plotly.min.js").text[:100]
     for name in ("app.py", "..%2Fapp.py"):
         assert shelf.client().get(f"/static/any/{name}").status_code == 404
+
+
+def test_a_large_fleets_tiles_still_show_every_node_in_trouble(shelf, monkeypatch):
+    monkeypatch.setattr(pages, "_TILES", 3)
+    for number in range(9):
+        shelf.node(f"n{number}", silent_s=1000 * (number == 4))
+    page = shelf.web.get("/nodes").text
+    assert re.findall(r'tabindex="-1" href="/nodes/(\w+)', page) == ["n0", "n4", "n6"]
+    assert re.findall(r'id="node-(\w+)', page)[:2] == ["n4", "n0"]
+
+
+def test_a_slow_answer_is_shown_with_its_age_while_the_next_is_made():
+    now, answers = [0.0], itertools.count()
+
+    def taking(seconds):
+        return lambda: now.append(now[-1] + seconds) or next(answers)
+
+    kept = Kept(lambda: now[-1])
+    assert [kept.get("quick", taking(0)).value for _ in range(2)] == [0, 1]
+    assert [kept.get("slow", taking(1))[:2] for _ in range(2)] == [(2, 0), (2, 0)]
+    now.append(60)
+    assert kept.get("slow", taking(1)).value == 2
+    wait_for(lambda: kept.get("slow", taking(1))[:2] == (3, 60), "the next answer")
+    now.append(86400)
+    assert kept.get("slow", taking(1)).value == 4
+
+
+def test_a_kept_answer_is_not_shown_to_a_token_for_one_owner(shelf, monkeypatch):
+    monkeypatch.setattr("htmedic.console.kept._QUICK_S", -1)
+    shelf.job(1, 0, "running", "n1", 100, owner="zelda")
+    assert "zelda" in shelf.web.get("/waste").text
+    assert "zelda" not in shelf.client_for("alice", owner="alice").get("/waste").text

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 
 from htmedic.console import api, assets, health, metrics, pages, signin
 from htmedic.console.guard import Guard
+from htmedic.console.kept import Kept
 from htmedic.console.rendering import render
 from htmedic.console.settings import ConsoleSettings
 from htmedic.views import Ambiguous, NotFound
@@ -40,6 +41,7 @@ def make_app(settings: ConsoleSettings, ask_owner: Callable[..., Any]) -> ASGIAp
         redirect_slashes=False,  # a redirect would be built from the Host that a proxy sent
     )
     app.state.settings, app.state.state_dir, app.state.ask_owner = settings, settings.state_dir, ask_owner
+    app.state.kept = Kept()
     for kind in (HtmedicError, HTTPException, RequestValidationError, sqlite3.Error, OSError):
         app.add_exception_handler(kind, _refusal)
     for module in (api, health, metrics, assets, signin, pages):

@@ -17,7 +17,7 @@ from htmedic.pool.jobs import State
 from htmedic.views.actions import decided_since
 from htmedic.views.overview import latest_survey
 from htmedic.views.source import Source, open_source
-from htmedic.views.status import nodes, status
+from htmedic.views.status import fleet, status
 from htmedic.views.suspects import suspects
 
 _BY_HAND = "(by hand)"  # no rule can have this name
@@ -92,13 +92,12 @@ class _Pool(Collector):
         yield _family("cpu_used_cores", "Cores that measured jobs use.", usage["used_cores"])
 
     def _nodes(self) -> Iterator[Metric]:
-        fleet = nodes(self._source)["nodes"]
-        found = Counter(node["state"] for node in fleet)
+        found = Counter(node.state for node in fleet(self._source))
         states = {state.replace(" ", "_"): found[state] for state in ("reporting", "silent", "never seen", "revoked")}
         yield _family("nodes", "Nodes, by the state of their agents.", states, "state")
         current = sum(each["state"] != "expired" for each in suspects(self._source)["suspects"])
         yield _family("suspect_nodes", "Nodes that fail jobs which do well elsewhere, or are short of memory.", current)
-        lost = sum(node["missing_batches"] or 0 for node in fleet)
+        lost = self._source.db.execute("SELECT total(missing_batches) FROM nodes").fetchone()[0]
         yield _family("lost_messages_total", "Messages that agents dropped from a full spool.", lost)
 
     def _decisions(self) -> Iterator[Metric]:

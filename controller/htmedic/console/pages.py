@@ -1,6 +1,7 @@
 """The pages. Each shows what a route of the API returns, and its address holds all that it depends on."""
 
 import glob
+import math
 import time
 from collections import Counter
 from typing import Annotated, Any
@@ -14,10 +15,11 @@ from htmedic.console.rendering import address, job_path, render
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.pool.jobs import State
 from htmedic.views import actions, batch, findings, holds, jobs, overview, rules, status, timeline, waste, why
+from htmedic.views.source import open_source
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import shorten
 
-_ROWS, _GROUPS = 50, 20
+_ROWS, _GROUPS, _TILES = 50, 20, 1000
 _CHARTED = ("time", "memory_mb", "cache_mb", "cpu_s", "processes")
 
 router = APIRouter(include_in_schema=False)
@@ -117,17 +119,27 @@ def batch_page(page: Page, query: Annotated[queries.BatchQuery, Query()]) -> Res
 @router.get("/nodes")
 def nodes_page(page: Page, search: queries.Text = None, offset: queries.Offset = 0) -> Response:
     suspects = findings.suspect_nodes(page.source)["suspects"]
-    current = {suspect["node"] for suspect in suspects if suspect["state"] != "expired"}
-    fleet = [
-        node | {"flaws": overview.node_flaws(node) + ["suspect"] * (node["name"] in current)}
-        for node in status.nodes(page.source)["nodes"]
-    ]
-    listed = [node for node in fleet if (search or "").strip().lower() in node["name"]]
-    listed.sort(key=lambda node: (node["state"] == "revoked", not node["flaws"]))
-    counts = Counter(word for node in fleet for word in dict.fromkeys([node["state"], *node["flaws"]]))
-    return page.show(
-        "nodes", fleet=fleet, suspects=suspects, counts=counts, listed=listed, search=search, offset=offset, rows=_ROWS
+    fleet = status.fleet(page.source, {suspect["node"] for suspect in suspects if suspect["state"] != "expired"})
+    part = (search or "").strip().lower()
+    listed = sorted(
+        (node for node in fleet if part in node.name), key=lambda node: (node.state == "revoked", not node.flaws)
     )
+    shown = listed[offset : offset + _ROWS]
+    details = {node["name"]: node for node in status.nodes(page.source, [node.name for node in shown])["nodes"]}
+    counts = Counter(node.state for node in fleet) + Counter(
+        flaw for node in fleet for flaw in node.flaws if flaw != node.state
+    )
+    # In a large fleet a tile stands for several nodes, and shows the one that most needs a look.
+    alive = [node for node in fleet if node.state != "revoked"]
+    each = math.ceil(len(alive) / _TILES) or 1
+    tiles = [
+        max(alive[start : start + each], key=lambda node: (len(node.flaws), node.used_share))
+        for start in range(0, len(alive), each)
+    ]
+    return page.show(
+        "nodes", size=len(fleet), counts=counts, tiles=tiles, each=each, suspects=suspects, search=search, offset=offset,
+        listed=[details[node.name] | {"flaws": node.flaws} for node in shown], total=len(listed), rows=_ROWS,
+    )  # fmt: skip
 
 
 @router.get("/nodes/{name}")
@@ -137,8 +149,14 @@ def node_page(page: Page, name: str) -> Response:
 
 @router.get("/waste")
 def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) -> Response:
-    answer = waste.waste(page.source, time.time() - query.days * 86400, **query.given("days"))
-    return page.show("waste", query=query, filters=query.given(), summed=time.time(), **answer)
+    state = page.request.app.state
+
+    def work() -> dict[str, Any]:
+        with open_source(state.state_dir, page.token.owner) as source:
+            return waste.waste(source, time.time() - query.days * 86400, **query.given("days"))
+
+    answer = state.kept.get(("waste", page.token.owner, query.model_dump_json()), work)
+    return page.show("waste", query=query, filters=query.given(), summed=answer.made, **answer.value)
 
 
 @router.get("/actions")

@@ -13,6 +13,7 @@ from htmedic.views.source import Source
 from htmedic_protocol.errors import HtmedicError
 
 _MOST_RANGES = 40
+_MOST_CLUSTERS = 200
 _MOST_MEASURED = 5000
 _MOST_DAG_NODES = 200
 _BINS = 30
@@ -59,14 +60,24 @@ def batch(
 
 
 def _state(state: str, clusters: dict[tuple[str, int], list[int]]) -> dict[str, Any]:
+    """A range is of the procs of one cluster or, as in a DAG, of consecutive clusters that each have only proc 0."""
     ranges: list[dict[str, Any]] = []
-    listed = 0
-    for (schedd, cluster), procs in sorted(clusters.items())[:_MOST_RANGES]:
-        for first, last in collapse(procs)[: _MOST_RANGES - len(ranges)]:
-            ranges.append({"schedd": schedd, "cluster": cluster, "first": first, "last": last})
-            listed += last - first + 1
+    listed, lone_before = 0, None
+    for (schedd, cluster), procs in sorted(clusters.items()):
+        if procs == [0] and lone_before == (schedd, cluster - 1):
+            ranges[-1]["last_cluster"], listed = cluster, listed + 1
+        elif len(ranges) == _MOST_RANGES:
+            break
+        else:
+            for first, last in collapse(procs)[: _MOST_RANGES - len(ranges)]:
+                ranges.append(
+                    {"schedd": schedd, "cluster": cluster, "last_cluster": cluster, "first": first, "last": last}
+                )
+                listed += last - first + 1
+        lone_before = (schedd, cluster) if procs == [0] else None
     count = sum(map(len, clusters.values()))
-    return {"state": state, "count": count, "ranges": ranges, "unlisted": count - listed}
+    names = [f"{schedd}#{cluster}" for schedd, cluster in sorted(clusters)] if len(clusters) <= _MOST_CLUSTERS else None
+    return {"state": state, "count": count, "ranges": ranges, "unlisted": count - listed, "clusters": names}
 
 
 def collapse(numbers: list[int]) -> list[tuple[int, int]]:

@@ -18,7 +18,7 @@ SORTS = {
     "submitted": ("serial",),  # the order in which htmedic learned of them
     "id": ("cluster", "proc"),
     "owner": ("owner",),
-    "state": ("state",),
+    "state": ("state", "since"),
     "since": ("since",),
     "attempts": ("attempts",),
     "request": ("request_memory_mb",),
@@ -75,7 +75,7 @@ def jobs(source: Source, limit: int = 100, offset: int = 0, sort: str = "-submit
     total = int(source.db.execute(f"SELECT {counting} WHERE {where}", parameters).fetchone()[0])
     serials: list[int] = []
     if wanted := max(0, min(limit, total - offset)):
-        for query in _ways_to_page(where, sort, many=total > _MANY):
+        for query in _ways_to_page(where, sort, total):
             serials = [serial for (serial,) in source.db.execute(query, [*parameters, wanted, offset])]
             if len(serials) == wanted:
                 break
@@ -97,19 +97,26 @@ def _order(sort: str) -> str:
     return ", ".join(f"{column} {direction}" + " NULLS LAST" * (column in _OFTEN_UNKNOWN) for column in columns)
 
 
-def _ways_to_page(where: str, sort: str, many: bool) -> Iterator[str]:
+def _ways_to_page(where: str, sort: str, total: int) -> Iterator[str]:
     """Queries for a page's serials, quickest first. Any that fills the page has found the right one."""
     page, key, falling = f"ORDER BY {_order(sort)} LIMIT ? OFFSET ?", sort.lstrip("-"), sort.startswith("-")
     unindexed = re.sub(r"\bjobs\.", "+jobs.", where)
-    if many and key == "memory":  # among the extreme runs, which spares a look-up for every job
-        known = f"FROM runs WHERE max_demand_kib IS NOT NULL ORDER BY max_demand_kib {'DESC' * falling}"
-        extreme = (
-            f"max_demand_kib {'>=' if falling else '<='} (SELECT max_demand_kib {known} LIMIT 1 OFFSET {_EXTREME})"
+    many = total > _MANY
+    if key == "memory" and total > 3 * _MANY:  # among the extreme runs, which spares a look-up for every job
+        top = f"SELECT node, key, max_demand_kib FROM runs WHERE max_demand_kib NOT NULL ORDER BY 3 {'DESC' * falling}"
+        beyond = "> (SELECT min" if falling else "< (SELECT max"  # the last of them, whose ties may have been cut off
+        yield (
+            f"WITH top AS ({top} LIMIT {_EXTREME}) SELECT serial FROM top AS runs CROSS JOIN jobs ON {OWN_RUN}"
+            f" WHERE max_demand_kib {beyond}(max_demand_kib) FROM top) AND {unindexed} {page}"
         )
-        yield f"SELECT serial FROM runs CROSS JOIN jobs ON {OWN_RUN} WHERE {extreme} AND {unindexed} {page}"
-    elif many and key in ("submitted", "id", "owner"):  # walk in order until the page is full, and sort next to nothing
+    elif many and key in (
+        "submitted",
+        "id",
+        "owner",
+        "state",
+    ):  # walk in order until the page is full, and sort next to nothing
         yield f"SELECT serial FROM jobs WHERE {unindexed} {page}"
-    elif many:  # a sorter that meets the winners early can drop the rest at a glance
+    elif many and key != "memory":  # a sorter that meets the winners early can drop the rest at a glance
         walk = f"SELECT serial, {SORTS[key][0]} FROM jobs WHERE {unindexed} ORDER BY serial {'DESC' * falling} LIMIT -1"
         yield f"SELECT serial FROM ({walk}) {page}"
     yield f"SELECT serial FROM jobs LEFT JOIN runs ON {OWN_RUN} WHERE {where} {page}"
@@ -138,7 +145,8 @@ def condition(
     if cause:
         terms.append((f"jobs.state = '{State.HELD}'", []))
     if state:
-        terms.append((f"jobs.state IN ({placeholders(state)})", state))
+        by_owner = "+" if owner and owner != literal(owner) else ""  # that index has the state too
+        terms.append((f"{by_owner}jobs.state IN ({placeholders(state)})", state))
     if search and search.strip():
         terms.append(_search(source, search.strip()))
     return " AND ".join(term for term, _ in terms) or "1", [value for _, values in terms for value in values]

@@ -14,12 +14,11 @@ from htmedic.views.findings import flagged_jobs, suspect_nodes, verdicts
 from htmedic.views.holds import hold_groups
 from htmedic.views.jobs import OWN_RUN
 from htmedic.views.source import Source
-from htmedic.views.status import STALE_S, nodes, status
+from htmedic.views.status import STALE_S, Glance, fleet, status
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
 _FRESH_SAMPLE_S = 300  # a run's row is written once a minute
-_RECENT_GAP_S = 3600
 _SURVEY_LIFE_S = 600
 _NAMED = 3
 _TROUBLE = [cause for cause in Cause if cause not in (Cause.USER, Cause.SPOOLING)]
@@ -66,14 +65,14 @@ def latest_survey(source: Source) -> dict[str, Any]:
 
 def overview(source: Source, hours: float = 6) -> dict[str, Any]:
     """`trends` are of the whole pool, so a source that is limited to one owner has none."""
-    now, pool, fleet = time.time(), status(source), nodes(source)["nodes"]
+    now, pool, nodes = time.time(), status(source), fleet(source)
     trends = read_points(source.state_dir, now - hours * 3600, now + 1) if source.state_dir and not source.owner else []
     return {
         "status": pool,
-        "attention": [*_controller_trouble(pool), *_action_trouble(pool), *_node_trouble(fleet)],
+        "attention": [*_controller_trouble(pool), *_action_trouble(pool), *_node_trouble(nodes)],
         "suspects": [each for each in suspect_nodes(source)["suspects"] if each["state"] != "expired"],
         "holds": hold_groups(source, limit=4, cause=_TROUBLE),
-        "agents": dict(Counter(node["state"] for node in fleet)),
+        "agents": dict(Counter(node.state for node in nodes)),
         "survey": latest_survey(source),
         "trends": [{"time": point["time"], **point["jobs"], **point["usage"]} for point in trends],
         "actions": actions(source, limit=5)["actions"],
@@ -94,8 +93,9 @@ def _controller_trouble(pool: dict[str, Any]) -> list[dict[str, Any]]:
         items.append(_item("breaker", "error", "The breaker is open", advice))
     for schedd in pool["schedds"]:
         if not schedd["in_sync"]:
+            cause = schedd["error"] or "Its queue is being read"
             queued = sum(count for state, count in schedd["jobs"].items() if state in ACTIVE)
-            advice = f"{schedd['error'] or 'Its queue is being read'}. Its {counted(queued, 'job')} get no repairs meanwhile."
+            advice = f"{cause}. Meanwhile nothing is repaired among its {counted(queued, 'job')}."
             items.append(
                 _item("schedd", "error" if schedd["error"] else "warning", f"{schedd['name']} is not in sync", advice)
             )
@@ -120,18 +120,8 @@ def _action_trouble(pool: dict[str, Any]) -> list[dict[str, Any]]:
     return items
 
 
-def node_flaws(node: dict[str, Any]) -> list[str]:
-    """Why a node needs a look: any of `silent`, `never seen`, `data gap` and `problem`."""
-    flaws = {
-        node["state"]: node["state"] in ("silent", "never seen"),
-        "data gap": (node["last_gap"] or 0) > time.time() - _RECENT_GAP_S,
-        "problem": bool(node["problems"]),
-    }
-    return [flaw for flaw, found in flaws.items() if found and node["state"] != "revoked"]
-
-
-def _node_trouble(fleet: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    items, flaws = [], {node["name"]: node_flaws(node) for node in fleet}
+def _node_trouble(nodes: list[Glance]) -> list[dict[str, Any]]:
+    items, flaws = [], {node.name: node.flaws for node in nodes if node.flaws}
     for flaw, title, advice in (
         ("silent", "No word from {}", "Jobs there are not measured. Check htmedic-agent on {}."),
         ("data gap", "Samples were lost on {} in the last hour", "The spool overflowed on {}."),

@@ -18,7 +18,8 @@ _ONE_OWNER = """
     CREATE TEMP VIEW attempts AS
         SELECT * FROM main.attempts WHERE (SELECT owner FROM main.jobs WHERE jobs.serial = attempts.job) = {owner};
     CREATE TEMP VIEW totals AS
-        SELECT schedd, state, coalesce(cause, '') AS cause, count(*) AS jobs FROM temp.jobs GROUP BY 1, 2, 3;
+        SELECT schedd, state, coalesce(cause, '') AS cause, count(*) AS jobs FROM temp.jobs
+        GROUP BY state, schedd, jobs.cause;
     CREATE TEMP VIEW journal_totals AS
         SELECT CAST(time / 3600 AS INTEGER) AS hour, coalesce(rule, '') AS rule, kind, outcome, 1 AS entries FROM temp.journal;
 """

@@ -4,9 +4,10 @@ import json
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Container
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.policy.decisions import Kind
@@ -22,6 +23,11 @@ from htmedic.views.source import Source, mb
 
 STALE_S = 60  # the controller stores its status every second
 _MOST_SLOTS, _RECENT_JOBS = 1000, 20
+_RECENT_GAP_S = 3600
+_GLANCES = """
+    SELECT name, seen, interval_s, last_gap, json_array_length(status, '$.problems'),
+        1.0 * json_extract(status, '$.available_kib') / json_extract(status, '$.memory_kib') FROM nodes
+"""
 _reading_enrolment = threading.Lock()
 
 
@@ -56,11 +62,41 @@ def status(source: Source) -> dict[str, Any]:
     }
 
 
-def nodes(source: Source) -> dict[str, Any]:
-    """Every node that is enrolled or has ever reported."""
+class Glance(NamedTuple):
+    name: str
+    state: str
+    flaws: list[str]  # why it needs a look: any of `silent`, `never seen`, `data gap`, `problem` and `suspect`
+    used_share: float  # of its memory
+
+
+def fleet(source: Source, suspect: Container[str] = ()) -> list[Glance]:
+    """The same nodes as `nodes`, at a fraction of the cost."""
+    enrolled, now, glances = _enrolled(source), time.time(), []
+    rows = {row[0]: row for row in source.db.execute(_GLANCES)}
+    for name in sorted({*rows, *enrolled}):
+        _, seen, interval_s, last_gap, problems, free_share = rows.get(name, (None,) * 6)
+        state = _state(name in enrolled, seen, interval_s, now)
+        flaws = [state] if state in ("silent", "never seen") else []
+        if state != "revoked" and (last_gap or problems or name in suspect):
+            found = {"data gap": (last_gap or 0) > now - _RECENT_GAP_S, "problem": problems, "suspect": name in suspect}
+            flaws += filter(found.get, found)
+        glances.append(Glance(name, state, flaws, 0 if free_share is None else max(0, 1 - free_share)))
+    return glances
+
+
+def nodes(source: Source, names: list[str] | None = None) -> dict[str, Any]:
+    """Those that are named, or else every node that is enrolled or has ever reported."""
     enrolled = _enrolled(source)
-    rows = {row["name"]: row for row in select(source.db, "SELECT * FROM nodes")}
-    return {"nodes": [_node(name, rows.get(name, {}), name in enrolled) for name in sorted({*rows, *enrolled})]}
+    query = "SELECT * FROM nodes" + " WHERE name IN (SELECT value FROM json_each(?))" * (names is not None)
+    rows = {row["name"]: row for row in select(source.db, query, () if names is None else (json.dumps(names),))}
+    names = sorted({*rows, *enrolled}) if names is None else names
+    return {"nodes": [_node(name, rows.get(name, {}), name in enrolled) for name in names]}
+
+
+def _state(enrolled: bool, seen: float | None, interval_s: float | None, now: float) -> str:
+    if not enrolled or seen is None:
+        return "never seen" if enrolled else "revoked"
+    return "reporting" if now - seen <= silence_allowed_s(interval_s or 10) else "silent"
 
 
 def node(source: Source, name: str) -> dict[str, Any]:
@@ -107,10 +143,9 @@ def _enrolment(state_dir: Path) -> Enrolment:
 def _node(name: str, row: dict[str, Any], enrolled: bool) -> dict[str, Any]:
     reported = json.loads(row.get("status") or "{}")
     total_kib, free_kib = reported.get("memory_kib") or None, reported.get("available_kib")
-    fresh = bool(row) and time.time() - row["seen"] <= silence_allowed_s(row["interval_s"] or 10)
     return {
         "name": name,
-        "state": "revoked" if not enrolled else "reporting" if fresh else "silent" if row else "never seen",
+        "state": _state(enrolled, row.get("seen"), row.get("interval_s"), time.time()),
         **{
             key: row.get(key)
             for key in ("seen", "running", "interval_s", "clock_offset_s", "missing_batches", "last_gap")

@@ -60,7 +60,8 @@ async function preview(action, selection) {
   const body = [
     ...answer.warnings.map((text) => paragraph(text, "banner")),
     ...tally(answer.jobs.map((job) => job.warning)).map(([text, count]) => paragraph(`${counted(count, "job")}: ${text}.`, "banner")),
-    paragraph(answer.count ? `Only these will be acted on, and not one that changes meanwhile. Owners: ${owners.slice(0, 10).join(", ")}${owners.length > 10 ? "…" : "."}` : "Nothing will be done."),
+    paragraph(answer.count ? `Only these jobs are acted on, and any that changes meanwhile is left. Owners: ${owners.slice(0, 10).join(", ")}${owners.length > 10 ? "…" : "."}` : "Nothing will be done."),
+    ...(action === "resubmit" && !selection.ids ? [paragraph("This finds only held jobs. For those that have ended, tick them, or use their batch’s page.", "muted")] : []),
     ...table(answer.jobs, (job) => [link(job.id), job.owner ?? "", badge(job.state), `${job.kind.replaceAll("_", " ")}: ${job.reason}`]),
     ...(answer.skipped.length ? [element("h3", "", `${counted(answer.skipped.length, "job")} left out`)] : []),
     ...table(answer.skipped, (job) => [link(job.id), job.why]),

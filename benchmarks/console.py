@@ -1,0 +1,195 @@
+"""How long each page of the console takes with 500,000 simulated jobs, while ingest goes on.
+
+A simulated fleet runs 50 jobs a node under the real controller. The other jobs are put in the store beforehand: a week
+of finished ones, and idle and held ones, with their journal. Each page is asked for in turn, as HTML, over HTTP.
+"""
+
+import argparse
+import json
+import os
+import random
+import tempfile
+import time
+import urllib.request
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks.fleet import nodes as fleet_nodes
+from benchmarks.fleet.__main__ import Fleet
+from benchmarks.fleet.shard import SLOTS
+from benchmarks.measuring import family, percentile
+from htmedic.console.launch import ADDRESS_FILE
+from htmedic.console.tokens import Tokens
+from htmedic.policy.decisions import Decision, Inspection, Kind, Outcome
+from htmedic.pool.ads import HELD, JobAd
+from htmedic.pool.jobs import Attempt, Ending, Job, Review, State
+from htmedic.pool.nodes import Run
+from htmedic.pool.state import Changes
+from htmedic.pool.usage import usage_of
+from htmedic.store.database import open_store
+from htmedic.store.history import HistoryWriter
+from htmedic.store.journal import Entry, Journal
+from htmedic.store.state import StateStore
+from htmedic.store.trends import add_point
+from tests.support.waiting import wait_for
+
+BUDGET_S = 0.3
+_WEEK_S, _DAY_S, _CLUSTER_SIZE, _OWNERS = 7 * 86400, 86400, 250, 200
+_STATES = {State.COMPLETED: 66, State.FAILED: 5, State.REMOVED: 2, State.IDLE: 23, State.HELD: 4}
+_HOLDS = [
+    (34, 102, "memory", "Error from slot1_{0}@n{0}.example: Job has gone over cgroup memory limit of 2048 megabytes."),
+    (
+        13,
+        110,
+        "transient",
+        "Transfer input files failure at execution point slot1_{0}@n{0}.example: connection timed out",
+    ),
+    (
+        12,
+        2,
+        "permanent",
+        "Transfer output files failure: reading from file /execute/dir_{0}/out.root: (errno 2) No such file",
+    ),
+    (1, 0, "user", "via condor_hold (by user user{0})"),
+]
+PAGES = """
+    / /?hours=168 /holds /holds?cause=memory /holds?owner=user0 /jobs /jobs?state=held /jobs?owner=user0
+    /jobs?owner=user1*&state=idle /jobs?batch=big /jobs?schedd=old1.example /jobs?node=n7.example /jobs?search=n12
+    /jobs?search=timed+out /jobs?sort=-memory /jobs?sort=-since /jobs?sort=-attempts /jobs?sort=request /jobs?sort=state
+    /jobs?sort=owner&offset=5000 /jobs?state=running&sort=-memory /jobs/ap03.example/5.7 /jobs/old0.example/1.0
+    /batch?name=big /batch?name=reco-3 /batch?dag=7&schedd=old0.example /nodes /nodes/n7.example /waste /waste?owner=user0
+    /actions /actions?owner=user0 /actions?outcome=failed /actions?who=nobody /policy /metrics
+""".split()
+ONE_OWNERS_PAGES = ["/", "/holds", "/jobs", "/jobs?sort=-memory", "/waste", "/actions", "/policy"]
+
+
+def stored_job(serial: int, cluster: int, proc: int, made: float, nodes: int, changes: Changes) -> Job:
+    """The first owner has a tenth of the jobs, half of them in one batch."""
+    state = random.choices([*_STATES], [*_STATES.values()])[0]
+    owner = f"user{0 if cluster % 10 == 0 else cluster % _OWNERS}"
+    job = Job(f"old{cluster % 4}.example", cluster, proc, serial, int(made), state, made + 600, int(made), owner=owner)
+    job.batch, job.command = "big" if cluster % 20 == 0 else f"batch-{cluster // 4}", f"/home/{owner}/run.sh"
+    job.request_cpus, job.request_memory_mb = 1, 1024 << cluster % 3
+    if cluster % 100 == 4:
+        job.dag_id, job.dag_node = 7, f"step{serial}"
+    if state is State.HELD:
+        job.hold_code, job.hold_subcode, job.cause, reason = random.choice(_HOLDS)
+        job.reason, job.holds = reason.format(random.randrange(nodes)), 1
+    if state is not State.IDLE:
+        node, ended = f"n{random.randrange(nodes)}.example", made + random.uniform(60, 600)
+        attempt = Attempt(
+            0, made, node, f"slot1_1@{node}", ended=ended, ending=Ending(state), run=serial, review=Review.MEASURED
+        )
+        run = Run(node, serial, made, made, ended, ended=ended, sampled=ended, cpu_ms=50_000)
+        run.max_demand_kib = run.peak_kib = int(random.uniform(300, 1000) * 1024)
+        job.attempts.append(attempt)
+        changes.runs.add(run)
+        changes.usage.append(usage_of(job, attempt, run, ended, False, False))
+    changes.jobs.add(job)
+    return job
+
+
+def advice_for(job: Job) -> Entry:
+    ad = JobAd(job.cluster, job.proc, job.submitted or 0, HELD, int(job.since), job.owner, holds=1)
+    outcome = Outcome.ADVISED if job.state is State.HELD else Outcome.DONE
+    decision = Decision(Kind.RELEASE, outcome, "a file transfer failed", rule="transient")
+    return Entry(job.schedd, Inspection(ad), job.id, decision, "htmedic", ["Hold 1."], [], "", "")
+
+
+def day_long_job(state_dir: Path, now: float) -> Changes:
+    """With a sample every ten seconds, on a node that ran 49 others."""
+    began, node = now - _DAY_S - 60, "old.example"
+    runs = [fleet_nodes.Run(f"slot1_{number}@{node}", "old0.example#1.0#1", began) for number in range(SLOTS)]
+    with closing(HistoryWriter(state_dir / "history")) as writer:
+        for number, moment in enumerate(range(int(began), int(now) - 60, fleet_nodes.INTERVAL_S)):
+            writer.add(node, fleet_nodes.sweep_body(runs, number, moment * 1000), 0, moment)
+        writer.commit()
+    job, key = Job("old0.example", 1, 0, 1, int(began), State.COMPLETED, now, owner="user1"), runs[0].info.run
+    job.attempts.append(Attempt(0, began, node, ended=now - 60, ending=Ending.COMPLETED, run=key))
+    return Changes(jobs={job}, runs={Run(node, key, began, began, now, ended=now - 60, sampled=now - 60)})
+
+
+def fill(state_dir: Path, count: int, nodes: int) -> None:
+    now, serial = time.time(), 1
+    with closing(open_store(state_dir)) as db:
+        db.execute("PRAGMA synchronous = OFF")
+        store, clusters = StateStore(db), count // _CLUSTER_SIZE
+        store.save(day_long_job(state_dir, now), {}, {}, now)
+        for number in range(clusters):
+            changes, made = Changes(), now - 1500 - _WEEK_S * (1 - number / clusters)
+            jobs = [
+                stored_job(serial := serial + 1, number + 2, proc, made, nodes, changes)
+                for proc in range(_CLUSTER_SIZE)
+            ]
+            store.save(changes, {}, {}, now)
+            Journal(db).write(
+                [advice_for(job) for job in jobs if job.state is State.HELD or job.proc % 8 == 0], made + 600
+            )
+    usage = dict.fromkeys(("measured_jobs", "reserved_mb", "used_mb", "reserved_cores", "used_cores"), 1000)
+    for moment in range(int(now) - _WEEK_S, int(now) - 900, 300):
+        states = dict.fromkeys(("idle", "running", "suspended", "held"), 1000)
+        add_point(state_dir, {"time": moment, "jobs": states, "usage": usage})
+
+
+def measure(fleet: Fleet, rounds: int) -> None:
+    url, tokens = json.loads((fleet.state_dir / ADDRESS_FILE).read_text())["url"], Tokens(fleet.state_dir)
+    everyone, one = tokens.create("everyone", "operator"), tokens.create("one", "operator", "user0")
+    asked = [("/healthz", everyone), *((page, everyone) for page in PAGES), *((page, one) for page in ONE_OWNERS_PAGES)]
+    console = next(each for each in family(fleet.controller.process.pid) if "console_server" in each.cmdline())
+    opener, waits_s, cpu_s = (
+        urllib.request.build_opener(urllib.request.ProxyHandler({})),
+        defaultdict(list),
+        defaultdict(float),
+    )
+    fleet.report()
+    started = time.time()
+    for page, token in asked * rounds:
+        headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "gzip"}
+        began, cpu_before_s = time.perf_counter(), sum(console.cpu_times()[:2])
+        with opener.open(urllib.request.Request(url + page, None, headers), timeout=60) as response:
+            response.read()
+        name = page + " (one owner's token)" * (token == one)
+        waits_s[name].append(time.perf_counter() - began)
+        cpu_s[name] += (sum(console.cpu_times()[:2]) - cpu_before_s) / rounds
+        time.sleep(0.05)
+    report, took_s, jobs = fleet.report(), time.time() - started, (fleet.get("status") or {})["jobs"]
+    samples, events = (report.counts[name] / took_s for name in ("samples", "events"))
+    print(f"SIMULATED: {sum(jobs.values()):,} jobs: " + ", ".join(f"{n:,} {state}" for state, n in jobs.items() if n))
+    print(f"Sent meanwhile: {samples:,.0f} samples and {events:,.0f} events a second")
+    print(
+        f"Acknowledged within {percentile(report.ack_delays_s, 95):.2f} s at p95; {report.counts['behind']} nodes behind"
+    )
+    print(f"{rounds} requests for each page; the machine's load is {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    print(f"{'page':<46}{'CPU ms':>8}{'median ms':>11}{'most ms':>9}{'p95 ms':>8}{'of 300 ms':>11}")
+    for name, waits in waits_s.items():
+        median_s, p95_s = percentile(waits, 50), percentile(waits, 95)
+        figures = f"{cpu_s[name] * 1000:>8.0f}{median_s * 1000:>11.0f}{max(waits) * 1000:>9.0f}{p95_s * 1000:>8.0f}"
+        print(f"{name:<46}{figures}{p95_s / BUDGET_S:>11.2f}")
+    slow = [name for name, waits in waits_s.items() if percentile(waits, 95) > BUDGET_S]
+    print(f"Over 300 ms: {', '.join(slow) or 'none'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=500_000)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=20)
+    arguments = parser.parse_args()
+    os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
+    random.seed(1)
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-console-", dir="/var/tmp")))
+        fill(folder / "state", max(50_000, arguments.jobs - arguments.nodes * SLOTS), arguments.nodes)
+        fleet = Fleet(folder, arguments.nodes, cleanup)
+        wait_for(
+            lambda: sum(each["in_sync"] for each in (fleet.get("status") or {}).get("schedds", [])) == 20,
+            "schedds",
+            900,
+        )
+        time.sleep(60)  # the backlog drains, and new runs are saved more often at first
+        measure(fleet, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
