@@ -95,8 +95,16 @@ def _report(options: dict[str, Any], show: Callable[[LogReport], None]) -> None:
     if report.events or not report.errors:
         show(report)
         tracker.save()
+    _leave_to_the_kernel(tracker)
     if report.errors:
         sys.exit(1)
+
+
+def _leave_to_the_kernel(tracker: JobTracker) -> None:
+    """Freeing each job just before the process ends takes a twentieth of a long read. A frozen cycle is never freed."""
+    cycle: list[object] = [tracker]
+    cycle.append(cycle)
+    gc.freeze()
 
 
 @logs.command()
