@@ -12,6 +12,14 @@ from tests.support.waiting import wait_for
 SOURCE = Path(__file__).parents[2]
 CONTROLLER, AGENT = "htmedic-controller", "htmedic-agent"
 INTERVAL_S = 1
+_GET = r"""
+import socket, sys
+token = open("/var/lib/htmedic/console.token").read().strip()
+link = socket.create_connection(("127.0.0.1", 9632), 30)
+link.sendall(f"GET /api/v1/{sys.argv[1]} HTTP/1.0\r\nHost: 127.0.0.1:9632\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+head, _, body = link.makefile("rb").read().decode().partition("\r\n\r\n")
+print(body if head.split()[1] == "200" else "")
+"""
 
 
 class Play:
@@ -72,8 +80,12 @@ class Fleet:
     def ask(self, words):
         return json.loads(self.hosts.medic.run(f"runuser -u htmedic -- htmedic {words} --json"))
 
+    def get(self, path):
+        """From the API, which is cheap enough to poll. Empty while it has no answer."""
+        return json.loads(self.hosts.medic.run(f"python3 -IS - {path}", _GET, check=False) or "{}")
+
     def nodes(self):
-        return {node["name"]: node for node in self.ask("nodes")["nodes"]}
+        return {node["name"]: node for node in wait_for(lambda: self.get("nodes"), "the API")["nodes"]}
 
     def wait_to_hear(self, hosts, since):
         def heard():

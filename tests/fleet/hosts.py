@@ -3,7 +3,6 @@
 import fcntl
 import os
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.real_pool import ROOT, SCRIPT
 from tests.support.waiting import wait_for
@@ -29,12 +28,13 @@ UPDATE_INTERVAL = 5
 PERIODIC_EXPR_INTERVAL = 2
 NUM_CPUS = 4
 """
+SITES_OWN = "QUEUE_SUPER_USERS = root condor bob\nSCHEDD.ALLOW_WRITE = alice@* condor@*\nEVENT_LOG_MAX_ROTATIONS = 7\n"
 EXECUTE = "DAEMON_LIST = MASTER STARTD\n"
 ROLES = {
     "medic": (1, "DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR\n"),
     "ap": (
         2,
-        "DAEMON_LIST = MASTER SCHEDD\nQUEUE_SUPER_USERS = root condor bob\nSCHEDD.ALLOW_WRITE = alice@* condor@*\n",
+        "DAEMON_LIST = MASTER SCHEDD\n" + SITES_OWN,
     ),
     "open": (3, EXECUTE),
     "strict": (5, EXECUTE + "STARTD.SEC_READ_AUTHENTICATION = REQUIRED\nALLOW_READ = condor@* root@*\n"),
@@ -59,11 +59,6 @@ def install_image():
     with open(ROOT.parent / "install.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _script("/nonexistent", "install")
-
-
-def at_once(action, hosts):
-    with ThreadPoolExecutor() as threads:
-        return list(threads.map(action, hosts))
 
 
 class Host:

@@ -1,6 +1,5 @@
 """One fleet's life, in order: each test starts where the one before it ended."""
 
-import json
 import re
 import time
 from itertools import pairwise
@@ -9,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from tests.fleet.fleet import AGENT, CONTROLLER, INTERVAL_S
-from tests.fleet.hosts import at_once
 from tests.support.waiting import wait_for
 
 EVERY_HOST = {"medic", "ap", "open", "strict"}
@@ -58,10 +56,7 @@ def long_job(fleet, hosts):
 
 
 def samples(fleet, job):
-    shown = fleet.hosts.medic.run(f"htmedic job {job} --json", check=False)
-    return [
-        sample["time"] for attempt in json.loads(shown or "{}").get("attempts", []) for sample in attempt["samples"]
-    ]
+    return [sample["time"] for attempt in fleet.get(f"jobs/{job}").get("attempts", []) for sample in attempt["samples"]]
 
 
 def test_an_inventory_with_two_controllers_is_refused(fleet, hosts, before):
@@ -91,7 +86,7 @@ def test_a_deploy_goes_on_past_a_dead_node_and_names_it(fleet, hosts):
 
 
 def test_a_read_only_controller_has_no_right_to_write(fleet, hosts):
-    wait_for(lambda: [each["in_sync"] for each in fleet.ask("status")["schedds"]] == [True], "the schedd")
+    wait_for(lambda: [each["in_sync"] for each in fleet.get("status")["schedds"]] == [True], "the schedd")
     assert "it refuses this user WRITE access" in hosts.medic.run("runuser -u htmedic htmedic doctor", check=False)
     assert "htmedic" not in hosts.ap.run("condor_config_val -subsystem SCHEDD QUEUE_SUPER_USERS ALLOW_WRITE")
 
@@ -122,11 +117,12 @@ def test_acting_is_turned_on_and_the_sites_settings_are_extended(fleet, hosts, b
     assert not [secret for secret in (*secrets(hosts), WEBHOOK) if secret in play.output]
     assert hosts.medic.run("cat /etc/htmedic/policy.toml") == policy.read_text().strip()
 
-    asked = "condor_config_val -schedd QUEUE_SUPER_USERS ALLOW_WRITE EVENT_LOG"
+    asked = "condor_config_val -schedd QUEUE_SUPER_USERS ALLOW_WRITE EVENT_LOG EVENT_LOG_MAX_ROTATIONS"
     assert hosts.ap.run(asked).splitlines() == [
         "root condor bob htmedic",
         "alice@* condor@* htmedic@pool.test",
         "/var/log/condor/EventLog",
+        "7",
     ]
     assert condor_pids(hosts.ap) == before["ap"][1]
     assert (condor_state(hosts.open), condor_pids(hosts.open)) == before["open"]
@@ -147,7 +143,7 @@ def test_a_job_held_for_its_run_time_is_repaired_across_hosts(fleet, hosts, long
     there = f'Machine == "{hosts.strict.machine}"'  # whose startd tells only those with a token what it runs
     job = hosts.submit({"executable": "/bin/sleep", "arguments": 9, "allowed_job_duration": 6, "requirements": there})
     wait_for(lambda: hosts.job(job, "JobStatus", "ExitCode") == ["4", "0"], lambda: fleet.ask(f"job {job}"))
-    found = wait_for(lambda: (each := fleet.ask(f"job {job}"))["state"] == "completed" and each, "its completion")
+    found = wait_for(lambda: (each := fleet.get(f"jobs/{job}"))["state"] == "completed" and each, "its completion")
     assert [(action["kind"], action["outcome"]) for action in found["actions"]] == [("raise_and_release", "done")]
     assert [(each["node"], bool(each["samples"])) for each in found["attempts"]] == [(hosts.strict.machine, True)] * 2
     assert fleet.nodes()[hosts.ap.machine]["schedds"] == [hosts.ap.machine]
@@ -223,9 +219,8 @@ def test_a_killed_agent_returns_and_the_job_has_noticed_nothing(fleet, hosts, lo
 
 
 def test_the_services_return_after_a_reboot(fleet, hosts):
-    rebooted = [hosts.medic, hosts.open]
-    at_once(lambda host: host.power_off(), rebooted)
-    for host in rebooted:
+    for host in (hosts.strict, hosts.medic):
+        host.power_off()
         host.boot()
     fleet.wait_to_hear(hosts.agents, time.time())
     assert hosts.medic.unit(CONTROLLER, "SubState") == "running"
@@ -236,7 +231,7 @@ def test_a_retired_nodes_key_stops_working_though_the_node_is_out_of_reach(fleet
     play = fleet.play("retire.yml", "--limit", "open", groups={"htmedic_execute_nodes": [lost, hosts.strict]})
     assert play.says("Its key is revoked, but its files are still there")
     retired = time.time()
-    wait_for(lambda: fleet.ask("status")["messages"].get("unauthenticated"), "its messages to be refused")
+    wait_for(lambda: fleet.get("status")["messages"].get("unauthenticated"), "its messages to be refused")
     fleet.wait_to_hear([hosts.ap, hosts.strict], retired)
     node = fleet.nodes()[hosts.open.machine]
     assert (node["state"], node["seen"] < retired, fleet.pids()) == ("revoked", True, pids)

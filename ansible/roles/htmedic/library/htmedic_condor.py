@@ -38,14 +38,27 @@ _RECORD = ETC / "condor.json"  # what was made, so that it can be taken away wha
 _FOR_CONTROLLER = ETC / "controller.token"  # on an access point, to be fetched
 _RECONFIG_S = 30
 _HEADER = "# Written by htmedic's playbooks, which overwrite it. It only adds to the site's own settings.\n"
-_EVENT_LOG = """
-if ! defined EVENT_LOG
-  EVENT_LOG = $(LOG)/EventLog
-  EVENT_LOG_FORMAT_OPTIONS = ISO_DATE UTC SUB_SECOND
-  EVENT_LOG_MAX_SIZE = 100000000
-  EVENT_LOG_MAX_ROTATIONS = 2
-endif
-"""
+_EVENT_LOG = {
+    "EVENT_LOG": "$(LOG)/EventLog",
+    "EVENT_LOG_FORMAT_OPTIONS": "ISO_DATE UTC SUB_SECOND",
+    "EVENT_LOG_MAX_SIZE": 100_000_000,
+    "EVENT_LOG_MAX_ROTATIONS": 4,
+}
+
+
+def source_of(name: str, daemon: str) -> str:
+    """The file and line that set it; empty if none does."""
+    found = re.search(r"# at: (/.*)", attempt("condor_config_val", "-subsystem", daemon, "-verbose", name).stdout)
+    return found[1] if found else ""
+
+
+def event_log_lines(drop_in: Path) -> str:
+    """None where the site has a log. The test in the file gives way to one that it adds later."""
+    free = [name for name in _EVENT_LOG if source_of(name, "SCHEDD").partition(",")[0] in ("", str(drop_in))]
+    if "EVENT_LOG" not in free and condor_setting("EVENT_LOG", "SCHEDD"):
+        return ""
+    lines = "".join(f"  {name} = {value}\n" for name, value in _EVENT_LOG.items() if name in ("EVENT_LOG", *free))
+    return f"if ! defined EVENT_LOG\n{lines}endif\n"
 
 
 def security(daemon: str, level: str, what: str) -> str:
@@ -105,9 +118,8 @@ def drop_in_folder() -> Path:
 def check_in_effect(additions: list[tuple[str, str, str]], drop_in: Path) -> None:
     for daemon, name, entry in additions:
         if entry not in split_list(condor_setting(name, daemon)):
-            where = re.search(r"# at: (.*)", attempt("condor_config_val", "-verbose", name).stdout)
             raise Failure(
-                f"{name} is set again after {drop_in}, at {where[1] if where else 'an unknown place'};"
+                f"{name} is set again after {drop_in}, at {source_of(name, daemon) or 'an unknown place'};"
                 f" write it there as {name} = $({name}) ..., or add {entry} to it"
             )
 
@@ -168,7 +180,7 @@ def configure(
 
     path = drop_in_folder() / drop_in
     lines = dict.fromkeys(f"{name} = $({name}) {entry}\n" for _, name, entry in additions)
-    text, old_text = _HEADER + "".join(lines) + _EVENT_LOG * ("SCHEDD" in daemons), read_text(path)
+    text, old_text = _HEADER + "".join(lines) + (event_log_lines(path) if "SCHEDD" in daemons else ""), read_text(path)
     key = Path(condor_setting("SEC_PASSWORD_DIRECTORY"), f"htmedic-{condor_setting('FULL_HOSTNAME').lower()}")
     secret_files = [key, *(Path(claims["file"]) for claims in tokens.values())]
     files = [str(each) for each in (path, *secret_files)]

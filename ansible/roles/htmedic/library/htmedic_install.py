@@ -94,6 +94,11 @@ def install(
     if missing:
         write_file(which.condor_config, config)
         which.restart_note.touch()
+        if anonymous_reads and which is not AGENT:
+            module.warn(
+                "the controller will read from HTCondor without authentication or encryption where a daemon allows that;"
+                " to stop it, put a READ token for the collector in htmedic_controller_tokens"
+            )
     if new_release:
         unpack_release(which, folder, python)
     if new_key:

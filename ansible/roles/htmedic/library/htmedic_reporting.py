@@ -9,6 +9,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.htmedic import CONTROLLER, ROSTER, Failure, ask_controller, is_active, read_json, serve
 
+_LOOK_EVERY_S = 1.5
+
 
 def fault_of(node: dict[str, Any] | None, since: float, must_be_well: bool) -> str | None:
     if node is None or node["state"] == "revoked":
@@ -23,13 +25,14 @@ def listen(module: AnsibleModule, hosts: list[str], timeout: int, well: list[str
     if not is_active(CONTROLLER.unit):
         raise Failure(f"{CONTROLLER.unit} is not running on the controller; run deploy.yml for it")
     roster, since, give_up = read_json(ROSTER), time.time() if timeout else 0, time.monotonic() + timeout
-    while True:
+    nodes, faults = {}, {}
+    while hosts:
+        time.sleep(min(timeout, _LOOK_EVERY_S))
         by_name = {node["name"]: node for node in ask_controller("nodes")["nodes"]}
         nodes = {host: by_name.get(roster.get(host)) for host in hosts}
         faults = {host: fault for host, node in nodes.items() if (fault := fault_of(node, since, host in well))}
         if not faults or time.monotonic() >= give_up:
             break
-        time.sleep(1)
     problems = {host: node["problems"] for host, node in nodes.items() if node and host not in faults}
     return {
         "changed": False,
