@@ -22,7 +22,8 @@ BROKEN = {
 
 
 def condor_state(host):
-    files = "find /etc/condor | sort; find /etc/condor -type f | sort | xargs sha256sum"
+    found = "find /etc/condor ! -name known_hosts"  # which HTCondor writes as it runs
+    files = f"{found} | sort; {found} -type f | sort | xargs sha256sum"
     return host.run(f"{files}; condor_config_val -dump | grep -Ev '^P?PID '")
 
 
