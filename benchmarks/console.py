@@ -57,8 +57,8 @@ PAGES = """
     / /?hours=168 /holds /holds?cause=memory /holds?owner=user0 /jobs /jobs?state=held /jobs?owner=user0
     /jobs?owner=user1*&state=idle /jobs?batch=big /jobs?schedd=old1.example /jobs?node=n7.example /jobs?search=n12
     /jobs?search=timed+out /jobs?sort=-memory /jobs?sort=-since /jobs?sort=-attempts /jobs?sort=request /jobs?sort=state
-    /jobs?sort=owner&offset=5000 /jobs?state=running&sort=-memory /jobs/ap03.example/5.7 /jobs/old0.example/1.0
-    /batch?name=big /batch?name=reco-3 /batch?dag=7&schedd=old0.example /nodes /nodes/n7.example /waste /waste?owner=user0
+    /jobs?sort=owner&offset=5000 /jobs?state=running&sort=-memory /jobs/ap03.example/1.7 /jobs/old0.example/1.0
+    /batch?name=big /batch?name=reco-1 /batch?dag=7&schedd=old0.example /nodes /nodes/n7.example /waste /waste?owner=user0
     /actions /actions?owner=user0 /actions?outcome=failed /actions?who=nobody /policy /metrics
 """.split()
 ONE_OWNERS_PAGES = ["/", "/holds", "/jobs", "/jobs?sort=-memory", "/waste", "/actions", "/policy"]
