@@ -28,7 +28,7 @@ def parse_size_mb(value: object) -> int:
     """A bare number is MB. Raises ValueError with a message for the user."""
     if _is_amount(value):
         return math.ceil(value)  # type: ignore[call-overload,no-any-return]
-    if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip().lower())):
+    if isinstance(value, str) and (match := _SIZE.fullmatch(" ".join(value.lower().split()))):
         return math.ceil(float(match[1]) * _MB_PER_UNIT[match[2]])
     raise ValueError(f'"{value}" is not a size; write a number of MB or a value such as "16 GB"')
 
@@ -37,7 +37,7 @@ def parse_duration_s(value: object) -> float:
     """A bare number is seconds; parts add up, as in "1h30m". Raises ValueError with a message for the user."""
     if _is_amount(value):
         return float(value)  # type: ignore[arg-type]
-    text = value.strip().lower() if isinstance(value, str) else ""
+    text = " ".join(value.lower().split()) if isinstance(value, str) else ""
     parts = _DURATION_PART.findall(text)
     if parts and not _DURATION_PART.sub("", text):
         if len(parts) == 1 and not parts[0][1]:

@@ -205,3 +205,20 @@ def test_the_first_rule_that_selects_a_job_decides(key, value):
     other = clinic.held(21, 0, "memory usage exceeded request_memory", 'RequestMemory = 1000; Owner = "bob"')
     clinic.tend()
     assert (ours["RequestMemory"], other["RequestMemory"]) == (3000, 2000)
+
+
+@pytest.mark.parametrize("limit", [{"max_memory": "2 GB"}, {"max_attempts": 1}])
+def test_the_built_in_rule_does_not_go_past_the_limit_of_a_sites_own(limit):
+    clinic = Clinic(rule(cause="memory", action="raise", **limit))
+    job = clinic.held_for_memory(1024)
+    clinic.tend()
+    clinic.kill_for_memory(job)
+    clinic.tend()
+    assert (clinic.requests(job), job["JobStatus"]) == ([2048], HELD)
+
+
+def test_a_rule_to_leave_a_batch_alone_covers_it_in_every_state():
+    clinic = Clinic(rule(name="spare", action="leave", batch="prod") + rule(action="remove", state="idle", after=60))
+    kept, _ = (clinic.submit(f'JobBatchName = "{name}"')[0] for name in ("prod", "other"))
+    clinic.tend("true", after_s=61)
+    assert list(clinic.schedd.jobs.values()) == [kept]

@@ -26,7 +26,9 @@ def test_a_sites_rules_come_first_and_a_built_in_name_changes_only_its_keys():
     assert (named(policy, "memory").factor, named(policy, "memory").max_attempts) == (3, 4)
 
 
-@pytest.mark.parametrize("size", ['"16 GB"', '"16G"', '"16gb"', '"16 GiB"', '" 16384 MB "', "16384", '"16384"'])
+@pytest.mark.parametrize(
+    "size", ['"16 GB"', '"16G"', '"16gb"', '"16\u00a0GB"', '"16 GiB"', '" 16384 MB "', "16384", '"16384"']
+)
 def test_sizes_as_people_write_them(size):
     assert named(parsed(f"{MEMORY}max_memory = {size}"), "memory").max_memory == 16384
 
@@ -57,6 +59,7 @@ def test_a_file_saved_on_windows(encoding):
         (MEMORY + 'reason = "("', 3, "not a regular expression"),
         (MEMORY + MEMORY, 3, "a second rule"),
         (MEMORY + OURS + 'action = "explode"', 5, "'release'"),
+        ('[[rule]]\nname = "my rule"\naction = "leave"', 2, "cannot name a rule"),
         (OURS, 1, '"action" is missing'),
         (OURS + 'action = "remove"', 1, "would remove every held job"),
         (OURS + 'action = "vacate"\nstate = "held"', 1, "cannot vacate"),

@@ -164,3 +164,11 @@ def test_a_restart_at_any_event_changes_nothing(life, data):
     cut = data.draw(st.integers(0, len(events)))
     store.save(folded(*events[:cut], pool=store.load(START)).changes, {}, {}, START)
     assert story(job_of(folded(*events[cut:], pool=store.load(START)))) == story(job_of(folded(*events)))
+
+
+def test_a_hold_is_looked_up_again_when_old_events_overtook_the_listing_that_had_it():
+    pool = Pool()
+    overtaken = pool.queues[AP].begin_query()
+    listed(folded(executes(1), pool=pool), HELD, 600, overtaken, entered=START + 50)
+    assert (job_of(pool).state, pool.queues[AP].undescribed) == ("running", {(1, 0)})
+    assert job_of(listed(pool, HELD, 601, entered=START + 50)).state == "held"

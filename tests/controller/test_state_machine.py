@@ -188,7 +188,7 @@ TestPandemonium.settings = settings(max_examples=150, stateful_step_count=25)
 @pytest.mark.parametrize("deed", [None, *OWNERS_DEEDS])
 def test_each_deed_at_each_step(action, commits, deed):
     """With `commits`, the controller crashes at that step first. Chance seldom lines these up."""
-    for step in range(8):
+    for step in range(10):
         world = Pandemonium()
         world.begin(action=action, jobs=1)
         if commits:

@@ -9,10 +9,10 @@ import pytest
 from tests.support import fused
 from tests.support.clinic import rule
 from tests.support.programs import Medic
-from tests.support.real_pool import COMPLETED, SCHEDD
+from tests.support.real_pool import COMPLETED, HELD, SCHEDD
 from tests.support.waiting import wait_for
 
-STRATEGIES = pytest.mark.parametrize(("action", "calls"), [("raise", 3), ("resubmit", 6)])
+STRATEGIES = pytest.mark.parametrize(("action", "calls"), [("raise", 3), ("resubmit", 8)])
 SETTINGS = f'schedds = ["{SCHEDD}"]\ncall_timeout = 3\npoll_interval = 0.2'
 
 
@@ -119,3 +119,21 @@ def test_two_controllers_race(pool, tmp_path, action):
             return not {"pending", "unknown"} & set(found) and found
 
         assert wait_for(outcomes, "every outcome").count("done") == 12
+
+
+def test_after_a_crash_a_dry_run_changes_nothing_and_releasing_every_job_doubles_none(pool, tmp_path):
+    works, fuse = Works(pool, "released"), tmp_path / "fuse"
+    with fused_medic(pool, tmp_path, "resubmit") as medic:
+        medic.wait_until_in_sync(schedds=1).run("pause")
+        job = works.add()
+        medic.wait_for_action(job, "advised")
+        fused.arm(fuse, 3)
+        medic.run("resume", status=None)
+        assert medic.process.wait(60) == -signal.SIGKILL
+        medic.run("release", job, "--dry-run", status=None)
+        assert [ad["JobStatus"] for ad in pool.queue()] == [HELD, HELD]
+        pool.on(job, "alice", "condor_qedit", "RequestMemory", 256)
+        pool.run("alice", "condor_release", "alice")
+        pool.wait_for_status(job, COMPLETED)
+        medic.start()
+        works.assert_each_ran_once()

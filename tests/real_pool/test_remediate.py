@@ -113,3 +113,14 @@ def test_a_refusal_by_the_schedd_is_a_failure_and_loses_nothing(pool, tmp_path):
         flags = ["-r", "--strategy", strategy, "--state-dir", tmp_path / strategy]
         assert "[ERROR] - Could not" in run("remediate", *flags, env=pool.env("bob"), status=1).stderr
         assert [(ad["JobStatus"], ad["RequestMemory"]) for ad in pool.queue()] == facts(pool, job) == [(HELD, 100)]
+
+
+def test_a_jobs_own_hold_is_repaired_only_if_the_policy_teaches_that_very_hold(pool, remediate, tmp_path):
+    taught, other = held(pool), held(pool)
+    for job, reason in ((taught, '"my memory cap"'), (other, '"memory usage exceeded, do not rerun"')):
+        pool.on(job, "alice", "condor_qedit", "HoldReasonCode", 3, "HoldReason", reason)
+    (tmp_path / "policy.toml").write_text(
+        '[limits]\ncheck_slots = false\n[[hold]]\nreason = "my memory cap"\ncause = "memory"'
+    )
+    remediate("-r")
+    assert facts(pool, taught, other) == [(IDLE, 192), (HELD, 100)]

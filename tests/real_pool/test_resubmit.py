@@ -155,3 +155,11 @@ def test_why_and_holds_answer_with_no_controller(pool, alone, tmp_path):
     for source in sources:
         jobs = json.loads(alone("holds", "--json", *source).stdout)["jobs"]
         assert {key: job["cause"] for key, job in jobs.items()} == causes
+
+
+def test_an_ad_that_is_not_utf8_is_refused_and_the_job_stays(pool, alone):
+    (pool.home("alice") / "latin.sub").write_bytes(b"executable = /bin/true\narguments = caf\xe9\nhold = true\nqueue\n")
+    job = pool.run("alice", "condor_submit", "-terse", "-name", SCHEDD, "latin.sub").split()[0]
+    (result,) = json.loads(alone("resubmit", f"{SCHEDD}#{job}", "--yes", "--json", status=1).stdout)["results"]
+    assert result["outcome"] == "failed" and "not UTF-8" in result["detail"]
+    assert pool.run("alice", "condor_q", "-af", "JobStatus") == f"{HELD}\n"

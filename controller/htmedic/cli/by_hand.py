@@ -56,7 +56,7 @@ def _command(action: str) -> click.Command:
             raise click.UsageError("give job ids or a filter")
         selection["ids"] = list(selection["ids"])
         request = {"action": action, "selection": selection, "reason": reason, "memory_mb": memory}
-        with _poster(state_dir) as post:
+        with _poster(state_dir, dry_run) as post:
             preview = post("previews", **request)
             if not as_json or not (yes or dry_run):
                 _show_preview(preview)
@@ -83,7 +83,7 @@ release, hold, remove, resubmit = map(_command, _HELP)
 
 
 @contextmanager
-def _poster(state_dir: Path) -> Iterator[Poster]:
+def _poster(state_dir: Path, dry_run: bool) -> Iterator[Poster]:
     """The controller or, if none is running, the same code in this process, with the same journal."""
     try:
         client = Client(state_dir)
@@ -94,6 +94,7 @@ def _poster(state_dir: Path) -> Iterator[Poster]:
         yield client.post
         return
 
+    from htmedic.control.manual import Manual
     from htmedic.control.oneshot import Connection, chosen_policy
     from htmedic.control.repairs import Repairs
     from htmedic.schedd.condor import CondorSite
@@ -106,7 +107,9 @@ def _poster(state_dir: Path) -> Iterator[Poster]:
     with closing(open_store(state_dir)) as db, Connection(CondorSite()) as connection:
         say(f"No controller is running; asking the schedds directly, with the journal in {state_dir}.")
         repairs = Repairs(Journal(db), chosen_policy(None, state_dir))
-        manual = asyncio.run(connection.manual(repairs))
+        if not dry_run and (unfinished := asyncio.run(connection.settle(repairs))):
+            say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
+        manual = Manual(repairs, lambda: connection.workers)
 
         def post(path: str, **body: Any) -> Any:
             return asyncio.run(manual.preview(who=who, **body) if body else manual.apply(path.split("/")[1], who))

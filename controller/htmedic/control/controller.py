@@ -36,10 +36,12 @@ from htmedic.store.state import StateStore
 from htmedic_protocol import __version__
 from htmedic_protocol.daemon import Systemd, lock_folder, raise_descriptor_limit
 from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration, format_size
 
 _RECEIVE_BUDGET_S = 0.05
 _COMMIT_PAUSE_S = (0.05, 0.25)  # the least and the most between commits
+_LONG_OPEN_S = 600
 _TIDY_ROUNDS = 60  # each node is tidied once in this many seconds
 
 log = structlog.get_logger()
@@ -200,6 +202,11 @@ class Controller:
         try:
             self._desk.notice_pause()
             self._schedds.watch_breaker()
+            self._problems.pop("journal", None)
+            if count := self.repairs.journal.open_since(now - _LONG_OPEN_S):
+                self._problems["journal"] = (
+                    f"the outcome of {counted(count, 'action')} is still not known; see htmedic actions --outcome unknown"
+                )
             self._store.expire(now - self.settings.keep_jobs, [node.name for node in nodes])
         except sqlite3.Error as error:
             log.debug("housekeeping failed", error=str(error))  # the commit will report it

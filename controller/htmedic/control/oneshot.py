@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self
 
-from htmedic.control.manual import Manual
 from htmedic.control.repairs import Repairs
 from htmedic.control.selection import Found, Selection, find, refuse_ambiguous
 from htmedic.control.settings import load_policy
@@ -52,12 +51,14 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    async def manual(self, repairs: Repairs) -> Manual:
-        """Takes up first whatever an earlier command left unfinished."""
+    async def settle(self, repairs: Repairs) -> list[str]:
+        """Takes up whatever an earlier command or controller left unfinished, and says what that was."""
+        told = []
         for name, worker in self.workers.items():
             with suppress(ScheddError):
-                await repairs.settle(name, worker)
-        return Manual(repairs, lambda: self.workers)
+                orders = await repairs.settle(name, worker)
+                told += [f"{name}#{order.job.cluster}.{order.job.proc} ({order.kind})" for order in orders]
+        return told
 
     def held_jobs(self, policy: Policy) -> Found:
         return self._checked(asyncio.run(find(self.workers, Selection(state=State.HELD), policy, only_held=True)))

@@ -18,7 +18,7 @@ from htmedic.schedd.queue import Queue, ScheddError
 from htmedic.schedd.worker import Worker
 
 _JOBS_A_ROUND = 2500
-_LIMIT_HOLDS = (21, 26, 34)  # placed by the node, the site or the starter; never by the job's own policy
+_SITE_POLICY_HOLD = 26
 _HOLDS_BY_PEOPLE = (1, 15, 16)
 
 
@@ -66,7 +66,7 @@ class Remediation:
                 action=action,
                 mode=Mode.ACT if wanted and not wishes.dry_run else Mode.ADVISE,
                 cause=(Cause.MEMORY,),
-                code=(*_LIMIT_HOLDS, *(code for hold in site.hold for code in hold.code)),
+                code=code,
                 factor=wishes.factor,
                 memory=wishes.memory_mb,
                 max_memory=wishes.max_memory_mb,
@@ -74,6 +74,7 @@ class Remediation:
                 max_attempts=site.limits.max_attempts,
             )
             for action in actions
+            for code in ((), (_SITE_POLICY_HOLD,))  # which a rule must name; the job's own policy is never overruled
         ]
         return Policy.model_validate({name: getattr(site, name) for name in Policy.model_fields} | {"rule": rules})
 

@@ -22,9 +22,11 @@ from htmedic.policy.case import Case
 from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Change, Decision, Inspection, Kind, Outcome, Past
 from htmedic.policy.gate import Gate
 from htmedic.policy.model import Mode, Policy
+from htmedic.policy.protections import protection_of
 from htmedic.policy.rules import decide
 from htmedic.policy.seen import Seen
 from htmedic.pool.ads import HELD
+from htmedic.schedd import reading
 from htmedic.schedd.acting import perform
 from htmedic.schedd.orders import Judged, Order, Result
 from htmedic.schedd.queue import Queue, ScheddError
@@ -33,6 +35,7 @@ from htmedic.store.journal import AUTOMATIC, Entry, Journal, ad_text
 
 _RESUBMITS_A_CALL = 20  # each takes a dozen round trips, and the call has a deadline
 _ABANDONED_S = 900
+_LONGEST_RETRY_S = 300
 _DID = {
     Kind.RAISE_AND_RELEASE: "released",
     Kind.RELEASE: "released",
@@ -74,6 +77,7 @@ class Repairs:
         self.gate = Gate()
         self.clock = clock
         self._in_flight: set[int] = set()
+        self._retries: dict[str, dict[int, tuple[int, float]]] = {}  # by schedd and entry: how many, and the next
         self._posts: set[asyncio.Task[None]] = set()
         self.gate.paused = journal.paused_by() is not None
         for action in journal.tried_since(clock() - 60):
@@ -149,10 +153,25 @@ class Repairs:
 
     async def settle(self, schedd: str, worker: Worker[Queue]) -> list[Order]:
         """Take up entries whose caller timed out or died. Returns their orders."""
-        rows = [row for row in self.journal.unsettled(schedd) if self._is_abandoned(row)]
+        unsettled, now, known = self.journal.unsettled(schedd), self.clock(), self._retries.get(schedd, {})
+        retries = self._retries[schedd] = {row["id"]: known.get(row["id"], (0, 0.0)) for row in unsettled}
+        rows = [row for row in unsettled if self._is_abandoned(row) and now >= retries[row["id"]][1]]
+        for row in rows:  # an order that fails every time must not keep the rules from the other jobs
+            tries = retries[row["id"]][0] + 1
+            retries[row["id"]] = (tries, now + min(max(0, tries - 2) ** 3, _LONGEST_RETRY_S))
+        protected = await self._protected(schedd, worker, [row for row in rows if row["who"] == AUTOMATIC])
+        going_on = {row["id"] for row in rows if self._may_go_on(row)} - protected
         for act in (True, False):
-            await self._run(schedd, worker, [_order(row) for row in rows if self._may_go_on(row) is act], act, [])
+            await self._run(schedd, worker, [_order(row) for row in rows if (row["id"] in going_on) is act], act, [])
         return [_order(row) for row in rows]
+
+    async def _protected(self, schedd: str, worker: Worker[Queue], rows: Sequence[dict[str, Any]]) -> set[int]:
+        """Since the order was made, the job's owner may have opted out, or the policy's scope been narrowed."""
+        if not rows:
+            return set()
+        found = await worker.call(reading.inspect, [(row["cluster"], row["proc"]) for row in rows], self.policy)
+        jobs = {job.ad.local_id for job in found.jobs if protection_of(self.policy, schedd, job, None)}
+        return {row["id"] for row in rows if (row["cluster"], row["proc"]) in jobs}
 
     async def finish_posts(self) -> None:
         await asyncio.gather(*self._posts)

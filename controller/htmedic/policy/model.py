@@ -61,6 +61,12 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _rule_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text):
+        raise ValueError(f'"{text}" cannot name a rule; use up to 64 letters, digits, . _ and -, as in "big-jobs"')
+    return text
+
+
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
@@ -120,7 +126,7 @@ class SiteHold(HoldSelector):
 
 
 class Rule(HoldSelector):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+    name: Annotated[str, AfterValidator(_rule_name)]
     action: Annotated[Action, BeforeValidator(_lower)]
     mode: Annotated[Mode | None, BeforeValidator(_lower)] = None
 
@@ -151,6 +157,10 @@ class Rule(HoldSelector):
     notify: StrictBool = False
 
     @property
+    def is_about_holds(self) -> bool:
+        return bool(self.cause or self.code or self.subcode or self.reason or self.exhausted)
+
+    @property
     def job_state(self) -> State:
         return State(self.state or ("running" if self.finding else _STATES_OF[self.action][0]))
 
@@ -168,7 +178,7 @@ class Rule(HoldSelector):
         if self.job_state not in _STATES_OF[self.action]:
             states = " or ".join(_STATES_OF[self.action])
             raise ValueError(f"{where} cannot {self.action} a job that is {self.state}; set state to {states}")
-        about_holds = self.cause or self.code or self.subcode or self.reason or self.exhausted
+        about_holds = self.is_about_holds
         if self.job_state is not State.HELD and about_holds:
             raise ValueError(f"{where} is for {self.job_state} jobs, which have no cause, code or reason; use `when`")
         if self.action is Action.RAISE and set(self.cause) - {Cause.MEMORY, Cause.DISK, Cause.RUNTIME}:
@@ -227,14 +237,13 @@ class Policy(Section):
     def rules_by_state(self) -> dict[State, tuple[Rule, ...]]:
         """Those that are not off."""
         rules = [rule for rule in self.rule if self.mode_of(rule) is not Mode.OFF]
-        return {
-            state: tuple(
-                rule
-                for rule in rules
-                if rule.job_state is state or (rule.action is Action.AVOID and state in _MAY_START)
-            )
-            for state in State
-        }
+
+        def is_for(rule: Rule, state: State) -> bool:
+            if rule.action is Action.LEAVE and not rule.state and not rule.is_about_holds and not rule.finding:
+                return state is State.HELD or any(other.job_state is state for other in rules)
+            return rule.job_state is state or (rule.action is Action.AVOID and state in _MAY_START)
+
+        return {state: tuple(rule for rule in rules if is_for(rule, state)) for state in State}
 
     def rules_that(self, action: Action) -> list[Rule]:
         """Of the rules for idle jobs, those that are not off."""

@@ -40,6 +40,7 @@ from htmedic_protocol.units import format_duration
 
 _LOOK_AT_SLOTS_AGAIN_S = 300
 _FIRST_RETRY_S = 30
+_RETRIES = (Action.RAISE, Action.RELEASE, Action.RESUBMIT)
 _VICTIM_BACKOFF_S = 30  # from its second time on, doubling to half an hour: its node may still be short
 _MOST_TRIES = 10  # of one action on one occasion
 _PARALLEL = 11
@@ -67,6 +68,8 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     for rule in policy.rules_by_state[ad.state]:
         if verdict and rule.action not in (Action.NOTIFY, Action.AVOID):
             continue
+        if gave_up and gave_up.for_good and rule.action in _RETRIES and not rule.exhausted:
+            continue  # or a later rule, such as a built-in one, would undo an earlier one's limits
         if rule.finding and not _finding(policy, rule, case):
             continue
         if not _selects(rule, case, diagnosis, exhausted=bool(gave_up and gave_up.for_good)):
@@ -89,7 +92,7 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
                 delay = _delay(rule, case, 0)
                 verdict = delay.decision if isinstance(delay, GaveUp) else delay or replace(sized, notify=rule.notify)
         elif isinstance(result := _apply(policy, rule, case, diagnosis), GaveUp):
-            gave_up = gave_up or result
+            gave_up = result if gave_up is None or (result.for_good and not gave_up.for_good) else gave_up
         else:
             verdict = result
 
@@ -202,7 +205,9 @@ def _apply(policy: Policy, rule: Rule, case: Case, diagnosis: Diagnosis | None) 
         if attempts >= rule.max_attempts and not plan.inherited:
             return GaveUp(leave(f"this rule has used its {counted(rule.max_attempts, 'attempt')}", rule.name))
         if case.attempts() >= policy.limits.max_attempts:
-            return GaveUp(leave(f"it has had the {policy.limits.max_attempts} automatic actions allowed", rule.name))
+            return GaveUp(
+                leave(f"it has had the {counted(policy.limits.max_attempts, 'automatic action')} allowed", rule.name)
+            )
     reason = plan.reason + ("; this spends none of its attempts" if free else "")
     decision = Decision(
         plan.kind, _outcome(policy, rule), reason, rule.name, plan.change, notify=rule.notify, free=free

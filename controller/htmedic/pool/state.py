@@ -190,6 +190,8 @@ class Pool:
                     queue.overtake_queries(local_id)
                 self._index(job)
             queue.undescribed.discard(local_id)
+            if outdated and job.state is not ad.state and max(job.event_time, ad.entered or 0) < snapshot.as_of - 1:
+                queue.undescribed.add(local_id)  # old news overtook it, and the change is too old for a poll to find
 
     def absent(self, schedd: str, present: set[LocalId], overtaken: set[LocalId]) -> list[LocalId]:
         """Jobs thought to be in the queue that a full listing lacks. History may say how they ended."""

@@ -5,7 +5,8 @@ nothing twice. The outcome comes from the job's ad and not from the call's count
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from htmedic.policy.causes import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.policy.decisions import EDITS, Kind, Outcome
@@ -38,7 +39,11 @@ NOT_APPLIED = "it had not been applied when acting was turned off"
 
 def perform(queue: Queue, orders: Sequence[Order], act: bool = True) -> list[Result]:
     """With `act` false, only finds out what became of orders that were begun earlier, and tidies up after them."""
-    results = [resubmit(queue, order, act) for order in orders if order.kind is Kind.RESUBMIT]
+    results: list[Result] = []
+    for order in orders:
+        if order.kind is Kind.RESUBMIT:
+            with _apart(results, [order]):
+                results.append(resubmit(queue, order, act))
     groups: dict[tuple[object, ...], list[Order]] = defaultdict(list)
     for order in orders:
         if order.kind is not Kind.RESUBMIT:
@@ -47,12 +52,22 @@ def perform(queue: Queue, orders: Sequence[Order], act: bool = True) -> list[Res
             groups[order.kind, order.token, order.note, order.by_hand, order.change, order.avoid, alone].append(order)
     for group in groups.values():
         count, failure = 0, NO_EFFECT if act else NOT_APPLIED
-        try:
-            count = _apply(queue, group) if act else 0
-        except ScheddError as error:
-            failure = str(error)
-        results += _read_back(queue, group, count, failure)
+        with _apart(results, group):
+            try:
+                count = _apply(queue, group) if act else 0
+            except (ScheddError, UnicodeError) as error:
+                failure = str(error)
+            results += _read_back(queue, group, count, failure)
     return results
+
+
+@contextmanager
+def _apart(results: list[Result], orders: Sequence[Order]) -> Iterator[None]:
+    """An ad that the bindings choke on leaves its own orders open, and costs the others nothing."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, SystemError) as error:
+        results += [Result(order.entry, Outcome.UNKNOWN, f"{type(error).__name__}: {error}") for order in orders]
 
 
 def _conditions(group: Sequence[Order]) -> dict[LocalId, Condition]:

@@ -25,7 +25,7 @@ _FOR_RULES = """
 INSPECTED = [*TRACKED, *_FOR_RULES]
 
 _LONGEST_TEXT = 8192
-_PARALLEL, _SCHEDULER = 11, 7
+_PARALLEL, _SCHEDULER, _GRID = 11, 7, 9
 
 
 def value(ad: ClassAd, name: str) -> object:
@@ -129,6 +129,8 @@ def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:
         return "a DAG node"
     if universe == _SCHEDULER:
         return "a scheduler-universe job"
+    if universe == _GRID:  # it is not matched, so nothing but its hold would keep a spare clone from running
+        return "a grid job"
     if universe == _PARALLEL or value(ad, "WantParallelScheduling") is True:
         return "a parallel job"
     if "JobMaterializeDigestFile" in ad:

@@ -36,6 +36,7 @@ _FAMILIES = re.compile(
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SAFE_FOR_SUBMIT = re.compile(r"[^$\x00-\x1f\x7f]*[^$\x00-\x1f\x7f\\]")
 _DROPPED = frozenset(_EXACT)
+STASHES = {"PeriodicRelease": "HTMedicPeriodicRelease", "Requirements": "HTMedicRequirements"}
 
 
 def inherited(ad: ClassAd) -> dict[str, str]:
@@ -50,6 +51,14 @@ def inherited(ad: ClassAd) -> dict[str, str]:
     }
 
 
+def disarmed(wanted: dict[str, str]) -> dict[str, str]:
+    """The same job, unable to start even if someone releases it. What it takes to run is kept under other names."""
+    by_name = {name.lower(): source for name, source in wanted.items()}
+    kept = {stash: by_name[name.lower()] for name, stash in STASHES.items() if name.lower() in by_name}
+    others = {name: source for name, source in wanted.items() if name.lower() not in map(str.lower, STASHES)}
+    return others | kept | {"Requirements": "false"}
+
+
 def safe_for_submit(source: str) -> bool:
     """The submit language would expand `$(X)` and `$ENV(X)` on this host. Such values are written by an edit instead."""
     return _SAFE_FOR_SUBMIT.fullmatch(source) is not None
@@ -58,5 +67,7 @@ def safe_for_submit(source: str) -> bool:
 def corrections(wanted: dict[str, str], clone: ClassAd) -> dict[str, str]:
     """The edits that make the clone's attributes those wanted, and cancel the defaults that submitting added."""
     found = {name.lower(): (name, source) for name, source in inherited(clone).items()}
+    stashed = old_syntax(clone) if wanted.keys() & STASHES.values() else {}
+    found |= {name.lower(): (name, stashed[name]) for name in wanted.keys() & stashed.keys() & set(STASHES.values())}
     edits = {name: source for name, source in wanted.items() if found.pop(name.lower(), ("", ""))[1] != source}
     return edits | {name: "undefined" for name, _ in found.values()}

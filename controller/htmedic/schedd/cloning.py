@@ -1,7 +1,8 @@
 """Resubmits a job exactly once, whoever else is trying and wherever a caller dies.
 
-A clone is submitted on hold, marked with its original, compared with it, and only then marked ready. Which clone may run
-is settled by a fact in the queue, so any controller can finish what another began:
+A clone is submitted on hold and inert, so that not even a release starts it. It is marked with its original, compared with
+it, and only then marked ready. Which clone may run is settled by a fact in the queue, so any controller can finish what
+another began:
 
 - A held original is pinned in the queue and then removed. The removal's reason names the one clone that may run, and the
   first removal's reason stands. If someone else removed or released the original, no clone runs.
@@ -15,22 +16,22 @@ from contextlib import suppress
 import classad2
 
 from htmedic.policy.decisions import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Outcome
-from htmedic.pool.ads import HELD, REMOVED
+from htmedic.pool.ads import COMPLETED, HELD, REMOVED
 from htmedic.schedd.ads import RESUBMIT_OF, integer, text, value
-from htmedic.schedd.clone_ad import corrections, inherited, safe_for_submit
+from htmedic.schedd.clone_ad import STASHES, corrections, disarmed, inherited, safe_for_submit
 from htmedic.schedd.constraints import these_jobs, these_jobs_if
 from htmedic.schedd.orders import NOTE, Judged, Order, Result
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads, old_syntax
 
-_JUDGED, _TOKEN, _READY = "HTMedicJudged", "HTMedicToken", "HTMedicReady"
-_WAITING = f"JobStatus == {HELD} && HoldReasonCode == 15"
+_JUDGED, _TOKEN, _READY, _INERT = "HTMedicJudged", "HTMedicToken", "HTMedicReady", "HTMedicInert"
+_WAITING = f"{_INERT} =?= true && JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
 _PIN = f'JobStatus == {REMOVED} && substr(RemoveReason,0,8) =?= "htmedic "'
 _PINNED = re.compile(r'substr\(RemoveReason, ?0, ?8\) (=\?=|is) "htmedic "')
 _WINNER = re.compile(r"htmedic (\d+)\.0 ")
 _ORIGINAL = re.compile(r"(\d{1,9})\.(\d{1,9})#(\d{1,12})")
 _ORIGINAL_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "RemoveReason", "Owner")
-_CLONE_FACTS = (*_ORIGINAL_FACTS, "HoldReasonCode", RESUBMIT_OF, _JUDGED, _TOKEN, _READY)
+_CLONE_FACTS = (*_ORIGINAL_FACTS, RESUBMIT_OF, _JUDGED, _TOKEN, _READY, _INERT)
 _SPARE = "htmedic: a spare clone, which never ran"
 _RAISED = (MEMORY, DISK, JOB_DURATION, EXECUTE_DURATION)
 _ABANDONED_S = 900
@@ -44,6 +45,8 @@ def resubmit(queue: Queue, order: Order, act: bool) -> Result:
             _make_clone(queue, order)
         except ScheddError as error:
             failure = str(error)  # the submit may have committed all the same
+        except UnicodeError:
+            failure = "its ad holds text that is not UTF-8, which HTCondor's bindings cannot copy; release it instead"
     mine = [clone for clone in _clones(queue, job, order.owner) if text(clone, _TOKEN) == order.token]
     for clone in mine:
         if _is_waiting(clone) and value(clone, _READY) is not True:
@@ -57,7 +60,7 @@ def resubmit(queue: Queue, order: Order, act: bool) -> Result:
         return Result(order.entry, Outcome.SUPERSEDED, "someone removed, released or held it first")
     queued, gone = find_ads(queue, [(winner, 0)], _CLONE_FACTS)
     if any(_is_waiting(ad) for ad in queued):
-        raise ScheddError(f"the clone {winner}.0 is still on hold")  # the outcome stays open, and is taken up again
+        return Result(order.entry, Outcome.UNKNOWN, f"the clone {winner}.0 could not be released")
     if any(text(ad, _TOKEN) != order.token for ad in (*queued, *gone)):
         return Result(order.entry, Outcome.SUPERSEDED, f"it had already been resubmitted as {winner}.0", winner)
     return Result(order.entry, Outcome.DONE, f"resubmitted as {winner}.0", winner)
@@ -96,7 +99,7 @@ def _judged_by(clone: ClassAd) -> Judged | None:
 
 
 def _is_waiting(clone: ClassAd) -> bool:
-    return integer(clone, "JobStatus") == HELD and integer(clone, "HoldReasonCode") == 15
+    return value(clone, _INERT) is True and integer(clone, "JobStatus") not in (REMOVED, COMPLETED)
 
 
 def _clones(queue: Queue, job: Judged, owner: str | None) -> list[ClassAd]:
@@ -121,7 +124,7 @@ def _make_clone(queue: Queue, order: Order) -> None:
         original = originals[0]
     else:
         original = classad2.ClassAd(order.ad_text)
-    wanted = inherited(original)
+    wanted = disarmed(inherited(original))
     if change := order.change:
         wanted = {name: source for name, source in wanted.items() if name.lower() != change.attribute.lower()}
         wanted[change.attribute] = f"{max(change.after, integer(original, change.attribute) or 0):d}"
@@ -145,7 +148,7 @@ def _make_clone(queue: Queue, order: Order) -> None:
     else:
         marks = {RESUBMIT_OF: _name(job), _JUDGED: '"' + " ".join(map(str, job[3:])) + '"', _TOKEN: f'"{order.token}"'}
         plain = {name: source for name, source in wanted.items() if safe_for_submit(source)}
-        cluster = queue.submit_held(plain | marks | {NOTE: order.quoted_note})
+        cluster = queue.submit_held(plain | marks | {NOTE: order.quoted_note, _INERT: "true"})
     _complete(queue, cluster, wanted)
     if job.status != HELD:  # a racing caller's clone may be the older one, and its caller dead
         for clone in _clones(queue, job, order.owner):
@@ -196,8 +199,7 @@ def _finish(queue: Queue, job: Judged, owner: str | None) -> int | None:
     for clone in waiting:
         judged = _judged_by(clone)
         if clone["ClusterId"] == winner:
-            _catch_up(queue, clone["ClusterId"], job)
-            queue.act(Verb.RELEASE, f"{these_jobs([(clone['ClusterId'], 0)])} && {_WAITING}", "htmedic: resubmitted")
+            _start(queue, clone["ClusterId"], job)
         elif judged and (judged.status == HELD) == (job.status == HELD):
             # Looked at again after the original has been read: by now another caller may have named this clone.
             possible = winner is None and queue.query(_still(judged), ["ClusterId"])
@@ -208,15 +210,26 @@ def _finish(queue: Queue, job: Judged, owner: str | None) -> int | None:
     return winner
 
 
-def _catch_up(queue: Queue, cluster: int, job: Judged) -> None:
-    """The owner may have edited the original between its cloning and its removal, which a crash can set hours apart."""
+def _start(queue: Queue, cluster: int, job: Judged) -> None:
+    """Its mark goes last, so that whoever finds it still marked does all this again. A person's hold on it stays."""
     waiting = f"{these_jobs([(cluster, 0)])} && {_WAITING}"
-    for original in queue.query(f"{these_jobs([job.local_id])} && QDate == {job.submitted:d} && {_PIN}"):
-        for clone in queue.query(waiting):
+    for clone in queue.query(waiting):
+        sources = old_syntax(clone)
+        edits = {"Requirements": "true"} | {name: sources[stash] for name, stash in STASHES.items() if stash in sources}
+        # The owner may have edited the original between its cloning and its removal, which a crash can set hours apart.
+        for original in queue.query(f"{these_jobs([job.local_id])} && QDate == {job.submitted:d} && {_PIN}"):
             for name, source in corrections(inherited(original), clone).items():
                 raised = name in _RAISED and (integer(clone, name) or 0) >= (integer(original, name) or 0)
                 if name != "LeaveJobInQueue" and not raised:
-                    queue.edit(waiting, name, source)
+                    edits[name] = source
+        requirements = edits.pop("Requirements")
+        for name, source in edits.items():
+            queue.edit(waiting, name, source)
+        if not queue.edit(waiting, "Requirements", requirements):
+            return
+    as_submitted = f"JobStatus == {HELD} && HoldReasonCode =?= 15"
+    queue.act(Verb.RELEASE, f"{waiting} && {as_submitted}", "htmedic: resubmitted")
+    queue.edit(f"{waiting} && !({as_submitted})", _INERT, "false")
 
 
 def _original(queue: Queue, job: Judged) -> ClassAd | None:

@@ -107,6 +107,11 @@ class Journal:
         query = "SELECT * FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ? ORDER BY id"
         return select(self.db, query, (schedd,))
 
+    def open_since(self, time: float) -> int:
+        """How many entries from before this time have no outcome yet."""
+        query = "SELECT count(*) FROM journal WHERE outcome IN ('pending', 'unknown') AND +time < ?"
+        return int(self.db.execute(query, (time,)).fetchone()[0])
+
     def tried_since(self, time: float) -> list[tuple[str, str | None, str, Kind, float]]:
         """Automatic actions, for the rate limits after a restart."""
         rows = self.db.execute(
