@@ -161,15 +161,22 @@ class Spool:
             self._failed(error)
             return 0, []
 
+    def take_new_identity(self) -> None:
+        """For a node restored from an image, whose numbers the controller has already seen on other batches."""
+        new_id = os.urandom(SPOOL_ID_BYTES)
+        try:
+            with self._db:
+                (first,) = self._db.execute("SELECT min(number) FROM batches").fetchone()
+                gone = self.last_number if first is None else first - 1  # or they would be counted as a gap
+                self._db.execute("UPDATE batches SET number = ? - number", (gone,))
+                self._db.execute("UPDATE batches SET number = -number")
+                self._db.execute("UPDATE identity SET id = ?, last_number = last_number - ?", (new_id, gone))
+            self.id, self.last_number = new_id, self.last_number - gone
+        except _FAILURES as error:
+            self._failed(error)
+
     def acknowledge(self, number: int) -> None:
         try:
-            if number > self.last_number:
-                # The controller has seen more than this spool ever held: the node was restored from an image.
-                new_id = os.urandom(SPOOL_ID_BYTES)
-                with self._db:
-                    self._db.execute("UPDATE identity SET id = ?", (new_id,))
-                self.id = new_id
-                return
             # No fsync: a batch that comes back after a crash is sent again and dropped as a duplicate.
             self._db.execute("PRAGMA synchronous = NORMAL")
             try:

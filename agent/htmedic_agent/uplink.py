@@ -32,9 +32,13 @@ class _Progress:
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
+        self.spool_id = spool.id
+        self.ever_sent = 0  # on any socket. The first window covers whatever an earlier agent can have sent
         self.rewind()
 
     def rewind(self) -> None:
+        if self.spool_id != self.spool.id:
+            self.ever_sent = 0
         self.spool_id = self.spool.id
         self.sent = 0
         self.in_flight: list[int] = []
@@ -74,6 +78,7 @@ class Uplink:
                     self._extend_deadline()
                 lane.in_flight.append(number)
                 previous = lane.sent = number
+            lane.ever_sent = max(lane.ever_sent, lane.sent)
 
     def close(self) -> None:
         self._socket.close()
@@ -100,8 +105,11 @@ class Uplink:
         if not self._answering:
             log.info("the controller is answering", controller=self._config.controller)
         self._answering, self._patience_s = True, _FIRST_PATIENCE_S
-        lane.spool.acknowledge(ack.number)
-        lane.in_flight = [number for number in lane.in_flight if number > ack.number]
+        if ack.number > lane.ever_sent:
+            lane.spool.take_new_identity()
+        else:
+            lane.spool.acknowledge(ack.number)
+            lane.in_flight = [number for number in lane.in_flight if number > ack.number]
         self._extend_deadline()
         self.send()
 

@@ -45,6 +45,8 @@ def read_toml(content: bytes, name: str) -> tuple[dict[str, Any], str]:
                 "; write text, sizes and durations in straight quotes, and a pattern with backslashes in 'single' ones"
             )
         raise HtmedicError(f"{name}:{number}: not valid TOML ({cause.lower()}) in `{shown}`{advice}") from None
+    except ValueError:
+        raise HtmedicError(f"{name}: a number has thousands of digits; write a smaller one") from None
 
 
 def validate(model: type[Model], data: dict[str, Any], text: str, name: str, under: Location = ()) -> Model:

@@ -56,10 +56,12 @@ def test_the_file_stays_near_its_limit_and_shrinks_when_emptied(path):
 
 def test_a_spool_restored_from_an_image_takes_a_new_identity_and_loses_nothing(path):
     spool = Spool(path, 1000)
-    spool.add(Kind.SAMPLES, b"new")
+    for body in (b"old", b"new", b"newer"):
+        spool.add(Kind.SAMPLES, body)
+    spool.acknowledge(1)
     old_id = spool.id
-    spool.acknowledge(50)
-    assert spool.id != old_id and held(spool) == [(1, b"new")]
+    spool.take_new_identity()
+    assert spool.id != old_id and (held(spool), spool.last_number) == ([(1, b"new"), (2, b"newer")], 2)
 
 
 def test_a_batch_keeps_the_clock_that_stamped_it_until_the_node_reboots(path, monkeypatch):

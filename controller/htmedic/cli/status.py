@@ -27,6 +27,8 @@ def status(state_dir: Path, as_json: bool) -> None:
     )
     for problem in answer["problems"]:
         out.print(plain(f"Problem: {problem}", "red"))
+    for notice in answer.get("notices", ()):
+        out.print(plain(f"{notice['title']}, {age(notice['time'])} ago: {notice['detail']}", "yellow"))
     nodes = answer["nodes"]
     dropped = {name: count for name, count in answer["messages"].items() if name != "accepted"}
     out.print(plain(f"Jobs:     {_tally(answer['jobs'])}"))

@@ -1,5 +1,6 @@
 """What every request passes first: a foreign Host or a cross-site request is refused, and answers get safe headers."""
 
+import time
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -10,6 +11,8 @@ from htmedic.console.settings import ConsoleSettings
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _LARGEST_BODY = 4 << 20
+REQUESTS_A_SECOND, REQUESTS_AT_ONCE = 200, 4000  # from one address, which may be a proxy's
+_MOST_ADDRESSES = 10_000
 _HEADERS = {
     # The charts' library writes styles into the page. No script but the console's own files can run.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self';"
@@ -25,6 +28,7 @@ class Guard:
         self._app = app
         self._public = urlsplit(settings.console_url) if settings.console_url else None
         self._prefix = settings.console_prefix
+        self._paid_at: dict[str, float] = {}  # each request is a debt in time, which the clock pays off
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -43,7 +47,19 @@ class Guard:
         answer = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self._app
         await answer(scope, receive, send_with_headers)
 
+    def _too_fast(self, address: str) -> bool:
+        now = time.monotonic()
+        if len(self._paid_at) >= _MOST_ADDRESSES:
+            self._paid_at.clear()
+        paid_at = max(now, self._paid_at.get(address, now))
+        if paid_at - now >= REQUESTS_AT_ONCE / REQUESTS_A_SECOND:
+            return True
+        self._paid_at[address] = paid_at + 1 / REQUESTS_A_SECOND
+        return False
+
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
+        if self._too_fast((scope.get("client") or [""])[0]):
+            return 429, f"one address may send {REQUESTS_A_SECOND} requests a second; wait, and ask for more in each"
         host = headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         own_address = str((scope.get("server") or [None])[0]).removeprefix("::ffff:")

@@ -15,6 +15,8 @@ import structlog
 from htmedic.console.listeners import Listeners, console_server
 from htmedic.control.commands import Desk
 from htmedic.control.intake import Intake
+from htmedic.control.log_marks import LogMarks
+from htmedic.control.notices import Incidents, notices
 from htmedic.control.repairs import Repairs
 from htmedic.control.schedds import Schedds
 from htmedic.control.settings import Settings, load_policy
@@ -28,7 +30,7 @@ from htmedic.pool.jobs import State
 from htmedic.pool.state import Changes
 from htmedic.schedd.queue import Site
 from htmedic.store.backup import finish_restore, restore_is_waiting
-from htmedic.store.database import open_store
+from htmedic.store.database import open_store, read_meta
 from htmedic.store.history import HistoryWriter
 from htmedic.store.journal import Journal
 from htmedic.store.rollup import Retention, roll_up_for_ever
@@ -81,7 +83,12 @@ class Controller:
         gc.set_threshold(20_000, 10, 1000)
         gc.enable()
         self.repairs = Repairs(Journal(db), policy)
-        self._meta: dict[str, object] = {}
+        self._meta: dict[str, object] = {"running": True}
+        self._log_marks = LogMarks(db)
+        self._incidents: Incidents = {}
+        if read_meta(db, "running"):
+            detail = "it was killed, lost power or was restored; it has taken up its work where its store left off"
+            self._incidents["unclean_stop"] = (time.time(), detail)
         self._problems: dict[str, str] = {}
         self._remote_write: dict[str, Any] | None = None
         self._started = time.time()
@@ -111,7 +118,9 @@ class Controller:
             loop.call_later(duration_s, self._stop)
         self._schedds = Schedds(self._site, self.pool, self.repairs, settings, self._store.db)
         trackers = self._schedds.trackers
-        self._intake = Intake(self.pool, self._history, self.enrolment, trackers, self._schedds.look_soon)
+        self._intake = Intake(
+            self.pool, self._history, self.enrolment, trackers, self._schedds.look_soon, self._log_marks
+        )
         self._desk = Desk(self.pool, self.repairs, trackers)
         self._adopt(self.repairs.policy)
         self._housekeep()
@@ -136,6 +145,7 @@ class Controller:
                 child.stop()
             self._schedds.close()
             self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
+            self._meta["running"] = not self._stopping
             self._commit()
             for descriptor in self.server.descriptors:
                 loop.remove_reader(descriptor)
@@ -184,7 +194,7 @@ class Controller:
                 job.cause = policy.diagnose(job.hold_code, job.hold_subcode, job.reason, job.last_error).cause
         try:
             self._history.commit()
-            self._store.save(changes, self.server.marks, self._meta, time.time())
+            self._store.save(changes, self.server.marks, self._meta | self._log_marks.unsaved, time.time())
         except (sqlite3.Error, OSError) as error:
             if "store" not in self._problems:
                 log.error("cannot write to the state folder; agents keep their data meanwhile", error=str(error))
@@ -192,7 +202,7 @@ class Controller:
             return
         if self._problems.pop("store", None):
             log.info("the state folder can be written again")
-        self.pool.changes, self._meta = Changes(), {}
+        self.pool.changes, self._meta, self._log_marks.unsaved = Changes(), {}, {}
         self.server.acknowledge()
 
     def _housekeep(self) -> None:
@@ -222,6 +232,7 @@ class Controller:
             "policy_file": self.settings.policy and str(self.settings.policy),
             "breaker_open": self.repairs.gate.breaker_open,
             "problems": [*self._problems.values(), *filter(None, [self._schedds.error])],
+            "notices": notices(now, self._incidents, self.server.last_dropped, self._intake.incidents),
             "schedds": [tracker.status() for tracker in self._schedds.trackers.values()],
             "enrolled": len(self.enrolment.by_name),
             "messages": dict(self.server.counts),

@@ -37,6 +37,7 @@ class Server:
     def __init__(self, keys: KeyPair, enrolment: Enrolment, address: str, marks: dict[tuple[str, bytes], int]) -> None:
         self.counts: Counter[str] = Counter()
         self.marks: dict[tuple[str, bytes], int] = {}  # changed since the last acknowledgement
+        self.last_dropped: dict[str, tuple[float, str]] = {}  # by problem: when, and what
         self._all_marks = marks
         self._new_spools: Counter[str] = Counter()
         self._enrolment = enrolment
@@ -81,6 +82,7 @@ class Server:
                     raise BadMessage("malformed", "more than one frame")
                 if delivery := self._take(node, frames[0].bytes, frames[1].bytes, now):
                     _deliver(deliver, delivery)
+                    self._pacing.charge_work(node.name, now, time.monotonic() - now)
             except BadMessage as error:
                 self._drop(error, node.name if node else None)
 
@@ -124,7 +126,7 @@ class Server:
         self._pacing.charge(node.name, now, messages, handshakes=handshakes)
 
     def _take(self, node: Enrolled, peer: bytes, message: bytes, now: float) -> Delivery | None:
-        cost_bytes = len(message)
+        cost_bytes, records = len(message), 0
         try:
             batch = decode_batch(message)
             if (missing := self._mark(node, peer, batch)) is None:
@@ -135,12 +137,13 @@ class Server:
                 inflated = inflate(batch.body)
                 cost_bytes = max(len(inflated), len(message))
                 content = _content(node, batch.kind, inflated)
+                records = sum(map(len, content[:3])) if isinstance(content, Sweep) else 0
                 self.counts["accepted"] += 1
             except BadMessage as error:
                 self._drop(error, node.name)
             return Delivery(node.name, batch, content, missing)
         finally:
-            self._pacing.charge(node.name, now, size_bytes=cost_bytes)
+            self._pacing.charge(node.name, now, size_bytes=cost_bytes, records=records)
 
     def _mark(self, node: Enrolled, peer: bytes, batch: Batch) -> int | None:
         """None unless the batch is the next one. Otherwise, how many its spool dropped before it."""
@@ -160,6 +163,7 @@ class Server:
 
     def _drop(self, error: BadMessage, sender: str | None) -> None:
         self.counts[error.problem] += 1
+        self.last_dropped[error.problem] = (time.time(), f"{sender or 'a node'}: {error}")
         if time.monotonic() >= self._complained.get(error.problem, 0):
             self._complained[error.problem] = time.monotonic() + _COMPLAIN_EVERY_S
             log.warning("dropped a message", problem=error.problem, sender=sender, detail=str(error)[:200])

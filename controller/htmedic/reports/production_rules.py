@@ -37,7 +37,7 @@ def batch_name(path: Path, rule_name: str) -> str:
 def _rule(path: Path, rule_name: str) -> object:
     try:
         rules = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError) as error:  # as from `!!bool x`
         raise HtmedicError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     names = [str(name) for name in rules] if isinstance(rules, dict) else []
     if rule_name not in names:

@@ -88,6 +88,7 @@ def _controller_trouble(pool: dict[str, Any]) -> list[dict[str, Any]]:
     if (age_s := time.time() - pool.get("updated", 0)) > STALE_S:
         title = f"The controller has stored nothing for {format_duration(age_s)}"
         items.append(_item("controller", "error", title, "These figures are old. Check its log and its disk."))
+    items += [_item("notice", "warning", each["title"], each["detail"]) for each in pool["notices"]]
     if pool.get("breaker_open"):
         advice = "Many jobs went on hold at once, so no rule removes, resubmits, holds or vacates until that passes."
         items.append(_item("breaker", "error", "The breaker is open", advice))

@@ -1,10 +1,12 @@
 """The pool at a glance, and its nodes."""
 
 import json
+import shutil
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Container
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from htmedic.views.jobs import jobs, literal
 from htmedic.views.source import Source, mb
 
 STALE_S = 60  # the controller stores its status every second
+_LATE_S, _FULL_BYTES = 3, 1 << 20
 _MOST_SLOTS, _RECENT_JOBS = 1000, 20
 _RECENT_GAP_S = 3600
 _GLANCES = """
@@ -48,6 +51,8 @@ def status(source: Source) -> dict[str, Any]:
             outcomes[outcome] += count
     return {
         **controller,
+        "problems": [*controller.get("problems", []), *_full_disk(source, now - controller.get("updated", 0))],
+        "notices": [] if source.owner else [*controller.get("notices", []), *_damaged_history(source)],
         "mode": "paused" if paused else "acting" if policy.acts else "advising",
         "paused": paused,
         "acting_rules": [rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT],
@@ -60,6 +65,22 @@ def status(source: Source) -> dict[str, Any]:
         },
         "actions_last_day": dict(outcomes),
     }
+
+
+def _full_disk(source: Source, age_s: float) -> list[str]:
+    """The one problem that the controller cannot write down."""
+    if age_s > _LATE_S and source.state_dir and shutil.disk_usage(source.state_dir).free < _FULL_BYTES:
+        return [f"the disk of {source.state_dir} is full; nothing is acted on, and agents keep their data meanwhile"]
+    return []
+
+
+def _damaged_history(source: Source) -> list[dict[str, Any]]:
+    found, title = [], "A history file was damaged"
+    for path in sorted(source.state_dir.glob("history/*.damaged"))[-5:] if source.state_dir else ():
+        with suppress(FileNotFoundError):
+            detail = f"its hour of samples is lost; delete {path} when you have seen this"
+            found.append({"kind": "damaged_history", "time": path.stat().st_ctime, "title": title, "detail": detail})
+    return found
 
 
 class Glance(NamedTuple):
