@@ -13,7 +13,7 @@ from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.pool.event_fold import FOLDED
 from htmedic.simulator.machine import SimulatedMachine
 from htmedic.store.database import open_store
-from htmedic.store.history import RAW, open_segment, raw_sweeps, read_series, segment_path, segments
+from htmedic.store.history import RAW, open_segment, read_series, segment_path, segments
 from htmedic_protocol.eventlog.events import Code
 from htmedic_protocol.eventlog.parser import EventParser
 from htmedic_protocol.eventlog.times import zone_from
@@ -26,15 +26,26 @@ from tests.support.waiting import wait_for
 
 EVERYTHING = os.environ.get("HTMEDIC_FAULTS") == "all"
 SEED = int(os.environ.get("HTMEDIC_SEED", 1))
+LOG_HEADER = "008 (-01.-01.-01) 2026-01-01T00:00:00Z Global JobLog: ctime=1 id=one.1 sequence=1\n...\n"
 slow = pytest.mark.skipif(not EVERYTHING, reason="make test-faults runs this")
 
 
-class Controller(Medic):
+class Measured:
+    def memory_mb(self):
+        """The most that the main process has ever held."""
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+class Controller(Medic, Measured):
     """Keeps its port through restarts."""
 
     def __init__(self, folder, address=None, **options):
         self.address = address or f"127.0.0.1:{free_port()}"
         super().__init__(folder, "controller", "--listen", self.address, **options)
+
+    def start(self):
+        assert super().start().url
+        return self
 
     def node(self, name):
         return next(each for each in self.get("nodes")["nodes"] if each["name"] == name)
@@ -50,8 +61,18 @@ class Controller(Medic):
     def wait_for_problem(self, text):
         return self.wait_for_status(lambda status: any(text in problem for problem in status["problems"]))
 
+    def wait_for_notice(self, kind):
+        """Its particulars, once the overview shows it."""
+        status = self.wait_for_status(lambda status: any(each["kind"] == kind for each in status["notices"]))
+        notice = next(each for each in status["notices"] if each["kind"] == kind)
+        assert notice["title"] in self.attention()
+        return notice["detail"]
 
-class Node(Service):
+    def attention(self):
+        return "\n".join(item["title"] for item in self.get("overview")["attention"])
+
+
+class Node(Service, Measured):
     """A real agent. Unless it is on the real pool, it reads a simulated machine, and ships `log_file`."""
 
     def __init__(self, folder, name, medic, real=False, jobs=2, address=None, state_dir=None, env=None, **settings):
@@ -61,6 +82,7 @@ class Node(Service):
         self.state_dir, self.log_file = state_dir or self.folder / "state", self.folder / "EventLog"
         self.key = ensure_key_pair(self.state_dir / "node.key").public
         self.enrol()
+        schedd = settings.pop("schedd", name)
         settings = {
             "interval": 0.1,
             "controller": address or medic.address,
@@ -72,8 +94,8 @@ class Node(Service):
             self.machine = SimulatedMachine(self.folder / "machine", name)
             for cluster in range(1, jobs + 1):
                 self.machine.begin(f"{name}#{cluster}.0#1", ["work"], 1024)
-            self.log_file.touch()
-            config += f'event_logs = {{ "{name}" = "{self.log_file}" }}\n'
+            self.log_file.write_text(LOG_HEADER)
+            config += f'event_logs = {{ "{schedd}" = "{self.log_file}" }}\n'
         (self.folder / "agent.toml").write_text(config)
         (self.folder / "ledger").touch()
         self._clusters = self._read_to = 0
@@ -143,26 +165,39 @@ class Node(Service):
         self.log_events()
         wait_for(lambda: self.waiting() >= count, "batches to wait in the spool")
 
-    def audit(self, missing=False, stored_twice=False):
+    def wait_until_spooled(self):
+        def last_clusters():
+            self._read_ledger()
+            bodies = [body for kind, body in self.batches.values() if kind == Kind.EVENTS]
+            return [event[1] for body in bodies[-1:] for event in _events_in(body)]
+
+        wait_for(lambda: self._clusters in last_clusters(), "the last event to be spooled")
+
+    def audit(self, missing=False, stored_twice=False, also=()):
         """Every acknowledged batch is kept once, or counted. A crash may store samples twice; they still read once."""
         if not self.real:
             self.log_events()
-            wait_for(lambda: (self._clusters, 0) in {each[1:3] for each in self._events()}, "the last events")
+            self.wait_until_spooled()
         self.wait_for_more()
-        sweeps, chunks = self.sweeps(), self.acknowledged(Kind.EVENTS)
+        sweeps, chunks = [*self.acknowledged(Kind.SAMPLES), *also], self.acknowledged(Kind.EVENTS)
         stored, facts = self._stored_sweeps(), self._facts()
-        kept = [sweep for sweep in sweeps if repr(sweep) in stored]
+        kept = [sweep for sweep in sweeps if sweep in stored]
         assert stored_twice or max(stored.values()) == 1, "a batch is stored twice"
         events = [Counter(_events_in(body)) for body in chunks]
         arrived = [each for each in events if all(event in facts for event in each)]
-        expected = sum(arrived, Counter())
+        expected = Counter()
+        for each in arrived:
+            expected.update(each)
+        if not self.real:  # its log holds no event twice, though a new spool sends some again
+            expected = Counter(set(expected))
         assert {event: facts[event] for event in expected} == expected, "an event is stored twice"
         lost = len(sweeps) - len(kept) + len(events) - len(arrived)
         assert bool(lost) == missing, f"{lost} acknowledged batches are missing"
         assert self.medic.node(self.name)["missing_batches"] == lost
         if not self.real and not missing:
-            assert sorted(event[1] for event in expected.elements()) == list(range(1, self._clusters + 1))
-        self._check_reading(kept)
+            submitted = sorted(event[1] for event in facts.elements() if event[0] == self.name)
+            assert submitted == list(range(1, self._clusters + 1))
+        self._check_reading(map(decode_sweep, kept))
         return lost
 
     def _check_reading(self, kept):
@@ -174,15 +209,14 @@ class Node(Service):
             times = [time_ms for its_run, time_ms in samples if its_run == run]
             assert set(read_series(folder, self.name, run, first, last).samples) >= set(times)
 
-    def _events(self):
-        return [event for body in self.acknowledged(Kind.EVENTS)[-3:] for event in _events_in(body)]
-
     def _stored_sweeps(self):
         stored, folder = Counter(), self.medic.state_dir / "history"
         for start, kind in segments(folder):
             if kind == RAW:
                 with closing(open_segment(segment_path(folder, RAW, start))) as db:
-                    stored.update(repr(sweep) for sweep, _ in raw_sweeps(db, self.name))
+                    stored.update(
+                        body for (body,) in db.execute("SELECT body FROM batches WHERE node = ?", (self.name,))
+                    )
         return stored
 
     def _facts(self):
