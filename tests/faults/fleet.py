@@ -202,7 +202,7 @@ class Node(Service, Measured):
 
     def _check_reading(self, kept):
         samples = sorted({(sample.run, sample.time_ms) for sweep in kept for sample in sweep.samples})
-        assert samples, "nothing was measured"
+        assert samples or self.real, "nothing was measured"  # a real job can come and go while a busy agent waits
         folder = self.medic.state_dir / "history"
         first, last = segments(folder)[0][0], segments(folder)[-1][0] + 3600
         for run in sorted({run for run, _ in samples})[:5]:

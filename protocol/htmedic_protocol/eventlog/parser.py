@@ -15,7 +15,7 @@ _TEXT_START = r"\d\d\d \(-?\d+\.-?\d+\.-?\d+\) "
 _TERMINATOR = r"\.\.\.[ \t]*+(?:\n|\Z)"
 # Either a whole event in the text format, or whatever lies before the next line that could start an event.
 _PIECES = re.compile(
-    rf"{_HEADER}(.*+(?:\n\t.*+|\n(?!{_TERMINATOR}|{_TEXT_START}).*+)*)\n{_TERMINATOR}"
+    rf"{_HEADER}(.*+(?:\n\t.*+|\n(?!\t|{_TERMINATOR}|{_TEXT_START}).*+)*)\n{_TERMINATOR}"
     rf'|(\n|.++(?:\n(?!{_TEXT_START}|\{{\s*"|<c>).*+)*\n?)',
     re.ASCII,
 )

@@ -8,7 +8,7 @@ from htmedic.reports.autopsy.tasks import MOST_TASKS, Array, Task
 from htmedic_protocol.errors import HtmedicError
 
 _DEADLINE_S = 300
-_ROW = re.compile(r"(\d+)(?:_(?:(\d{1,10})|\[([^|]*))|\+\d+)?(\.[^|]*)?\|\s*([A-Za-z_]+)[^|]*\|?", re.ASCII)
+_ROW = re.compile(r"(\d{1,10})(?:_(?:(\d{1,10})|\[([^|]*))|\+\d+)?(\.[^|]*)?\|\s*([A-Za-z_]+)[^|]*\|?", re.ASCII)
 _RANGE = re.compile(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", re.ASCII)
 
 
