@@ -42,7 +42,8 @@ def assert_dated_truly(medic, node, began):
     assert began - 60 < min(times) and max(times) < time.time() + 60
 
 
-@pytest.mark.parametrize("offset_s", [pytest.param(5 * HOUR_S, marks=slow), -5 * HOUR_S])
+@slow
+@pytest.mark.parametrize("offset_s", [5 * HOUR_S, -5 * HOUR_S])
 def test_a_clock_that_is_hours_off_and_then_steps_back(tmp_path, medic, offset_s):
     began, clock = time.time(), tmp_path / "clock"
     with Node(tmp_path, "n1", medic, env=wrong_clock(clock, offset_s)) as node:

@@ -25,8 +25,8 @@ class Pacing:
         self._paid_at[node] = max(now, self._paid_at.get(node, now)) + cost_s
 
     def charge_work(self, node: str, now: float, took_s: float) -> None:
-        """At most a second for each message: the controller may have been held up by something else."""
-        self._paid_at[node] = max(now, self._paid_at.get(node, now)) + min(took_s / SHARE_OF_CONTROLLER, 1.0)
+        """At most a few seconds for each message: the controller may have been held up by something else."""
+        self._paid_at[node] = max(now, self._paid_at.get(node, now)) + min(took_s / SHARE_OF_CONTROLLER, WAIT_AFTER_S)
 
     def must_wait(self, node: str, now: float) -> bool:
         return self._paid_at.get(node, now) - now > WAIT_AFTER_S
