@@ -62,7 +62,7 @@ def as_user(user, **more):
 
 def wait_for(condition, what):
     print(f"{time.monotonic():.0f} s: waiting for {what}")
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + 900
     while time.monotonic() < deadline:
         with suppress(OSError, LookupError):
             if value := condition():
@@ -126,14 +126,18 @@ def play():
     (parent,) = Path("/sys/fs/cgroup").glob("**/htcondor")
     (parent / "memory.max").write_text("200M")
     job = submit(arguments="400 4", request_memory=1000)
-    record("victim", job, lambda found: found["attempts"][0]["ended"] and found["attempts"][0]["kernel_peak_mb"])
+    wait_for(lambda: get(f"jobs/{job}")["attempts"][0]["verdict"], "the victim's verdict")
+    (parent / "memory.max").write_text("max")
+    record("victim", job, lambda found: found["state"] == "completed")
     (OUT / "nodes.json").write_text(json.dumps(get("nodes")))
 
 
 def main():
     OUT.mkdir()
     start_condor()
-    command = [sys.executable, "-m", "htmedic", "up", "--act", "--state-dir", STATE, "--interval", "1"]
+    command = [sys.executable, "-m", "htmedic", "up", "--act", "--state-dir", STATE, "--interval", "2"]
+    (OUT / "settings.toml").write_text("call_timeout = 600\npoll_interval = 10\n")  # an emulated machine is slow
+    command += ["--config", OUT / "settings.toml"]
     with open(OUT / "medic.log", "w") as log:
         medic = subprocess.Popen(command, stdout=log, stderr=log, **as_user("medic", **MEDIC))
     try:

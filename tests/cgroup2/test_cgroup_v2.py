@@ -35,6 +35,7 @@ def test_the_main_job_is_measured_and_repaired(guest):
 
 
 def test_the_last_sample_of_a_kill_shows_that_the_jobs_own_limit_ran_out(guest):
+    assert [each["verdict"] for each in result(guest, "main")["attempts"]] == ["own_limit", "own_limit", None]
     for attempt in (0, 1):
         last = stored_samples(guest, result(guest, "main"), attempt)[-1]
         assert last.oom_kills >= 1 and last.limit_ooms >= 1
@@ -45,6 +46,13 @@ def test_the_last_sample_of_a_victim_shows_that_its_parent_ran_out(guest):
     first, *_, last = stored_samples(guest, result(guest, "victim"), 0)
     assert last.oom_kills >= 1 and (last.limit_ooms, last.limit_hits) == (0, 0)
     assert last.ancestor_limit_kib == 200 << 10 and last.ancestor_ooms > first.ancestor_ooms
+
+
+def test_a_victim_runs_again_with_the_request_that_it_had(guest):
+    job = result(guest, "victim")
+    assert {each["verdict"] for each in job["attempts"][:-1]} == {"victim"}
+    assert (job["state"], job["request_memory_mb"]) == ("completed", 1000)
+    assert {each["kind"] for each in job["actions"]} <= {"release"}
 
 
 def test_a_suspended_job_is_frozen(guest):
