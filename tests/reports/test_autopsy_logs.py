@@ -1,9 +1,13 @@
 """Autopsy of an HTCondor cluster from its log. tests/real_pool/test_autopsy.py has the endings that are easy to provoke."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import classad2
 import pytest
 
+from htmedic.reports.autopsy.condor import from_schedd
+from htmedic.schedd import cluster
 from htmedic_protocol.eventlog.events import Code
 from tests.reports.story import Story
 
@@ -21,6 +25,8 @@ def autopsy(htmedic, log):
 
 
 ENDINGS = [
+    ("COMPLETED", {}, lambda log: log.exit().remove()),
+    ("FAILED", {}, lambda log: log.exit(0, 3).remove()),
     ("COMPLETED", {}, lambda log: log.hold().add(Code.RELEASED).start().exit()),
     ("CANCELLED", {}, lambda log: log.hold().add(Code.RELEASED).remove()),
     ("CANCELLED", {}, lambda log: log.hold(0, 1, "via condor_hold").remove()),
@@ -53,6 +59,29 @@ ENDINGS = [
 def test_an_ending_has_slurms_name(autopsy, log, state, suggested, ending):
     ending(log.submit().start())
     assert {name: group["suggested"] for name, group in autopsy("--json").json["states"].items()} == {state: suggested}
+
+
+def test_an_ad_that_was_removed_after_it_exited_keeps_its_ending(monkeypatch):
+    endings = [{"ExitCode": 0}, {"ExitCode": 3}, {"ExitCode": 0, "ExitBySignal": True, "ExitSignal": 11}]
+    endings.append({"ExitCode": 0, "LastJobStatus": 2})
+    removed = {"ClusterId": 7, "JobStatus": 3, "LastJobStatus": 4, "RemoveReason": "via condor_rm"}
+    ads = [classad2.ClassAd(removed | ending | {"ProcId": proc}) for proc, ending in enumerate(endings)]
+    monkeypatch.setattr(cluster, "_factories", lambda *_: [])
+    queue = SimpleNamespace(query=lambda *_: [], history=lambda *_: ads)
+    assert [task[:2] for task in from_schedd(7, cluster.read_cluster(queue, 7), "ap").tasks.values()] == [
+        ("COMPLETED", None),
+        ("FAILED", "exit code 3"),
+        ("FAILED", "signal 11"),
+        ("CANCELLED", "via condor_rm"),
+    ]
+
+
+def test_the_line_of_a_job_that_a_copy_replaced_is_never_printed(autopsy, log):
+    log.submit(0).hold(0).remove(0, "htmedic 9.0 takes its place").run("9.0").submit(1).start(1).add(Code.EVICTED, 1)
+    Path("jobs").write_text("replaced\nevicted\n")
+    done = autopsy("-f", "jobs", "-s", "REQUEUED")
+    assert done.stdout == "evicted\n"
+    assert "queued or have run: 0\n" in done.stderr and "still in the queue: 1;" in done.stderr
 
 
 def test_the_commonest_cause_ignores_hosts_and_tells_exit_codes_apart(autopsy, log):

@@ -13,6 +13,7 @@ from htmedic_protocol.eventlog.events import Code, Event
 
 _KEPT_ATTEMPTS = 8
 _NEED_CARE = frozenset({Code.SUBMIT, Code.EXECUTE, Code.TERMINATED, Code.ABORTED})
+_EXITED = (State.COMPLETED, State.FAILED)
 _UNREPORTED, _HELD = Ending.UNKNOWN, State.HELD
 _SUBMIT, _EXECUTE, _TERMINATED = Code.SUBMIT, Code.EXECUTE, Code.TERMINATED
 _JOB = "schedd cluster proc submitted since notes usage_mb hold_code hold_subcode reason last_error exit_code signal".split()
@@ -123,6 +124,8 @@ class JobBook:
                 self.garbled.add(key)
             if not job.attempts:
                 self._earlier[key] = (event.cpu_s, None, 0, ())  # its execute event is missing
+        elif code == Code.ABORTED and job.state in _EXITED:
+            return  # it lingered in the queue, as a spooled job does, and removing it undoes none of its work
         elif code == Code.ABORTED and job.state is _HELD:
             self.last_holds[key] = (job.hold_code, job.hold_subcode, hold_reason_of(job))
         fold_event(job, event, outdated)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from htmedic.pool.ads import HELD, IDLE, REMOVED, JobAd
-from htmedic.schedd.ads import TRACKED, integer, job_ad, text
+from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, JobAd
+from htmedic.schedd.ads import TRACKED, integer, job_ad, text, value
 from htmedic.schedd.condor import CondorQueue, bindings, calling
 from htmedic.schedd.queue import ClassAd, ScheddError
 
@@ -76,6 +76,10 @@ def _factories(queue: CondorQueue, constraint: str) -> list[ClassAd] | None:
 
 def _member(ad: ClassAd, job: JobAd) -> Member:
     before = integer(ad, "LastJobStatus") if job.status == REMOVED else None
+    if before == COMPLETED:  # it lingered in the queue, as a spooled job does, and removing it undid none of its work
+        signal = (integer(ad, "ExitSignal") or 0) if value(ad, "ExitBySignal") is True else None
+        exit_code = integer(ad, "ExitCode") if signal is None else None
+        job = job._replace(status=COMPLETED, reason=None, exit_code=exit_code, signal=signal)
     hold = (integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode"), text(ad, "LastHoldReason"))
     started, shadow_died = bool(integer(ad, "NumJobStarts")), bool(integer(ad, "NumShadowExceptions"))
     vacated = integer(ad, "VacateReasonCode")  # which old releases do not give

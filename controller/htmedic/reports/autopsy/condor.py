@@ -121,7 +121,7 @@ def _task(job: _Facts) -> Task:
     if job.state is State.HELD and job.hold:
         return (_trouble(job, job.hold) or Task("PENDING", job.hold[2]))._replace(held=True)
     if _RESUBMITTED.search(job.removal or ""):
-        return Task("REQUEUED", job.removal)  # its copy has the work now
+        return Task("REQUEUED", job.removal, replaced=True)
     if job.hold and (task := _trouble(job, job.hold)):
         return task
     if diagnose(0, None, job.removal).cause in (Cause.MEMORY, Cause.RUNTIME) and not _BY_HAND.search(job.removal or ""):

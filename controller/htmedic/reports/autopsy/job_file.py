@@ -73,6 +73,9 @@ def lines_to_rerun(array: Array, file: JobFile, states: set[str]) -> tuple[dict[
             f"{file.path}: {counted(len(submitted), 'blank or comment line')} counted as jobs, which will never be printed: "
             f"{some(submitted)} (counting from 0)"
         )
+    if replaced := {index for index in chosen if array.tasks[index].replaced}:
+        chosen = [index for index in chosen if index not in replaced]
+        warnings.append(f"not printed, as htmedic submitted copies that are queued or have run: {some(replaced)}")
     if queued := [index for index in chosen if array.tasks[index].held or array.tasks[index].state in IN_QUEUE]:
         tool = "scancel" if array.scheduler == "slurm" else "condor_rm"
         warnings.append(

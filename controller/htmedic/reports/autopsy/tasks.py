@@ -24,6 +24,7 @@ class Task(NamedTuple):
     cause: str | None = None
     request: tuple[str, int] | None = None  # a submit command, and the value to try next
     held: bool = False
+    replaced: bool = False  # by a copy, which has the work now
 
 
 class Group(NamedTuple):
