@@ -114,4 +114,7 @@ def _answer_as_the_startd(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    _answer_as_the_startd(Path(sys.argv[1]))
+    try:
+        _answer_as_the_startd(Path(sys.argv[1]))
+    except BrokenPipeError:  # the agent was killed while this was starting
+        os._exit(0)
