@@ -13,7 +13,7 @@ from tests.support.real_pool import COMPLETED, HELD, SCHEDD
 from tests.support.waiting import wait_for
 
 STRATEGIES = pytest.mark.parametrize(("action", "calls"), [("raise", 3), ("resubmit", 8)])
-SETTINGS = f'schedds = ["{SCHEDD}"]\ncall_timeout = 3\npoll_interval = 0.2'
+SETTINGS = f'schedds = ["{SCHEDD}"]\npoll_interval = 0.2'
 
 
 class Works:
@@ -40,10 +40,10 @@ class Works:
         assert [ad["RequestMemory"] for ad in wait_for(completed, "history")] == [256] * self.count
 
 
-def fused_medic(pool, tmp_path, action):
+def fused_medic(pool, tmp_path, action, settings=SETTINGS):
     env = pool.env() | {"HTMEDIC_TEST_FUSE": str(tmp_path / "fuse"), "PYTHONPATH": str(Path(__file__).parents[2])}
     policy = rule(name="memory", action=action)
-    return Medic(tmp_path, "controller", env=env, policy=policy, settings=SETTINGS, program=fused.COMMAND)
+    return Medic(tmp_path, "controller", env=env, policy=policy, settings=settings, program=fused.COMMAND)
 
 
 def settled(medic, job):
@@ -84,7 +84,7 @@ def test_the_controller_is_killed_at_every_step(pool, tmp_path, action, calls):
 @STRATEGIES
 def test_the_schedd_is_stopped_in_every_call(pool, tmp_path, action, calls):
     works, fuse, schedd = Works(pool, f"stopped-{action}"), tmp_path / "fuse", pool.daemon("schedd")
-    with fused_medic(pool, tmp_path, action) as medic:
+    with fused_medic(pool, tmp_path, action, SETTINGS + "\ncall_timeout = 3") as medic:
         for step in range(calls):
             medic.wait_until_in_sync(schedds=1)
             medic.run("pause")

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -73,11 +74,17 @@ class Worker(Generic[Target]):
     def _call(self, request: object) -> Any:
         if self._child and self._child.process.poll() is not None:
             self._stop()
+        new = self._child is None
         try:
             child = self._child = self._child or Child(schedd_worker, self._target)
         except OSError as error:
             raise ScheddError(f"cannot start a worker for {self._name}: {error.strerror}") from None
-        timer = threading.Timer(0 if self._closed else self._deadline_s, child.process.kill)
+        if new:  # on a busy machine, starting must not use up the daemon's time
+            self._exchange(child, (_warm_up, (), {}), max(self._deadline_s, DEADLINE_S))
+        return self._exchange(child, request, self._deadline_s)
+
+    def _exchange(self, child: Child, request: object, deadline_s: float) -> Any:
+        timer = threading.Timer(0 if self._closed else deadline_s, child.process.kill)
         timer.start()
         try:
             child.connection.send(request)
@@ -85,13 +92,17 @@ class Worker(Generic[Target]):
         except (EOFError, OSError):
             late = timer.finished.wait(0.05)
             self._stop()
-            why = f"no answer within {self._deadline_s:g} s" if late else "the worker process died"
+            why = f"no answer within {deadline_s:g} s" if late else "the worker process died"
             raise ScheddError(f"{self._name}: {why}") from None
         finally:
             timer.cancel()
         if failed:
             raise ScheddError(answer)
         return answer
+
+
+def _warm_up(_target: object) -> None:
+    import_module("htmedic.schedd.acting")
 
 
 def schedd_worker(connection: "Connection[Any, Any]", target: object) -> None:
