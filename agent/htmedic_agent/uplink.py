@@ -52,7 +52,7 @@ class Uplink:
         self._keys = ensure_key_pair(config.key_path)
         self._context: Context = zmq.Context()
         self._patience_s = _FIRST_PATIENCE_S
-        self._deadline = 0.0
+        self._waiting_since = self._deadline = 0.0
         self._answering: bool | None = None
         self._socket = self._connect()
         loop.every(1.0, self._check_deadline)
@@ -92,7 +92,8 @@ class Uplink:
         return socket
 
     def _extend_deadline(self) -> None:
-        self._deadline = time.monotonic() + self._patience_s * random.uniform(1.0, 1.5)
+        self._waiting_since = time.monotonic()
+        self._deadline = self._waiting_since + self._patience_s * random.uniform(1.0, 1.5)
 
     def _receive(self) -> None:
         try:
@@ -104,7 +105,9 @@ class Uplink:
             return
         if not self._answering:
             log.info("the controller is answering", controller=self._config.controller)
-        self._answering, self._patience_s = True, _FIRST_PATIENCE_S
+        # A controller that is slow is given longer: a fleet that all sent again would keep it slow for ever.
+        waited_s = time.monotonic() - self._waiting_since
+        self._answering, self._patience_s = True, min(_FIRST_PATIENCE_S + 4 * waited_s, _LONGEST_PATIENCE_S)
         if ack.number > lane.ever_sent:
             lane.spool.take_new_identity()
         else:

@@ -89,7 +89,7 @@ class Node:
         self._connect = lambda: agent_socket(context, keys, *controller)
         self._spool_id = os.urandom(16)
         self._number = self._sweeps = self._in_flight = 0
-        self._patience_s, self._deadline = 3.0, 0.0
+        self._patience_s, self._waiting_since, self._deadline = 3.0, 0.0, 0.0
         self.socket: zmq.Socket[bytes] | None = None
 
     def sweep(self, now: float) -> None:
@@ -121,6 +121,9 @@ class Node:
             self._patience_s = min(2 * self._patience_s, 30)
         self.socket, self._in_flight = self._connect(), 0
 
+    def _extend_deadline(self, now: float) -> None:
+        self._waiting_since, self._deadline = now, now + self._patience_s * random.uniform(1, 1.5)
+
     def exchange(self, delays_s: list[float]) -> None:
         """Takes the acknowledgements that have come, and sends what there is room for."""
         socket, waiting, now = self.socket, self.waiting, time.time()
@@ -131,13 +134,14 @@ class Node:
                 socket.send(encode_batch(Batch(kind, self._spool_id, number, previous, int(now * 1000), body)))
                 self._in_flight += 1
                 if self._in_flight == 1:
-                    self._deadline = now + self._patience_s * random.uniform(1, 1.5)
+                    self._extend_deadline(now)
             elif socket.get(zmq.EVENTS) & zmq.POLLIN.value:
                 number = decode_ack(socket.recv()).number
+                if waiting and waiting[0][0] <= number:
+                    self.acknowledged, self._patience_s = now, min(3 + 4 * (now - self._waiting_since), 30)
+                    self._extend_deadline(now)
                 while waiting and waiting[0][0] <= number:
                     delays_s.append(now - waiting.popleft()[3])
                     self._in_flight = max(0, self._in_flight - 1)
-                    self.acknowledged, self._patience_s = now, 3.0
-                    self._deadline = now + self._patience_s * random.uniform(1, 1.5)
             else:
                 return

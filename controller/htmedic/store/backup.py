@@ -33,6 +33,7 @@ from htmedic.store.history import (
 from htmedic.store.schema import MIGRATIONS
 from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.files import sync
 
 BACKUP_FORMAT = 1
 _MANIFEST = "htmedic-backup.json"
@@ -90,9 +91,9 @@ def write_backup(state_dir: Path, file: Path, history: bool = True) -> Backup:
                     if name == STATE_FILE or not (isinstance(error, sqlite3.DatabaseError) and is_damage(error)):
                         raise HtmedicError(f"cannot copy {path} to {file.parent}: {error}") from None
                     damaged.append(name)
-        _sync(partial)
+        sync(partial)
         partial.replace(file)
-    _sync(file.parent)
+    sync(file.parent)
     return Backup(created, __version__, history_files, damaged)
 
 
@@ -152,10 +153,10 @@ def stage_restore(file: Path, state_dir: Path, keys: bool = False) -> Staged:
             for path in (folder, *folder.rglob("*")):
                 path.chmod(0o700 if path.is_dir() else 0o600)
                 _give_to_owner(path, state_dir)
-                _sync(path)
+                sync(path)
             replaces = (state_dir / STATE_FILE).exists()
             folder.rename(state_dir / _WAITING)
-    _sync(state_dir)
+    sync(state_dir)
     return Staged(created, version, keys, aside if replaces else None)
 
 
@@ -206,7 +207,7 @@ def finish_restore(state_dir: Path) -> None:
                 _put_aside(state_dir / path.name, aside)
                 path.rename(state_dir / path.name)
         _merge_history(waiting / _HISTORY, state_dir / _HISTORY, aside)
-        _sync(state_dir)
+        sync(state_dir)
     shutil.rmtree(waiting)
 
 
@@ -244,7 +245,7 @@ def _merge_history(restored: Path, folder: Path, aside: Path) -> None:
             partial = (folder / path.name).with_suffix(".partial")  # the history may be on a disk of its own
             shutil.copy(path, partial)
             _give_to_owner(partial, folder)
-            _sync(partial)
+            sync(partial)
             partial.rename(folder / path.name)
         path.unlink()
 
@@ -261,11 +262,3 @@ def _give_to_owner(path: Path, folder: Path) -> None:
     """Root, restoring a service's folder, must not lock the service out."""
     if os.geteuid() == 0:
         os.chown(path, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -30,6 +30,7 @@ from htmedic.store.history import (
     set_aside,
 )
 from htmedic.store.series import by_minute, few_trees, pack_series, pack_trees
+from htmedic_protocol.files import sync
 
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS series (node TEXT NOT NULL, run INTEGER NOT NULL, points BLOB NOT NULL, trees BLOB NOT NULL);
@@ -89,7 +90,7 @@ def roll_up(folder: Path, start: int) -> None:
         partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
-    _sync(folder)  # the new name must be on disk before the old file is not
+    sync(folder)  # the new name must be on disk before the old file is not
     remove_segment(raw)
 
 
@@ -119,14 +120,6 @@ def _rows(source: Database, node: str) -> Iterator[tuple[str, int, bytes, bytes]
             runs[tree.run].add_tree(tree, offset_ms)
     for run, each in runs.items():
         yield node, run, pack_series(by_minute(each.samples.values())), pack_trees(few_trees(each.trees.values()))
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def expire(folder: Path, retention: Retention, now: float) -> None:

@@ -17,7 +17,7 @@ MIGRATIONS = [
     );
     CREATE INDEX jobs_by_id ON jobs (cluster, proc, schedd);
     CREATE INDEX jobs_by_state ON jobs (state, since);
-    CREATE INDEX jobs_by_owner ON jobs (owner, state);
+    CREATE INDEX jobs_by_owner ON jobs (owner, state, schedd, cause);
     CREATE INDEX jobs_by_batch ON jobs (batch, state) WHERE batch IS NOT NULL;
     CREATE INDEX jobs_by_dag ON jobs (dag_id) WHERE dag_id IS NOT NULL;
     CREATE INDEX jobs_by_node ON jobs (node, run) WHERE node IS NOT NULL;
