@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from htmedic.cli import htmedic
+from htmedic.export.outbox import OUTBOX_FILE, Outbox
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.store.backup import finish_restore, stage_restore
 from htmedic.store.database import connect, open_store, read_meta, transaction, write_meta
@@ -54,10 +55,10 @@ def batches(state_dir):
     return found
 
 
-def add_entry(state_dir, when):
+def add_entry(state_dir, when, **more):
     with closing(open_store(state_dir)) as db:
         needed = [name for _, name, _, required, *_ in db.execute("PRAGMA table_info(journal)") if required]
-        row = dict.fromkeys(needed, 0) | {"time": when, "kind": "raise", "outcome": "done"}
+        row = dict.fromkeys(needed, 0) | {"time": when, "kind": "raise", "outcome": "done"} | more
         db.execute(f"INSERT INTO journal ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
 
 
@@ -117,6 +118,45 @@ def test_a_restore_keeps_what_must_not_be_forgotten(state, file):
     command("restore", file, "--keys", "--state-dir", state)
     assert (list(Enrolment(state).by_name), (state / "console.token").read_text()) == (["node1"], "first\n")
     assert (note(replaced), entry_times(state)) == ("after", [100, 200])
+
+
+def test_an_order_that_was_under_way_during_the_backup_is_not_taken_up_again(state, tmp_path):
+    for proc in (1, 2):
+        add_entry(state, 150, schedd="ap", proc=proc, outcome="pending")
+    command("backup", tmp_path / "b.tar.gz", "--state-dir", state)
+    with closing(open_store(state)) as db:
+        Journal(db).settle([(Journal(db).unsettled("ap")[0]["id"], "done", "resubmitted as 9.0", 9)], 151)
+    command("restore", tmp_path / "b.tar.gz", "--state-dir", state)
+    with closing(open_store(state)) as db:
+        rows = db.execute("SELECT proc, outcome, new_cluster, settled FROM journal WHERE schedd = 'ap' ORDER BY id")
+        assert rows.fetchall() == [(1, "done", 9, 151), (2, "pending", None, None)]
+
+
+def test_entries_from_after_the_clock_went_back_are_kept_once(state, file):
+    add_entry(state, 100, proc=1)
+    add_entry(state, 50)
+    for _ in range(2):
+        command("restore", file, "--state-dir", state)
+        assert entry_times(state) == [100, 100, 50]
+
+
+@pytest.mark.parametrize(("present", "place"), [("sound", 9000), ("missing", 1000), ("damaged", 1000), ("newer", 1000)])
+def test_remote_write_goes_back_to_the_backups_place_only_for_want_of_its_own(state, tmp_path, present, place):
+    path = state / OUTBOX_FILE
+    Outbox(path, 1000).close()
+    command("backup", tmp_path / "b.tar.gz", "--state-dir", state)
+    for each in state.glob(f"{OUTBOX_FILE}*"):
+        each.unlink()
+    if present == "damaged":
+        path.write_bytes(b"x" * 5000)
+    elif present != "missing":
+        Outbox(path, 9000).close()
+    if present == "newer":
+        with closing(connect(path)) as db:
+            db.execute("PRAGMA user_version = 999")
+    command("restore", tmp_path / "b.tar.gz", "--state-dir", state)
+    with closing(Outbox(path, 0)) as outbox:
+        assert outbox.place.received == place
 
 
 @pytest.mark.parametrize("trouble", ["damaged", "newer"])

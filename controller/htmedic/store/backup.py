@@ -20,7 +20,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from htmedic.store.database import STATE_FILE, connect, read_meta, transaction, write_meta
+from htmedic.store.database import STATE_FILE, Database, connect, read_meta, transaction, write_meta
 from htmedic.store.history import (
     MINUTES,
     RAW,
@@ -40,6 +40,9 @@ _MANIFEST = "htmedic-backup.json"
 _WAITING = "restore.waiting"
 _ASIDE_NOTE = ".replaced"  # in the waiting folder: where what it replaces goes
 _HISTORY = "history"
+_OUTBOX = "remote-write.db"
+_ENTRY = "time, token, schedd, cluster, proc, kind, rule"  # tells an entry in two stores, whose ids may differ
+_THAT_ENTRY = f"FROM journal WHERE ({_ENTRY}) IS (?, ?, ?, ?, ?, ?, ?)"
 # Databases and tokens at the top, keys, and history. Locks, the console's address and SQLite's side files are not kept.
 _KEPT = re.compile(
     r"(?!console\.json$)\w[\w.-]*\.(db|json|token)|keys/controller\.key|keys/nodes/\w[\w.-]*\.json|history/\w[\w-]*\.db"
@@ -202,6 +205,8 @@ def finish_restore(state_dir: Path) -> None:
         aside = state_dir / (waiting / _ASIDE_NOTE).read_text()
         if (waiting / STATE_FILE).exists() and (state_dir / STATE_FILE).exists():
             _carry_over(state_dir / STATE_FILE, waiting / STATE_FILE)
+        if _is_as_usable(state_dir / _OUTBOX, waiting / _OUTBOX):  # an earlier place would send everything since again
+            (waiting / _OUTBOX).unlink()
         for path in sorted(waiting.iterdir()):
             if path.name not in (_HISTORY, _ASIDE_NOTE):
                 _put_aside(state_dir / path.name, aside)
@@ -222,10 +227,38 @@ def _carry_over(present: Path, restored: Path) -> None:
         names = "SELECT name FROM pragma_table_info('journal') WHERE name != 'id'"
         shared = [name for (name,) in new.execute(names) if (name,) in old.execute(names).fetchall()]
         columns, blanks = ", ".join(f'"{name}"' for name in shared), ", ".join("?" * len(shared))
-        last = new.execute("SELECT coalesce(max(time), 0) FROM journal").fetchone()
+        _carry_outcomes(old, new)
+        last = new.execute("SELECT coalesce(max(time), 0), coalesce(max(id), 0) FROM journal").fetchone()
+        # By id too, since the clock may have gone back.
+        later = old.execute(f"SELECT id, {_ENTRY} FROM journal WHERE time >= ? OR id > ? ORDER BY id", last)
+        missing = [number for number, *entry in later if not new.execute(f"SELECT 1 {_THAT_ENTRY}", entry).fetchone()]
         with transaction(new):
-            later = old.execute(f"SELECT {columns} FROM journal WHERE time > ? ORDER BY id", last)
-            new.executemany(f"INSERT INTO journal ({columns}) VALUES ({blanks})", later)
+            rows = (old.execute(f"SELECT {columns} FROM journal WHERE id = ?", (each,)).fetchone() for each in missing)
+            new.executemany(f"INSERT INTO journal ({columns}) VALUES ({blanks})", rows)
+
+
+def _carry_outcomes(old: Database, new: Database) -> None:
+    """An order that was under way during the backup would otherwise be taken up again."""
+    unsettled = new.execute(f"SELECT id, {_ENTRY} FROM journal WHERE outcome IN ('pending', 'unknown')").fetchall()
+    with transaction(new):
+        for number, *entry in unsettled:
+            if row := old.execute(f"SELECT outcome, detail, new_cluster, settled {_THAT_ENTRY}", entry).fetchone():
+                new.execute(
+                    "UPDATE journal SET outcome = ?, detail = ?, new_cluster = ?, settled = ? WHERE id = ?",
+                    (*row, number),
+                )
+
+
+def _is_as_usable(present: Path, restored: Path) -> bool:
+    """Both exist, and the present one is sound and of the same format."""
+    with (
+        suppress(sqlite3.Error),
+        closing(connect(present, read_only=True)) as old,
+        closing(connect(restored, read_only=True)) as new,
+    ):
+        same = old.execute("PRAGMA user_version").fetchone() == new.execute("PRAGMA user_version").fetchone()
+        return bool(same and old.execute("PRAGMA quick_check(1)").fetchone() == ("ok",))
+    return False
 
 
 def _merge_history(restored: Path, folder: Path, aside: Path) -> None:
