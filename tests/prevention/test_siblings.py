@@ -130,6 +130,16 @@ def test_an_owners_choice_stays(open_ward, change):
     assert jobs[-1]["RequestMemory"] == 1536
 
 
+@pytest.mark.parametrize(("asked_mb", "needed_mb"), [(8192, 700), (1024, 1500)], ids=["lowered", "raised"])
+def test_a_request_that_its_owner_puts_back_stays(open_ward, asked_mb, needed_mb):
+    ward = open_ward(LOWERING, nodes=1)
+    *_, own = ward.submit(needing(needed_mb, 40), asked_mb)
+    ward.run_until(lambda: own["RequestMemory"] != asked_mb)
+    own["RequestMemory"] = asked_mb
+    ward.run_until(lambda: own["JobStatus"] != IDLE)
+    assert (own["RequestMemory"], len(ward.actions(own))) == (asked_mb, 1)
+
+
 def test_an_edit_made_between_the_decision_and_the_call_stays(open_ward):
     ward = open_ward(SIZING, nodes=1)
     jobs = ward.submit(needing(1500, 20))

@@ -52,8 +52,8 @@ def resize(rule: Rule, case: Case, outcome: Outcome, check_slots: bool) -> Decis
         return None
     changes = [entry for entry in case.past if entry.change and entry.change.attribute == MEMORY]
     applied = [entry for entry in changes if entry.outcome is Outcome.DONE]
-    if current != asked and not any(entry.own and entry.change and entry.change.after == current for entry in applied):
-        return None  # its owner has edited it
+    if current != next((entry.change.after for entry in reversed(applied) if entry.own and entry.change), asked):
+        return None  # its owner has edited it, if only to put back what it was
     counted = TRIED if outcome is Outcome.PENDING else {Outcome.ADVISED}
     edits_left = rule.max_attempts - sum(e.own and e.rule == rule.name and e.outcome in counted for e in changes)
     if wanted > current:
