@@ -47,6 +47,13 @@ def test_siblings_are_steered_away_until_the_avoidance_expires(open_ward):
     assert listed(ward) == [(BAD, "black_hole", "expired")]
 
 
+def test_jobs_that_a_rule_leaves_alone_are_not_steered(open_ward):
+    ward, jobs = with_a_black_hole(open_ward, rule(action="leave", owner="alice") + STEERING, count=100)
+    ward.drain()
+    assert listed(ward) == [(BAD, "black_hole", "avoided")]
+    assert ward.actions() == [] and not any("HTMedicAvoid" in job for job in jobs)
+
+
 def test_by_default_the_operator_is_told_and_no_job_is_touched(open_ward):
     ward, jobs = with_a_black_hole(open_ward, policy="")
     ward.drain()

@@ -65,8 +65,9 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     verdict: Decision | None = None
     gave_up: GaveUp | None = None
     too_early: list[float] = []
+    left_alone = False
     for rule in policy.rules_by_state[ad.state]:
-        if verdict and rule.action not in (Action.NOTIFY, Action.AVOID):
+        if verdict and rule.action is not Action.NOTIFY and (left_alone or rule.action is not Action.AVOID):
             continue
         if gave_up and gave_up.for_good and rule.action in _RETRIES and not rule.exhausted:
             continue  # or a later rule, such as a built-in one, would undo an earlier one's limits
@@ -94,7 +95,7 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
         elif isinstance(result := _apply(policy, rule, case, diagnosis), GaveUp):
             gave_up = result if gave_up is None or (result.for_good and not gave_up.for_good) else gave_up
         else:
-            verdict = result
+            verdict, left_alone = result, rule.action is Action.LEAVE
 
     verdict = verdict or (gave_up.decision if gave_up else _no_rule(diagnosis) if diagnosis else None)
     if too_early and (verdict is None or verdict.outcome is not Outcome.PENDING):
