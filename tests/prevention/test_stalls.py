@@ -89,6 +89,21 @@ def test_when_the_whole_pool_hangs_the_breaker_stops_the_holds(open_ward):
     assert "the breaker is open" in ward.why(jobs[0])
 
 
+def test_a_job_that_has_just_hung_is_not_taken_for_one_with_idle_cores(open_ward):
+    ward = open_ward(rule(name="cores", action="vacate", after="10m"), nodes=1)
+    job = ward.submit(Program(math.inf, cores=lambda age_s: 2.0 * (age_s <= 20 * MINUTE)), RequestCpus=4)
+    ward.run(40 * MINUTE)
+    assert ward.actions(job) == []
+
+
+@pytest.mark.parametrize(("cores", "status"), [(3.8, RUNNING), (0.5, HELD)])
+def test_a_long_suspension_does_not_count_as_idle_cores(open_ward, cores, status):
+    ward = open_ward(rule(name="cores", action="hold", after="2m"), nodes=1)
+    job = ward.submit(Program(math.inf, cores=cores, suspended=(MINUTE, 100 * MINUTE)), RequestCpus=4)
+    ward.run(2 * HOUR)
+    assert job["JobStatus"] == status
+
+
 @pytest.mark.parametrize(
     ("cores", "asked", "words"), [(4, 1, "far more than the 1 core"), (1, 8, "far fewer than the 8 cores")]
 )

@@ -32,7 +32,7 @@ def witness(pool: Pool, job: Job | None, ad: JobAd, policy: Policy | None = None
     run = pool.run_of(attempt) if attempt else None
     seen, evidence = Seen(), list[str]()
     if ad.state is State.RUNNING and attempt and attempt.ended is None:
-        seen = activity(run, pool.nodes.get(attempt.node or ""))
+        seen = activity(run, pool.nodes.get(attempt.node or ""), job.since)
         seen = seen._replace(failed_on=attempt.node) if pool.quiet.get(job) else seen
         evidence += _activity(policy, seen, attempt)
     elif ad.state is State.IDLE and family and job.first_request_mb:

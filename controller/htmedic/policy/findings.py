@@ -8,15 +8,18 @@ from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
 HAS_STALLED = "it has stalled"
+_STARTING_S = 5  # a cgroup is a moment older than the news that its job runs
 
 
-def activity(run: Run | None, node: Node | None) -> Seen:
+def activity(run: Run | None, node: Node | None, running_since: float) -> Seen:
     """Nothing, unless a cgroup counts all of the job's processes: otherwise a container's or an orphan's work is unseen."""
     if run is None or node is None or run.sampled is None or run.cpu_ms is None or run.ended is not None:
         return Seen()
     if run.source == "processes":
         return Seen()
     cores = cores_until(run.curve, run.sampled - run.started, run.cpu_ms / 1000)
+    # A long run's points are hours apart, so a mean could reach back into a suspension.
+    cores = tuple((span_s, mean) for span_s, mean in cores if span_s <= run.sampled - running_since + _STARTING_S)
     fresh_s = silence_allowed_s(node.status.interval_ms / 1000 if node.status else 10)
     return Seen(fresh_until=run.sampled + fresh_s, quiet_s=run.quiet_s(), cores=cores)
 
@@ -42,9 +45,10 @@ def finding_of(
     if seen.quiet_s >= rule.after:
         found = Finding.STALLED
     elif cpus and (cores := mean_cores(seen, rule.after)) is not None:
+        working = 1 - seen.quiet_s / rule.after  # or a job that has just hung would pass for one with idle cores
         if cores >= cpus * detect.extra_cores:
             found = Finding.EXTRA_CORES
-        elif cpus > 1 and cores <= cpus * detect.idle_cores and seen.quiet_s < rule.after / 2:
+        elif cpus > 1 and cores <= cpus * detect.idle_cores * working and working > 0.5:
             found = Finding.IDLE_CORES
     return found if found in rule.finding else None
 

@@ -281,7 +281,7 @@ class Watch:
         if attempt is None or attempt.node is None or now - job.since < min(rule.after for rule in rules) / 2:
             pool.quiet.pop(job, None)
             return
-        seen = activity(pool.run_of(attempt), pool.nodes.get(attempt.node))
+        seen = activity(pool.run_of(attempt), pool.nodes.get(attempt.node), job.since)
         was_quiet, was_stalled = job in pool.quiet, pool.quiet.pop(job, False)
         found = {finding_of(rule, policy.detect, seen, job.request_cpus, job.request_gpus, now) for rule in rules}
         if stalls_s and seen.quiet_s >= stalls_s / 2 and now <= seen.fresh_until and not job.request_gpus:
