@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -83,8 +84,9 @@ class Manual:
                 skipped.append({"id": str(job_id), "owner": None, "state": None, "why": f"no such job matches {where}"})
         key = secrets.token_urlsafe(12)
         self._previews[key] = Preview(who, self._repairs.clock(), verdicts)
-        for old in list(self._previews)[:-_KEPT_PREVIEWS]:
-            del self._previews[old]
+        if len(self._previews) > _KEPT_PREVIEWS:  # whoever has the most loses one, so nobody can crowd out the others
+            ((busiest, _),) = Counter(each.who for each in self._previews.values()).most_common(1)
+            del self._previews[next(old for old, each in self._previews.items() if each.who == busiest)]
         warnings = [f"{schedd} was left out: {error}" for schedd, error in found.unreachable.items()]
         return {
             "preview": key,
