@@ -32,6 +32,14 @@
   # An upgrade rolls, and stops at the first batch with a failure.
   serial: "{{ htmedic_batches | default([1, '10%', '25%']) if htmedic_operation | default('') == 'upgrade' else 0 }}"
   max_fail_percentage: "{{ 0 if htmedic_operation | default('') == 'upgrade' else 100 }}"
+  pre_tasks:
+    - name: Stop an upgrade that the controller has failed
+      ansible.builtin.fail:
+        msg: The controller could not be prepared, so no agent was upgraded.
+      when:
+        - htmedic_operation | default('') == 'upgrade'
+        - groups.htmedic_controller[0] not in groups.htmedic_ready
+        - groups.htmedic_controller[0] in query('ansible.builtin.inventory_hostnames', ansible_limit | default('all'))
   roles:
     - htmedic_agent
 

@@ -170,6 +170,8 @@ def test_a_restore_replaces_files_that_this_version_cannot_read(state, file, tro
     command("restore", file, "--state-dir", state)
     add_batch(state, b"two", hour=1)
     assert (note(state), batches(state)) == ("before", [b"one", b"two"])
+    with closing(open_store(state)) as db:
+        assert bool(read_meta(db, "paused")) == (trouble == "damaged")
 
 
 def test_a_backup_among_writes_holds_whole_transactions(state, tmp_path):

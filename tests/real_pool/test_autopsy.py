@@ -153,3 +153,11 @@ def test_jobs_that_were_not_materialized_are_rerun_only_once_their_factory_is_go
     pool.run("alice", "condor_rm", "-name", SCHEDD2, cluster, check=False)
     wait_for(lambda: "Cluster removed" in log.read_text(), "the factory to go")
     assert reruns() == [lines] * 2
+
+
+def test_a_line_that_htmedic_has_run_again_is_not_printed(module_pool, autopsy, tmp_path):
+    pool, lines = module_pool, ["exit 1 first", "exit 1 second"]
+    job = f"{SCHEDD2}#{(cluster := submit(pool, 'again', lines, '', SCHEDD2))}"
+    wait_for(lambda: len(pool.history(f"ClusterId == {cluster}", SCHEDD2)) == 2, "both to fail")
+    run("resubmit", f"{job}.0", "--yes", "--state-dir", tmp_path, env=pool.env())
+    assert autopsy("-j", job, "-f", "again.txt", "-s", "FAILED,REQUEUED").stdout.splitlines() == lines[1:]

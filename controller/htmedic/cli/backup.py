@@ -1,6 +1,6 @@
 import os
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import click
@@ -9,6 +9,7 @@ from htmedic.cli.options import FILE, json_option, state_dir_option
 from htmedic.cli.output import clock, print_json, say
 from htmedic.console.launch import ADDRESS_FILE
 from htmedic.store.backup import finish_restore, restore_is_waiting, stage_restore, write_backup
+from htmedic.store.database import open_store, read_meta
 from htmedic_protocol.daemon import FolderInUse, lock_folder
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import counted
@@ -60,6 +61,9 @@ def restore(file: Path, keys: bool, state_dir: Path, as_json: bool) -> None:
     except FolderInUse:
         running = True
         _wait_for_controller(state_dir)
+    with suppress(HtmedicError), closing(open_store(state_dir, read_only=True)) as db:
+        if paused := read_meta(db, "paused"):
+            say(f"htmedic is paused, by {paused['who']}. htmedic resume lets it act again.")
     if as_json:
         replaced = staged.replaced and str(staged.replaced)
         print_json(staged._asdict() | {"replaced": replaced, "controller_running": running})

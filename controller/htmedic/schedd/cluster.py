@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, JobAd
-from htmedic.schedd.ads import TRACKED, integer, job_ad, text, value
+from htmedic.pool.jobs import State
+from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, integer, job_ad, text, value
 from htmedic.schedd.condor import CondorQueue, bindings, calling
 from htmedic.schedd.queue import ClassAd, ScheddError
 
@@ -28,6 +29,7 @@ class Member(NamedTuple):
     interruption: str | None  # if it was removed while waiting to run again: why it had been stopped, or ""
     node_lost: bool
     slot_disk_kb: int | None
+    copy: int | None = None  # the cluster of the one that htmedic made after it had left the queue
 
 
 class Cluster(NamedTuple):
@@ -53,8 +55,19 @@ def read_cluster(queue: CondorQueue, cluster: int) -> Cluster:
     for ad in (*queued, *gone):
         if (job := job_ad(ad)) and job.submitted >= earliest:
             members.setdefault(job.proc, _member(ad, job))
+    if any(member.ad.state in (State.FAILED, State.REMOVED) for member in members.values()):
+        _find_copies(queue, cluster, members)
     made = max(integer(ad, _NEXT_PROC) or 0 for ad in (*newest, *gone)) if late else None
     return Cluster(list(members.values()), size, made, None if factories is None else bool(factories))
+
+
+def _find_copies(queue: CondorQueue, cluster: int, members: dict[int, Member]) -> None:
+    named = {(f"{cluster}.{proc}#{each.ad.submitted}", each.ad.owner): proc for proc, each in members.items()}
+    prefix, projection = f"{cluster:d}.", ["ClusterId", "Owner", RESUBMIT_OF]
+    started = f'substr({RESUBMIT_OF}, 0, {len(prefix)}) =?= "{prefix}" && HTMedicInert =?= false'
+    for ad in (*queue.query(started, projection), *queue.history(started, projection, len(members))):
+        if (proc := named.get((text(ad, RESUBMIT_OF) or "", text(ad, "Owner")))) is not None:
+            members[proc] = members[proc]._replace(copy=integer(ad, "ClusterId"))
 
 
 def _factories(queue: CondorQueue, constraint: str) -> list[ClassAd] | None:

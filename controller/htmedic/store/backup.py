@@ -35,6 +35,7 @@ from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.files import sync
 
+PAUSED_BY_RESTORE = "a restore, which could not read the old journal"
 BACKUP_FORMAT = 1
 _MANIFEST = "htmedic-backup.json"
 _WAITING = "restore.waiting"
@@ -204,7 +205,11 @@ def finish_restore(state_dir: Path) -> None:
     if (waiting / _ASIDE_NOTE).exists():
         aside = state_dir / (waiting / _ASIDE_NOTE).read_text()
         if (waiting / STATE_FILE).exists() and (state_dir / STATE_FILE).exists():
-            _carry_over(state_dir / STATE_FILE, waiting / STATE_FILE)
+            try:
+                _carry_over(state_dir / STATE_FILE, waiting / STATE_FILE)
+            except sqlite3.Error:  # the usual reason for a restore. What was done since is not known, so do no more
+                with closing(connect(waiting / STATE_FILE)) as db:
+                    write_meta(db, "paused", {"who": PAUSED_BY_RESTORE, "since": time.time()})
         if _is_as_usable(state_dir / _OUTBOX, waiting / _OUTBOX):  # an earlier place would send everything since again
             (waiting / _OUTBOX).unlink()
         for path in sorted(waiting.iterdir()):
@@ -217,11 +222,8 @@ def finish_restore(state_dir: Path) -> None:
 
 
 def _carry_over(present: Path, restored: Path) -> None:
-    """What was done to jobs since the backup still counts against their attempts, and a pause stays in force.
-
-    A store that cannot be read is the usual reason for a restore, and then there is nothing to carry.
-    """
-    with suppress(sqlite3.Error), closing(connect(present, read_only=True)) as old, closing(connect(restored)) as new:
+    """What was done to jobs since the backup still counts against their attempts, and a pause stays in force."""
+    with closing(connect(present, read_only=True)) as old, closing(connect(restored)) as new:
         if paused := read_meta(old, "paused"):
             write_meta(new, "paused", paused)
         names = "SELECT name FROM pragma_table_info('journal') WHERE name != 'id'"

@@ -126,7 +126,7 @@ def build(
             if (bundle := folder / f"{part}-{platform}.tar").exists():
                 continue
             wheel = builder.own_wheel(folder)
-            wanted = requirements_of(wheel, platform, set())
+            wanted = requirements_of(wheel, platform, {"remote-write"})
             wanted = [each for each in wanted if part == "controller" or each.name in agent_requirements]
             with tarfile.open(partial := bundle.with_suffix(".partial"), "w") as archive:
                 for path in (wheel, *builder.dependencies([*wanted, Requirement("pip")], platform)):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import grp
 import os
 import pwd
+import re
 import tempfile
 import time
 import urllib.request
@@ -156,6 +157,7 @@ def validate(program: Path, file: dict[str, Any], content: str) -> None:
         copy.flush()
         if (done := attempt(program, *file["validate"], copy.name)).returncode:
             reason = done.stderr.strip().replace(copy.name, file["path"])
+            reason = re.sub(r"(https?://)\S+", r"\1...", reason)  # a quoted line may hold a webhook's address
             raise Failure(f"{reason}\nThe new file was refused, and the service was left as it was.")
 
 

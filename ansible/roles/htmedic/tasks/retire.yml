@@ -16,6 +16,15 @@
   delegate_to: "{{ htmedic_controller_host }}"
   run_once: true
   any_errors_fatal: true
+  register: htmedic_revoked
+
+- name: Warn of a node that had no key
+  ansible.builtin.debug:
+    msg: >-
+      WARNING: keys were revoked only for {{ htmedic_revoked.revoked }}. Unless the others were retired before, find them
+      with `htmedic keys list` on the controller, and run `htmedic keys revoke`.
+  when: htmedic_revoked.revoked | length < ansible_play_hosts_all | length
+  run_once: true
 
 - name: Take away HTCondor's drop-in and htmedic's signing key
   htmedic_condor:

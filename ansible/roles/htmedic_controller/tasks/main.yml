@@ -11,9 +11,11 @@
     files:
       - path: /etc/systemd/system/htmedic-controller.service
         content: "{{ lookup('ansible.builtin.template', 'htmedic-controller.service.j2') }}"
+      # These can hold secrets: remote write's credentials, and a webhook's address.
       - path: /etc/htmedic/controller.toml
-        content: "{{ lookup('ansible.builtin.template', 'controller.toml.j2') }}"
-      # A policy can hold a webhook's address, which is a secret.
+        secret: "{{ lookup('ansible.builtin.template', 'controller.toml.j2') }}"
+        owner: htmedic
+        mode: "0400"
       - path: /etc/htmedic/policy.toml
         secret: >-
           {{ lookup('ansible.builtin.file', htmedic_controller_policy, rstrip=false) if htmedic_controller_policy else '' }}
