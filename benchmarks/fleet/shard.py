@@ -55,6 +55,7 @@ class Shard:
                     self._jobs[slot], job = schedd.add_running(slot, started)
                     node.runs[slot] = Run(slot, job, started)
                     self._slots.append((schedd, node, slot))
+        self._shipped: Counter[str] = Counter()  # bytes of each event log
         self._held_in: dict[tuple[str, LocalId], tuple[Node, str]] = {}
 
     def run(self, connection: Connection) -> None:
@@ -143,9 +144,9 @@ class Shard:
                 self._start(schedd, schedd.jobs[local_id], *self._held_in.pop((name, local_id)))
             if schedd.events:
                 self.report.counts["events"] += len(schedd.events)
-                chunk = LogChunk(
-                    name, "log", 0, int(self._now * 1000), "UTC", 0, False, "".join(schedd.events).encode()
-                )
+                text = "".join(schedd.events).encode()
+                chunk = LogChunk(name, "log", self._shipped[name], int(self._now * 1000), "UTC", 0, False, text)
+                self._shipped[name] += len(text)
                 schedd.events.clear()
                 self._nodes[name].add(Kind.EVENTS, encode_chunk(chunk), self._now)
                 self._send(self._nodes[name])

@@ -93,7 +93,7 @@ class Ward:
             link[0].recv(zmq.NOBLOCK)
 
     def log_event(self, schedd, text):
-        chunk = LogChunk(schedd, "log", 0, int(time.time() * 1000), None, 0, False, text.encode())
+        chunk = LogChunk(schedd, "inode 1", 0, int(time.time() * 1000), None, 0, False, text.encode())
         self.send(schedd, Kind.EVENTS, wire.encode_chunk(chunk))
 
     def ad(self, job):

@@ -11,6 +11,7 @@ import pytest
 
 from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, read_series, segment_path, segment_start
 from htmedic_protocol.messages import Sample, Sweep
+from htmedic_protocol.sockets import WINDOW
 from htmedic_protocol.wire import encode_sweep
 from tests.faults.fleet import SEED, Controller, Node, slow
 from tests.faults.isolation import SmallDisk, isolated
@@ -22,7 +23,7 @@ def test_an_outage_that_fills_the_spool_is_counted(tmp_path, medic):
     with Node(tmp_path, "n1", medic, spool_size=1) as node:
         node.wait_for_more()
         medic.stop()
-        node.wait_for_backlog()
+        node.wait_for_backlog(2 * WINDOW)  # what the socket already holds may still arrive
         node.log_events(1500, lambda: base64.b64encode(chance.randbytes(1000)).decode())
         node.wait_until_spooled()
         medic.start()

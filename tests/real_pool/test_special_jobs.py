@@ -9,6 +9,7 @@ from tests.support.programs import Medic, run
 from tests.support.real_pool import COMPLETED, HELD, HOG, SCHEDD, cluster_of
 from tests.support.waiting import wait_for
 
+POOL_CONFIG = "CLAIM_WORKLIFE = 0"  # or a job may inherit the larger slot of one that was raised
 POLICY = rule(action="resubmit", cause="memory") + rule(name="dag-retry")
 
 

@@ -43,7 +43,9 @@ class JobBook:
 
     LAYOUT = " ".join(["jobs 1", *_JOB, *_ATTEMPT])
 
-    def __init__(self) -> None:
+    def __init__(self, keep_exits: bool = False) -> None:
+        """With `keep_exits`, a job that exited does not count as removed when it is taken out of the queue later."""
+        self._keep_exits = keep_exits
         self.jobs: dict[LocalId, Job] = {}
         self.changed: dict[LocalId, Job] = {}  # for the caller to clear
         self.last_holds: dict[LocalId, tuple[int | None, int | None, str | None]] = {}  # of jobs removed while held
@@ -124,7 +126,7 @@ class JobBook:
                 self.garbled.add(key)
             if not job.attempts:
                 self._earlier[key] = (event.cpu_s, None, 0, ())  # its execute event is missing
-        elif code == Code.ABORTED and job.state in _EXITED:
+        elif code == Code.ABORTED and job.state in _EXITED and self._keep_exits:
             return  # it lingered in the queue, as a spooled job does, and removing it undoes none of its work
         elif code == Code.ABORTED and job.state is _HELD:
             self.last_holds[key] = (job.hold_code, job.hold_subcode, hold_reason_of(job))

@@ -57,7 +57,7 @@ def from_schedd(cluster: int, found: Cluster, schedd: str) -> Array:
 
 
 def from_logs(cluster: int, sources: Sequence[str], progress: Progress | None) -> Array:
-    logs, book = LogSet(sources), JobBook()
+    logs, book = LogSet(sources), JobBook(keep_exits=True)
     for name, batches in logs.read(progress):
         book.take(name, ([event for event in events if event.cluster == cluster] for events in batches))
     if errors := logs.errors():
