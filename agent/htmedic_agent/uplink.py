@@ -18,7 +18,7 @@ from htmedic_agent.procfs import BOOTED_MS, now_ms
 from htmedic_agent.spool import Spool
 from htmedic_protocol.keys import ensure_key_pair
 from htmedic_protocol.messages import Batch
-from htmedic_protocol.sockets import WINDOW, Context, Socket, agent_socket
+from htmedic_protocol.sockets import Context, Socket, agent_socket, next_window
 from htmedic_protocol.wire import BadMessage, decode_ack, encode_batch
 
 _FIRST_PATIENCE_S = 3.0
@@ -65,8 +65,8 @@ class Uplink:
         for lane in self._lanes:
             if lane.spool_id != lane.spool.id:
                 lane.rewind()
-            room = WINDOW - len(lane.in_flight)
-            if not room or lane.sent == lane.spool.last_number:
+            room = self._window - len(lane.in_flight)
+            if room <= 0 or lane.sent == lane.spool.last_number:
                 continue
             previous, batches = lane.spool.after(lane.sent, room)
             for number, kind, clock, body in batches:
@@ -87,6 +87,7 @@ class Uplink:
     def _connect(self) -> Socket:
         socket = agent_socket(self._context, self._keys, self._config.controller_key, self._config.controller)
         self._loop.watch(socket, self._receive)
+        self._window = 1
         for lane in self._lanes:
             lane.rewind()
         return socket
@@ -111,7 +112,8 @@ class Uplink:
         if ack.number > lane.ever_sent:
             lane.spool.take_new_identity()
         else:
-            lane.spool.acknowledge(ack.number)
+            self._window = next_window(self._window, waited_s)
+        lane.spool.acknowledge(ack.number)
             lane.in_flight = [number for number in lane.in_flight if number > ack.number]
         self._extend_deadline()
         self.send()

@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sqlite3
+import sys
 import tempfile
 import threading
 import time
@@ -62,7 +63,7 @@ class Fleet:
             shard.connection.recv()
         self.start_controller()
         cleanup.callback(lambda: self.controller.stop())
-        wait_for(lambda: self.get("status"), "the console")
+        wait_for(lambda: self._in_sync() == _SCHEDDS, "the first listings", timeout_s=900)
         for shard in self._shards:
             shard.connection.send("start")
 
@@ -80,6 +81,10 @@ class Fleet:
                 return json.load(response)
         return None
 
+    def _in_sync(self) -> int:
+        status = self.get("status")
+        return sum(each["in_sync"] for each in status["schedds"]) if status and status["started"] > self.started else 0
+
     def report(self) -> Report:
         whole = Report()
         for shard in self._shards:
@@ -94,8 +99,7 @@ class Fleet:
         """Every schedd in sync, every hold repaired, and every node's backlog acknowledged. Seconds since the start."""
         while time.time() < self.started + 1800:
             time.sleep(1)
-            status, counts = self.get("status"), self.report().counts
-            in_sync = status and status["started"] > self.started and sum(s["in_sync"] for s in status["schedds"])
+            in_sync, counts = self._in_sync(), self.report().counts
             if os.environ.get("HTMEDIC_BENCH_VERBOSE"):
                 print(f"{time.time() - self.started:.0f} s: {in_sync} in sync, {dict(counts)}", flush=True)
             if in_sync == _SCHEDDS and not counts["behind"] and not counts["still_held"]:
@@ -161,8 +165,9 @@ def run(nodes: int, seconds: int) -> dict[str, float]:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-fleet-", dir="/var/tmp")))
         fleet = Fleet(folder, nodes, cleanup)
         figures = {"first start, until level, s": fleet.wait_until_level()}
-        time.sleep(45)  # new runs are saved more often at first
+        time.sleep(INTERVAL_S)
         figures |= measure(fleet, folder, seconds)
+        print(f"{nodes:,} nodes, before the restart: {figures}", file=sys.stderr, flush=True)
         fleet.controller.process.send_signal(signal.SIGKILL)
         fleet.controller.stop()
         fleet.start_controller()
@@ -175,7 +180,7 @@ def run(nodes: int, seconds: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000])
-    parser.add_argument("--seconds", type=int, default=240)
+    parser.add_argument("--seconds", type=int, default=150)
     arguments = parser.parse_args()
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
     results = [run(nodes, arguments.seconds) for nodes in arguments.nodes]

@@ -11,7 +11,7 @@ import zmq
 from htmedic_protocol import __version__
 from htmedic_protocol.keys import KeyPair
 from htmedic_protocol.messages import Batch, Kind, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
-from htmedic_protocol.sockets import WINDOW, Context, agent_socket
+from htmedic_protocol.sockets import Context, agent_socket, next_window
 from htmedic_protocol.wire import decode_ack, encode_batch, encode_sweep, pack_processes
 
 INTERVAL_S = 10
@@ -119,7 +119,7 @@ class Node:
         if self.socket is not None:
             self.socket.close()
             self._patience_s = min(2 * self._patience_s, 30)
-        self.socket, self._in_flight = self._connect(), 0
+        self.socket, self._in_flight, self._window = self._connect(), 0, 1
 
     def _extend_deadline(self, now: float) -> None:
         self._waiting_since, self._deadline = now, now + self._patience_s * random.uniform(1, 1.5)
@@ -128,7 +128,7 @@ class Node:
         """Takes the acknowledgements that have come, and sends what there is room for."""
         socket, waiting, now = self.socket, self.waiting, time.time()
         while socket is not None:
-            if self._in_flight < min(WINDOW, len(waiting)):
+            if self._in_flight < min(self._window, len(waiting)):
                 number, kind, body, _ = waiting[self._in_flight]
                 previous = number - 1 if self._in_flight else 0
                 socket.send(encode_batch(Batch(kind, self._spool_id, number, previous, int(now * 1000), body)))
@@ -139,6 +139,7 @@ class Node:
                 number = decode_ack(socket.recv()).number
                 if waiting and waiting[0][0] <= number:
                     self.acknowledged, self._patience_s = now, min(3 + 4 * (now - self._waiting_since), 30)
+                    self._window = next_window(self._window, now - self._waiting_since)
                     self._extend_deadline(now)
                 while waiting and waiting[0][0] <= number:
                     delays_s.append(now - waiting.popleft()[3])

@@ -9,7 +9,7 @@ from htmedic_protocol.keys import KeyPair
 from htmedic_protocol.wire import MAX_MESSAGE_BYTES
 
 DEFAULT_PORT = 9631
-WINDOW = 16  # batches that an agent sends before it waits for an acknowledgement
+WINDOW = 16  # the most batches that an agent sends before it waits for an acknowledgement
 Socket = zmq.Socket[bytes]
 Context = zmq.Context[Socket]
 
@@ -18,6 +18,15 @@ _CURVE_OVERHEAD_BYTES = 33
 _MAX_ACK_BYTES = 4096
 _HOST = re.compile(r"[\w.-]+|\*|\[[\w:.%]+\]", re.ASCII)
 _PORT = re.compile(r"\d{1,5}", re.ASCII)
+
+
+def next_window(window: int, waited_s: float) -> int:
+    """It starts at 1, and opens only while answers are quick.
+
+    What is sent waits in the controller's memory, also after its connection has been given up. A fleet that sent all it
+    had to a controller that is behind would add gigabytes with each attempt.
+    """
+    return min(2 * window, WINDOW) if waited_s < 1 else max(window // 2, 2)
 
 
 def endpoint(address: str) -> str:

@@ -42,7 +42,7 @@ from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration, format_size
 
 _RECEIVE_BUDGET_S = 0.05
-_COMMIT_PAUSE_S = (0.05, 0.25)  # the least and the most between commits
+_COMMIT_PAUSE_S = (0.05, 0.3)  # the least and the most between commits
 _LONG_OPEN_S = 600
 _TIDY_ROUNDS = 60  # each node is tidied once in this many seconds
 
@@ -166,7 +166,9 @@ class Controller:
             if (began := time.monotonic()) >= next_commit and self._has_changes():
                 self._commit()
                 least_s, most_s = _COMMIT_PAUSE_S
-                next_commit = began + (1.0 if stuck else min(max(least_s, 5 * (time.monotonic() - began)), most_s))
+                took_s = time.monotonic() - began
+                # From its end: after a long commit, another at once would leave no time to receive.
+                next_commit = began + took_s + (1.0 if stuck else min(max(least_s, 4 * took_s), most_s))
             if stuck or self.server.has_input():
                 await asyncio.sleep(0.25 if stuck else 0)
             else:
@@ -208,7 +210,7 @@ class Controller:
     def _housekeep(self) -> None:
         now, self._rounds = time.time(), self._rounds + 1
         nodes = list(self.pool.nodes.values())[self._rounds % _TIDY_ROUNDS :: _TIDY_ROUNDS]
-        self.pool.tidy(now, nodes)
+        self.pool.tidy(now, nodes, jobs=self._rounds % _TIDY_ROUNDS == 0)
         try:
             self._desk.notice_pause()
             self._schedds.watch_breaker()

@@ -240,15 +240,15 @@ class Pool:
             if news:
                 self.changes.nodes.add(node)
 
-    def tidy(self, now: float, nodes: Iterable[Node]) -> None:
+    def tidy(self, now: float, nodes: Iterable[Node], jobs: bool = True) -> None:
         """Let go of finished jobs, and of these nodes' finished runs. Whatever is unsaved stays."""
         long_ago = now - KEEP_FINISHED_S
         unsaved = self.changes.jobs | self.changes.measured
-        for job in [job for job in self._finished if job.since < long_ago and job not in unsaved]:
+        for job in [job for job in self._finished if job.since < long_ago and job not in unsaved] if jobs else ():
             self._finished.discard(job)
-            jobs = self.queues[job.schedd].jobs
-            if jobs.get((job.cluster, job.proc)) is job:
-                del jobs[job.cluster, job.proc]
+            queued = self.queues[job.schedd].jobs
+            if queued.get((job.cluster, job.proc)) is job:
+                del queued[job.cluster, job.proc]
             for attempt in job.attempts:
                 if attempt.slot and self._job_in_slot.get(attempt.slot) is job:
                     del self._job_in_slot[attempt.slot]

@@ -55,6 +55,7 @@ def _prepare(db: Database, path: Path, read_only: bool, migrations: Sequence[str
         raise HtmedicError(f"{path} is in an older format; start the controller once to migrate it")
     if not read_only:
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -65536")
+        db.execute("PRAGMA wal_autocheckpoint = 8000")  # pages that every commit changes are then copied less often
         if version < len(migrations):
             _migrate(db, migrations)
 
