@@ -6,6 +6,7 @@ of a past hour that falls to the measured time.
 
 import argparse
 import json
+import math
 import os
 import signal
 import sqlite3
@@ -31,7 +32,7 @@ from htmedic_protocol.keys import new_key_pair
 from tests.support.real_pool import free_port
 from tests.support.waiting import wait_for
 
-_SCHEDDS, _SHARDS = 20, 2
+_SCHEDDS, _SHARDS, _PATIENCE_S = 20, 2, 420
 _PAGES = (
     "status",
     "holds",
@@ -96,15 +97,15 @@ class Fleet:
         return whole
 
     def wait_until_level(self) -> float:
-        """Every schedd in sync, every hold repaired, and every node's backlog acknowledged. Seconds since the start."""
-        while time.time() < self.started + 1800:
+        """Every schedd in sync, every hold repaired, and every node's backlog acknowledged. Seconds since the start, or inf."""
+        while time.time() < self.started + _PATIENCE_S:
             time.sleep(1)
             in_sync, counts = self._in_sync(), self.report().counts
             if os.environ.get("HTMEDIC_BENCH_VERBOSE"):
                 print(f"{time.time() - self.started:.0f} s: {in_sync} in sync, {dict(counts)}", flush=True)
             if in_sync == _SCHEDDS and not counts["behind"] and not counts["still_held"]:
                 return time.time() - self.started
-        raise SystemExit(f"the controller did not catch up: {dict(counts)}")
+        return math.inf
 
 
 def past_hour(folder: Path, nodes: int) -> Path:

@@ -55,6 +55,7 @@ class Shard:
                     self._jobs[slot], job = schedd.add_running(slot, started)
                     node.runs[slot] = Run(slot, job, started)
                     self._slots.append((schedd, node, slot))
+        self._joining = True
         self._shipped: Counter[str] = Counter()  # bytes of each event log
         self._held_in: dict[tuple[str, LocalId], tuple[Node, str]] = {}
 
@@ -93,6 +94,7 @@ class Shard:
             node.acknowledged < since or (bool(node.waiting) and time.time() - node.waiting[0][3] > 3)
             for node in self._nodes.values()
         )
+        self._joining = self._joining and report.counts["behind"] > 0
         return report
 
     def _check(self, node: Node) -> None:
@@ -109,6 +111,8 @@ class Shard:
         node.exchange(self.report.ack_delays_s)
 
     def _sweep(self, node: Node) -> None:
+        if node.waiting and self._joining:  # a fleet is rolled out over time, and builds no backlog meanwhile
+            return
         self.report.counts["samples"] += len(node.runs)
         node.sweep(self._now)
         self._send(node)
@@ -121,6 +125,8 @@ class Shard:
 
     def _end_a_job(self, killed: bool) -> None:
         schedd, node, slot = random.choice(self._slots)
+        if self._joining:
+            return
         if (local_id := self._jobs.pop(slot, None)) is None:
             return
         node.end(slot, killed, self._now)
@@ -134,7 +140,7 @@ class Shard:
 
     def _update_usage(self) -> None:
         schedd, _, slot = random.choice(self._slots)
-        if slot in self._jobs:
+        if slot in self._jobs and not self._joining:
             schedd.note_usage(self._jobs[slot], random.randrange(900, 1100))
 
     def _ship_events(self) -> None:

@@ -53,7 +53,7 @@ class Fact(NamedTuple):
 @dataclass
 class Changes:
     jobs: set[Job] = field(default_factory=set)
-    measured: set[Job] = field(default_factory=set)  # only HTCondor's figure for their memory has changed
+    measured: set[Job] = field(default_factory=set)  # only HTCondor's figure for their memory, or their runs, changed
     runs: set[Run] = field(default_factory=set)
     nodes: set[Node] = field(default_factory=set)
     facts: list[Fact] = field(default_factory=list)
@@ -325,7 +325,7 @@ class Pool:
             [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())] if job.attempts else []
         )
         if runs and join(job, runs):
-            self.changes.jobs.add(job)
+            (self.changes.measured if job.queue_time else self.changes.jobs).add(job)
 
 
 def _claim_of(run: Run) -> str | None:

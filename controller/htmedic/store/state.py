@@ -93,8 +93,12 @@ class StateStore:
             ((job.usage_mb, job.usage_time, job.serial) for job in jobs),
         )
         self.db.executemany(
-            "UPDATE attempts SET usage_mb = ? WHERE job = ? AND serial = ?",
-            ((attempt.usage_mb, job.serial, attempt.serial) for job in jobs for attempt in job.attempts),
+            "UPDATE jobs SET run = ?1 WHERE serial = ?2 AND run IS NOT ?1",
+            ((job.attempts[-1].run, job.serial) for job in jobs if job.attempts),
+        )
+        self.db.executemany(
+            "UPDATE attempts SET usage_mb = ?, run = ? WHERE job = ? AND serial = ?",
+            ((each.usage_mb, each.run, job.serial, each.serial) for job in jobs for each in job.attempts),
         )
 
     def expire(self, before: float, nodes: Iterable[str]) -> None:
