@@ -33,7 +33,7 @@ class _Progress:
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
         self.spool_id = spool.id
-        self.ever_sent = 0  # on any socket. The first window covers whatever an earlier agent can have sent
+        self.ever_sent = spool.last_number  # on any socket, or perhaps by an earlier agent
         self.rewind()
 
     def rewind(self) -> None:
@@ -109,11 +109,11 @@ class Uplink:
         # A controller that is slow is given longer: a fleet that all sent again would keep it slow for ever.
         waited_s = time.monotonic() - self._waiting_since
         self._answering, self._patience_s = True, min(_FIRST_PATIENCE_S + 4 * waited_s, _LONGEST_PATIENCE_S)
+        self._window = next_window(self._window, waited_s)
         if ack.number > lane.ever_sent:
             lane.spool.take_new_identity()
         else:
-            self._window = next_window(self._window, waited_s)
-        lane.spool.acknowledge(ack.number)
+            lane.spool.acknowledge(ack.number)
             lane.in_flight = [number for number in lane.in_flight if number > ack.number]
         self._extend_deadline()
         self.send()

@@ -5,8 +5,12 @@ import zmq
 
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.ingest.server import Server
+from htmedic_agent.config import AgentConfig
+from htmedic_agent.loop import Loop
+from htmedic_agent.spool import Spool
+from htmedic_agent.uplink import Uplink
 from htmedic_protocol import wire
-from htmedic_protocol.keys import new_key_pair
+from htmedic_protocol.keys import ensure_key_pair, new_key_pair
 from htmedic_protocol.messages import Batch, Kind, LogChunk, Sample, Sweep
 from htmedic_protocol.sockets import agent_socket
 from tests.support.waiting import wait_for
@@ -129,3 +133,31 @@ def test_a_node_that_floods_is_refused_and_another_is_served(link):
     other.send(batch(1))
     link.until(accepted=1)
     assert link.taken() == [("b", 1)]
+
+
+def test_a_restarted_agent_sends_one_batch_first_and_doubles_none_that_had_arrived(link, tmp_path):
+    config = AgentConfig(tmp_path / "agent", link.server.address, link.keys.public)
+    link.enrolment.enrol("a", ensure_key_pair(config.key_path).public)
+    spool, loop = Spool(None, 1 << 20), Loop()
+    for _ in range(30):
+        spool.add(Kind.SAMPLES, BODY)
+    earlier = link.node("a")
+    for number in range(1, 11):
+        earlier.send(batch(number, spool=spool.id))
+    link.until(accepted=10)
+
+    uplink = Uplink(loop, [spool], config)
+    uplink.send()
+    link.until(replayed=1)
+    link.until()
+    assert link.server.counts["accepted"] == 10
+
+    def drained():
+        link.until()
+        link.server.acknowledge()
+        loop.turn(0.01)
+        return uplink.idle
+
+    wait_for(drained, "the spool to empty")
+    uplink.close()
+    assert link.taken() == [("a", number) for number in range(1, 31)]
