@@ -1,4 +1,4 @@
-"""Runs as root inside the virtual machine. Plays each scenario and writes what htmedic says to /work/out."""
+"""Runs as root inside the virtual machine. Plays each scenario and writes what htmedic says to /guest/out."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
-OUT = Path("/work/out")
+OUT = Path("/guest/out")
 STATE = Path("/home/medic/state")
 CONFIG = """
 DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD
@@ -42,7 +42,7 @@ UPDATE_INTERVAL = 10
 EVENT_LOG = $(LOG)/EventLog
 """
 MEDIC = {
-    "PYTHONPATH": "/work/protocol:/work/agent:/work/controller:/opt/libraries",
+    "PYTHONPATH": "/guest/protocol:/guest/agent:/guest/controller:/opt/libraries",
     "_condor_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
     "_condor_SEC_TOKEN_DIRECTORY": "/home/medic/tokens",
 }
@@ -79,7 +79,7 @@ def get(path):
 
 
 def submit(user="alice", **commands):
-    commands = {"executable": "/work/hog", "should_transfer_files": "YES"} | commands
+    commands = {"executable": "/guest/hog", "should_transfer_files": "YES"} | commands
     text = "".join(f"{name} = {value}\n" for name, value in commands.items()) + "queue\n"
     return run(user, "condor_submit", "-terse", "-", stdin=text).split()[0]
 
