@@ -16,7 +16,12 @@ from tests.support.programs import Medic
 from tests.support.real_pool import RealPool, cluster_of
 from tests.support.waiting import wait_for
 
-CONFIG = "EVENT_LOG_FORMAT_OPTIONS = ISO_DATE UTC SUB_SECOND\nPERIODIC_EXPR_INTERVAL = 60\n"
+CONFIG = """
+EVENT_LOG_FORMAT_OPTIONS = ISO_DATE UTC SUB_SECOND
+PERIODIC_EXPR_INTERVAL = 60
+# Or a job may inherit the larger slot of one that was raised, and not be killed.
+CLAIM_WORKLIFE = 0
+"""
 
 
 def delays_s(pool: RealPool, count: int, commands: dict[str, str]) -> list[float]:
@@ -39,7 +44,7 @@ def delays_s(pool: RealPool, count: int, commands: dict[str, str]) -> list[float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=30)
+    parser.add_argument("--jobs", type=int, default=20)
     count = parser.parse_args().jobs
     results = {}
     with start_pool(CONFIG) as pool, tempfile.TemporaryDirectory() as folder:

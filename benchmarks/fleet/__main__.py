@@ -180,7 +180,7 @@ def run(nodes: int, seconds: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 4000, 10_000])
     parser.add_argument("--seconds", type=int, default=150)
     arguments = parser.parse_args()
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
