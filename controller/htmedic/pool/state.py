@@ -153,12 +153,10 @@ class Pool:
         outdated |= job.state in FINISHED and not final and event.time <= job.since + 1
         before = job.state
         fold_event(job, event, outdated)
-        if event.code == Code.IMAGE_SIZE and job.queue_time:
-            self.changes.measured.add(job)
+        if event.code == Code.IMAGE_SIZE:
+            self._note_measured(job)
             return
         self.changes.jobs.add(job)
-        if event.code == Code.IMAGE_SIZE:
-            return
         job.event_time = max(job.event_time, event.time)
         self.changes.facts.append(Fact(job, event.time, event))
         if not outdated:
@@ -325,7 +323,11 @@ class Pool:
             [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())] if job.attempts else []
         )
         if runs and join(job, runs):
-            (self.changes.measured if job.queue_time else self.changes.jobs).add(job)
+            self._note_measured(job)
+
+    def _note_measured(self, job: Job) -> None:
+        """A job that the queue has not described yet may have no row to update."""
+        (self.changes.measured if job.queue_time else self.changes.jobs).add(job)
 
 
 def _claim_of(run: Run) -> str | None:
