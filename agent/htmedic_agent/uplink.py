@@ -17,7 +17,7 @@ from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import BOOTED_MS, now_ms
 from htmedic_agent.spool import Spool
 from htmedic_protocol.keys import ensure_key_pair
-from htmedic_protocol.messages import Batch
+from htmedic_protocol.messages import KEEP_WAITING, Batch
 from htmedic_protocol.sockets import Context, Socket, agent_socket, next_window
 from htmedic_protocol.wire import BadMessage, decode_ack, encode_batch
 
@@ -102,6 +102,8 @@ class Uplink:
         except (zmq.Again, BadMessage):
             return
         lane = next((lane for lane in self._lanes if ack.spool_id == lane.spool_id == lane.spool.id), None)
+        if lane and ack.number == KEEP_WAITING:
+            self._deadline = time.monotonic() + _LONGEST_PATIENCE_S * random.uniform(1.0, 1.5)
         if lane is None or not lane.in_flight or ack.number < lane.in_flight[0]:
             return
         if not self._answering:

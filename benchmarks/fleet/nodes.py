@@ -6,11 +6,13 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
+import msgspec
 import zmq
+from isal import isal_zlib
 
 from htmedic_protocol import __version__
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import Batch, Kind, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import KEEP_WAITING, Batch, Kind, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
 from htmedic_protocol.sockets import Context, agent_socket, next_window
 from htmedic_protocol.wire import decode_ack, encode_batch, encode_sweep, pack_processes
 
@@ -18,6 +20,7 @@ INTERVAL_S = 10
 LIMIT_MB = 2048
 _TREE_EVERY, _ANNOUNCE_EVERY = 6, 30  # sweeps, as the agent does
 _PROCESSES = 5
+_READABLE = int(zmq.POLLIN)
 _KILLS, _HITS, _COUNT = map(Sample._fields.index, ("oom_kills", "limit_hits", "processes"))
 
 
@@ -70,11 +73,12 @@ def sweep_body(runs: Iterable[Run], number: int, time_ms: int, schedds: tuple[st
     for place, run in enumerate(runs, number):
         samples.append(run.sample(time_ms))
         if not place % _TREE_EVERY:
-            trees.append(Tree(run.info.run, time_ms, _PROCESSES, run.tree))
+            trees.append((run.info.run, time_ms, _PROCESSES, run.tree))
         if not number or not place % _ANNOUNCE_EVERY:
             infos.append(run.info)
     status = NodeStatus(time_ms, __version__, INTERVAL_S * 1000, "v2", (), schedds, 50.0, 64, 1 << 28, 1 << 27, 0)
-    return next(encode_sweep(Sweep(samples, infos, trees, status)))
+    # The agent's format, from quicker libraries: the load must leave the machine to the controller.
+    return isal_zlib.compress(msgspec.msgpack.encode((samples, infos, trees, status)), 1)
 
 
 class Node:
@@ -135,8 +139,10 @@ class Node:
                 self._in_flight += 1
                 if self._in_flight == 1:
                     self._extend_deadline(now)
-            elif socket.get(zmq.EVENTS) & zmq.POLLIN.value:
+            elif int(socket.get(zmq.EVENTS)) & _READABLE:
                 number = decode_ack(socket.recv()).number
+                if number == KEEP_WAITING:
+                    self._deadline = now + 30 * random.uniform(1, 1.5)
                 if waiting and waiting[0][0] <= number:
                     self.acknowledged, self._patience_s = now, min(3 + 4 * (now - self._waiting_since), 30)
                     self._window = next_window(self._window, now - self._waiting_since)

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
-from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.lifetime import die_with_parent
 
 
@@ -44,11 +44,12 @@ def _main() -> None:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends these to the whole group; the parent decides
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    configure_logging()
     connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
     with suppress(EOFError, BrokenPipeError, ConnectionResetError):
         sys.path[:] = connection.recv()
         function, arguments = connection.recv()
+        if "structlog" in sys.modules:  # a child that never logs is spared its 10 MB
+            import_module("htmedic_protocol.daemon").configure_logging()
         function(connection, *arguments)
 
 

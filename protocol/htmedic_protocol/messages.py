@@ -34,6 +34,9 @@ class Ack(NamedTuple):
     number: int
 
 
+KEEP_WAITING = 0  # as an Ack's number: the controller is busy, and has batches from this connection in its queue
+
+
 class SampleFlag(IntFlag):
     FROZEN = 1
     APPROXIMATE = 2  # memory is a sum over processes, so shared pages count twice and short-lived children are missed

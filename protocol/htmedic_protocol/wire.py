@@ -5,7 +5,6 @@ import typing
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import chain
 from typing import Any, NoReturn, TypeVar
 
 import msgpack
@@ -19,7 +18,7 @@ MAX_TEXT_LENGTH = 2048
 MAX_LIST_LENGTH = 16384
 MAX_TEXTS = 64  # in a list of them
 SPOOL_ID_BYTES = 16
-_MAX_INTEGER = 1 << 62
+MAX_INTEGER = 1 << 62
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
@@ -90,7 +89,7 @@ def sweep_from(inflated: bytes) -> Sweep:
         raise _malformed("not a sweep")
     samples, runs, trees, status = fields[:4]
     return Sweep(
-        _samples(samples),
+        [_record(Sample, sample) for sample in samples],
         [_record(RunInfo, run) for run in runs],
         [_record(Tree, tree) for tree in trees],
         None if status is None else _record(NodeStatus, status),
@@ -159,22 +158,6 @@ def inflate(body: bytes) -> bytes:
     return data
 
 
-def _samples(rows: tuple[Any, ...]) -> list[Sample]:
-    """The hot path: the checks of `_record`, made on a whole batch at once and in C."""
-    if not rows or set(map(type, rows)) != {tuple} or set(map(len, rows)) != {len(Sample._fields)}:
-        return [_record(Sample, row) for row in rows]
-    values = list(chain.from_iterable(rows))
-    if not set(map(type, values)) <= {int, types.NoneType}:
-        raise _malformed("a sample holds something other than integers")
-    numbers = list(filter(None, values))
-    if numbers and (min(numbers) < 0 or max(numbers) >= _MAX_INTEGER):
-        raise _malformed("a sample holds a number that is out of range")
-    if any(None in values[required :: len(Sample._fields)] for required in range(3)):
-        raise _malformed("a sample lacks its run, time or flags")
-    new = tuple.__new__
-    return [new(Sample, row) for row in rows]
-
-
 def _record(kind: type[Record], fields: object) -> Record:
     checks, required = _checks(kind)
     if type(fields) is not tuple or len(fields) < required:
@@ -202,7 +185,7 @@ def _check(hint: Any, signed: bool = False) -> Callable[[Any], bool]:
     if hint is int and signed:
         return lambda value: type(value) is int and abs(value) < 86400
     if hint in (int, float):
-        return lambda value: type(value) is hint and 0 <= value < _MAX_INTEGER
+        return lambda value: type(value) in (hint, int) and 0 <= value < MAX_INTEGER
     if hint is str:
         return lambda value: type(value) is str and len(value) <= MAX_TEXT_LENGTH
     return lambda value: type(value) is hint

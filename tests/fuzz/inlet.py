@@ -50,7 +50,7 @@ class Inlet:
             content = (wire.decode_sweep if batch.kind == Kind.SAMPLES else wire.decode_chunk)(batch.body)
         except wire.BadMessage:
             return False
-        self.intake.take(Delivery(NODE, batch, content, batch.number - 1))
+        self.intake.take(Delivery(NODE, batch, content, batch.number - 1, time.time()))
         return True
 
     def commit(self):

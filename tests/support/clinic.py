@@ -96,7 +96,7 @@ class Clinic:
         return job
 
     def judge(self, wanted=f"JobStatus == {HELD}"):
-        found = reading.inspect(self.schedd, wanted, self.repairs.policy, history=True)
+        found = reading.inspect(self.schedd, wanted, self.repairs.policy.inquiry(), history=True)
         return [verdict for job in found.jobs for verdict in self.repairs.consider(self.schedd.name, job)]
 
     def carry_out(self, verdicts):

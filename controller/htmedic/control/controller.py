@@ -42,6 +42,7 @@ from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration, format_size
 
 _RECEIVE_BUDGET_S = 0.05
+_GATHER_S = 0.015  # waking for each message of a large fleet would cost more than the messages
 _COMMIT_PAUSE_S = (0.05, 0.3)  # the least and the most between commits
 _LONG_OPEN_S = 600
 _TIDY_ROUNDS = 60  # each node is tidied once in this many seconds
@@ -108,9 +109,6 @@ class Controller:
 
     async def _run(self, on_start: Callable[[], list[Supervised]], duration_s: float | None) -> None:
         settings, loop, systemd = self.settings, asyncio.get_running_loop(), self._systemd
-        self._input = asyncio.Event()
-        for descriptor in self.server.descriptors:
-            loop.add_reader(descriptor, self._input.set)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop)
         loop.add_signal_handler(signal.SIGHUP, self._reload_policy)
@@ -147,16 +145,12 @@ class Controller:
             self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
             self._meta["running"] = not self._stopping
             self._commit()
-            for descriptor in self.server.descriptors:
-                loop.remove_reader(descriptor)
 
     async def _serve(self, systemd: Systemd) -> None:
         next_commit = next_housekeeping = 0.0
         while not self._stopping:
             stuck = "store" in self._problems  # take no more than can be kept; the agents' spools hold the rest
-            self._input.clear()
-            if not stuck:
-                self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
+            busy = not stuck and self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
             if time.monotonic() >= next_housekeeping:
                 next_housekeeping = time.monotonic() + 1
                 self._housekeep()
@@ -169,12 +163,22 @@ class Controller:
                 took_s = time.monotonic() - began
                 # From its end: after a long commit, another at once would leave no time to receive.
                 next_commit = began + took_s + (1.0 if stuck else min(max(least_s, 4 * took_s), most_s))
-            if stuck or self.server.has_input():
-                await asyncio.sleep(0.25 if stuck else 0)
+            if stuck or busy or self.server.has_input():
+                await asyncio.sleep(0.25 if stuck else _GATHER_S if busy and not self.server.is_behind else 0)
             else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(0.05 if self._has_changes() else 0.1):
-                        await self._input.wait()
+                await self._wait_for_input(0.05 if self._has_changes() else 0.1)
+
+    async def _wait_for_input(self, timeout_s: float) -> None:
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        for descriptor in self.server.descriptors:
+            loop.add_reader(descriptor, ready.set)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await ready.wait()
+        finally:
+            for descriptor in self.server.descriptors:
+                loop.remove_reader(descriptor)
 
     def _stop(self) -> None:
         self._stopping, self._restoring = True, False

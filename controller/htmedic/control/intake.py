@@ -48,7 +48,7 @@ class Intake:
 
     def take(self, delivery: Delivery) -> None:
         now, node = time.time(), self._pool.node(delivery.node)
-        node.heard(delivery.batch.sent_ms / 1000, now, delivery.batch.clock)
+        node.heard(delivery.batch.sent_ms / 1000, delivery.arrived, delivery.batch.clock)
         if delivery.missing:
             node.missing_batches, node.last_gap = min(node.missing_batches + delivery.missing, 1 << 62), now
             for name, tracker in self._trackers.items():

@@ -8,7 +8,7 @@ import structlog
 from htmedic.control import webhook
 from htmedic.control.repairs import Repairs
 from htmedic.policy.model import Action, Mode
-from htmedic.policy.suspects import NODE_NAME
+from htmedic.policy.seen import NODE_NAME
 from htmedic.policy.watch import Watch
 from htmedic.pool.families import Suspect
 

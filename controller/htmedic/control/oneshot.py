@@ -78,7 +78,7 @@ class Connection:
                 for schedd, dag in dags:
                     worker, nodes = self.workers[schedd], f"DAGManJobId =?= {dag}"
                     ids = await worker.call(reading.local_ids, nodes) | await worker.call(reading.former_ids, nodes)
-                    inspected = await worker.call(reading.inspect, sorted(ids), policy, history=True)
+                    inspected = await worker.call(reading.inspect, sorted(ids), policy.inquiry(), history=True)
                     level += [(schedd, job) for job in inspected.jobs]
                 found.jobs = found.jobs + level
             return found

@@ -116,7 +116,7 @@ class Remediation:
     async def _round(self, wanted: list[LocalId], findings: Findings) -> dict[LocalId, float]:
         """Returns the turns of the jobs that a rate limit kept back."""
         repairs, wishes = self._repairs, self._wishes
-        found = await self._worker.call(reading.inspect, wanted, self._raising, whole=wishes.kill)
+        found = await self._worker.call(reading.inspect, wanted, self._raising.inquiry(whole=wishes.kill))
         verdicts = [self._judge(job) for job in found.jobs if job.ad.status == HELD]
         findings.verdicts |= {verdict.job.ad.local_id: verdict for verdict in verdicts}
         if not self._acts:

@@ -169,7 +169,9 @@ class Repairs:
         """Since the order was made, the job's owner may have opted out, or the policy's scope been narrowed."""
         if not rows:
             return set()
-        found = await worker.call(reading.inspect, [(row["cluster"], row["proc"]) for row in rows], self.policy)
+        found = await worker.call(
+            reading.inspect, [(row["cluster"], row["proc"]) for row in rows], self.policy.inquiry()
+        )
         jobs = {job.ad.local_id for job in found.jobs if protection_of(self.policy, schedd, job, None)}
         return {row["id"] for row in rows if (row["cluster"], row["proc"]) in jobs}
 

@@ -100,7 +100,9 @@ async def find(
                 wanted |= exact
             if history and clusters:
                 wanted |= await worker.call(reading.former_ids, f"({' || '.join(clusters)}) && {condition}")
-            jobs = (await worker.call(reading.inspect, sorted(wanted), policy, whole=True, history=history)).jobs
+            jobs = (
+                await worker.call(reading.inspect, sorted(wanted), policy.inquiry(whole=True), history=history)
+            ).jobs
             found.jobs += [(name, job) for job in jobs if selection.matches(job.ad, policy, last_error(name, job.ad))]
         except ScheddError as error:
             found.unreachable[name] = str(error)

@@ -297,7 +297,9 @@ class Tracker:
         jobs = self._queue.jobs
         failed = {key for key in wanted if key in jobs and jobs[key].state is State.FAILED}
         with self._query() as overtaken:
-            found = await self.worker.call(reading.inspect, wanted, self._repairs.policy, history=bool(failed))
+            found = await self.worker.call(
+                reading.inspect, wanted, self._repairs.policy.inquiry(), history=bool(failed)
+            )
             self._pool.take_snapshot(self.name, found.snapshot, overtaken)
         seen = {job.ad.local_id for job in found.jobs}
         self._queue.moved -= seen - overtaken

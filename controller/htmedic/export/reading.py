@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import structlog
 
+from htmedic.ingest.decoding import checked_sweep
 from htmedic.store.database import Database
 from htmedic.store.history import (
     MINUTES,
@@ -22,7 +23,7 @@ from htmedic.store.history import (
 )
 from htmedic.store.series import unpack_series
 from htmedic_protocol.messages import Sweep
-from htmedic_protocol.wire import decode_sweep
+from htmedic_protocol.wire import inflate
 
 log = structlog.get_logger()
 
@@ -72,7 +73,7 @@ def _raw(db: Database, place: Place) -> Iterator[Arrival]:
         if (type(received), type(node), type(offset_ms)) == (float, str, int):
             sweep = Sweep()
             with suppress(ValueError, TypeError):  # it was sound when it arrived
-                sweep = decode_sweep(body)
+                sweep = checked_sweep(inflate(body))
             yield Arrival(Place(place.start, RAW, row, received), node, sweep, offset_ms, received)
 
 

@@ -9,17 +9,21 @@ from typing import NamedTuple
 import structlog
 import zmq
 
+from htmedic.ingest.decoding import checked_sweep
 from htmedic.ingest.enrolment import Enrolled, Enrolment
+from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.ingest.pacing import Pacing
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, Sweep
-from htmedic_protocol.sockets import Context, controller_socket
-from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, decode_batch, encode_ack, inflate, sweep_from
+from htmedic_protocol.messages import KEEP_WAITING, Ack, Batch, Kind, LogChunk, Sweep
+from htmedic_protocol.sockets import Context, Socket, controller_socket
+from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, decode_batch, encode_ack, inflate
 
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _COMPLAIN_EVERY_S = 60.0
 MOST_NEW_SPOOLS_A_DAY = 256  # for each node; a rebuilt node has a new one
 _DAY_S = 86400
+_REASSURE_AFTER_S, _REASSURE_EVERY_S = 0.5, 10.0
+_MORE_WITHOUT_WAITING, _READABLE = int(zmq.SNDMORE | zmq.NOBLOCK), int(zmq.POLLIN)  # arithmetic on these enums is slow
 
 log = structlog.get_logger()
 
@@ -29,6 +33,7 @@ class Delivery(NamedTuple):
     batch: Batch
     content: Sweep | LogChunk | None  # None if it was refused, which must not hold up the batches behind it
     missing: int  # batches before this one that the node's spool dropped
+    arrived: float
 
 
 class Server:
@@ -42,8 +47,10 @@ class Server:
         self._new_spools: Counter[str] = Counter()
         self._enrolment = enrolment
         self._new_spools_since = time.monotonic()
-        self._pacing = Pacing()
+        self._pacing, self._inbox = Pacing(), Inbox()
         self._owed: set[tuple[bytes, tuple[str, bytes]]] = set()  # by connection and spool
+        self._reassured: dict[bytes, float] = {}  # when, by connection
+        self._next_reassurance = 0.0
         self._complained: dict[str, float] = {}
         self._context: Context = zmq.Context()
         self._zap = self._context.socket(zmq.REP)
@@ -59,32 +66,33 @@ class Server:
 
     def has_input(self) -> bool:
         """The descriptors signal only changes, so ask this before waiting on them."""
-        return bool(self._socket.poll(0) or self._zap.poll(0))
+        return bool(self._inbox) or _is_readable(self._socket) or _is_readable(self._zap)
 
-    def receive(self, deliver: Callable[[Delivery], None], budget_s: float) -> None:
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._inbox)
+
+    def receive(self, deliver: Callable[[Delivery], None], budget_s: float) -> bool:
+        """Whether anything had come."""
         self._enrolment.refresh()
         self._authenticate()
-        if time.monotonic() - self._new_spools_since > _DAY_S:
-            self._new_spools, self._new_spools_since = Counter(), time.monotonic()
-        stop = time.monotonic() + budget_s
-        while (now := time.monotonic()) < stop:
+        if (began := time.monotonic()) - self._new_spools_since > _DAY_S:
+            self._new_spools, self._new_spools_since = Counter(), began
+        self._collect(until=began + budget_s / 2)
+        any_came = bool(self._inbox)
+        while self._inbox:
+            letter, now = self._inbox.take(), time.monotonic()
             try:
-                frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
-            except zmq.Again:
-                return
-            # Checked on every message, because a revoked key keeps its connection.
-            node = self._enrolment.by_key.get(str(frames[-1].get("User-Id")))
-            try:
-                if node is None:
-                    raise BadMessage("unauthenticated", "its key has been revoked")
-                self._admit(node, now, messages=len(frames) - 1)
-                if len(frames) != 2:
-                    raise BadMessage("malformed", "more than one frame")
-                if delivery := self._take(node, frames[0].bytes, frames[1].bytes, now):
+                if delivery := self._open(self._sender(letter.key, now), letter, now):
                     _deliver(deliver, delivery)
-                    self._pacing.charge_work(node.name, now, time.monotonic() - now)
+                    self._pacing.charge_work(letter.node, now, time.monotonic() - now)
             except BadMessage as error:
-                self._drop(error, node.name if node else None)
+                self._drop(error, letter.node)
+            if time.monotonic() >= began + budget_s:
+                break
+        if self._inbox and began >= self._next_reassurance:
+            self._reassure(began)
+        return any_came
 
     def acknowledge(self) -> None:
         now, owed = time.monotonic(), self._owed
@@ -93,9 +101,7 @@ class Server:
             if self._pacing.must_wait(key[0], now):
                 self._owed.add((peer, key))
             else:
-                with suppress(zmq.Again):
-                    ack = encode_ack(Ack(key[1], self._all_marks.get(key, 0)))
-                    self._socket.send_multipart([peer, ack], zmq.NOBLOCK)
+                self._send(peer, Ack(key[1], self._all_marks.get(key, 0)))
 
     @property
     def owes_acknowledgements(self) -> bool:
@@ -106,44 +112,80 @@ class Server:
         self._zap.close()
         self._context.term()
 
+    def _send(self, peer: bytes, ack: Ack) -> None:
+        with suppress(zmq.Again):
+            self._socket.send(peer, _MORE_WITHOUT_WAITING)
+            self._socket.send(encode_ack(ack), zmq.NOBLOCK)
+
+    def _reassure(self, now: float) -> None:
+        """An agent that hears nothing connects afresh. A fleet's handshakes would keep a busy controller behind for ever."""
+        earlier, self._reassured = self._reassured, {}
+        self._next_reassurance, long_ago = now + _REASSURE_AFTER_S, time.time() - _REASSURE_AFTER_S
+        for letter in self._inbox.latest():
+            if letter.peer in earlier and now - earlier[letter.peer] < _REASSURE_EVERY_S:
+                self._reassured[letter.peer] = earlier[letter.peer]
+            elif letter.arrived < long_ago:
+                self._reassured[letter.peer] = now
+                self._send(letter.peer, Ack(letter.batch.spool_id, KEEP_WAITING))
+
     def _authenticate(self) -> None:
-        while self._zap.poll(0):
+        while _is_readable(self._zap):
             _, request_id, _, address, _, mechanism, *credentials = self._zap.recv_multipart()
             key = credentials[0].hex() if mechanism == b"CURVE" and credentials else ""
             status = b"200"
             try:
                 if key not in self._enrolment.by_key:
                     raise BadMessage("unauthenticated", f"the key {key} is not enrolled")
-                self._admit(self._enrolment.by_key[key], time.monotonic(), handshakes=1)
+                self._pacing.charge(self._sender(key, time.monotonic()).name, time.monotonic(), handshakes=1)
             except BadMessage as error:
                 self._drop(error, address.decode(errors="replace"))
                 status = b"400"
             self._zap.send_multipart([b"1.0", request_id, status, b"", key.encode(), b""])
 
-    def _admit(self, node: Enrolled, now: float, messages: int = 0, handshakes: int = 0) -> None:
+    def _sender(self, key: str, now: float) -> Enrolled:
+        """Asked for every message, because a revoked key keeps its connection."""
+        if (node := self._enrolment.by_key.get(key)) is None:
+            raise BadMessage("unauthenticated", "its key has been revoked")
         if self._pacing.is_flooding(node.name, now):
             raise BadMessage("too_fast", f"{node.name} sends more than a node may")
-        self._pacing.charge(node.name, now, messages, handshakes=handshakes)
+        return node
 
-    def _take(self, node: Enrolled, peer: bytes, message: bytes, now: float) -> Delivery | None:
-        cost_bytes, records = len(message), 0
-        try:
-            batch = decode_batch(message)
-            if (missing := self._mark(node, peer, batch)) is None:
-                return None
-            content: Sweep | LogChunk | None = None
+    def _collect(self, until: float) -> None:
+        while (now := time.monotonic()) < until and not self._inbox.is_full:
             try:
-                cost_bytes = MAX_BODY_BYTES  # the most that a body which fails to inflate can have cost
-                inflated = inflate(batch.body)
-                cost_bytes = max(len(inflated), len(message))
-                content = _content(node, batch.kind, inflated)
-                records = sum(map(len, content[:3])) if isinstance(content, Sweep) else 0
-                self.counts["accepted"] += 1
+                peer = self._socket.recv(zmq.NOBLOCK)
+            except zmq.Again:
+                return
+            frame, frames = self._socket.recv(copy=False), 1
+            while frame.more:
+                frame, frames = self._socket.recv(copy=False), frames + 1
+            key = str(frame.get("User-Id"))
+            try:
+                node, message = self._sender(key, now), frame.bytes
+                self._pacing.charge(node.name, now, frames, size_bytes=len(message))
+                if frames > 1:
+                    raise BadMessage("malformed", "more than one frame")
+                self._inbox.put(Letter(node.name, key, peer, time.time(), decode_batch(message)))
             except BadMessage as error:
-                self._drop(error, node.name)
-            return Delivery(node.name, batch, content, missing)
-        finally:
-            self._pacing.charge(node.name, now, size_bytes=cost_bytes, records=records)
+                known = self._enrolment.by_key.get(key)
+                self._drop(error, known.name if known else None)
+
+    def _open(self, node: Enrolled, letter: Letter, now: float) -> Delivery | None:
+        batch = letter.batch
+        if (missing := self._mark(node, letter.peer, batch)) is None:
+            return None
+        content: Sweep | LogChunk | None = None
+        inflated_bytes, records = MAX_BODY_BYTES, 0  # the most that a body which fails to inflate can have cost
+        try:
+            inflated = inflate(batch.body)
+            inflated_bytes = len(inflated)
+            content = _content(node, batch.kind, inflated)
+            records = sum(map(len, content[:3])) if isinstance(content, Sweep) else 0
+            self.counts["accepted"] += 1
+        except BadMessage as error:
+            self._drop(error, node.name)
+        self._pacing.charge(node.name, now, size_bytes=max(0, inflated_bytes - len(batch.body)), records=records)
+        return Delivery(node.name, batch, content, missing, letter.arrived)
 
     def _mark(self, node: Enrolled, peer: bytes, batch: Batch) -> int | None:
         """None unless the batch is the next one. Otherwise, how many its spool dropped before it."""
@@ -169,6 +211,10 @@ class Server:
             log.warning("dropped a message", problem=error.problem, sender=sender, detail=str(error)[:200])
 
 
+def _is_readable(socket: Socket) -> bool:
+    return bool(int(socket.getsockopt(zmq.EVENTS)) & _READABLE)
+
+
 def _deliver(deliver: Callable[[Delivery], None], delivery: Delivery) -> None:
     """A batch that ended the controller would be sent again, and end it after every restart."""
     try:
@@ -179,7 +225,7 @@ def _deliver(deliver: Callable[[Delivery], None], delivery: Delivery) -> None:
 
 def _content(node: Enrolled, kind: int, inflated: bytes) -> Sweep | LogChunk:
     if kind == Kind.SAMPLES:
-        return sweep_from(inflated)
+        return checked_sweep(inflated)
     if kind != Kind.EVENTS:
         raise BadMessage("unknown_kind", f"kind {kind}; upgrade the controller")
     chunk = chunk_from(inflated)

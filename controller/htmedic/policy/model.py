@@ -11,6 +11,7 @@ import classad2
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from htmedic.policy.causes import Cause, Diagnosis, diagnose, has_no_reason
+from htmedic.policy.inquiry import NEVER_RECLASSIFIED, HoldPattern, Inquiry
 from htmedic.pool.jobs import State
 from htmedic.toml_model import DurationS, Section, SizeMb, one_or_many
 
@@ -104,12 +105,12 @@ class HoldSelector(Section):
     subcode: Codes = ()
     reason: Pattern | None = None
 
+    @property
+    def pattern(self) -> HoldPattern:
+        return HoldPattern(self.code, self.subcode, self.reason)
+
     def selects_hold(self, code: int | None, subcode: int | None, reason: str | None) -> bool:
-        return (
-            (not self.code or code in self.code)
-            and (not self.subcode or subcode in self.subcode)
-            and (self.reason is None or re.search(self.reason, (reason or "")[:4096], re.IGNORECASE) is not None)
-        )
+        return self.pattern.selects(code, subcode, reason)
 
 
 class SiteHold(HoldSelector):
@@ -253,13 +254,23 @@ class Policy(Section):
     def acts(self) -> bool:
         return any(self.mode_of(rule) is Mode.ACT for rule in self.rule)
 
+    def inquiry(self, whole: bool = False) -> Inquiry:
+        in_force = (rule for rules in self.rules_by_state.values() for rule in rules)
+        return Inquiry(
+            whole or any(rule.action in (Action.REMOVE, Action.RESUBMIT) for rule in in_force),
+            tuple(rule.when for rule in self.rule if rule.when),
+            self.limits.check_slots,
+            self.limits.check_slots and bool(self.rules_that(Action.SIZE)),
+            tuple((hold.pattern, hold.cause) for hold in self.hold),
+        )
+
     def diagnose(
         self, code: int | None, subcode: int | None, reason: str | None, last_error: str | None = None
     ) -> Diagnosis:
         """A hold that gives no reason takes it from the events before it. No site can redefine a person's hold."""
         reason = last_error if has_no_reason(reason) and last_error else reason
         built_in = diagnose(code, subcode, reason)
-        if built_in.cause not in (Cause.USER, Cause.SPOOLING):
+        if built_in.cause not in NEVER_RECLASSIFIED:
             for hold in self.hold:
                 if hold.selects_hold(code, subcode, reason):
                     remedy = hold.remedy or _SITE_REMEDIES.get(hold.cause, built_in.remedy)

@@ -1,7 +1,9 @@
 """What samples, siblings and nodes add to a job's ad. The journal keeps it, so that a decision can be made again."""
 
+import re
 from typing import NamedTuple
 
+NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad
 Avoid = tuple[tuple[str, int], ...]  # nodes, each with the time until which it is avoided
 
 

@@ -1,19 +1,18 @@
 """Keeps the pool's list of suspect nodes: black holes, and nodes that run out of memory under their jobs."""
 
-import re
 from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
 from htmedic.policy.black_holes import CONVINCING, Blame, blame, streak_on
 from htmedic.policy.model import Detect
+from htmedic.policy.seen import NODE_NAME
 from htmedic.pool.families import Family, FamilyKey, Record, Success, Suspect
 from htmedic.pool.jobs import Job, State
 from htmedic.pool.state import Pool
 from htmedic_protocol.text import counted
 
 BLACK_HOLE, SHORT_OF_MEMORY = "black_hole", "short_of_memory"
-NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad
 _EVIDENCE_LASTS_S = 6 * 3600
 _VICTIMS_WITHIN_S = 3600
 _FLEET_WITHIN_S = _LISTED_FOR_S = 86400

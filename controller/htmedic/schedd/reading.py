@@ -7,7 +7,7 @@ import classad2
 
 from htmedic.policy.causes import Cause
 from htmedic.policy.decisions import DISK, MEMORY, Inspection
-from htmedic.policy.model import Action, Policy
+from htmedic.policy.inquiry import Inquiry
 from htmedic.pool.ads import HELD, Snapshot
 from htmedic.pool.jobs import LocalId, State
 from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, integer, job_ad
@@ -81,18 +81,9 @@ def old_syntax(ad: ClassAd) -> dict[str, str]:
     return {name: source for name, _, source in pairs if source}
 
 
-def inspect(
-    queue: Queue,
-    wanted: Sequence[LocalId] | str,
-    policy: Policy,
-    whole: bool = False,
-    history: bool = False,
-) -> Inspected:
+def inspect(queue: Queue, wanted: Sequence[LocalId] | str, inquiry: Inquiry, history: bool = False) -> Inspected:
     """Everything that a decision needs, for the given jobs or for those that match a constraint."""
-    keeps_ads = whole or any(
-        rule.action in (Action.REMOVE, Action.RESUBMIT) for rules in policy.rules_by_state.values() for rule in rules
-    )
-    projection = () if keeps_ads else [*INSPECTED, *_references(policy), "ServerTime"]
+    projection = () if inquiry.whole else [*INSPECTED, *_references(inquiry.conditions), "ServerTime"]
     gone: list[ClassAd] = []
     if isinstance(wanted, str) or not history:
         queued = queue.query(wanted if isinstance(wanted, str) else these_jobs(wanted), projection)
@@ -104,8 +95,8 @@ def inspect(
     for ad, job in pairs:
         if job.ad.dag_id in held_dags:
             job = job._replace(dag_held=True)
-        if job.ad.state is State.HELD and policy.limits.check_slots:
-            cause = policy.diagnose(job.ad.hold_code, job.ad.hold_subcode, job.ad.reason).cause
+        if job.ad.state is State.HELD and inquiry.slots_for_held:
+            cause = inquiry.cause_of(job.ad.hold_code, job.ad.hold_subcode, job.ad.reason)
             if request := _REQUESTS.get(cause):
                 largest = _slot_finder.largest(queue, ad, job.ad, request)
                 job = (
@@ -113,14 +104,14 @@ def inspect(
                     if request == MEMORY
                     else job._replace(largest_disk_kb=largest)
                 )
-        elif job.ad.state is State.IDLE and policy.limits.check_slots and policy.rules_that(Action.SIZE):
+        elif job.ad.state is State.IDLE and inquiry.slots_for_idle:
             job = job._replace(largest_memory_mb=_slot_finder.largest(queue, ad, job.ad, MEMORY))
         jobs.append(job)
     return Inspected(jobs, _as_of(queued))
 
 
-def _references(policy: Policy) -> list[str]:
-    conditions = [classad2.ExprTree(rule.when) for rule in policy.rule if rule.when]
+def _references(sources: Iterable[str]) -> list[str]:
+    conditions = map(classad2.ExprTree, sources)
     return [name.rpartition(".")[2] for condition in conditions for name in classad2.ClassAd().externalRefs(condition)]
 
 

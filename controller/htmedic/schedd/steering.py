@@ -9,8 +9,7 @@ from collections import defaultdict
 
 import classad2
 
-from htmedic.policy.seen import Avoid
-from htmedic.policy.suspects import NODE_NAME
+from htmedic.policy.seen import NODE_NAME, Avoid
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue

@@ -4,20 +4,21 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
-from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import structlog
 
 from htmedic.child import Child
 from htmedic.schedd.queue import ScheddError
+from htmedic.schedd.serving import Reply, schedd_worker, warm_up
 
 Target = TypeVar("Target")
 Answer = TypeVar("Answer")
 Arguments = ParamSpec("Arguments")
 
 DEADLINE_S = 60.0
+
+log = structlog.get_logger()
 
 
 class Worker(Generic[Target]):
@@ -80,7 +81,7 @@ class Worker(Generic[Target]):
         except OSError as error:
             raise ScheddError(f"cannot start a worker for {self._name}: {error.strerror}") from None
         if new:  # on a busy machine, starting must not use up the daemon's time
-            self._exchange(child, (_warm_up, (), {}), max(self._deadline_s, DEADLINE_S))
+            self._exchange(child, (warm_up, (), {}), max(self._deadline_s, DEADLINE_S))
         return self._exchange(child, request, self._deadline_s)
 
     def _exchange(self, child: Child, request: object, deadline_s: float) -> Any:
@@ -88,7 +89,7 @@ class Worker(Generic[Target]):
         timer.start()
         try:
             child.connection.send(request)
-            failed, answer = child.connection.recv()
+            reply: Reply = child.connection.recv()
         except (EOFError, OSError):
             late = timer.finished.wait(0.05)
             self._stop()
@@ -96,23 +97,8 @@ class Worker(Generic[Target]):
             raise ScheddError(f"{self._name}: {why}") from None
         finally:
             timer.cancel()
-        if failed:
-            raise ScheddError(answer)
-        return answer
-
-
-def _warm_up(_target: object) -> None:
-    import_module("htmedic.schedd.acting")
-
-
-def schedd_worker(connection: "Connection[Any, Any]", target: object) -> None:
-    while True:
-        function, args, kwargs = connection.recv()
-        try:
-            reply = (False, function(target, *args, **kwargs))
-        except ScheddError as error:
-            reply = (True, str(error))
-        except Exception as error:  # one odd ad must not cost the caller more than this call
-            structlog.get_logger().exception("a call to HTCondor failed unexpectedly", call=function.__name__)
-            reply = (True, f"{type(error).__name__}: {error}")
-        connection.send(reply)
+        if reply.trace:
+            log.error("a call to HTCondor failed unexpectedly", daemon=self._name, exception=reply.trace)
+        if reply.error is not None:
+            raise ScheddError(reply.error)
+        return reply.answer

@@ -1,0 +1,58 @@
+"""Batches that have arrived and wait to be taken in.
+
+Nodes take turns, a batch at a time. Those with events waiting get every other turn: after an outage, a round of a large
+fleet takes seconds, and an access point that waited for it would never catch up.
+"""
+
+from collections import OrderedDict, deque
+from typing import NamedTuple
+
+from htmedic_protocol.messages import Batch, Kind
+
+MOST_WAITING_BYTES = 128 << 20  # beyond this, messages wait in ZeroMQ's queues, and then with their senders
+_OVERHEAD_BYTES = 512  # of a letter in memory
+
+
+class Letter(NamedTuple):
+    node: str
+    key: str  # that it came with
+    peer: bytes  # the connection
+    arrived: float
+    batch: Batch
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._urgent: OrderedDict[str, deque[Letter]] = OrderedDict()
+        self._ordinary: OrderedDict[str, deque[Letter]] = OrderedDict()
+        self._urgent_is_next = False
+        self._size_bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._size_bytes)
+
+    @property
+    def is_full(self) -> bool:
+        return self._size_bytes >= MOST_WAITING_BYTES
+
+    def put(self, letter: Letter) -> None:
+        self._size_bytes += len(letter.batch.body) + _OVERHEAD_BYTES
+        if letter.batch.kind == Kind.EVENTS and letter.node not in self._urgent:
+            self._urgent[letter.node] = self._ordinary.pop(letter.node, deque())
+        lane = self._urgent if letter.node in self._urgent else self._ordinary
+        lane.setdefault(letter.node, deque()).append(letter)
+
+    def latest(self) -> list[Letter]:
+        """One for each node that is waiting."""
+        return [letters[-1] for lane in (self._urgent, self._ordinary) for letters in lane.values()]
+
+    def take(self) -> Letter:
+        """Each node's come out in the order in which they went in."""
+        self._urgent_is_next = not self._urgent_is_next
+        lane = (self._urgent_is_next and self._urgent) or self._ordinary or self._urgent
+        node, letters = lane.popitem(last=False)
+        letter = letters.popleft()
+        if letters:
+            lane[node] = letters
+        self._size_bytes -= len(letter.batch.body) + _OVERHEAD_BYTES
+        return letter
