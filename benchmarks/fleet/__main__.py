@@ -58,7 +58,9 @@ class Fleet:
         for node, pair in (each for some in keys.values() for each in some.items()):
             (enrolled / f"{node}.json").write_text(json.dumps({"keys": [pair.public]}))
         self._sites = [SimulatedSite(names[first::_SHARDS]) for first in range(_SHARDS)]
-        self._shards = [Child(play, site, {n: keys[n] for n in site.schedds()}, controller) for site in self._sites]
+        self._shards = [
+            Child(play, site, {n: keys[n] for n in site.schedds()}, controller, nodes) for site in self._sites
+        ]
         for shard in self._shards:
             cleanup.callback(shard.stop)
             shard.connection.recv()

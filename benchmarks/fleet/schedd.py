@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import classad2
@@ -25,10 +26,18 @@ class _Text(str):
     __repr__ = str.__str__
 
 
+@cache
+def _slot_ads(nodes: int) -> list[_Text]:
+    """No two have the same disk, as in a real pool."""
+    ads = (slot_ad(f"n{n}.example", (256 << 10) * (1 + n % 3), 64, TotalSlotDisk=(500 << 20) + n) for n in range(nodes))
+    return [_Text(repr(ad)) for ad in ads]
+
+
 class BigSchedd(SimulatedSchedd):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, nodes_in_pool: int) -> None:
         self.events: list[str] = []
-        super().__init__(name, [slot_ad("node.example", 256 * 1024, 64)], self.events.append)
+        super().__init__(name, [], self.events.append)
+        self._nodes_in_pool = nodes_in_pool
         self.settled: dict[LocalId, str] = {}
         self.held_at: dict[LocalId, float] = {}
         self.repair_delays_s: list[float] = []
@@ -78,6 +87,9 @@ class BigSchedd(SimulatedSchedd):
             return ads
         head = f"[ServerTime = {int(time.time())};"
         return [*ads, *(_Text(head + text[1:]) for text in self.settled.values())]
+
+    def slots(self, constraint: str, projection: Sequence[str]) -> list[Any]:
+        return _slot_ads(self._nodes_in_pool)
 
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         count = super().act(verb, constraint, reason, subcode)

@@ -37,12 +37,12 @@ class Report:
 
 
 class Shard:
-    def __init__(self, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str]) -> None:
-        """`nodes` is by schedd, and each schedd's include its access point."""
+    def __init__(self, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str], whole: int) -> None:
+        """`nodes` is by schedd, and each schedd's include its access point. The pool has `whole` in all its shards."""
         context: zmq.Context = zmq.Context()
         context.set(zmq.MAX_SOCKETS, 30_000)
         self.lock, self.report = threading.Lock(), Report()
-        self.schedds = {name: BigSchedd(name) for name in nodes}
+        self.schedds = {name: BigSchedd(name, whole) for name in nodes}
         self._nodes = {name: Node(name, keys[name], context, controller) for keys in nodes.values() for name in keys}
         self._slots: list[tuple[BigSchedd, Node, str]] = []
         self._jobs: dict[str, LocalId] = {}  # by slot
@@ -159,12 +159,16 @@ class Shard:
 
 
 def play(
-    connection: Connection, site: SimulatedSite, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str]
+    connection: Connection,
+    site: SimulatedSite,
+    nodes: dict[str, dict[str, KeyPair]],
+    controller: tuple[str, str],
+    whole: int,
 ) -> None:
     """Starts when it is told to, and answers each later message, a time, with a Report."""
     raise_descriptor_limit()
     gc.disable()
-    shard = Shard(nodes, controller)
+    shard = Shard(nodes, controller, whole)
     site.serve(shard.schedds, shard.lock)
     connection.send("ready")
     connection.recv()

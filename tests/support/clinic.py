@@ -44,6 +44,8 @@ class Intercepted:
 
 
 class InlineWorker:
+    last_call_s = 0.0
+
     def __init__(self, queue):
         self.queue = queue
 

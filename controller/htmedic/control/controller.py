@@ -27,7 +27,7 @@ from htmedic.ingest.server import Server
 from htmedic.policy.causes import Cause
 from htmedic.policy.model import Action, Mode, Policy
 from htmedic.pool.jobs import State
-from htmedic.pool.state import Changes
+from htmedic.pool.state import Changes, Pool
 from htmedic.schedd.queue import Site
 from htmedic.store.backup import finish_restore, restore_is_waiting
 from htmedic.store.database import open_store, read_meta
@@ -44,6 +44,8 @@ from htmedic_protocol.units import format_duration, format_size
 _RECEIVE_BUDGET_S = 0.05
 _GATHER_S = 0.015  # waking for each message of a large fleet would cost more than the messages
 _COMMIT_PAUSE_S = (0.05, 0.3)  # the least and the most between commits
+_COMMIT_PAUSE_BEHIND_S = (0.3, 0.5)
+_BEHIND_AT_NODES = 500
 _LONG_OPEN_S = 600
 _TIDY_ROUNDS = 60  # each node is tidied once in this many seconds
 
@@ -69,20 +71,16 @@ class Controller:
             self._cleanup.callback(db.close)
             self._store = StateStore(db)
             self.keys, self.enrolment = controller_keys(settings.state_dir), Enrolment(settings.state_dir)
-            self.server = Server(self.keys, self.enrolment, settings.listen, self._store.marks())
-            self._cleanup.callback(self.server.close)
             self._listeners = Listeners(settings)
             self._cleanup.callback(self._listeners.close)
             self.url = self._listeners.url
             self._history = HistoryWriter(settings.state_dir / "history")
             self._cleanup.callback(self._history.close)
+            self.pool = _load(self._store)
+            # Last: agents that were let in earlier would give up waiting, and each would cost another handshake.
+            self.server = Server(self.keys, self.enrolment, settings.listen, self._store.marks())
+            self._cleanup.callback(self.server.close)
             self._cleanup = self._cleanup.pop_all()
-        # A large pool is millions of objects with no cycles, which a full collection takes seconds to pass over.
-        gc.disable()
-        self.pool = self._store.load(time.time())
-        gc.freeze()
-        gc.set_threshold(20_000, 10, 1000)
-        gc.enable()
         self.repairs = Repairs(Journal(db), policy)
         self._meta: dict[str, object] = {"running": True}
         self._log_marks = LogMarks(db)
@@ -151,6 +149,7 @@ class Controller:
         while not self._stopping:
             stuck = "store" in self._problems  # take no more than can be kept; the agents' spools hold the rest
             busy = not stuck and self.server.receive(self._intake.take, _RECEIVE_BUDGET_S)
+            self.pool.behind = self.server.nodes_waiting >= _BEHIND_AT_NODES
             if time.monotonic() >= next_housekeeping:
                 next_housekeeping = time.monotonic() + 1
                 self._housekeep()
@@ -159,12 +158,12 @@ class Controller:
                     self._stopping = self._restoring = True
             if (began := time.monotonic()) >= next_commit and self._has_changes():
                 self._commit()
-                least_s, most_s = _COMMIT_PAUSE_S
+                least_s, most_s = _COMMIT_PAUSE_BEHIND_S if self.pool.behind else _COMMIT_PAUSE_S
                 took_s = time.monotonic() - began
                 # From its end: after a long commit, another at once would leave no time to receive.
                 next_commit = began + took_s + (1.0 if stuck else min(max(least_s, 4 * took_s), most_s))
             if stuck or busy or self.server.has_input():
-                await asyncio.sleep(0.25 if stuck else _GATHER_S if busy and not self.server.is_behind else 0)
+                await asyncio.sleep(0.25 if stuck else _GATHER_S if busy and not self.server.nodes_waiting else 0)
             else:
                 await self._wait_for_input(0.05 if self._has_changes() else 0.1)
 
@@ -277,3 +276,14 @@ class Controller:
         }
         acting = [rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT]
         log.info("policy in force", acting=acting or "none; only advising", ceilings=ceilings)
+
+
+def _load(store: StateStore) -> Pool:
+    """A large pool is millions of objects with no cycles, which a full collection takes seconds to pass over."""
+    gc.disable()
+    try:
+        return store.load(time.time())
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 1000)
+        gc.enable()

@@ -39,6 +39,7 @@ _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
 _LONGEST_RETRY_S = 30.0
 _REST_AFTER_S = 20
 _LONGEST_TURN_S = 5
+_JUDGED_AGAIN = frozenset({State.HELD, State.FAILED})
 _AFTER_THE_HOLDS = 1.0  # a place in the agenda that is due at once, behind the jobs whose state has changed
 
 log = structlog.get_logger()
@@ -91,9 +92,7 @@ class Tracker:
         self._judge_holds_again()
 
     def _judge_holds_again(self) -> None:
-        self._queue.moved.update(
-            key for key, job in self._queue.jobs.items() if job.state in (State.HELD, State.FAILED)
-        )
+        self._queue.moved.update(key for key, job in self._queue.jobs.items() if job.state in _JUDGED_AGAIN)
         self._next["scan"] = 0.0
         self.wake()
 
@@ -147,7 +146,7 @@ class Tracker:
             self._queue.end_query(overtaken)
         self.answered = time.time()
         if task:
-            took_s = time.monotonic() - began
+            took_s = (self.worker if task == "poll" else self._surveyor).last_call_s
             self._next[task] = began + max(interval_s, min(took_s * _SHARE_OF_SCHEDD, 30 * interval_s))
 
     async def _survey(self) -> None:
@@ -181,7 +180,8 @@ class Tracker:
 
     def _left_to_the_poll(self) -> set[LocalId]:
         """The next poll describes a job that has just been submitted, and spares starting the second worker."""
-        jobs, since = self._queue.jobs, time.time() - 2 * self._settings.poll_interval
+        unpolled_s = time.monotonic() - self._polled + _POLL_OVERLAP_S
+        jobs, since = self._queue.jobs, time.time() - max(2 * self._settings.poll_interval, unpolled_s)
         new = (jobs[key] for key in self._queue.undescribed if key in jobs and not jobs[key].queue_time)
         return {(job.cluster, job.proc) for job in new if job.state in ACTIVE and since < job.event_time < time.time()}
 

@@ -28,8 +28,9 @@ class Inbox:
         self._urgent_is_next = False
         self._size_bytes = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._size_bytes)
+    def __len__(self) -> int:
+        """In nodes."""
+        return len(self._urgent) + len(self._ordinary)
 
     @property
     def is_full(self) -> bool:

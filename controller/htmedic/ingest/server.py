@@ -69,8 +69,8 @@ class Server:
         return bool(self._inbox) or _is_readable(self._socket) or _is_readable(self._zap)
 
     @property
-    def is_behind(self) -> bool:
-        return bool(self._inbox)
+    def nodes_waiting(self) -> int:
+        return len(self._inbox)
 
     def receive(self, deliver: Callable[[Delivery], None], budget_s: float) -> bool:
         """Whether anything had come."""

@@ -28,6 +28,7 @@ _VAGUE = (Ending.EVICTED, Ending.LOST, Ending.UNKNOWN)
 _SCANS_A_FINDING = 4
 _SCAN_AT_LEAST_EVERY_S = 300.0
 _SCANNED_A_STEP = 2000
+_SLOWER_WHEN_BEHIND = 10
 _SIZED_A_SECOND = 10_000  # idle jobs of one family
 _NEXT_TO_START = 50  # or as many as are running. Those behind them are edited only for a large change
 _LARGE_CHANGE = 1.25
@@ -258,7 +259,7 @@ class Watch:
                     self._tidy(family)
                 elif job in family.running and rules:
                     self._look_at(policy, rules, stalls_s, family, job)
-                if not (budget := budget - 1):
+                if (budget := budget - (_SLOWER_WHEN_BEHIND if self._pool.behind else 1)) <= 0:
                     budget = _SCANNED_A_STEP
                     yield
         self._suspects.tidy(policy.detect, self._now)

@@ -10,6 +10,7 @@ Logs repeat events and lose them, so every step is idempotent and none relies on
 """
 
 from collections.abc import Callable
+from sys import intern
 
 from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, State, state_after_exit
 from htmedic_protocol.eventlog.events import Code, Event
@@ -172,7 +173,7 @@ def _begin_attempt(job: Job, event: Event) -> None:
     attempt = attempt or job.add_attempt(event.time)
     attempt.started, attempt.logged = event.time, True
     attempt.slot = event.slot or attempt.slot
-    attempt.node = host_of(attempt.slot or event.host or "") or None
+    attempt.node = intern(host_of(attempt.slot or event.host or "")) or None
     attempt.slot_memory_mb = event.slot_memory_mb or attempt.slot_memory_mb
 
 

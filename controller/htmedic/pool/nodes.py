@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from htmedic.pool.curve import extended
+from htmedic.pool.sharing import shared
 from htmedic_protocol.messages import NodeStatus, Sample
 
 MAX_RUNS_PER_NODE = 8192
@@ -92,8 +93,10 @@ class Run:
             self.max_escaped_kib = max(self.max_escaped_kib or 0, escaped_kib)
         if flags & _APPROXIMATE:
             self.approximate = True
-        self.peak_kib = peak_kib or self.peak_kib
-        self.limit_kib = limit_kib or self.limit_kib
+        if peak_kib:
+            self.peak_kib = peak_kib
+        if limit_kib and limit_kib != self.limit_kib:
+            self.limit_kib = shared(limit_kib)
         self.sampled = time
 
     def quiet_s(self) -> float:
@@ -120,7 +123,9 @@ class Run:
             self.progressed = time
         self.longest_quiet_s = max(self.longest_quiet_s, time - self.progressed)
         self.looked, self.looked_cpu_ms, self.looked_io_kib = time, cpu_ms, io_kib
-        self.next_look = time + min(age_s / 16, _LOOK_AT_LEAST_EVERY_S)
+        # On the minutes of its own life, or runs that were all looked at after a restart would stay in step.
+        young = age_s < 16 * _LOOK_AT_LEAST_EVERY_S
+        self.next_look = time + (age_s / 16 if young else _LOOK_AT_LEAST_EVERY_S - age_s % _LOOK_AT_LEAST_EVERY_S)
         self.curve = extended(self.curve, age_s, (sample.demand_kib or 0) / 1024, (cpu_ms or 0) / 1000)
 
     def _close(self, sample: Sample, time: float) -> None:

@@ -26,6 +26,8 @@ def join(job: Job, runs: Sequence[Run]) -> bool:
             key = best[attempt.serial][1].key if attempt.serial in best else None
             changed |= key != attempt.run
             attempt.run = key
+            if key is not None and attempt.slot == (run := best[attempt.serial][1]).slot:
+                run.slot = attempt.slot  # one string for both
     return changed
 
 

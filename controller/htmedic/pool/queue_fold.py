@@ -5,6 +5,7 @@ from sys import intern
 
 from htmedic.pool.ads import JobAd
 from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, State
+from htmedic.pool.sharing import shared
 from htmedic_protocol.jobid import host_of
 
 _QUEUE_LAG_S = 60  # the log reports a job's end a moment before the queue does
@@ -24,10 +25,11 @@ _stored = attrgetter(
 def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     """An `outdated` ad, overtaken by an event, describes the job but not its state. True if anything changed."""
     before, first_sight = _stored(job), not job.queue_time
-    job.submitted, job.queue_time = ad.submitted, max(job.queue_time, as_of, 1)
-    job.owner, job.batch, job.command = (text and intern(text) for text in (ad.owner, ad.batch, ad.command))
-    job.request_memory_mb, job.request_disk_kb = ad.request_memory_mb, ad.request_disk_kb
-    job.first_request_mb = job.first_request_mb or ad.request_memory_mb
+    job.submitted, job.queue_time = shared(ad.submitted), max(job.queue_time, as_of, 1)
+    job.owner, job.batch = ad.owner and intern(ad.owner), ad.batch and intern(ad.batch)
+    job.command = ad.command and intern(ad.command)
+    job.request_memory_mb, job.request_disk_kb = shared(ad.request_memory_mb), shared(ad.request_disk_kb)
+    job.first_request_mb = job.first_request_mb or job.request_memory_mb
     job.request_cpus, job.request_gpus = ad.request_cpus, ad.request_gpus
     job.dag_id, job.dag_node, job.holds = ad.dag_id, ad.dag_node, ad.holds
     if ad.usage_mb is not None and ad.usage_mb > (job.usage_mb or -1):
@@ -53,9 +55,9 @@ def _fold_attempt(job: Job, ad: JobAd, entered: float) -> bool:
     if ad.slot and not attempt.slot:
         attempt.slot, attempt.node = ad.slot, intern(host_of(ad.slot))
     if ad.state in ON_A_NODE:
-        attempt.request_memory_mb = attempt.request_memory_mb or ad.request_memory_mb
+        attempt.request_memory_mb = attempt.request_memory_mb or job.request_memory_mb
         if (ad.slot_memory_mb or 0) >= (ad.request_memory_mb or 0):  # otherwise it is left from the attempt before
-            attempt.slot_memory_mb = attempt.slot_memory_mb or ad.slot_memory_mb
+            attempt.slot_memory_mb = attempt.slot_memory_mb or shared(ad.slot_memory_mb)
     elif attempt.ended is None or attempt.ending is Ending.UNKNOWN:
         changed |= attempt.ended is None
         attempt.ended = attempt.ended or max(entered, attempt.started)

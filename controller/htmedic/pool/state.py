@@ -4,6 +4,7 @@ Events move a job's state, and the queue has the last word: an ad is overruled o
 query was under way, so the next query settles any disagreement.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,14 +20,17 @@ from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run
 from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
+from htmedic.pool.sharing import shared
 from htmedic.pool.usage import Usage
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.messages import Sweep
 
 KEEP_FINISHED_S = 600  # in memory; the archive has them after that
+KEEP_SETTLED_S = 120  # the same, for runs that have ended and jobs that have completed, which no rule asks about
 SAVE_USAGE_EVERY_S = 60
 _USAGE_SAVES_A_SECOND = 2500  # beyond this many, a large pool's are saved less often
+_SAVES_PUT_OFF = 3  # at most, while the controller is behind
 _YOUNG_S = 30  # a run is saved at each sample for this long
 _WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
 _LARGEST_ID = 1 << 31
@@ -97,6 +101,7 @@ class Pool:
         self.quiet: dict[Job, bool] = {}  # running jobs half-way to a stall, and whether they have got there
         self.stirred: dict[Job, None] = {}  # those with news that the watch has not taken in, in order
         self.changes = Changes()
+        self.behind = False  # batches are queueing, so what can wait should
         self._archive = archive
         self._last_serial = last_serial
         self._claims: dict[str, list[Run]] = {}  # by job id or, for want of one, by slot
@@ -107,15 +112,19 @@ class Pool:
     def restore(self, jobs: Iterable[Job], nodes: Iterable[Node], runs: Iterable[Run]) -> None:
         self.nodes = {node.name: node for node in nodes}
         self._running = sum(node.running for node in self.nodes.values())
-        joined: set[tuple[str | None, int | None]] = set()
+        unjoined = dict.fromkeys(runs)
+        for each in unjoined:
+            self.node(each.node).runs[each.key] = each
         for job in jobs:
             self.queues[job.schedd].jobs[job.cluster, job.proc] = job
             self._index(job)
-            joined.update((attempt.node, attempt.run) for attempt in job.attempts)
-        for run in runs:
-            self.node(run.node).runs[run.key] = run
-            if (run.node, run.key) not in joined:
-                self._claim(run)
+            for attempt in job.attempts:
+                if run := self._in_memory(attempt):
+                    unjoined.pop(run, None)
+                    attempt.run = run.key  # equal already; now one object, as is the slot
+                    run.slot = attempt.slot if attempt.slot == run.slot else run.slot
+        for each in unjoined:
+            self._claim(each)
 
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or self.nodes.setdefault(name, Node(name))
@@ -136,8 +145,11 @@ class Pool:
     def run_of(self, attempt: Attempt) -> Run | None:
         if attempt.node is None or attempt.run is None:
             return None
-        run = self.nodes[attempt.node].runs.get(attempt.run) if attempt.node in self.nodes else None
-        return run or (self._archive.run(attempt.node, attempt.run) if self._archive else None)
+        return self._in_memory(attempt) or (self._archive.run(attempt.node, attempt.run) if self._archive else None)
+
+    def _in_memory(self, attempt: Attempt) -> Run | None:
+        node = self.nodes.get(attempt.node or "")
+        return node.runs.get(attempt.run) if node and attempt.run is not None else None
 
     def take_event(self, schedd: str, event: Event) -> None:
         if event.code not in FOLDED or not (0 <= event.proc < _LARGEST_ID and 0 < event.cluster < _LARGEST_ID):
@@ -217,21 +229,27 @@ class Pool:
                 run.ended = None if info.ended_ms is None else info.ended_ms / 1000 + offset_s
                 changed.add(run)
                 self._claim(run)
+                self._settle(run, now)
         # Each node has a phase of its own, or a fleet that came back together would be saved together for ever.
         period_s = max(SAVE_USAGE_EVERY_S, self._running / _USAGE_SAVES_A_SECOND)
         node.usage_saved = node.usage_saved or now - crc32(node.name.encode()) % period_s
-        if due := sweep.status is not None and abs(now - node.usage_saved) >= period_s:
+        if sweep.status is not None and abs(now - node.usage_saved) >= period_s:
             node.usage_saved = now
-        young_since = now - _YOUNG_S
+            saved_since = now - _SAVES_PUT_OFF * period_s if self.behind else math.inf
+        else:
+            saved_since = 1.0  # only those that never have been
+        young_since, time_ms, time = now - _YOUNG_S, -1, 0.0
         for sample in sweep.samples:
-            time = sample[1] / 1000 + offset_s
+            if sample[1] != time_ms:
+                time_ms = sample[1]
+                time = time_ms / 1000 + offset_s
             if run := runs.get(sample[0]) or self._run(node, sample.run, time, now):
                 run.take(sample, time)
                 run.last_received = now
-                if due or run.started > young_since or not sample.processes or not run.saved:
+                if run.saved < saved_since or run.started > young_since or not sample.processes:
                     changed.add(run)
         if sweep.status:
-            running = len({sample.run for sample in sweep.samples if sample.processes})
+            running = len({sample[0] for sample in sweep.samples if sample.processes})
             news = node.status is None or node.status[1:6] != sweep.status[1:6]
             self._running += running - node.running
             node.status, node.running = sweep.status, running
@@ -240,9 +258,11 @@ class Pool:
 
     def tidy(self, now: float, nodes: Iterable[Node], jobs: bool = True) -> None:
         """Let go of finished jobs, and of these nodes' finished runs. Whatever is unsaved stays."""
-        long_ago = now - KEEP_FINISHED_S
+        long_ago, lately = now - KEEP_FINISHED_S, now - KEEP_SETTLED_S
         unsaved = self.changes.jobs | self.changes.measured
-        for job in [job for job in self._finished if job.since < long_ago and job not in unsaved] if jobs else ():
+        for job in [job for job in self._finished if job.since < lately and job not in unsaved] if jobs else ():
+            if job.since >= long_ago and job.state is not State.COMPLETED:
+                continue
             self._finished.discard(job)
             queued = self.queues[job.schedd].jobs
             if queued.get((job.cluster, job.proc)) is job:
@@ -251,10 +271,13 @@ class Pool:
                 if attempt.slot and self._job_in_slot.get(attempt.slot) is job:
                     del self._job_in_slot[attempt.slot]
         for node in nodes:
-            for run in [run for run in node.runs.values() if run.last_received < long_ago]:
-                if run not in self.changes.runs:
+            for run in [run for run in node.runs.values() if run.last_received < lately]:
+                if (run.ended is not None or run.last_received < long_ago) and run not in self.changes.runs:
                     self._unclaim(run)
                     del node.runs[run.key]
+        for runs in list(self._claims.values()) if jobs else ():
+            for run in runs[:]:
+                self._settle(run, now)
 
     def _find(self, schedd: str, local_id: LocalId) -> Job | None:
         jobs = self.queues[schedd].jobs
@@ -266,7 +289,8 @@ class Pool:
 
     def _create(self, schedd: str, local_id: LocalId) -> Job:
         self._last_serial += 1
-        job = self.queues[schedd].jobs[local_id] = Job(schedd, *local_id, self._last_serial)
+        job = Job(intern(schedd), shared(local_id[0]), shared(local_id[1]), self._last_serial)
+        self.queues[schedd].jobs[job.cluster, job.proc] = job
         return job
 
     def _vanish(self, job: Job, time: float) -> None:
@@ -311,6 +335,13 @@ class Pool:
             if run.ended is not None:
                 self.stirred[job] = None
 
+    def _settle(self, run: Run, now: float) -> None:
+        """A run that has long been its job's needs no claim. It makes a new one when it ends."""
+        if run.ended is None and run.started < now - KEEP_SETTLED_S:
+            job = self._job_in_slot.get(run.slot or "")
+            if job and run.claimed_job and job.attempts[-1].ended is None and self._in_memory(job.attempts[-1]) is run:
+                self._unclaim(run)
+
     def _unclaim(self, run: Run) -> None:
         claim = _claim_of(run)
         if claim and run in self._claims.get(claim, ()):
@@ -322,7 +353,7 @@ class Pool:
         runs = (
             [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())] if job.attempts else []
         )
-        if runs and join(job, runs):
+        if runs and join(job, [*runs, *filter(None, map(self._in_memory, job.attempts))]):
             self._note_measured(job)
 
     def _note_measured(self, job: Job) -> None:

@@ -25,6 +25,7 @@ class Worker(Generic[Target]):
     """`call(function, ...)` runs `function(target, ...)` there. The process starts on demand, and again after a death."""
 
     def __init__(self, target: Target, name: str, deadline_s: float = DEADLINE_S) -> None:
+        self.last_call_s = 0.0  # inside the process, so a busy owner does not make the daemon seem slow
         self._target = target
         self._name = name
         self._deadline_s = deadline_s
@@ -97,6 +98,7 @@ class Worker(Generic[Target]):
             raise ScheddError(f"{self._name}: {why}") from None
         finally:
             timer.cancel()
+        self.last_call_s = reply.took_s
         if reply.trace:
             log.error("a call to HTCondor failed unexpectedly", daemon=self._name, exception=reply.trace)
         if reply.error is not None:

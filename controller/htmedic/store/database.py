@@ -13,6 +13,10 @@ from htmedic_protocol.errors import HtmedicError
 STATE_FILE = "state.db"
 Database = sqlite3.Connection
 
+# For a type with no adapter, Python 3.11 raises and drops an exception at each value. That is half the cost of a job's row.
+for _kind in (type(None), bool, bytes):
+    sqlite3.register_adapter(_kind, lambda value: value)
+
 
 def connect(path: Path, read_only: bool = False) -> Database:
     """In autocommit mode; use `transaction` for writes."""

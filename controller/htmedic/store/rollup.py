@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +50,8 @@ class Retention(NamedTuple):
 
 def roll_up_for_ever(connection: "Connection[Any, Any]", folder: Path, retention: Retention) -> None:
     os.nice(10)
+    with suppress(OSError):  # then a core that it is using counts as free, and ingest never queues behind it
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     gc.set_threshold(1_000_000)  # a node's hour is many tuples, none in a cycle
     while True:
         try:

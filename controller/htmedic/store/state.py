@@ -12,6 +12,7 @@ from htmedic.pool.families import FamilyKey
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
+from htmedic.pool.sharing import shared
 from htmedic.pool.state import KEEP_FINISHED_S, Changes, Fact, Pool
 from htmedic.store import learning
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
@@ -31,6 +32,10 @@ _SAVE_JOB = (
 )
 _SAVE_ATTEMPT = f"REPLACE INTO attempts (job, {', '.join(_ATTEMPT)}) VALUES (?, {placeholders(_ATTEMPT)})"
 _SAVE_RUN = f"REPLACE INTO runs ({', '.join(_RUN)}) VALUES ({placeholders(_RUN)})"
+_READ_JOBS = f"SELECT {', '.join(_JOB)} FROM jobs"
+_READ_ATTEMPTS = f"SELECT job, {', '.join(_ATTEMPT)} FROM attempts"
+_READ_RUNS = f"SELECT {', '.join(_RUN)} FROM runs"
+_STATES = {state.value: state for state in State}
 _ACTIVE = ", ".join(f"'{state}'" for state in sorted(ACTIVE))
 _ENDED = ", ".join(f"'{state}'" for state in State if state not in ACTIVE)
 _EXPIRED_AT_ONCE = 2000
@@ -61,7 +66,9 @@ class StateStore:
         return None if serial is None else self._jobs("jobs.serial = ?", (serial,))[0]
 
     def run(self, node: str, key: int) -> Run | None:
-        return next(iter(self._runs("node = ? AND key = ?", (node, key))), None)
+        where = "node = ? AND key = ?"  # most are new, and a narrow query says so five times as fast
+        known = self.db.execute(f"SELECT 1 FROM runs WHERE {where}", (node, key)).fetchone()
+        return self._runs(where, (node, key))[0] if known else None
 
     def lesson(self, family: FamilyKey) -> Lesson | None:
         return learning.read_lesson(self.db, family)
@@ -121,26 +128,19 @@ class StateStore:
                 write_meta(self.db, "journal_expired_to", next_id)
 
     def _jobs(self, where: str, parameters: tuple[object, ...]) -> list[Job]:
-        jobs = {}
-        for row in self.db.execute(f"SELECT {', '.join(_JOB)} FROM jobs WHERE {where}", parameters):
-            job = Job(*row)
-            job.state, job.schedd = State(job.state), intern(job.schedd)
-            job.owner, job.batch, job.command = (text and intern(text) for text in (job.owner, job.batch, job.command))
-            jobs[job.serial] = job
-        columns = ", ".join(f"attempts.{name}" for name in ("job", *_ATTEMPT))
-        for serial, *values in self.db.execute(
-            f"SELECT {columns} FROM jobs JOIN attempts ON job = jobs.serial WHERE {where}", parameters
-        ):
-            attempt = Attempt(*values)
-            attempt.ending, attempt.logged = attempt.ending and Ending(attempt.ending), bool(attempt.logged)
-            attempt.node = attempt.node and intern(attempt.node)
-            jobs[serial].attempts.append(attempt)
-        for job in jobs.values():
-            job.attempts.sort(key=attrgetter("started"))
-        return [jobs[serial] for serial in sorted(jobs)]
+        """In the order of their serials, which is that of the disk."""
+        wanted = f"(SELECT serial FROM jobs WHERE {where})"
+        rows = self.db.execute(f"{_READ_JOBS} WHERE serial IN {wanted} ORDER BY serial", parameters)
+        jobs = {job.serial: job for job in map(_job_from, rows)}
+        for row in self.db.execute(f"{_READ_ATTEMPTS} WHERE job IN {wanted}", parameters):
+            job = jobs[row[0]]
+            job.attempts = [*job.attempts, _attempt_from(row[1:], job)]
+            if len(job.attempts) > 1:
+                job.attempts.sort(key=attrgetter("started"))
+        return list(jobs.values())
 
     def _runs(self, where: str, parameters: tuple[object, ...]) -> list[Run]:
-        return [Run(*row) for row in self.db.execute(f"SELECT {', '.join(_RUN)} FROM runs WHERE {where}", parameters)]
+        return list(map(_run_from, self.db.execute(f"{_READ_RUNS} WHERE {where}", parameters)))
 
     def _nodes(self) -> Iterable[Node]:
         for name, seen, missing, last_gap, offset_s, running, _, status in self.db.execute("SELECT * FROM nodes"):
@@ -160,6 +160,41 @@ _EXPIRE_LINEAGE = """
         )
     )
 """
+
+
+def _job_from(row: tuple[Any, ...]) -> Job:
+    """Here and below, values that are equal become one object, as they were before they were stored."""
+    job = Job(*row)
+    job.state, job.schedd = _STATES[job.state], intern(job.schedd)
+    job.owner, job.batch = job.owner and intern(job.owner), job.batch and intern(job.batch)
+    job.command = job.command and intern(job.command)
+    job.cluster, job.proc, job.submitted = shared(job.cluster), shared(job.proc), shared(job.submitted)
+    job.request_memory_mb, job.request_disk_kb = shared(job.request_memory_mb), shared(job.request_disk_kb)
+    job.first_request_mb, job.queue_time = shared(job.first_request_mb), shared(job.queue_time)
+    job.event_time = job.since if job.event_time == job.since else job.event_time or 0.0
+    return job
+
+
+def _attempt_from(row: tuple[Any, ...], job: Job) -> Attempt:
+    attempt = Attempt(*row)
+    attempt.ending, attempt.logged = attempt.ending and Ending(attempt.ending), bool(attempt.logged)
+    attempt.node = attempt.node and intern(attempt.node)
+    attempt.slot_memory_mb, attempt.request_memory_mb = (
+        shared(attempt.slot_memory_mb),
+        shared(attempt.request_memory_mb),
+    )
+    if attempt.started == job.since:
+        attempt.started = job.since
+    return attempt
+
+
+def _run_from(row: tuple[Any, ...]) -> Run:
+    run = Run(*row)
+    run.node, run.source = intern(run.node), run.source and intern(run.source)
+    run.limit_kib, run.saved, run.longest_quiet_s = shared(run.limit_kib), shared(run.saved), run.longest_quiet_s or 0.0
+    run.first_received, run.last_received = shared(run.first_received), shared(run.last_received)
+    run.sampled, run.looked, run.progressed = shared(run.sampled), shared(run.looked), shared(run.progressed)
+    return run
 
 
 def _job_row(job: Job) -> tuple[Any, ...]:
