@@ -37,24 +37,18 @@ def _tree(pid: int) -> bytes:
     )  # fmt: skip
 
 
-class Run:
-    """A job under cgroup v2 in which every counter moves at every sweep, by a random amount."""
+class Counters:
+    """Those of a job under cgroup v2. Every one moves at each step, by a random amount."""
 
-    __slots__ = ("info", "pid", "row", "tree")
+    __slots__ = ("values",)
 
-    def __init__(self, slot: str, job: str, started: float) -> None:
-        self.info = RunInfo(random.getrandbits(61), slot, "cgroup v2", int(started * 1000), None, job)
-        first = Sample(self.info.run, 0, 0, 0, 0, 0, 0, 0, LIMIT_MB << 10, 0, 0, 0, 0, 0, 0, 0, 0, _PROCESSES, None, 0)
-        self.row: list = list(first)
-        self.pid = random.getrandbits(21) + 1
-        self.change_tree()
+    def __init__(self) -> None:
+        first = Sample(0, 0, 0, 0, 0, 0, 0, 0, LIMIT_MB << 10, 0, 0, 0, 0, 0, 0, 0, 0, _PROCESSES, None, 0)
+        self.values: list = list(first)
+        self.step()
 
-    def change_tree(self) -> None:
-        self.tree = _tree(self.pid)
-
-    def sample(self, time_ms: int) -> list:
-        row, noise = self.row, random.getrandbits(72)
-        row[1] = time_ms
+    def step(self) -> None:
+        row, noise = self.values, random.getrandbits(72)
         row[3] += 9500 + (noise & 255)
         row[4] += noise >> 8 & 127
         row[5] = 1_000_000 + (noise >> 16 & 0x3FFC)
@@ -64,6 +58,26 @@ class Run:
         row[13] += noise >> 54 & 0x3FC
         row[14] += noise >> 64 & 15
         row[16] += noise >> 68
+
+
+class Run:
+    """With `twin`, it shows that run's counters and processes, which is cheaper. The controller does the same work."""
+
+    __slots__ = ("counters", "info", "is_twin", "key", "pid", "tree")
+
+    def __init__(self, slot: str, job: str, started: float, twin: "Run | None" = None) -> None:
+        self.key, self.pid, self.is_twin = random.getrandbits(61), random.getrandbits(21) + 1, twin is not None
+        self.info = RunInfo(self.key, slot, "cgroup v2", int(started * 1000), None, job)
+        self.counters, self.tree = (twin.counters, twin.tree) if twin else (Counters(), _tree(self.pid))
+
+    def change_tree(self) -> None:
+        self.tree = _tree(self.pid)
+
+    def sample(self, time_ms: int) -> list:
+        if not self.is_twin:
+            self.counters.step()
+        row = self.counters.values[:]
+        row[0], row[1] = self.key, time_ms
         return row
 
 
@@ -73,7 +87,7 @@ def sweep_body(runs: Iterable[Run], number: int, time_ms: int, schedds: tuple[st
     for place, run in enumerate(runs, number):
         samples.append(run.sample(time_ms))
         if not place % _TREE_EVERY:
-            trees.append((run.info.run, time_ms, _PROCESSES, run.tree))
+            trees.append((run.key, time_ms, _PROCESSES, run.tree))
         if not number or not place % _ANNOUNCE_EVERY:
             infos.append(run.info)
     status = NodeStatus(time_ms, __version__, INTERVAL_S * 1000, "v2", (), schedds, 50.0, 64, 1 << 28, 1 << 27, 0)
@@ -102,7 +116,7 @@ class Node:
 
     def begin(self, slot: str, job: str, now: float) -> None:
         run = self.runs[slot] = Run(slot, job, now)
-        samples = [run.sample(int(now * 1000) + delay_ms)[:] for delay_ms in range(5)]
+        samples = [run.sample(int(now * 1000) + delay_ms) for delay_ms in range(5)]
         tree = Tree(run.info.run, int(now * 1000), _PROCESSES, run.tree)
         self.add(Kind.SAMPLES, next(encode_sweep(Sweep(samples, [run.info], [tree]))), now)
 

@@ -46,14 +46,16 @@ class Shard:
         self._nodes = {name: Node(name, keys[name], context, controller) for keys in nodes.values() for name in keys}
         self._slots: list[tuple[BigSchedd, Node, str]] = []
         self._jobs: dict[str, LocalId] = {}  # by slot
+        self._twins = [Run("", "", 0) for _ in range(SLOTS)]  # of the jobs that are running at the start
         self._poller, self._by_descriptor = select.epoll(), dict[int, Node]()
         for name, schedd in self.schedds.items():
             self._nodes[name].schedds = (name,)
             for node in (self._nodes[each] for each in nodes[name] if each != name):
-                for slot in (f"slot1_{number}@{node.name}" for number in range(1, SLOTS + 1)):
+                for number, twin in enumerate(self._twins, 1):
+                    slot = f"slot1_{number}@{node.name}"
                     started = int(time.time()) - random.randrange(60, 14400)
                     self._jobs[slot], job = schedd.add_running(slot, started)
-                    node.runs[slot] = Run(slot, job, started)
+                    node.runs[slot] = Run(slot, job, started, twin)
                     self._slots.append((schedd, node, slot))
         self._joining = True
         self._shipped: Counter[str] = Counter()  # bytes of each event log
@@ -64,10 +66,11 @@ class Shard:
         random.shuffle(nodes)
         chores: list[tuple[float, Callable[[int], object]]] = [
             (len(nodes) / INTERVAL_S, lambda turn: self._sweep(nodes[turn % len(nodes)])),
-            (len(nodes), lambda turn: self._check(nodes[turn % len(nodes)])),
+            (len(nodes) / 2, lambda turn: self._check(nodes[turn % len(nodes)])),
             (workers * _COMPLETIONS, lambda _: self._end_a_job(killed=False)),
             (workers * _KILLS, lambda _: self._end_a_job(killed=True)),
             (workers * _USAGE_UPDATES, lambda _: self._update_usage()),
+            (1 / INTERVAL_S, lambda _: [twin.counters.step() for twin in self._twins]),
             (10, lambda _: self._ship_events()),
             (1, lambda _: [schedd.settle() for schedd in self.schedds.values()]),
         ]

@@ -83,6 +83,8 @@ class Intake:
 
     def _notice_if_foreign(self, node: Node, info: RunInfo, now: float) -> None:
         """Only tells of it. Such a run is never joined to the job in any case."""
+        if self._pool.is_in_its_slot(node.name, info.slot, info.run):
+            return
         try:
             schedd, cluster, proc, _ = parse_job_id(info.job or "")
         except ValueError:
@@ -117,6 +119,7 @@ class Intake:
             if found:
                 self.incidents[kind] = (time.time(), f"{chunk.schedd}: its queue is listed again to make up for them")
         if tracker:
-            tracker.wake()
+            if self._pool.queues[chunk.schedd].moved:
+                tracker.wake()
             if chunk.after_gap or parser.skipped:
                 tracker.reconcile_soon()

@@ -5,11 +5,13 @@ fleet takes seconds, and an access point that waited for it would never catch up
 """
 
 from collections import OrderedDict, deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from htmedic_protocol.messages import Batch, Kind
 
 MOST_WAITING_BYTES = 128 << 20  # beyond this, messages wait in ZeroMQ's queues, and then with their senders
+_OVERDUE_S, _OVERDUE_AGAIN_S = 1.0, 15.0  # within an agent's least and most patience
 _OVERHEAD_BYTES = 512  # of a letter in memory
 
 
@@ -27,6 +29,10 @@ class Inbox:
         self._ordinary: OrderedDict[str, deque[Letter]] = OrderedDict()
         self._urgent_is_next = False
         self._size_bytes = 0
+        self._new, self._old = (
+            deque[tuple[float, str, float]](),
+            deque[tuple[float, str, float]](),
+        )  # when to look again
 
     def __len__(self) -> int:
         """In nodes."""
@@ -36,16 +42,23 @@ class Inbox:
     def is_full(self) -> bool:
         return self._size_bytes >= MOST_WAITING_BYTES
 
-    def put(self, letter: Letter) -> None:
+    def put(self, letter: Letter, now: float) -> None:
+        self._new.append((now + _OVERDUE_S, letter.node, letter.arrived))
         self._size_bytes += len(letter.batch.body) + _OVERHEAD_BYTES
         if letter.batch.kind == Kind.EVENTS and letter.node not in self._urgent:
             self._urgent[letter.node] = self._ordinary.pop(letter.node, deque())
         lane = self._urgent if letter.node in self._urgent else self._ordinary
         lane.setdefault(letter.node, deque()).append(letter)
 
-    def latest(self) -> list[Letter]:
-        """One for each node that is waiting."""
-        return [letters[-1] for lane in (self._urgent, self._ordinary) for letters in lane.values()]
+    def overdue(self, now: float) -> Iterator[Letter]:
+        """The last letter of each node that has waited for a second, and again every quarter of a minute."""
+        for reminders in (self._new, self._old):
+            while reminders and reminders[0][0] <= now:
+                _, node, arrived = reminders.popleft()
+                letters = self._urgent.get(node) or self._ordinary.get(node)
+                if letters and letters[-1].arrived == arrived:
+                    self._old.append((now + _OVERDUE_AGAIN_S, node, arrived))
+                    yield letters[-1]
 
     def take(self) -> Letter:
         """Each node's come out in the order in which they went in."""

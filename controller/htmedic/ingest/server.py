@@ -22,7 +22,6 @@ _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _COMPLAIN_EVERY_S = 60.0
 MOST_NEW_SPOOLS_A_DAY = 256  # for each node; a rebuilt node has a new one
 _DAY_S = 86400
-_REASSURE_AFTER_S, _REASSURE_EVERY_S = 0.5, 10.0
 _MORE_WITHOUT_WAITING, _READABLE = int(zmq.SNDMORE | zmq.NOBLOCK), int(zmq.POLLIN)  # arithmetic on these enums is slow
 
 log = structlog.get_logger()
@@ -49,8 +48,6 @@ class Server:
         self._new_spools_since = time.monotonic()
         self._pacing, self._inbox = Pacing(), Inbox()
         self._owed: set[tuple[bytes, tuple[str, bytes]]] = set()  # by connection and spool
-        self._reassured: dict[bytes, float] = {}  # when, by connection
-        self._next_reassurance = 0.0
         self._complained: dict[str, float] = {}
         self._context: Context = zmq.Context()
         self._zap = self._context.socket(zmq.REP)
@@ -90,8 +87,9 @@ class Server:
                 self._drop(error, letter.node)
             if time.monotonic() >= began + budget_s:
                 break
-        if self._inbox and began >= self._next_reassurance:
-            self._reassure(began)
+        # An agent that hears nothing connects afresh, and a fleet's handshakes would keep a busy controller behind.
+        for letter in self._inbox.overdue(time.monotonic()):
+            self._send(letter.peer, Ack(letter.batch.spool_id, KEEP_WAITING))
         return any_came
 
     def acknowledge(self) -> None:
@@ -116,17 +114,6 @@ class Server:
         with suppress(zmq.Again):
             self._socket.send(peer, _MORE_WITHOUT_WAITING)
             self._socket.send(encode_ack(ack), zmq.NOBLOCK)
-
-    def _reassure(self, now: float) -> None:
-        """An agent that hears nothing connects afresh. A fleet's handshakes would keep a busy controller behind for ever."""
-        earlier, self._reassured = self._reassured, {}
-        self._next_reassurance, long_ago = now + _REASSURE_AFTER_S, time.time() - _REASSURE_AFTER_S
-        for letter in self._inbox.latest():
-            if letter.peer in earlier and now - earlier[letter.peer] < _REASSURE_EVERY_S:
-                self._reassured[letter.peer] = earlier[letter.peer]
-            elif letter.arrived < long_ago:
-                self._reassured[letter.peer] = now
-                self._send(letter.peer, Ack(letter.batch.spool_id, KEEP_WAITING))
 
     def _authenticate(self) -> None:
         while _is_readable(self._zap):
@@ -165,7 +152,7 @@ class Server:
                 self._pacing.charge(node.name, now, frames, size_bytes=len(message))
                 if frames > 1:
                     raise BadMessage("malformed", "more than one frame")
-                self._inbox.put(Letter(node.name, key, peer, time.time(), decode_batch(message)))
+                self._inbox.put(Letter(node.name, key, peer, time.time(), decode_batch(message)), now)
             except BadMessage as error:
                 known = self._enrolment.by_key.get(key)
                 self._drop(error, known.name if known else None)

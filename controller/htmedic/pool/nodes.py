@@ -168,6 +168,8 @@ class Node:
             if now - sent - self.clock_offset_s < _SKEW_BELIEVED_AT_ONCE_S:
                 self._delays_s.append(self.clock_offset_s)  # a lone delay is more likely a queue than a new error
         self._delays_s.append(now - sent)
+        if not self.clock_offset_s and abs(now - sent) <= _SKEW_WORTH_CORRECTING_S:
+            return  # nothing to correct, as on nearly every node
         offset_s = min(self._delays_s)
         if abs(offset_s - self.clock_offset_s) > _SKEW_WORTH_CORRECTING_S:
             self.clock_offset_s = offset_s if abs(offset_s) > _SKEW_WORTH_CORRECTING_S else 0.0

@@ -147,6 +147,11 @@ class Pool:
             return None
         return self._in_memory(attempt) or (self._archive.run(attempt.node, attempt.run) if self._archive else None)
 
+    def is_in_its_slot(self, node: str, slot: str, key: int) -> bool:
+        """Whether the run is joined to the job that the schedd has there now."""
+        attempt = job.attempts[-1] if (job := self._job_in_slot.get(slot)) else None
+        return attempt is not None and attempt.run == key and attempt.node == node and attempt.ended is None
+
     def _in_memory(self, attempt: Attempt) -> Run | None:
         node = self.nodes.get(attempt.node or "")
         return node.runs.get(attempt.run) if node and attempt.run is not None else None
@@ -337,10 +342,9 @@ class Pool:
 
     def _settle(self, run: Run, now: float) -> None:
         """A run that has long been its job's needs no claim. It makes a new one when it ends."""
-        if run.ended is None and run.started < now - KEEP_SETTLED_S:
-            job = self._job_in_slot.get(run.slot or "")
-            if job and run.claimed_job and job.attempts[-1].ended is None and self._in_memory(job.attempts[-1]) is run:
-                self._unclaim(run)
+        old = run.ended is None and run.started < now - KEEP_SETTLED_S
+        if old and run.claimed_job and self.is_in_its_slot(run.node, run.slot or "", run.key):
+            self._unclaim(run)
 
     def _unclaim(self, run: Run) -> None:
         claim = _claim_of(run)

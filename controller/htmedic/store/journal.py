@@ -104,8 +104,10 @@ class Journal:
         )
 
     def unsettled(self, schedd: str) -> list[dict[str, Any]]:
-        query = "SELECT * FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ? ORDER BY id"
-        return select(self.db, query, (schedd,))
+        """Asked very often, and there are seldom any. Merely naming every column costs more than the search."""
+        rows = "FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ?"
+        some = self.db.execute(f"SELECT 1 {rows} LIMIT 1", (schedd,)).fetchall()
+        return select(self.db, f"SELECT * {rows} ORDER BY id", (schedd,)) if some else []
 
     def open_since(self, time: float) -> int:
         """How many entries from before this time have no outcome yet."""

@@ -7,6 +7,8 @@ from operator import attrgetter
 from sys import intern
 from typing import Any
 
+import msgspec
+
 from htmedic.policy.reasons import group_key
 from htmedic.pool.families import FamilyKey
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
@@ -219,5 +221,5 @@ def _node_row(node: Node) -> tuple[Any, ...]:
     status = node.status
     return (
         node.name, node.seen, node.missing_batches, node.last_gap, node.clock_offset_s, node.running,
-        status and status.interval_ms / 1000, status and json.dumps(status._asdict()),
+        status and status.interval_ms / 1000, status and msgspec.json.encode(status._asdict()).decode(),
     )  # fmt: skip
