@@ -43,6 +43,20 @@ def shared_out_mib(pid: int) -> float:
     return total / (1 << 20)
 
 
+def resident_mib(pid: int) -> float:
+    """Of the process and its descendants. The libraries of several that run one command count once.
+
+    PSS would be exact, but reading it stops a large process for a tenth of a second.
+    """
+    own, libraries = 0, dict[str, int]()
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess, IndexError):
+            memory, command = process.memory_info(), process.cmdline()[-1]
+            own += memory.rss - memory.shared
+            libraries[command] = max(libraries.get(command, 0), memory.shared)
+    return (own + sum(libraries.values())) / (1 << 20)
+
+
 def start_pool(config: str = "") -> real_pool.RealPool:
     if reason := real_pool.why_unavailable():
         sys.exit(f"this benchmark {reason}")

@@ -26,6 +26,7 @@ from htmedic_protocol.text import printable, shorten
 from htmedic_protocol.wire import MAX_TEXTS, encode_sweep
 
 _SHIP_EVERY_S = 0.1
+_SHIP_BEHIND_A_BACKLOG_S = 1.0
 _SEND_AFTER_START_S = 1.1
 _SEND_AFTER_END_S = 0.03  # soon enough that the last sample reaches the controller before the hold does
 _ASK_STARTD_EVERY_MS = 60_000
@@ -46,6 +47,7 @@ class Agent:
         self.loop = Loop()
         self._spool = Spool(config.state_dir / "spool.db", config.spool_size << 20)
         self._reserve = Spool(None, _RESERVE_BYTES)  # a job that fills the node's disk must not silence the agent
+        self._shipped = 0.0
         self._uplink = Uplink(self.loop, [self._spool, self._reserve], config)
         self._sampler = Sampler(self.loop, proc, config.command_lines, self._run_started, self._run_ended)
         self._shippers: dict[str, LogShipper] = {}
@@ -167,6 +169,10 @@ class Agent:
                 log.info("following an event log", schedd=schedd, path=str(path))
 
     def _ship(self) -> None:
+        """Behind a backlog, events gain nothing by hurrying, and fewer and larger batches clear it sooner."""
+        if self._uplink.has_backlog and time.monotonic() < self._shipped + _SHIP_BEHIND_A_BACKLOG_S:
+            return
+        self._shipped = time.monotonic()
         if sum(shipper.ship() for shipper in self._shippers.values()):
             self._uplink.send()
 

@@ -13,6 +13,7 @@ from htmedic_agent.procfs import now_ms
 
 HELPER_COMMAND = (sys.executable, "-P", "-m", "htmedic_agent.condor_helper")
 DEADLINE_MS = 45_000
+ANSWERS_A_CHILD = 500  # the bindings leak, so it is then replaced at a quiet moment
 _FIRST_RESTART_S, _LONGEST_RESTART_S = 1.0, 60.0
 
 
@@ -57,7 +58,7 @@ class CondorLink:
                 child.wait(0.2)
 
     def _start(self) -> None:
-        self._received, self._asked = b"", ("host", now_ms())
+        self._received, self._asked, self._answers = b"", ("host", now_ms()), 0
         try:
             self._child = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         except OSError as error:
@@ -85,7 +86,11 @@ class CondorLink:
                 (question, asked_ms), self._asked = self._asked, None
                 if question != "host":
                     self._restart_s = _FIRST_RESTART_S
+                self._answers += 1
                 self._on_answer(question, answer, asked_ms)
+        if self._answers > ANSWERS_A_CHILD and not self._asked and not self._waiting:
+            self.close()
+            self._start()
         self._send_next()
 
     def _check_deadline(self) -> None:

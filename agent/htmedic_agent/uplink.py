@@ -61,6 +61,11 @@ class Uplink:
     def idle(self) -> bool:
         return not any(lane.in_flight for lane in self._lanes)
 
+    @property
+    def has_backlog(self) -> bool:
+        """More waits than the window lets through."""
+        return any(lane.sent < lane.spool.last_number and lane.in_flight for lane in self._lanes)
+
     def send(self) -> None:
         for lane in self._lanes:
             if lane.spool_id != lane.spool.id:

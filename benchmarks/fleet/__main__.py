@@ -1,38 +1,30 @@
 """The real controller under a simulated fleet: 50 jobs a node, 20 schedds, rules acting, and the console in use.
 
-The load comes from processes on the same machine, whose CPU time and memory are not counted. Roll-up is given the share
-of a past hour that falls to the measured time.
+The load comes from processes on the same machine, whose CPU time and memory are not counted. Each minute, roll-up is
+given a minute's worth of a past hour.
 """
 
 import argparse
-import json
 import math
 import os
-import signal
 import sqlite3
 import sys
 import tempfile
 import threading
 import time
-import urllib.request
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from itertools import cycle
 from pathlib import Path
 
 from benchmarks.fleet.nodes import INTERVAL_S, Run, sweep_body
-from benchmarks.fleet.shard import SLOTS, Report, play
-from benchmarks.fleet.site import ShardedSite, control
-from benchmarks.measuring import cpu_s, percentile, shared_out_mib
-from htmedic.child import Child
-from htmedic.console.launch import ADDRESS_FILE, local_token
-from htmedic.ingest.enrolment import controller_keys
-from htmedic.simulator.site import SimulatedSite
+from benchmarks.fleet.rig import SCHEDDS, Fleet
+from benchmarks.fleet.shard import SLOTS, Report
+from benchmarks.measuring import cpu_s, percentile, resident_mib
 from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, segment_path, segment_start
-from htmedic_protocol.keys import new_key_pair
-from tests.support.real_pool import free_port
 from tests.support.waiting import wait_for
 
-_SCHEDDS, _SHARDS, _PATIENCE_S = 20, 2, 420
+_PATIENCE_S = 600
+_SLICE_S = 60  # roll-up is given this much of a past hour at a time
 _PAGES = (
     "status",
     "holds",
@@ -44,74 +36,8 @@ _PAGES = (
 )
 
 
-class Fleet:
-    def __init__(self, folder: Path, nodes: int, cleanup: ExitStack) -> None:
-        self.state_dir, self.nodes = folder / "state", nodes
-        self._settings = {"state_dir": self.state_dir, "listen": f"127.0.0.1:{free_port()}", "console_port": 0}
-        controller = (controller_keys(self.state_dir).public, self._settings["listen"])
-        names = [f"ap{number:02}.example" for number in range(_SCHEDDS)]
-        keys = {
-            name: {node: new_key_pair() for node in (name, *(f"n{n}.example" for n in range(number, nodes, _SCHEDDS)))}
-            for number, name in enumerate(names)
-        }
-        (enrolled := self.state_dir / "keys" / "nodes").mkdir()
-        for node, pair in (each for some in keys.values() for each in some.items()):
-            (enrolled / f"{node}.json").write_text(json.dumps({"keys": [pair.public]}))
-        self._sites = [SimulatedSite(names[first::_SHARDS]) for first in range(_SHARDS)]
-        self._shards = [
-            Child(play, site, {n: keys[n] for n in site.schedds()}, controller, nodes) for site in self._sites
-        ]
-        for shard in self._shards:
-            cleanup.callback(shard.stop)
-            shard.connection.recv()
-        self.start_controller()
-        cleanup.callback(lambda: self.controller.stop())
-        wait_for(lambda: self._in_sync() == _SCHEDDS, "the first listings", timeout_s=900)
-        for shard in self._shards:
-            shard.connection.send("start")
-
-    def start_controller(self) -> None:
-        (self.state_dir / ADDRESS_FILE).unlink(missing_ok=True)
-        self.started = time.time()
-        self.controller = Child(control, self._settings | {"act": True}, ShardedSite(self._sites))
-
-    def get(self, path: str) -> dict | None:
-        with suppress(OSError):
-            url = json.loads((self.state_dir / ADDRESS_FILE).read_text())["url"]
-            headers = {"Authorization": f"Bearer {local_token(self.state_dir)}"}
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with opener.open(urllib.request.Request(f"{url}/api/v1/{path}", None, headers), timeout=30) as response:
-                return json.load(response)
-        return None
-
-    def _in_sync(self) -> int:
-        status = self.get("status")
-        return sum(each["in_sync"] for each in status["schedds"]) if status and status["started"] > self.started else 0
-
-    def report(self) -> Report:
-        whole = Report()
-        for shard in self._shards:
-            shard.connection.send(self.started)
-            part = shard.connection.recv()
-            whole.ack_delays_s += part.ack_delays_s
-            whole.repair_delays_s += part.repair_delays_s
-            whole.counts += part.counts
-        return whole
-
-    def wait_until_level(self) -> float:
-        """Every schedd in sync, every hold repaired, and every node's backlog acknowledged. Seconds since the start, or inf."""
-        while time.time() < self.started + _PATIENCE_S:
-            time.sleep(1)
-            in_sync, counts = self._in_sync(), self.report().counts
-            if os.environ.get("HTMEDIC_BENCH_VERBOSE"):
-                print(f"{time.time() - self.started:.0f} s: {in_sync} in sync, {dict(counts)}", flush=True)
-            if in_sync == _SCHEDDS and not counts["behind"] and not counts["still_held"]:
-                return time.time() - self.started
-        return math.inf
-
-
 def past_hour(folder: Path, nodes: int) -> Path:
-    """A raw history file that is due for roll-up."""
+    """A raw history file."""
     start = segment_start(time.time()) - 3 * SEGMENT_S
     runs = [Run(f"slot1_{number}@old", f"old#1.{number}#1", start) for number in range(SLOTS)]
     with closing(HistoryWriter(folder)) as writer:
@@ -131,33 +57,75 @@ def browse(fleet: Fleet, stop: threading.Event, delays_s: list[float]) -> None:
             return
 
 
-def measure(fleet: Fleet, folder: Path, seconds: int) -> dict[str, float]:
-    raw = past_hour(folder / "past", fleet.nodes * seconds // SEGMENT_S)
-    raw = raw.rename(fleet.state_dir / "history" / raw.name)
-    pid, stop, page_delays_s, peak_mib = fleet.controller.process.pid, threading.Event(), list[float](), 0.0
-    browser = threading.Thread(target=browse, args=(fleet, stop, page_delays_s))
-    browser.start()
+def recover(fleet: Fleet) -> dict[str, float]:
+    """Seconds from the controller's start until each thing has first been so, and the most memory meanwhile."""
+    figures, peak_mib = dict[str, float](), 0.0
+    while time.time() < fleet.started + _PATIENCE_S and figures.get("no backlog left, s", math.inf) == math.inf:
+        time.sleep(1)
+        in_sync, counts = fleet.in_sync(), fleet.report().counts
+        peak_mib = max(peak_mib, resident_mib(fleet.controller.process.pid))
+        if os.environ.get("HTMEDIC_BENCH_VERBOSE"):
+            print(f"{time.time() - fleet.started:.0f} s: {in_sync} in sync, {dict(counts)}", flush=True)
+        repairing = in_sync == SCHEDDS and not counts["still_held"]
+        for name, is_so in (
+            ("every node acknowledged, s", not counts["unheard"]),
+            ("every hold repaired, s", repairing),
+            ("no backlog left, s", repairing and not counts["behind"]),
+        ):
+            figures[name] = min(figures.get(name, math.inf), time.time() - fleet.started if is_so else math.inf)
+    return figures | {"peak MiB": peak_mib}
+
+
+def feed_roll_up(fleet: Fleet, raw: Path, stop: threading.Event, given: list[Path]) -> None:
+    while True:
+        start = segment_start(fleet.started) - (3 + len(given)) * SEGMENT_S
+        given.append(segment_path(fleet.state_dir / "history", RAW, start))
+        given[-1].hardlink_to(raw)
+        if stop.wait(_SLICE_S):
+            return
+
+
+def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
+    pid, stop = fleet.controller.process.pid, threading.Event()
+    page_delays_s, given, memory_mib = list[float](), list[Path](), list[float]()
+    threads = [
+        threading.Thread(target=browse, args=(fleet, stop, page_delays_s)),
+        threading.Thread(target=feed_roll_up, args=(fleet, raw, stop, given)),
+    ]
+    for thread in threads:
+        thread.start()
+    time.sleep(_SLICE_S)  # until roll-up has noticed
     fleet.report()
-    began, cpu_before_s = time.time(), cpu_s(pid)
+    began, cpu_before_s, report = time.time(), cpu_s(pid), Report()
+    page_delays_s.clear()
     while time.time() < began + seconds:
-        time.sleep(5)
-        peak_mib = max(peak_mib, shared_out_mib(pid))
-    took_s, used_s, report = time.time() - began, cpu_s(pid) - cpu_before_s, fleet.report()
+        time.sleep(2)
+        memory_mib.append(resident_mib(pid))
+        report.add(part := fleet.report())
+        if os.environ.get("HTMEDIC_BENCH_VERBOSE"):
+            slowest_s = max(part.ack_delays_s, default=0)
+            print(
+                f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, acknowledged in {slowest_s:.2f} s", flush=True
+            )
+    took_s, used_s = time.time() - began, cpu_s(pid) - cpu_before_s
     stop.set()
-    browser.join()
+    for thread in threads:
+        thread.join()
     with closing(sqlite3.connect(fleet.state_dir / "state.db")) as db:
         (joined,) = db.execute("SELECT count(run) FROM jobs WHERE state = 'running'").fetchone()
     return {
         "running jobs joined to their samples": joined,
         "samples a second": report.counts["samples"] / took_s,
         "events a second": report.counts["events"] / took_s,
-        "nodes behind at the end": report.counts["behind"],
-        "roll-up finished (1 is yes)": not raw.exists(),
+        "nodes behind at the end": part.counts["behind"],
+        "minutes of roll-up waiting at the end": sum(path.exists() for path in given),
         "cores": used_s / took_s,
-        "peak MiB": peak_mib,
+        "MiB at the start": memory_mib[0],
+        "MiB at the end": memory_mib[-1],
+        "peak MiB": max(memory_mib),
         "acknowledgement p99, s": percentile(report.ack_delays_s, 99),
         "holds repaired": len(report.repair_delays_s),
-        "holds left waiting": report.counts["still_held"],
+        "holds left waiting": part.counts["still_held"],
         "hold to action p99, s": percentile(report.repair_delays_s, 99),
         "API p95, s": percentile(page_delays_s, 95),
     }
@@ -166,30 +134,29 @@ def measure(fleet: Fleet, folder: Path, seconds: int) -> dict[str, float]:
 def run(nodes: int, seconds: int) -> dict[str, float]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-fleet-", dir="/var/tmp")))
+        raw = past_hour(folder / "past", math.ceil(nodes * _SLICE_S / SEGMENT_S))
         fleet = Fleet(folder, nodes, cleanup)
-        figures = {"first start, until level, s": fleet.wait_until_level()}
-        time.sleep(INTERVAL_S)
-        figures |= measure(fleet, folder, seconds)
+        figures = {"first start: no backlog left, s": recover(fleet)["no backlog left, s"]}
+        figures |= measure(fleet, raw, seconds)
         print(f"{nodes:,} nodes, before the restart: {figures}", file=sys.stderr, flush=True)
-        fleet.controller.process.send_signal(signal.SIGKILL)
         fleet.controller.stop()
         fleet.start_controller()
-        wait_for(lambda: fleet.get("status"), "the console", timeout_s=600)
-        figures["after SIGKILL, serving, s"] = time.time() - fleet.started
-        figures["after SIGKILL, until level, s"] = fleet.wait_until_level()
+        wait_for(lambda: fleet.get("status"), "the console", timeout_s=_PATIENCE_S)
+        figures["after SIGKILL: serving, s"] = time.time() - fleet.started
+        figures |= {f"after SIGKILL: {name}": figure for name, figure in recover(fleet).items()}
     return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 4000, 10_000])
-    parser.add_argument("--seconds", type=int, default=150)
+    parser.add_argument("--seconds", type=int, default=300)
     arguments = parser.parse_args()
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
     results = [run(nodes, arguments.seconds) for nodes in arguments.nodes]
-    print(f"{'SIMULATED fleet, nodes':<40}" + "".join(f"{nodes:>12,}" for nodes in arguments.nodes))
+    print(f"{'SIMULATED fleet, nodes':<45}" + "".join(f"{nodes:>12,}" for nodes in arguments.nodes))
     for name in results[0]:
-        print(f"{name:<40}" + "".join(f"{figures[name]:>12,.2f}" for figures in results))
+        print(f"{name:<45}" + "".join(f"{figures[name]:>12,.2f}" for figures in results))
     for name in ("cores", "peak MiB") if len(results) > 1 else ():
         growth = arguments.nodes[-1] / arguments.nodes[0]
         print(f"{name}: {results[-1][name] / results[0][name]:.1f} times, for {growth:g} times the nodes")

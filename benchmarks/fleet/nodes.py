@@ -130,6 +130,9 @@ class Node:
         self._number += 1
         self.waiting.append((self._number, kind, body, now))
 
+    def has_backlog(self) -> bool:
+        return 0 < self._in_flight < len(self.waiting)
+
     def is_overdue(self, now: float) -> bool:
         return self.socket is None or (self._in_flight > 0 and now > self._deadline)
 

@@ -35,6 +35,11 @@ class Report:
     repair_delays_s: list[float] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
 
+    def add(self, other: "Report") -> None:
+        self.ack_delays_s += other.ack_delays_s
+        self.repair_delays_s += other.repair_delays_s
+        self.counts += other.counts
+
 
 class Shard:
     def __init__(self, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str], whole: int) -> None:
@@ -71,7 +76,7 @@ class Shard:
             (workers * _KILLS, lambda _: self._end_a_job(killed=True)),
             (workers * _USAGE_UPDATES, lambda _: self._update_usage()),
             (1 / INTERVAL_S, lambda _: [twin.counters.step() for twin in self._twins]),
-            (10, lambda _: self._ship_events()),
+            (10, self._ship_events),
             (1, lambda _: [schedd.settle() for schedd in self.schedds.values()]),
         ]
         began, turns = time.time(), [0] * len(chores)
@@ -97,6 +102,7 @@ class Shard:
             node.acknowledged < since or (bool(node.waiting) and time.time() - node.waiting[0][3] > 3)
             for node in self._nodes.values()
         )
+        report.counts["unheard"] = sum(node.acknowledged < since for node in self._nodes.values())
         self._joining = self._joining and report.counts["behind"] > 0
         return report
 
@@ -146,12 +152,12 @@ class Shard:
         if slot in self._jobs and not self._joining:
             schedd.note_usage(self._jobs[slot], random.randrange(900, 1100))
 
-    def _ship_events(self) -> None:
+    def _ship_events(self, turn: int) -> None:
         for name, schedd in self.schedds.items():
             while schedd.released:
                 local_id = schedd.released.pop()
                 self._start(schedd, schedd.jobs[local_id], *self._held_in.pop((name, local_id)))
-            if schedd.events:
+            if schedd.events and not (turn % 10 and self._nodes[name].has_backlog()):  # as the agent does
                 self.report.counts["events"] += len(schedd.events)
                 text = "".join(schedd.events).encode()
                 chunk = LogChunk(name, "log", self._shipped[name], int(self._now * 1000), "UTC", 0, False, text)

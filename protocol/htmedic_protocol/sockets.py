@@ -21,12 +21,12 @@ _PORT = re.compile(r"\d{1,5}", re.ASCII)
 
 
 def next_window(window: int, waited_s: float) -> int:
-    """It starts at 1, and opens only while answers are quick.
+    """It starts at 1, and opens beyond 4 only while answers are quick.
 
     What is sent waits in the controller's memory, also after its connection has been given up. A fleet that sent all it
     had to a controller that is behind would add gigabytes with each attempt.
     """
-    return min(2 * window, WINDOW) if waited_s < 1 else max(window // 2, 2)
+    return min(2 * window, WINDOW) if waited_s < 1 else max(window // 2, 4)
 
 
 def endpoint(address: str) -> str:

@@ -144,7 +144,7 @@ class _Worker(InlineWorker):
     def rest(self):
         pass
 
-    close = rest
+    close = progress = rest
 
 
 class Ward:

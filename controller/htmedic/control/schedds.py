@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import structlog
 
+from htmedic.control.listings import Listings
 from htmedic.control.lookout import Lookout
 from htmedic.control.repairs import Repairs
 from htmedic.control.settings import Settings
@@ -21,7 +22,6 @@ from htmedic.schedd.worker import Worker
 from htmedic.store.database import Database, read_meta, write_meta
 
 _LOOK_EVERY_S = 60
-_LISTINGS_AT_ONCE = 4
 _LOOK_AT_MOST_EVERY_S = 3
 _FORGET_AFTER_S = 7 * 86400
 _HOLDS_BY_PEOPLE = (1, 15, 16)
@@ -38,7 +38,7 @@ class Schedds:
         self._listed: dict[str, float] = read_meta(db, "schedds", {})  # when the collector last listed each
         self._wanted = asyncio.Event()
         self._watch = Watch(pool)
-        self._listings = asyncio.Semaphore(_LISTINGS_AT_ONCE)
+        self._listings = Listings()
         self._lookout = Lookout(self._watch, repairs)
         self._track()
         self._task = asyncio.create_task(self._discover())

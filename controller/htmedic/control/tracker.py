@@ -10,14 +10,15 @@ import math
 import random
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
 import structlog
 
 from htmedic.control.evidence import witness
+from htmedic.control.listings import Listings
 from htmedic.control.repairs import Repairs, Verdict
 from htmedic.control.settings import Settings
 from htmedic.policy.causes import Cause
@@ -38,7 +39,7 @@ _SHARE_OF_SCHEDD = 20  # a repeated query waits this many times as long as it to
 _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
 _LONGEST_RETRY_S = 30.0
 _REST_AFTER_S = 20
-_LONGEST_TURN_S = 5
+_SURVEYOR_NICE = 5  # with few cores, listings must not slow the one thread that takes everything in
 _JUDGED_AGAIN = frozenset({State.HELD, State.FAILED})
 _AFTER_THE_HOLDS = 1.0  # a place in the agenda that is due at once, behind the jobs whose state has changed
 
@@ -54,7 +55,7 @@ class Tracker:
         settings: Settings,
         watch_breaker: Callable[[], None],
         watch: Watch,
-        listings: asyncio.Semaphore,
+        listings: Listings,
     ) -> None:
         self.name = schedd.name
         self.worker: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout)
@@ -63,7 +64,7 @@ class Tracker:
         self.answered: float | None = None
         self.reconciled: float | None = None
         self.events_until = 0.0  # while an agent is known to be following its event log
-        self._surveyor: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout * 5)
+        self._surveyor: Worker[Queue] = Worker(schedd, self.name, settings.call_timeout * 5, _SURVEYOR_NICE)
         self._pool, self._queue = pool, pool.queues[self.name]
         self._repairs, self._settings, self._watch_breaker = repairs, settings, watch_breaker
         self._watch, self._listings = watch, listings
@@ -151,7 +152,7 @@ class Tracker:
 
     async def _survey(self) -> None:
         if not self.in_sync or self._is_time("reconcile"):
-            async with self._turn_to_list():
+            async with self._listings.turn(self._surveyor.progress):
                 await self._reconcile()
         elif self._is_time("describe") and self._queue.undescribed - self._left_to_the_poll():
             await self._describe()
@@ -167,16 +168,6 @@ class Tracker:
                 self._surveyor.rest()
             return
         self._surveyed = time.monotonic()
-
-    @asynccontextmanager
-    async def _turn_to_list(self) -> AsyncIterator[None]:
-        """A listing takes much memory, so few run at once. A schedd that is slow loses its turn, and goes on without."""
-        await self._listings.acquire()
-        with ExitStack() as turn:
-            turn.callback(self._listings.release)
-            timer = asyncio.get_running_loop().call_later(_LONGEST_TURN_S, turn.close)
-            turn.callback(timer.cancel)
-            yield
 
     def _left_to_the_poll(self) -> set[LocalId]:
         """The next poll describes a job that has just been submitted, and spares starting the second worker."""
@@ -198,12 +189,13 @@ class Tracker:
             self._queue.undescribed.update(
                 self._pool.absent(self.name, {ad.local_id for ad in snapshot.ads}, overtaken)
             )
+        soonest = 0.8 if self.reconciled else 0.2  # the first listings all come together, and the next should not
         if not self.in_sync:
             log.info("in sync", schedd=self.name, jobs=len(snapshot.ads))
             self._polled = began
             self._watch.start_afresh(self.name, time.time())
         self.in_sync, self.error, self.reconciled = True, None, time.time()
-        self._next["reconcile"] = time.monotonic() + self._settings.reconcile_interval * random.uniform(0.8, 1)
+        self._next["reconcile"] = time.monotonic() + self._settings.reconcile_interval * random.uniform(soonest, 1)
         self._clones_to_check = True
         self._judge_holds_again()
 

@@ -1,7 +1,7 @@
 """Batches that have arrived and wait to be taken in.
 
-Nodes take turns, a batch at a time. Those with events waiting get every other turn: after an outage, a round of a large
-fleet takes seconds, and an access point that waited for it would never catch up.
+Nodes take turns, a few batches at a time, as a node's second costs less than its first. Those with events waiting get every
+other turn: after an outage a round of a large fleet takes seconds, and an access point that waited for it would never catch up.
 """
 
 from collections import OrderedDict, deque
@@ -12,6 +12,7 @@ from htmedic_protocol.messages import Batch, Kind
 
 MOST_WAITING_BYTES = 128 << 20  # beyond this, messages wait in ZeroMQ's queues, and then with their senders
 _OVERDUE_S, _OVERDUE_AGAIN_S = 1.0, 15.0  # within an agent's least and most patience
+_TURN_BYTES = 12 << 10
 _OVERHEAD_BYTES = 512  # of a letter in memory
 
 
@@ -60,13 +61,16 @@ class Inbox:
                     self._old.append((now + _OVERDUE_AGAIN_S, node, arrived))
                     yield letters[-1]
 
-    def take(self) -> Letter:
-        """Each node's come out in the order in which they went in."""
+    def take(self) -> list[Letter]:
+        """One node's turn, in the order in which they came."""
         self._urgent_is_next = not self._urgent_is_next
         lane = (self._urgent_is_next and self._urgent) or self._ordinary or self._urgent
         node, letters = lane.popitem(last=False)
-        letter = letters.popleft()
+        turn, size_bytes = list[Letter](), 0
+        while letters and size_bytes < _TURN_BYTES:
+            turn.append(letters.popleft())
+            size_bytes += len(turn[-1].batch.body) + _OVERHEAD_BYTES
         if letters:
             lane[node] = letters
-        self._size_bytes -= len(letter.batch.body) + _OVERHEAD_BYTES
-        return letter
+        self._size_bytes -= size_bytes
+        return turn

@@ -78,13 +78,8 @@ class Server:
         self._collect(until=began + budget_s / 2)
         any_came = bool(self._inbox)
         while self._inbox:
-            letter, now = self._inbox.take(), time.monotonic()
-            try:
-                if delivery := self._open(self._sender(letter.key, now), letter, now):
-                    _deliver(deliver, delivery)
-                    self._pacing.charge_work(letter.node, now, time.monotonic() - now)
-            except BadMessage as error:
-                self._drop(error, letter.node)
+            for letter in self._inbox.take():
+                self._take(letter, deliver)
             if time.monotonic() >= began + budget_s:
                 break
         # An agent that hears nothing connects afresh, and a fleet's handshakes would keep a busy controller behind.
@@ -156,6 +151,15 @@ class Server:
             except BadMessage as error:
                 known = self._enrolment.by_key.get(key)
                 self._drop(error, known.name if known else None)
+
+    def _take(self, letter: Letter, deliver: Callable[[Delivery], None]) -> None:
+        now = time.monotonic()
+        try:
+            if delivery := self._open(self._sender(letter.key, now), letter, now):
+                _deliver(deliver, delivery)
+                self._pacing.charge_work(letter.node, now, time.monotonic() - now)
+        except BadMessage as error:
+            self._drop(error, letter.node)
 
     def _open(self, node: Enrolled, letter: Letter, now: float) -> Delivery | None:
         batch = letter.batch

@@ -2,7 +2,7 @@
 
 from htmedic.policy.model import Detect, Finding, Rule
 from htmedic.policy.seen import Seen
-from htmedic.pool.curve import points_of
+from htmedic.pool.curve import cores_until
 from htmedic.pool.nodes import Node, Run, silence_allowed_s
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
@@ -17,19 +17,11 @@ def activity(run: Run | None, node: Node | None, running_since: float) -> Seen:
         return Seen()
     if run.source == "processes":
         return Seen()
-    cores = cores_until(run.curve, run.sampled - run.started, run.cpu_ms / 1000)
     # A long run's points are hours apart, so a mean could reach back into a suspension.
-    cores = tuple((span_s, mean) for span_s, mean in cores if span_s <= run.sampled - running_since + _STARTING_S)
+    longest_s = run.sampled - running_since + _STARTING_S
+    cores = cores_until(run.curve, run.sampled - run.started, run.cpu_ms / 1000, longest_s)
     fresh_s = silence_allowed_s(node.status.interval_ms / 1000 if node.status else 10)
     return Seen(fresh_until=run.sampled + fresh_s, quiet_s=run.quiet_s(), cores=cores)
-
-
-def cores_until(curve: bytes, age_s: float, cpu_s: float) -> tuple[tuple[float, float], ...]:
-    return tuple(
-        (age_s - point.age_s, max(0.0, cpu_s - point.cpu_s) / (age_s - point.age_s))
-        for point in reversed(points_of(curve))
-        if age_s - point.age_s >= 1
-    )
 
 
 def mean_cores(seen: Seen, over_s: float) -> float | None:

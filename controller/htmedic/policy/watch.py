@@ -27,7 +27,9 @@ _SAME_ENDING_S = 6.0  # an eviction may yet turn out to be a hold
 _VAGUE = (Ending.EVICTED, Ending.LOST, Ending.UNKNOWN)
 _SCANS_A_FINDING = 4
 _SCAN_AT_LEAST_EVERY_S = 300.0
-_SCANNED_A_STEP = 2000
+_SCANNED_A_STEP = (500, 2000)  # between these, as few as will finish a scan in time
+_LONGEST_STEP_S = 0.4
+_IDLE_TIDIED_A_SCAN = 2000
 _SLOWER_WHEN_BEHIND = 10
 _SIZED_A_SECOND = 10_000  # idle jobs of one family
 _NEXT_TO_START = 50  # or as many as are running. Those behind them are edited only for a large change
@@ -252,7 +254,9 @@ class Watch:
         """Pauses now and then, so that a large pool is scanned over many steps."""
         rules = [rule for rule in policy.rules_by_state[State.RUNNING] if rule.finding]
         stalls_s = min((rule.after for rule in rules if Finding.STALLED in rule.finding), default=None)
-        budget = _SCANNED_A_STEP
+        fewest, most = _SCANNED_A_STEP
+        running = sum(len(family.running) for family in self._pool.families.values())
+        budget = a_step = min(max(fewest, running * _LONGEST_STEP_S / _scan_period_s(policy)), most)
         for family in list(self._pool.families.values()):
             for job in [*family.running, None]:
                 if job is None:
@@ -260,7 +264,7 @@ class Watch:
                 elif job in family.running and rules:
                     self._look_at(policy, rules, stalls_s, family, job)
                 if (budget := budget - (_SLOWER_WHEN_BEHIND if self._pool.behind else 1)) <= 0:
-                    budget = _SCANNED_A_STEP
+                    budget = a_step
                     yield
         self._suspects.tidy(policy.detect, self._now)
 
@@ -268,7 +272,7 @@ class Watch:
         """A job whose batch was renamed has moved to another family without telling this one."""
         for job in [job for job in family.running if job.state not in ON_A_NODE]:
             del family.running[job]
-        for job in [job for job in islice(family.idle, _SCANNED_A_STEP) if job.state is not State.IDLE]:
+        for job in [job for job in islice(family.idle, _IDLE_TIDIED_A_SCAN) if job.state is not State.IDLE]:
             del family.idle[job]
         if family.idle or family.running:
             if family.idle and family.lesson and family.lesson.kills:  # what they mean depends on how many are running

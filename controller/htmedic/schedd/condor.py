@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import classad2
+
 from htmedic.schedd.queue import ClassAd, ScheddError, Verb
 
 
@@ -62,6 +64,11 @@ class CondorQueue:
         self.name = name
         self._schedd: Any = None
         self._located = False
+        self._last_location: str | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """With the address, for a process that takes over while the collector is down."""
+        return vars(self) | {"_schedd": None, "_located": False}
 
     def location(self) -> ClassAd:
         with _asking_collector():
@@ -75,9 +82,11 @@ class CondorQueue:
         """A restarted schedd may have a new address. With the collector down, the old one is the best guess."""
         if not self._located:
             try:
-                self._schedd = bindings().Schedd(self.location())
+                location = self.location()
+                self._schedd, self._last_location = bindings().Schedd(location), repr(location)
             except ScheddError as error:
-                self._schedd = self._local_schedd() or self._schedd
+                last = self._last_location
+                self._schedd = self._local_schedd() or (bindings().Schedd(classad2.ClassAd(last)) if last else None)
                 if self._schedd is None:
                     raise error from None
         self._located = False

@@ -17,7 +17,7 @@ from htmedic.schedd.queue import ClassAd, Queue
 
 _REQUESTS = {Cause.MEMORY: MEMORY, Cause.DISK: DISK}
 _MOST_FROM_HISTORY = 10_000
-_slot_finder = SlotFinder()
+slot_finder = SlotFinder()
 
 
 class Inspected(NamedTuple):
@@ -98,14 +98,14 @@ def inspect(queue: Queue, wanted: Sequence[LocalId] | str, inquiry: Inquiry, his
         if job.ad.state is State.HELD and inquiry.slots_for_held:
             cause = inquiry.cause_of(job.ad.hold_code, job.ad.hold_subcode, job.ad.reason)
             if request := _REQUESTS.get(cause):
-                largest = _slot_finder.largest(queue, ad, job.ad, request)
+                largest = slot_finder.largest(queue, ad, job.ad, request)
                 job = (
                     job._replace(largest_memory_mb=largest)
                     if request == MEMORY
                     else job._replace(largest_disk_kb=largest)
                 )
         elif job.ad.state is State.IDLE and inquiry.slots_for_idle:
-            job = job._replace(largest_memory_mb=_slot_finder.largest(queue, ad, job.ad, MEMORY))
+            job = job._replace(largest_memory_mb=slot_finder.largest(queue, ad, job.ad, MEMORY))
         jobs.append(job)
     return Inspected(jobs, _as_of(queued))
 

@@ -1,16 +1,20 @@
 """Runs calls to a daemon in a process of their own, one at a time, each with a deadline."""
 
 import asyncio
+import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+import psutil
 import structlog
 
 from htmedic.child import Child
 from htmedic.schedd.queue import ScheddError
-from htmedic.schedd.serving import Reply, schedd_worker, warm_up
+from htmedic.schedd.serving import Reply, schedd_worker
 
 Target = TypeVar("Target")
 Answer = TypeVar("Answer")
@@ -24,12 +28,15 @@ log = structlog.get_logger()
 class Worker(Generic[Target]):
     """`call(function, ...)` runs `function(target, ...)` there. The process starts on demand, and again after a death."""
 
-    def __init__(self, target: Target, name: str, deadline_s: float = DEADLINE_S) -> None:
+    def __init__(self, target: Target, name: str, deadline_s: float = DEADLINE_S, nice: int = 0) -> None:
         self.last_call_s = 0.0  # inside the process, so a busy owner does not make the daemon seem slow
         self._target = target
         self._name = name
         self._deadline_s = deadline_s
+        self._nice = nice
         self._child: Child | None = None
+        self._handover: bytes | None = None
+        self._calling = False
         self._closed = False
         self._thread = ThreadPoolExecutor(1)  # does the waiting, and touches no state but the child
 
@@ -50,6 +57,13 @@ class Worker(Generic[Target]):
     ) -> Answer:
         answer: Answer = self._thread.submit(self._call, (function, args, kwargs)).result()
         return answer
+
+    def progress(self) -> float:
+        """Differs from one time to the next, unless the process has done nothing but wait for its daemon."""
+        with suppress(psutil.Error):
+            if self._calling and (child := self._child):
+                return sum(psutil.Process(child.process.pid).cpu_times()[:2])
+        return time.monotonic()
 
     def rest(self) -> None:
         """End the process once the calls made so far are done, to give its memory back."""
@@ -78,18 +92,23 @@ class Worker(Generic[Target]):
             self._stop()
         new = self._child is None
         try:
-            child = self._child = self._child or Child(schedd_worker, self._target)
+            child = self._child = self._child or Child(schedd_worker, self._target, self._handover)
         except OSError as error:
             raise ScheddError(f"cannot start a worker for {self._name}: {error.strerror}") from None
         if new:  # on a busy machine, starting must not use up the daemon's time
-            self._exchange(child, (warm_up, (), {}), max(self._deadline_s, DEADLINE_S))
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, child.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + self._nice)
+            self._handover = None  # once: if it is what a worker dies of, the next starts afresh
+            self._exchange(child, None, max(self._deadline_s, DEADLINE_S))
         return self._exchange(child, request, self._deadline_s)
 
     def _exchange(self, child: Child, request: object, deadline_s: float) -> Any:
         timer = threading.Timer(0 if self._closed else deadline_s, child.process.kill)
         timer.start()
         try:
-            child.connection.send(request)
+            self._calling = True
+            if request is not None:
+                child.connection.send(request)
             reply: Reply = child.connection.recv()
         except (EOFError, OSError):
             late = timer.finished.wait(0.05)
@@ -97,7 +116,11 @@ class Worker(Generic[Target]):
             why = f"no answer within {deadline_s:g} s" if late else "the worker process died"
             raise ScheddError(f"{self._name}: {why}") from None
         finally:
+            self._calling = False
             timer.cancel()
+        if reply.handover:
+            self._handover = reply.handover
+            self._stop()
         self.last_call_s = reply.took_s
         if reply.trace:
             log.error("a call to HTCondor failed unexpectedly", daemon=self._name, exception=reply.trace)

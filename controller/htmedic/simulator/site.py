@@ -65,6 +65,9 @@ class RemoteQueue:
         self._site = site
         self._connection: Connection[Any, Any] | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_connection": None}
+
     def _call(self, method: str, *arguments: object) -> Any:
         try:
             self._connection = self._connection or Client(self._site.address, "AF_UNIX", self._site.secret)

@@ -9,10 +9,11 @@ from typing import Any
 
 import msgpack
 
-from htmedic_protocol.messages import Sample, Tree
+from htmedic_protocol.messages import Process, Sample, Tree
 
 _MINUTE_MS = 60_000
-_TREE_EVERY_MS = 600_000
+_TREE_EVERY_MS, _SAME_TREE_EVERY_MS = 600_000, 1_800_000
+_COMMAND = Process._fields.index("command")
 _MAXIMA = set(map(Sample._fields.index, ("demand_kib", "cache_kib", "swap_kib", "escaped_kib", "ancestor_demand_kib")))
 
 
@@ -36,8 +37,16 @@ def _points(values: tuple[Any, ...], spans: list[slice], maximum: bool) -> list[
 
 
 def few_trees(trees: Iterable[Tree]) -> list[Tree]:
-    """The last of every ten minutes."""
-    return list({tree.time_ms // _TREE_EVERY_MS: tree for tree in sorted(trees)}.values())
+    """The last of every ten minutes or, while it has the same processes, of every half hour."""
+    lasts = {tree.time_ms // _TREE_EVERY_MS: tree for tree in sorted(trees)}.values()
+    return list({(tree.time_ms // _SAME_TREE_EVERY_MS, _members(tree)): tree for tree in lasts}.values())
+
+
+def _members(tree: Tree) -> object:
+    try:
+        return tuple((row[0], row[_COMMAND]) for row in msgpack.unpackb(tree.packed, use_list=False, max_map_len=0))
+    except (ValueError, TypeError, LookupError, msgpack.UnpackException):  # trees are stored unchecked
+        return tree.packed
 
 
 def pack_series(points: Sequence[Sample]) -> bytes:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import classad2
 
 from htmedic.policy.decisions import Inspection
-from htmedic.policy.findings import cores_until
 from htmedic.policy.model import Action, Policy
 from htmedic.policy.seen import Seen
 from htmedic.pool.ads import COMPLETED, RUNNING
+from htmedic.pool.curve import cores_until
 from htmedic.pool.jobs import State
 from htmedic.schedd.ads import inspection
 from htmedic.store.database import Database

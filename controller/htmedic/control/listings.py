@@ -1,0 +1,32 @@
+"""Turns at a full listing of a queue. A listing takes much memory, so few run at once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+
+_AT_ONCE = 3
+_PATIENCE_S = 3.0
+
+
+class Listings:
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+
+    @asynccontextmanager
+    async def turn(self, progress: Callable[[], object]) -> AsyncIterator[None]:
+        """One whose `progress` stands still is waiting for its schedd. It loses its turn, and goes on without."""
+        await self._turns.acquire()
+        with ExitStack() as turn:
+            turn.callback(self._turns.release)
+            watcher = asyncio.create_task(_when_still(progress, turn.close))
+            try:
+                yield
+            finally:
+                watcher.cancel()
+
+
+async def _when_still(progress: Callable[[], object], then: Callable[[], None]) -> None:
+    before = object()
+    while before != (before := progress()):
+        await asyncio.sleep(_PATIENCE_S)
+    then()
