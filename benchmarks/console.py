@@ -24,7 +24,7 @@ from htmedic.console.tokens import Tokens
 from htmedic.policy.decisions import Decision, Inspection, Kind, Outcome
 from htmedic.pool.ads import HELD, JobAd
 from htmedic.pool.jobs import Attempt, Ending, Job, Review, State
-from htmedic.pool.nodes import Run
+from htmedic.pool.nodes import Latest, Run, pack
 from htmedic.pool.state import Changes
 from htmedic.pool.usage import usage_of
 from htmedic.store.database import open_store
@@ -81,8 +81,9 @@ def stored_job(serial: int, cluster: int, proc: int, made: float, nodes: int, ch
         attempt = Attempt(
             0, made, node, f"slot1_1@{node}", ended=ended, ending=Ending(state), run=serial, review=Review.MEASURED
         )
-        run = Run(node, serial, made, made, ended, ended=ended, sampled=ended, cpu_ms=50_000)
-        run.max_demand_kib = run.peak_kib = int(random.uniform(300, 1000) * 1024)
+        run = Run(node, serial, made, made, ended, ended=ended)
+        peak_kib = int(random.uniform(300, 1000) * 1024)
+        run.packed = pack(Latest(ended, max_demand_kib=peak_kib, peak_kib=peak_kib, cpu_ms=50_000))
         job.attempts.append(attempt)
         changes.runs.add(run)
         changes.usage.append(usage_of(job, attempt, run, ended, False, False))
@@ -107,7 +108,7 @@ def day_long_job(state_dir: Path, now: float) -> Changes:
         writer.commit()
     job, key = Job("old0.example", 1, 0, 1, int(began), State.COMPLETED, now, owner="user1"), runs[0].info.run
     job.attempts.append(Attempt(0, began, node, ended=now - 60, ending=Ending.COMPLETED, run=key))
-    return Changes(jobs={job}, runs={Run(node, key, began, began, now, ended=now - 60, sampled=now - 60)})
+    return Changes(jobs={job}, runs={Run(node, key, began, began, now, ended=now - 60, packed=pack(Latest(now - 60)))})
 
 
 def fill(state_dir: Path, count: int, nodes: int) -> None:

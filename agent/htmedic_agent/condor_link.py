@@ -13,7 +13,7 @@ from htmedic_agent.procfs import now_ms
 
 HELPER_COMMAND = (sys.executable, "-P", "-m", "htmedic_agent.condor_helper")
 DEADLINE_MS = 45_000
-ANSWERS_A_CHILD = 500  # the bindings leak, so it is then replaced at a quiet moment
+ANSWERS_A_CHILD = 5000  # the bindings leak a little with each, so it is then replaced at a quiet moment
 _FIRST_RESTART_S, _LONGEST_RESTART_S = 1.0, 60.0
 
 

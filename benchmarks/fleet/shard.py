@@ -1,6 +1,7 @@
 """A process that plays some of the schedds, with their access points and the nodes that run their jobs."""
 
 import gc
+import os
 import random
 import select
 import threading
@@ -177,6 +178,9 @@ def play(
     """Starts when it is told to, and answers each later message, a time, with a Report."""
     raise_descriptor_limit()
     gc.disable()
+    # A real fleet is on other machines. This one keeps to one core, and yields that; its own delays count as the controller's.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    os.nice(5)
     shard = Shard(nodes, controller, whole)
     site.serve(shard.schedds, shard.lock)
     connection.send("ready")

@@ -38,7 +38,10 @@ def encode_batch(batch: Batch) -> bytes:
 
 
 def decode_batch(data: bytes) -> Batch:
-    batch = _record(Batch, _versioned(data))
+    return sound_batch(_record(Batch, _versioned(data)))
+
+
+def sound_batch(batch: Batch) -> Batch:
     if len(batch.spool_id) != SPOOL_ID_BYTES or not batch.previous < batch.number:
         raise _malformed("bad spool id or batch number")
     return batch

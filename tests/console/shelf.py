@@ -10,7 +10,7 @@ from htmedic.console.tokens import Tokens
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.jobs import Attempt, Ending, Job, State
-from htmedic.pool.nodes import Node, Run
+from htmedic.pool.nodes import Latest, Node, Run, pack
 from htmedic.pool.state import Changes
 from htmedic.store.database import open_store, placeholders
 from htmedic.store.state import StateStore
@@ -70,9 +70,9 @@ class Shelf:
             job.attempts.append(Attempt(0, began, node, f"slot1_{proc}@{node}", **how))
             if peak_mb:
                 job.attempts[0].run = self._serial
-                run = Run(node, self._serial, began, began, self.now, ended=ended, sampled=ended or self.now, cores=0.5)
-                run.demand_kib = run.max_demand_kib = peak_mb << 10
-                run.cpu_ms, run.oom_kills = 300_000, int(bool(killed))
+                run = Run(node, self._serial, began, began, self.now, ended=ended)
+                run.packed = pack(Latest(ended or self.now, peak_mb << 10, peak_mb << 10, cpu_ms=300_000, cores=0.5))
+                run.oom_kills = int(bool(killed))
                 runs.add(run)
         self.save(jobs={job}, runs=runs)
         return job

@@ -146,6 +146,22 @@ def test_a_gpu_job_is_bounded_by_the_slots_that_have_gpus():
     assert (gpu["RequestMemory"], plain["RequestMemory"]) == (3072, 4096)
 
 
+def test_the_one_slot_that_a_job_matches_is_found_behind_hundreds_of_larger_ones():
+    larger = [slot_ad(f"big{number}", 65536 + 128 * number, Start=False) for number in range(600)]
+    clinic = Clinic(slots=[*larger[:300], slot_ad("open", 3072), *larger[300:]])
+    clinic.held_for_memory(2048)
+    clinic.tend()
+    assert clinic.requests() == [3072]
+
+
+def test_a_hold_of_the_sites_own_is_bounded_by_the_slots_too():
+    clinic = Clinic('[[hold]]\ncode = 26\nsubcode = 9\ncause = "memory"', slots=[slot_ad("small", 3072)])
+    job = clinic.start(clinic.submit("RequestMemory = 2048")[0])
+    clinic.schedd.hold(job, 26, 9, "our rule")
+    clinic.tend()
+    assert clinic.requests() == [3072]
+
+
 def test_a_busy_slot_counts_at_its_full_size():
     clinic = Clinic(slots=[slot_ad("busy", 8192, Memory=0, Cpus=0)])
     clinic.held_for_memory(2048)

@@ -1,9 +1,12 @@
 """The controller's end of the link, over real CURVE sockets."""
 
+import time
+
 import pytest
 import zmq
 
 from htmedic.ingest.enrolment import Enrolment, controller_keys
+from htmedic.ingest.inbox import Inbox
 from htmedic.ingest.server import Server
 from htmedic_agent.config import AgentConfig
 from htmedic_agent.loop import Loop
@@ -161,3 +164,27 @@ def test_a_restarted_agent_sends_one_batch_first_and_doubles_none_that_had_arriv
     wait_for(drained, "the spool to empty")
     uplink.close()
     assert link.taken() == [("a", number) for number in range(1, 31)]
+
+
+def test_an_agent_keeps_its_connection_while_a_busy_controller_says_to_wait(link, tmp_path, monkeypatch):
+    config = AgentConfig(tmp_path / "agent", link.server.address, link.keys.public)
+    link.enrolment.enrol("a", ensure_key_pair(config.key_path).public)
+    spool, loop = Spool(None, 1 << 20), Loop()
+    spool.add(Kind.SAMPLES, BODY)
+    uplink = Uplink(loop, [spool], config)
+    with monkeypatch.context() as busy:
+        busy.setattr(Inbox, "take", lambda _: [])
+        uplink.send()
+
+        def told():
+            link.until()
+            loop.turn(0.01)
+            return uplink._deadline > time.monotonic() + 25
+
+        wait_for(told, "the agent to be told")
+    assert not uplink.idle and not link.delivered
+    link.until(accepted=1)
+    link.server.acknowledge()
+    wait_for(lambda: loop.turn(0.01) or uplink.idle, "the acknowledgement")
+    uplink.close()
+    assert link.taken() == [("a", 1)]

@@ -2,11 +2,12 @@
 
 from dataclasses import astuple
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, RUNNING, JobAd, Snapshot
-from htmedic.pool.state import KEEP_FINISHED_S, Changes, Pool
+from htmedic.pool.state import KEEP_FINISHED_S, KEEP_SETTLED_S, Changes, Pool
 from htmedic.store.database import scratch_store
 from htmedic.store.state import StateStore
 from htmedic_protocol.eventlog.events import Code, Event
@@ -172,3 +173,39 @@ def test_a_hold_is_looked_up_again_when_old_events_overtook_the_listing_that_had
     listed(folded(executes(1), pool=pool), HELD, 600, overtaken, entered=START + 50)
     assert (job_of(pool).state, pool.queues[AP].undescribed) == ("running", {(1, 0)})
     assert job_of(listed(pool, HELD, 601, entered=START + 50)).state == "held"
+
+
+def test_a_completed_job_and_its_run_leave_memory_sooner_than_a_job_that_failed():
+    kept = []
+    for exit_code in (0, 1):
+        pool = folded(executes(1))
+        sampled(pool, "a", 11, 1, 1000)
+        pool.nodes["a"].runs[11].ended = START + 9
+        folded(event(Code.TERMINATED, 9, normal=True, exit_code=exit_code), pool=pool).changes = Changes()
+        pool.tidy(START + KEEP_SETTLED_S + 10, pool.nodes.values())
+        kept.append((len(pool.queues[AP].jobs), len(pool.nodes["a"].runs)))
+    assert kept == [(0, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_job_that_checkpoints_itself_is_joined_to_its_new_run_though_the_old_one_was_never_seen_to_end(restarted):
+    store = StateStore(scratch_store())
+    pool = folded(executes(1), pool=store.load(START))
+    sampled(pool, "a", 11, 1, 1000)
+    store.save(pool.changes, {}, {}, START)
+    pool.tidy(START + KEEP_SETTLED_S + 10, [])
+    pool = store.load(START) if restarted else pool
+    sampled(pool, "a", 12, 500, 2000)
+    assert pool.last_run(job_of(pool)).key == 12
+
+
+def test_a_runs_figures_come_back_from_the_store_as_they_were():
+    store = StateStore(scratch_store())
+    pool = store.load(START)
+    for step in (1, 2):
+        sample = Sample(7, (START + 10 * step) * 1000, 0, 5000 * step, 1, 30 - step, 40, 50, 60, read_kib=70 * step)
+        pool.take_sweep(pool.node("a"), Sweep([sample]), START + 10 * step)
+    store.save(pool.changes, {}, {}, START)
+    assert store.run("a", 7).latest[:8] == (START + 20, 28, 29, 40, 50, 140, 10_001, 0.5)
+    row = store.db.execute("SELECT demand_kib, max_demand_kib, peak_kib, limit_kib, cpu_ms, cores FROM runs").fetchone()
+    assert row == (28, 29, 50, 60, 10_001, 0.5)

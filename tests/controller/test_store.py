@@ -11,10 +11,10 @@ from htmedic.store.database import STATE_FILE, open_store, read_meta, write_meta
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series, segments
 from htmedic.store.rollup import Retention, tend
 from htmedic.store.schema import MIGRATIONS
-from htmedic.store.series import pack_series, unpack_series
+from htmedic.store.series import few_trees, pack_series, unpack_series
 from htmedic_protocol.errors import HtmedicError
-from htmedic_protocol.messages import Sample, Sweep, Tree
-from htmedic_protocol.wire import encode_sweep
+from htmedic_protocol.messages import Process, Sample, Sweep, Tree
+from htmedic_protocol.wire import encode_sweep, pack_processes
 
 START = 1_800_000_000
 ROLL_UP = Retention(raw_s=0, samples_s=1e6, quota_bytes=1 << 30)
@@ -66,8 +66,18 @@ def test_roll_up_keeps_a_point_a_minute_with_its_maximum(history):
     tend(history, ROLL_UP, START + 4 * SEGMENT_S)
     assert {kind for _, kind in segments(history)} == {"minutes"}
     points = sorted(read(history).samples.values())
-    assert (len(points), len(read(history).trees)) == (180, 18)
+    assert (len(points), len(read(history).trees)) == (180, 6)
     assert [(each.demand_kib, each.cpu_user_ms) for each in points[:2]] == [(9999, 50), (100, 110)]
+
+
+def test_roll_up_keeps_a_tree_every_ten_minutes_only_while_its_processes_change():
+    def tree(minute, command):
+        process = Process(10, 1, 0, "R", 0, cpu_ms=minute, rss_kib=minute, threads=1, flags=0, command=command)
+        return Tree(7, (START + 60 * minute) * 1000, 1, pack_processes([process]))
+
+    trees = [tree(minute, ("fetch", "unpack", "work")[min(minute // 10, 2)]) for minute in range(90)]
+    damaged = Tree(7, (START + 60 * 95) * 1000, 1, b"\x91\x01")
+    assert [each.time_ms // 60_000 - START // 60 for each in few_trees([*trees, damaged])] == [9, 19, 29, 59, 89, 95]
 
 
 @pytest.mark.parametrize("kind", ["raw", "minutes"])

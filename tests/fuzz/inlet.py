@@ -9,6 +9,7 @@ from htmedic.control.log_marks import LogMarks
 from htmedic.export.jobs import job_labels
 from htmedic.export.reading import Place, arrivals
 from htmedic.export.series import NodeTracks, Page
+from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic.ingest.enrolment import Enrolled
 from htmedic.ingest.server import Delivery
 from htmedic.policy.parsing import parse_policy
@@ -46,8 +47,8 @@ class Inlet:
     def take(self, message):
         """False if the decoder refused it."""
         try:
-            batch = wire.decode_batch(message)
-            content = (wire.decode_sweep if batch.kind == Kind.SAMPLES else wire.decode_chunk)(batch.body)
+            batch = checked_batch(message)
+            content = (checked_sweep if batch.kind == Kind.SAMPLES else wire.chunk_from)(wire.inflate(batch.body))
         except wire.BadMessage:
             return False
         self.intake.take(Delivery(NODE, batch, content, batch.number - 1, time.time()))

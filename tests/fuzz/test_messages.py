@@ -8,6 +8,7 @@ from contextlib import closing
 
 import msgpack
 
+from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic_protocol import wire
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
@@ -92,6 +93,28 @@ def test_bent_bytes_are_decoded_or_refused():
 
     seeds = [bytes(msgpack.packb(content)) for _, content in story(1)]
     fuzz_bytes(attempt, [*seeds, message(*story(1)[1]), wire.encode_ack(Ack(bytes(16), 7))], 3000)
+
+
+def test_the_quick_decoders_agree_with_the_plain_ones():
+    sweeps = [content for kind, content in story(1) if kind == Kind.SAMPLES]
+    seeds = [*sweeps, msgpack.unpackb(message(Kind.SAMPLES, sweeps[0]))]
+
+    def make(chance):
+        data = bytes(msgpack.packb(bend_value(chance, chance.choice(seeds), chance.choice((0, 0.01, 0.1)))))
+        return bend_bytes(chance, data, [data]) if chance.random() < 0.5 else data
+
+    def outcome(decode, data):
+        try:
+            return [list(part) if isinstance(part, list | tuple) else part for part in decode(data)]
+        except wire.BadMessage:
+            return None
+
+    def attempt(data):
+        plain = [outcome(decode, data) for decode in (wire.sweep_from, wire.decode_batch)]
+        assert [outcome(decode, data) for decode in (checked_sweep, checked_batch)] == plain
+        return any(plain)
+
+    fuzz(attempt, make, 4000)
 
 
 def test_bent_values_harm_nothing_behind_the_decoder(tmp_path):

@@ -70,13 +70,13 @@ def _kill(job: Job, attempt: Attempt, family: Family | None) -> Seen:
 
 
 def _memory(run: Run | None) -> Iterator[str]:
-    if run is None or run.sampled is None:
+    if run is None or (last := run.latest).sampled is None:
         return
     figures = []
-    if run.max_demand_kib:
-        figures.append(f"{'about ' * run.approximate}{format_size(run.max_demand_kib / 1024)} in use at most")
-    if run.peak_kib:
-        figures.append(f"a kernel peak of {format_size(run.peak_kib / 1024)}")
+    if last.max_demand_kib:
+        figures.append(f"{'about ' * run.approximate}{format_size(last.max_demand_kib / 1024)} in use at most")
+    if last.peak_kib:
+        figures.append(f"a kernel peak of {format_size(last.peak_kib / 1024)}")
     if run.limit_kib:
         figures.append(f"a limit of {format_size(run.limit_kib / 1024)}")
     if run.oom_kills:

@@ -1,17 +1,18 @@
-"""Decodes and checks a sweep in C, as samples are most of what the controller reads.
+"""Decodes and checks a batch and its sweep in C, as samples are most of what the controller reads.
 
-It accepts nothing that `wire.sweep_from` refuses. That decides whatever is not accepted here, such as a newer agent's longer
+It accepts nothing that `wire` refuses. That decides whatever is not accepted here, such as a newer agent's longer
 records, and names the fault.
 """
 
 import types
+from contextlib import suppress
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
 from htmedic_protocol import wire
-from htmedic_protocol.messages import NodeStatus, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import Batch, NodeStatus, RunInfo, Sample, Sweep, Tree
 
 _NUMBER = Meta(ge=0, lt=wire.MAX_INTEGER)
 _BOUNDS = {int: _NUMBER, float: _NUMBER, str: Meta(max_length=wire.MAX_TEXT_LENGTH)}
@@ -35,11 +36,19 @@ def _checked(record: type) -> Any:
 
 
 _LISTS = [_many(_checked(record), wire.MAX_LIST_LENGTH) for record in (Sample, RunInfo, Tree)]
-_DECODER = msgspec.msgpack.Decoder(types.GenericAlias(tuple, (*_LISTS, _checked(NodeStatus) | None)))
+_ENVELOPE = msgspec.msgpack.Decoder(types.GenericAlias(tuple, (int, *map(_bounded, get_type_hints(Batch).values()))))
+_SWEEP = msgspec.msgpack.Decoder(types.GenericAlias(tuple, (*_LISTS, _checked(NodeStatus) | None)))
+
+
+def checked_batch(message: bytes) -> Batch:
+    with suppress(ValueError, msgspec.DecodeError):
+        version, *fields = _ENVELOPE.decode(message)
+        if version == wire.WIRE_VERSION and len(message) <= wire.MAX_MESSAGE_BYTES:
+            return wire.sound_batch(Batch._make(fields))
+    return wire.decode_batch(message)
 
 
 def checked_sweep(inflated: bytes) -> Sweep:
-    try:
-        return Sweep(*_DECODER.decode(inflated))
-    except (msgspec.DecodeError, ValueError):
-        return wire.sweep_from(inflated)
+    with suppress(ValueError, msgspec.DecodeError):
+        return Sweep(*_SWEEP.decode(inflated))
+    return wire.sweep_from(inflated)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import structlog
 import zmq
 
-from htmedic.ingest.decoding import checked_sweep
+from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic.ingest.enrolment import Enrolled, Enrolment
 from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.ingest.pacing import Pacing
 from htmedic_protocol.keys import KeyPair
 from htmedic_protocol.messages import KEEP_WAITING, Ack, Batch, Kind, LogChunk, Sweep
 from htmedic_protocol.sockets import Context, Socket, controller_socket
-from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, decode_batch, encode_ack, inflate
+from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, encode_ack, inflate
 
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _COMPLAIN_EVERY_S = 60.0
@@ -147,7 +147,7 @@ class Server:
                 self._pacing.charge(node.name, now, frames, size_bytes=len(message))
                 if frames > 1:
                     raise BadMessage("malformed", "more than one frame")
-                self._inbox.put(Letter(node.name, key, peer, time.time(), decode_batch(message)), now)
+                self._inbox.put(Letter(node.name, key, peer, time.time(), checked_batch(message)), now)
             except BadMessage as error:
                 known = self._enrolment.by_key.get(key)
                 self._drop(error, known.name if known else None)

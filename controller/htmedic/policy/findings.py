@@ -13,15 +13,21 @@ _STARTING_S = 5  # a cgroup is a moment older than the news that its job runs
 
 def activity(run: Run | None, node: Node | None, running_since: float) -> Seen:
     """Nothing, unless a cgroup counts all of the job's processes: otherwise a container's or an orphan's work is unseen."""
-    if run is None or node is None or run.sampled is None or run.cpu_ms is None or run.ended is not None:
+    if (
+        run is None
+        or node is None
+        or (last := run.latest).sampled is None
+        or last.cpu_ms is None
+        or run.ended is not None
+    ):
         return Seen()
     if run.source == "processes":
         return Seen()
     # A long run's points are hours apart, so a mean could reach back into a suspension.
-    longest_s = run.sampled - running_since + _STARTING_S
-    cores = cores_until(run.curve, run.sampled - run.started, run.cpu_ms / 1000, longest_s)
+    longest_s = last.sampled - running_since + _STARTING_S
+    cores = cores_until(run.curve, last.sampled - run.started, last.cpu_ms / 1000, longest_s)
     fresh_s = silence_allowed_s(node.status.interval_ms / 1000 if node.status else 10)
-    return Seen(fresh_until=run.sampled + fresh_s, quiet_s=run.quiet_s(), cores=cores)
+    return Seen(fresh_until=last.sampled + fresh_s, quiet_s=run.quiet_s(), cores=cores)
 
 
 def mean_cores(seen: Seen, over_s: float) -> float | None:

@@ -51,7 +51,7 @@ def verdict_on(policy: Policy, job: Job, attempt: Attempt, run: Run | None) -> V
         return None
     if run is None:
         return Verdict.UNKNOWN
-    if attempt.slot_memory_mb and (run.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
+    if attempt.slot_memory_mb and (run.latest.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
         return Verdict.OWN_LIMIT  # of a slot that the kernel does not enforce
     return _from_the_counters(run) if by_the_kernel else Verdict.UNKNOWN
 
@@ -63,20 +63,20 @@ def _from_the_counters(run: Run) -> Verdict:
         return Verdict.UNKNOWN
     if run.limit_ooms == 0:
         return Verdict.VICTIM
-    if not run.limit_hits and (run.peak_kib or 0) < 0.98 * run.limit_kib:
+    if not run.limit_hits and (run.latest.peak_kib or 0) < 0.98 * run.limit_kib:
         return Verdict.VICTIM if run.limit_hits == 0 else Verdict.UNKNOWN
     # It has been at its limit, but page cache alone will do that.
     if not run.limit_hits or (run.demand_before_kib or 0) >= 0.8 * run.limit_kib:
         return Verdict.OWN_LIMIT
     if run.hit_own_limit and not run.crowded:
         return Verdict.OWN_LIMIT
-    cache_explains_it = (run.max_cache_kib or 0) + (run.max_demand_kib or 0) >= 0.8 * run.limit_kib
+    cache_explains_it = (run.latest.max_cache_kib or 0) + (run.latest.max_demand_kib or 0) >= 0.8 * run.limit_kib
     return Verdict.VICTIM if run.crowded or cache_explains_it else Verdict.OWN_LIMIT
 
 
 def growth_mb_s(run: Run, limit_mb: float) -> float | None:
     """The rate, if it grew steadily all the way to its limit; 0 if it was levelling off just under it; else None."""
-    end_s = (run.closed or run.sampled or run.started) - run.started
+    end_s = (run.closed or run.latest.sampled or run.started) - run.started
     points = [point for point in points_of(run.curve) if point.age_s < end_s]
     if len(points) < _FEWEST_POINTS:
         return None

@@ -2,6 +2,9 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
 
 from htmedic.pool.curve import extended
 from htmedic.pool.sharing import shared
@@ -17,6 +20,25 @@ _DELAYS_KEPT = 32  # more than the batches that an agent can have waiting in the
 _LONGEST_INTERVAL_S = 3600
 
 
+class Latest(NamedTuple):
+    """What nearly every sample reads or changes."""
+
+    sampled: float | None = None
+    demand_kib: int | None = None
+    max_demand_kib: int | None = None
+    max_cache_kib: int | None = None
+    peak_kib: int | None = None
+    io_kib: int | None = None
+    cpu_ms: int | None = None
+    cores: float | None = None  # in use between the last two samples
+    next_look: float = 0.0
+
+
+# A run keeps those in one bytes object. Nine numbers would be scattered over gigabytes of heap, each a miss of the cache.
+pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+_UNSAMPLED = pack(Latest())
+
+
 @dataclass(slots=True, eq=False)
 class Run:
     """A running summary of one run's samples. It is evidence about a job only once an attempt names it."""
@@ -30,24 +52,15 @@ class Run:
     source: str | None = None
     claimed_job: str | None = None
     ended: float | None = None
-    sampled: float | None = None
     approximate: bool = False
-    demand_kib: int | None = None
-    max_demand_kib: int | None = None
-    peak_kib: int | None = None
     limit_kib: int | None = None
     max_escaped_kib: int | None = None
-    cpu_ms: int | None = None
-    cores: float | None = None  # in use between the last two samples
     oom_kills: int | None = None
     limit_hits: int | None = None
     saved: float = 0.0
-    max_cache_kib: int | None = None
-    io_kib: int | None = None
     ancestor_hits: int | None = None
     # Brought up to date by `_look`, which most samples of a long run skip.
     curve: bytes = b""
-    next_look: float = 0.0
     looked: float | None = None
     looked_cpu_ms: int | None = None
     looked_io_kib: int | None = None
@@ -59,51 +72,57 @@ class Run:
     hit_own_limit: bool | None = None  # since the sample before
     crowded: bool = False  # a limit above it was hit then, and the others left it less than its own limit
     limit_ooms: int | None = None
+    # These two are not columns of the store.
+    packed: bytes = _UNSAMPLED
+    young: bool = True  # until the pool has seen otherwise
+
+    @property
+    def latest(self) -> Latest:
+        return Latest._make(_unpack(self.packed))
 
     def take(self, sample: Sample, time: float) -> None:
         """The controller's hottest path."""
-        sampled = self.sampled
+        sampled, demand, max_demand, max_cache, peak, io, cpu, cores, next_look = _unpack(self.packed)
         if sampled is not None and time < sampled:
             return
         (
             _, _, flags, user_ms, system_ms, demand_kib, cache_kib, peak_kib, limit_kib, _, oom_kills, limit_hits,
             read_kib, written_kib, _, _, _, processes, escaped_kib, _, _, _, ancestor_hits, _,
         ) = sample  # fmt: skip
-        if oom_kills or processes == 0:
-            self._close(sample, time)
-        elif time >= self.next_look:
-            self._look(sample, time)
+        ending = oom_kills or processes == 0
+        if time >= next_look and (processes or not ending):  # it may have outlived a killed child
+            next_look = self._look(sample, time)
+        if ending:
+            self._close(sample, time, demand)
         self.ancestor_hits = ancestor_hits
-        if cache_kib is not None and cache_kib > (self.max_cache_kib or -1):
-            self.max_cache_kib = cache_kib
+        if cache_kib is not None and cache_kib > (max_cache or -1):
+            max_cache = cache_kib
         if read_kib is not None:
-            self.io_kib = read_kib + (written_kib or 0)
+            io = read_kib + (written_kib or 0)
         if demand_kib is not None:
-            self.demand_kib = demand_kib
-            if demand_kib > (self.max_demand_kib or -1):
-                self.max_demand_kib = demand_kib
+            demand = demand_kib
+            if demand > (max_demand or -1):
+                max_demand = demand
         if user_ms is not None:
-            cpu_ms = user_ms + (system_ms or 0)
-            if self.cpu_ms is not None and sampled is not None and time - sampled >= 0.2:
-                self.cores = (cpu_ms - self.cpu_ms) / (time - sampled) / 1000 if cpu_ms > self.cpu_ms else 0.0
-            self.cpu_ms = cpu_ms
+            before, cpu = cpu, user_ms + (system_ms or 0)
+            if before is not None and sampled is not None and time - sampled >= 0.2:
+                cores = (cpu - before) / (time - sampled) / 1000 if cpu > before else 0.0
         if oom_kills is not None:
             self.oom_kills, self.limit_hits = oom_kills, limit_hits
         if escaped_kib:
             self.max_escaped_kib = max(self.max_escaped_kib or 0, escaped_kib)
         if flags & _APPROXIMATE:
             self.approximate = True
-        if peak_kib:
-            self.peak_kib = peak_kib
         if limit_kib and limit_kib != self.limit_kib:
             self.limit_kib = shared(limit_kib)
-        self.sampled = time
+        self.packed = pack((time, demand, max_demand, max_cache, peak_kib or peak, io, cpu, cores, next_look))
 
     def quiet_s(self) -> float:
         """For how long, up to its last sample, it has used no CPU and done no I/O."""
-        if self.progressed is None or self.sampled is None or self._has_moved(self.cpu_ms, self.io_kib, self.sampled):
+        last = self.latest
+        if self.progressed is None or last.sampled is None or self._has_moved(last.cpu_ms, last.io_kib, last.sampled):
             return 0.0
-        return self.sampled - self.progressed
+        return last.sampled - self.progressed
 
     def _has_moved(self, cpu_ms: int | None, io_kib: int | None, time: float) -> bool:
         if cpu_ms is None or self.looked_cpu_ms is None or self.looked is None or io_kib != self.looked_io_kib:
@@ -113,7 +132,8 @@ class Run:
             0 if io_kib is None else _IDLE_CPU_MS_A_SECOND * (time - self.looked)
         )
 
-    def _look(self, sample: Sample, time: float) -> None:
+    def _look(self, sample: Sample, time: float) -> float:
+        """Returns the time of the next."""
         age_s = time - self.started
         if not self.oom_kills:
             self.closed = None  # it was only empty for a moment, as it is before its first process
@@ -123,21 +143,20 @@ class Run:
             self.progressed = time
         self.longest_quiet_s = max(self.longest_quiet_s, time - self.progressed)
         self.looked, self.looked_cpu_ms, self.looked_io_kib = time, cpu_ms, io_kib
-        # On the minutes of its own life, or runs that were all looked at after a restart would stay in step.
-        young = age_s < 16 * _LOOK_AT_LEAST_EVERY_S
-        self.next_look = time + (age_s / 16 if young else _LOOK_AT_LEAST_EVERY_S - age_s % _LOOK_AT_LEAST_EVERY_S)
         self.curve = extended(self.curve, age_s, (sample.demand_kib or 0) / 1024, (cpu_ms or 0) / 1000)
+        if age_s < 16 * _LOOK_AT_LEAST_EVERY_S:
+            return time + age_s / 16
+        # On the minutes of its own life, or runs that were all looked at after a restart would stay in step.
+        return time + _LOOK_AT_LEAST_EVERY_S - age_s % _LOOK_AT_LEAST_EVERY_S
 
-    def _close(self, sample: Sample, time: float) -> None:
-        if sample.processes and time >= self.next_look:  # it has outlived a killed child
-            self._look(sample, time)
+    def _close(self, sample: Sample, time: float, demand_before_kib: int | None) -> None:
         if sample.limit_ooms is not None:
             self.limit_ooms = sample.limit_ooms
         if sample.oom_kills is None:  # the cgroup went while it was being read, so the counters are still the old ones
             return
         if self.oom_kills or (self.closed is not None and not sample.oom_kills):
             return
-        self.closed, self.demand_before_kib = time, self.demand_kib
+        self.closed, self.demand_before_kib = time, demand_before_kib
         self.hit_own_limit = None if sample.limit_hits is None else sample.limit_hits > (self.limit_hits or 0)
         if self.ancestor_hits is not None and (sample.ancestor_limit_hits or 0) > self.ancestor_hits:
             others_kib = (sample.ancestor_demand_kib or 0) - (sample.demand_kib or 0)

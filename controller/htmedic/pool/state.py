@@ -251,7 +251,9 @@ class Pool:
             if run := runs.get(sample[0]) or self._run(node, sample.run, time, now):
                 run.take(sample, time)
                 run.last_received = now
-                if run.saved < saved_since or run.started > young_since or not sample.processes:
+                if run.young:
+                    run.young = run.started > young_since
+                if run.saved < saved_since or run.young or not sample.processes:
                     changed.add(run)
         if sweep.status:
             running = len({sample[0] for sample in sweep.samples if sample.processes})

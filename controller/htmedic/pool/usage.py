@@ -38,12 +38,12 @@ def batch_label(batch: str | None, cluster: int) -> str:
 
 def peak_mb(run: Run | None) -> float | None:
     """The kernel's peak sees spikes that the samples miss, but includes page cache. None if too little was measured."""
-    if run is None or run.max_demand_kib is None or run.max_escaped_kib:
+    if run is None or (last := run.latest).max_demand_kib is None or run.max_escaped_kib:
         return None
     if run.approximate and len(points_of(run.curve)) < _FEWEST_SAMPLES:  # with no kernel peak to fall back on
         return None
-    between_samples_kib = (run.peak_kib or 0) - (run.max_cache_kib or 0)
-    return max(run.max_demand_kib, between_samples_kib) / 1024 or None
+    between_samples_kib = (last.peak_kib or 0) - (last.max_cache_kib or 0)
+    return max(last.max_demand_kib, between_samples_kib) / 1024 or None
 
 
 def usage_of(job: Job, attempt: Attempt, run: Run | None, ended: float, killed: bool, outgrew: bool) -> Usage:
@@ -51,7 +51,7 @@ def usage_of(job: Job, attempt: Attempt, run: Run | None, ended: float, killed: 
     cpus = max(1, job.request_cpus or 1)
     slot_mb = attempt.slot_memory_mb or attempt.request_memory_mb or job.request_memory_mb or 0
     # HTCondor's figure counts the children that escape a v1 cgroup. It writes 0 where it has none.
-    counted = [run.cpu_ms / 1000] if run and run.cpu_ms is not None and not run.max_escaped_kib else []
+    counted = [cpu_ms / 1000] if run and (cpu_ms := run.latest.cpu_ms) is not None and not run.max_escaped_kib else []
     cpu_s = max([*counted, *filter(None, [attempt.cpu_s])], default=None)
     need_mb = None if killed else peak_mb(run)
     whole = attempt.ending is Ending.COMPLETED  # one that was cut short says nothing of what to ask for

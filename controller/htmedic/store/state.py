@@ -13,7 +13,7 @@ from htmedic.policy.reasons import group_key
 from htmedic.pool.families import FamilyKey
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
-from htmedic.pool.nodes import Node, Run
+from htmedic.pool.nodes import Latest, Node, Run, pack
 from htmedic.pool.sharing import shared
 from htmedic.pool.state import KEEP_FINISHED_S, Changes, Fact, Pool
 from htmedic.store import learning
@@ -24,7 +24,8 @@ from htmedic_protocol.messages import NodeStatus
 _JOB = [field.name for field in fields(Job) if field.name != "attempts"]
 _JOB_ROW = [*_JOB, "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
-_RUN = [field.name for field in fields(Run)]
+_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "young")]
+_RUN_ROW = [*_RUN, *Latest._fields]
 _EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
 _job_values, _attempt_values, _run_values = attrgetter(*_JOB), attrgetter(*_ATTEMPT), attrgetter(*_RUN)
 
@@ -33,10 +34,10 @@ _SAVE_JOB = (
     + ", ".join(f"{name} = excluded.{name}" for name in _JOB_ROW[4:])
 )
 _SAVE_ATTEMPT = f"REPLACE INTO attempts (job, {', '.join(_ATTEMPT)}) VALUES (?, {placeholders(_ATTEMPT)})"
-_SAVE_RUN = f"REPLACE INTO runs ({', '.join(_RUN)}) VALUES ({placeholders(_RUN)})"
+_SAVE_RUN = f"REPLACE INTO runs ({', '.join(_RUN_ROW)}) VALUES ({placeholders(_RUN_ROW)})"
 _READ_JOBS = f"SELECT {', '.join(_JOB)} FROM jobs"
 _READ_ATTEMPTS = f"SELECT job, {', '.join(_ATTEMPT)} FROM attempts"
-_READ_RUNS = f"SELECT {', '.join(_RUN)} FROM runs"
+_READ_RUNS = f"SELECT {', '.join(_RUN_ROW)} FROM runs"
 _STATES = {state.value: state for state in State}
 _ACTIVE = ", ".join(f"'{state}'" for state in sorted(ACTIVE))
 _ENDED = ", ".join(f"'{state}'" for state in State if state not in ACTIVE)
@@ -86,7 +87,7 @@ class StateStore:
             db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
             self._save_measured(changes.measured - changes.jobs)
             db.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", map(_fact_row, changes.facts))
-            db.executemany(_SAVE_RUN, map(_run_values, changes.runs))
+            db.executemany(_SAVE_RUN, (_run_values(run) + run.latest for run in changes.runs))
             db.executemany("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_node_row, changes.nodes))
             db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", ((*key, number) for key, number in marks.items()))
             learning.save(db, changes, now)
@@ -191,11 +192,12 @@ def _attempt_from(row: tuple[Any, ...], job: Job) -> Attempt:
 
 
 def _run_from(row: tuple[Any, ...]) -> Run:
-    run = Run(*row)
+    run = Run(*row[: len(_RUN)])
+    run.packed = pack(row[len(_RUN) :])
     run.node, run.source = intern(run.node), run.source and intern(run.source)
     run.limit_kib, run.saved, run.longest_quiet_s = shared(run.limit_kib), shared(run.saved), run.longest_quiet_s or 0.0
     run.first_received, run.last_received = shared(run.first_received), shared(run.last_received)
-    run.sampled, run.looked, run.progressed = shared(run.sampled), shared(run.looked), shared(run.progressed)
+    run.looked, run.progressed = shared(run.looked), shared(run.progressed)
     return run
 
 

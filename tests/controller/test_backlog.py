@@ -1,0 +1,97 @@
+"""What keeps a controller that is behind from staying behind."""
+
+import asyncio
+import itertools
+import time
+
+from htmedic.control import listings
+from htmedic.ingest import inbox as inbox_module
+from htmedic.ingest.inbox import Inbox, Letter
+from htmedic.pool.state import SAVE_USAGE_EVERY_S, Changes, Pool
+from htmedic_protocol.messages import Batch, Kind, NodeStatus, Sample, Sweep
+
+START = 1_800_000_000
+
+
+def letter(node, number, kind=Kind.SAMPLES, size_bytes=20_000):
+    return Letter(node, "key", b"peer", float(number), Batch(kind, bytes(16), number, number - 1, 0, bytes(size_bytes)))
+
+
+def emptied(inbox):
+    taken = []
+    while inbox:
+        taken += [(each.node, each.batch.number) for each in inbox.take()]
+    return taken
+
+
+def test_an_access_point_does_not_wait_for_the_fleet_and_keeps_its_own_order():
+    inbox = Inbox()
+    for node in "abcd":
+        inbox.put(letter(node, 1), 0)
+    for number, kind in enumerate((Kind.SAMPLES, Kind.EVENTS, Kind.EVENTS), 1):
+        inbox.put(letter("ap", number, kind), 0)
+    assert emptied(inbox) == [("ap", 1), ("a", 1), ("ap", 2), ("b", 1), ("ap", 3), ("c", 1), ("d", 1)]
+
+
+def test_a_node_with_many_batches_waiting_delays_another_by_one_turn():
+    inbox = Inbox()
+    for number in range(1, 101):
+        inbox.put(letter("many", number, size_bytes=3000), 0)
+    inbox.put(letter("one", 1), 0)
+    assert emptied(inbox).index(("one", 1)) == 4
+
+
+def test_the_inbox_is_full_at_its_limit_and_has_room_again(monkeypatch):
+    monkeypatch.setattr(inbox_module, "MOST_WAITING_BYTES", 50_000)
+    inbox, fullness = Inbox(), []
+    for node in "abc":
+        inbox.put(letter(node, 1), 0)
+        fullness.append(inbox.is_full)
+    inbox.take()
+    assert (fullness, inbox.is_full) == ([False, False, True], False)
+
+
+def test_a_waiting_node_is_overdue_after_a_second_and_then_within_an_agents_patience():
+    inbox = Inbox()
+    for each in (letter("served", 1), letter("waiting", 1), letter("waiting", 2)):
+        inbox.put(each, 0)
+    inbox.take()
+    told = [(now, each.node) for now in range(40) for each in inbox.overdue(now)]
+    assert told == [(1, "waiting"), (16, "waiting"), (31, "waiting")]
+
+
+def minutes_between_saves(behind):
+    pool, saves = Pool(), []
+    pool.behind = behind
+    for now in range(START, START + 20 * SAVE_USAGE_EVERY_S, 10):
+        sweep = Sweep([Sample(1, now * 1000, processes=1)], status=NodeStatus(now * 1000, "1", 10_000, "v2"))
+        pool.take_sweep(pool.node("a"), sweep, now)
+        for run in pool.changes.runs:
+            run.saved = now
+            saves.append(now)
+        pool.changes = Changes()
+    return {(later - earlier) / 60 for earlier, later in itertools.pairwise(saves[-4:])}
+
+
+def test_usage_is_saved_less_often_while_batches_queue_but_is_still_saved():
+    assert (minutes_between_saves(behind=False), minutes_between_saves(behind=True)) == ({1}, {4})
+
+
+def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_not(monkeypatch):
+    monkeypatch.setattr(listings, "_PATIENCE_S", 0)
+
+    async def listings_begun(progress):
+        turns, begun = listings.Listings(), []
+
+        async def listing():
+            async with turns.turn(progress):
+                begun.append(1)
+                await asyncio.Event().wait()
+
+        tasks = [asyncio.create_task(listing()) for _ in range(10)]
+        for _ in range(100):
+            await asyncio.sleep(0)
+        return len(begun), len(tasks)
+
+    assert asyncio.run(listings_begun(lambda: 7)) == (10, 10)
+    assert asyncio.run(listings_begun(time.perf_counter_ns)) == (3, 10)
