@@ -1,6 +1,7 @@
-"""A simulated day of ten nodes with 50 jobs each: what roll-up costs and saves, and how fast one job's day is read.
+"""A simulated day of 40 nodes with 50 jobs each: what roll-up costs and saves, and how fast one job's day is read.
 
-The last two hours are left raw, which is the most that the default settings leave.
+A fifth of the jobs start new processes every five minutes. The last two hours are left raw, which is the
+most that the default settings leave.
 """
 
 import random
@@ -9,13 +10,14 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import mean
 
 from benchmarks.fleet.nodes import INTERVAL_S, Run, sweep_body
 from benchmarks.measuring import percentile
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series
 from htmedic.store.rollup import roll_up
 
-START, NODES, JOBS, HOURS, RAW_HOURS = 1_800_000_000, 10, 50, 24, 2
+START, NODES, JOBS, HOURS, RAW_HOURS = 1_800_000_000, 40, 50, 24, 2
 
 
 def size_bytes(folder: Path, kind: str) -> int:
@@ -24,13 +26,14 @@ def size_bytes(folder: Path, kind: str) -> int:
 
 def main() -> None:
     runs = [Run(f"slot1_{number}@node", f"ap#1.{number}#1", START) for number in range(JOBS)]
+    restless = {run.key for run in runs[::5]}
     end, rolled_hours = START + HOURS * SEGMENT_S, HOURS - RAW_HOURS
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with closing(HistoryWriter(folder)) as writer:
             for number, received in enumerate(range(START, end, INTERVAL_S)):
                 for run in runs if number % 30 == 0 else ():
-                    run.change_tree()
+                    run.change_tree(new_processes=run.key in restless)
                 body = sweep_body(runs, number, received * 1000 + random.randrange(8))
                 for node in range(NODES):
                     writer.add(f"node{node}", body, 0, received)
@@ -40,7 +43,8 @@ def main() -> None:
             roll_up(folder, START + hour * SEGMENT_S)
         cpu_s, rolled_bytes = (time.process_time() - began) / rolled_hours, size_bytes(folder, "minutes") / rolled_hours
         with closing(sqlite3.connect(folder / f"minutes-{START}.db")) as db:
-            (tree_bytes,) = db.execute("SELECT sum(length(trees)) FROM series").fetchone()
+            sizes = db.execute("SELECT run, length(trees) FROM series").fetchall()
+        tree_bytes = sum(size for _, size in sizes)
         reads_s = []
         for run in runs:
             began = time.perf_counter()
@@ -53,6 +57,8 @@ def main() -> None:
         f"rolled up: {(rolled_bytes - tree_bytes) / points:.1f} bytes a point, and {tree_bytes / points:.1f} more for "
         f"trees; {raw_bytes / rolled_bytes:.0f} times smaller than raw; {samples / cpu_s:,.0f} samples a CPU second"
     )
+    for name, wanted in (("keep their processes", False), ("start new ones", True)):
+        print(f"trees of jobs that {name}: {mean(size for run, size in sizes if (run in restless) is wanted) / 60:.1f}")
     print(f"a day of one job: median {percentile(reads_s, 50) * 1000:.0f} ms, longest {max(reads_s) * 1000:.0f} ms")
 
 

@@ -69,7 +69,7 @@ def recover(fleet: Fleet) -> dict[str, float]:
         repairing = in_sync == SCHEDDS and not counts["still_held"]
         for name, is_so in (
             ("every node acknowledged, s", not counts["unheard"]),
-            ("every hold repaired, s", repairing),
+            ("no hold over 10 s old, s", repairing),
             ("no backlog left, s", repairing and not counts["behind"]),
         ):
             figures[name] = min(figures.get(name, math.inf), time.time() - fleet.started if is_so else math.inf)
@@ -115,8 +115,8 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
         (joined,) = db.execute("SELECT count(run) FROM jobs WHERE state = 'running'").fetchone()
     return {
         "running jobs joined to their samples": joined,
-        "samples a second": report.counts["samples"] / took_s,
-        "events a second": report.counts["events"] / took_s,
+        "samples sent a second": report.counts["samples"] / took_s,
+        "events sent a second": report.counts["events"] / took_s,
         "nodes behind at the end": part.counts["behind"],
         "minutes of roll-up waiting at the end": sum(path.exists() for path in given),
         "cores": used_s / took_s,
@@ -136,8 +136,9 @@ def run(nodes: int, seconds: int) -> dict[str, float]:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-fleet-", dir="/var/tmp")))
         raw = past_hour(folder / "past", math.ceil(nodes * _SLICE_S / SEGMENT_S))
         fleet = Fleet(folder, nodes, cleanup)
-        figures = {"first start: no backlog left, s": recover(fleet)["no backlog left, s"]}
-        figures |= measure(fleet, raw, seconds)
+        if recover(fleet)["no backlog left, s"] == math.inf:  # until then the fleet sends less than it should
+            sys.exit(f"the controller did not take in {nodes:,} nodes within {_PATIENCE_S} s")
+        figures = measure(fleet, raw, seconds)
         print(f"{nodes:,} nodes, before the restart: {figures}", file=sys.stderr, flush=True)
         fleet.controller.stop()
         fleet.start_controller()

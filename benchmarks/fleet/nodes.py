@@ -70,7 +70,8 @@ class Run:
         self.info = RunInfo(self.key, slot, "cgroup v2", int(started * 1000), None, job)
         self.counters, self.tree = (twin.counters, twin.tree) if twin else (Counters(), _tree(self.pid))
 
-    def change_tree(self) -> None:
+    def change_tree(self, new_processes: bool) -> None:
+        self.pid += _PROCESSES * new_processes
         self.tree = _tree(self.pid)
 
     def sample(self, time_ms: int) -> list:

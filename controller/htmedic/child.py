@@ -16,7 +16,10 @@ from htmedic_protocol.lifetime import die_with_parent
 class Child:
     """Runs `function(connection, *arguments)`. Start it from a thread that lives as long as the child should."""
 
-    def __init__(self, function: Callable[..., object], *arguments: object, descriptors: Sequence[int] = ()) -> None:
+    def __init__(
+        self, function: Callable[..., object], *arguments: object, descriptors: Sequence[int] = (), logs: bool = True
+    ) -> None:
+        """A child that never logs is spared the 10 MB that logging loads."""
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
@@ -28,7 +31,7 @@ class Child:
         self.connection: Connection[Any, Any] = Connection(ours.detach())
         with suppress(BrokenPipeError, ConnectionResetError):  # whoever reads from it next will see that it has gone
             self.connection.send(sys.path)
-            self.connection.send((function, arguments))
+            self.connection.send((function, arguments, logs))
 
     def stop(self, grace_s: float = 0.0) -> None:
         if grace_s:
@@ -47,8 +50,8 @@ def _main() -> None:
     connection: Connection[Any, Any] = Connection(int(sys.argv[1]))
     with suppress(EOFError, BrokenPipeError, ConnectionResetError):
         sys.path[:] = connection.recv()
-        function, arguments = connection.recv()
-        if "structlog" in sys.modules:  # a child that never logs is spared its 10 MB
+        function, arguments, logs = connection.recv()
+        if logs:
             import_module("htmedic_protocol.daemon").configure_logging()
         function(connection, *arguments)
 

@@ -77,10 +77,11 @@ def test_usage_is_saved_less_often_while_batches_queue_but_is_still_saved():
     assert (minutes_between_saves(behind=False), minutes_between_saves(behind=True)) == ({1}, {4})
 
 
-def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_not(monkeypatch):
+def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_so_only_late(monkeypatch):
     monkeypatch.setattr(listings, "_PATIENCE_S", 0)
+    monkeypatch.setattr(listings, "_LONGEST_TURN", 200)
 
-    async def listings_begun(progress):
+    async def listings_begun(progress, turns_of_the_loop=100):
         turns, begun = listings.Listings(), []
 
         async def listing():
@@ -89,9 +90,10 @@ def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_not(monke
                 await asyncio.Event().wait()
 
         tasks = [asyncio.create_task(listing()) for _ in range(10)]
-        for _ in range(100):
+        for _ in range(turns_of_the_loop):
             await asyncio.sleep(0)
         return len(begun), len(tasks)
 
     assert asyncio.run(listings_begun(lambda: 7)) == (10, 10)
     assert asyncio.run(listings_begun(time.perf_counter_ns)) == (3, 10)
+    assert asyncio.run(listings_begun(time.perf_counter_ns, 1000)) == (10, 10)

@@ -76,6 +76,17 @@ def test_a_repeat_is_dropped_and_a_batch_that_overtook_another_waits_for_it(link
     assert link.taken() == [("a", 1), ("a", 2), ("a", 3)]
 
 
+def test_a_batch_that_must_be_sent_again_is_not_answered_as_if_it_were_waiting(link):
+    node = link.node("a")
+    node.send(batch(5))
+    link.until(out_of_order=1)
+    link.server.acknowledge()
+    node.send(batch(1))
+    link.until(accepted=1)
+    link.server.acknowledge()
+    assert node.poll(30_000) and wire.decode_ack(node.recv()) == (SPOOL, 1)
+
+
 def test_what_a_full_spool_dropped_is_counted_and_a_rebuilt_node_starts_afresh(link):
     node = link.node("a")
     for message in (batch(1), batch(7, previous=0), batch(1, spool=b"n" * 16)):

@@ -184,7 +184,7 @@ def test_a_completed_job_and_its_run_leave_memory_sooner_than_a_job_that_failed(
         folded(event(Code.TERMINATED, 9, normal=True, exit_code=exit_code), pool=pool).changes = Changes()
         pool.tidy(START + KEEP_SETTLED_S + 10, pool.nodes.values())
         kept.append((len(pool.queues[AP].jobs), len(pool.nodes["a"].runs)))
-    assert kept == [(0, 0), (1, 0)]
+    assert kept == [(0, 0), (1, 1)]
 
 
 @pytest.mark.parametrize("restarted", [False, True])
@@ -197,6 +197,26 @@ def test_a_job_that_checkpoints_itself_is_joined_to_its_new_run_though_the_old_o
     pool = store.load(START) if restarted else pool
     sampled(pool, "a", 12, 500, 2000)
     assert pool.last_run(job_of(pool)).key == 12
+
+
+@pytest.mark.parametrize(("late_s", "joined"), [(300, [11, 12]), (900, [None, 12])])
+def test_runs_find_their_attempts_when_the_news_of_a_restart_in_the_same_slot_is_late(late_s, joined):
+    pool = folded(executes(1))
+    sampled(pool, "a", 11, 1, 1000)
+    pool.nodes["a"].runs[11].ended = START + 20
+    sampled(pool, "a", 12, 30, 2000)
+    pool.nodes["a"].runs[12].last_received, pool.changes = START + late_s, Changes()
+    pool.tidy(START + late_s, pool.nodes.values())
+    folded(event(Code.EVICTED, 20), executes(30), pool=pool)
+    assert [each.run for each in job_of(pool).attempts] == joined
+
+
+def test_a_short_run_waits_ten_minutes_for_the_news_of_its_job():
+    pool = Pool()
+    sampled(pool, "a", 11, 1, 1000)
+    pool.nodes["a"].runs[11].ended, pool.changes = START + 9, Changes()
+    pool.tidy(START + KEEP_FINISHED_S - 10, pool.nodes.values())
+    assert pool.last_run(job_of(folded(executes(1), pool=pool))).key == 11
 
 
 def test_a_runs_figures_come_back_from_the_store_as_they_were():

@@ -76,7 +76,7 @@ def test_roll_up_keeps_a_tree_every_ten_minutes_only_while_its_processes_change(
         return Tree(7, (START + 60 * minute) * 1000, 1, pack_processes([process]))
 
     trees = [tree(minute, ("fetch", "unpack", "work")[min(minute // 10, 2)]) for minute in range(90)]
-    damaged = Tree(7, (START + 60 * 95) * 1000, 1, b"\x91\x01")
+    damaged = Tree(7, (START + 60 * 95) * 1000, 1, pack_processes([[{}] + [0] * 9]))
     assert [each.time_ms // 60_000 - START // 60 for each in few_trees([*trees, damaged])] == [9, 19, 29, 59, 89, 95]
 
 

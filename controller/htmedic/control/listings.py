@@ -6,6 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 _AT_ONCE = 3
 _PATIENCE_S = 3.0
+_LONGEST_TURN = 10  # times the patience
 
 
 class Listings:
@@ -14,7 +15,7 @@ class Listings:
 
     @asynccontextmanager
     async def turn(self, progress: Callable[[], object]) -> AsyncIterator[None]:
-        """One whose `progress` stands still is waiting for its schedd. It loses its turn, and goes on without."""
+        """One whose `progress` stands still is waiting for its schedd. That, or a very slow one, goes on without its turn."""
         await self._turns.acquire()
         with ExitStack() as turn:
             turn.callback(self._turns.release)
@@ -27,6 +28,8 @@ class Listings:
 
 async def _when_still(progress: Callable[[], object], then: Callable[[], None]) -> None:
     before = object()
-    while before != (before := progress()):
+    for _ in range(_LONGEST_TURN):
+        if before == (before := progress()):
+            break
         await asyncio.sleep(_PATIENCE_S)
     then()

@@ -93,8 +93,8 @@ class Server:
         for peer, key in owed:
             if self._pacing.must_wait(key[0], now):
                 self._owed.add((peer, key))
-            else:
-                self._send(peer, Ack(key[1], self._all_marks.get(key, 0)))
+            elif mark := self._all_marks.get(key):  # 0 would tell it to wait, where it must send again
+                self._send(peer, Ack(key[1], mark))
 
     @property
     def owes_acknowledgements(self) -> bool:

@@ -27,7 +27,7 @@ from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.messages import Sweep
 
 KEEP_FINISHED_S = 600  # in memory; the archive has them after that
-KEEP_SETTLED_S = 120  # the same, for runs that have ended and jobs that have completed, which no rule asks about
+KEEP_SETTLED_S = 120  # the same, for a job that has completed, which no rule asks about, and its runs
 SAVE_USAGE_EVERY_S = 60
 _USAGE_SAVES_A_SECOND = 2500  # beyond this many, a large pool's are saved less often
 _SAVES_PUT_OFF = 3  # at most, while the controller is behind
@@ -277,14 +277,19 @@ class Pool:
             for attempt in job.attempts:
                 if attempt.slot and self._job_in_slot.get(attempt.slot) is job:
                     del self._job_in_slot[attempt.slot]
+                if (run := self._in_memory(attempt)) and run.ended is not None:
+                    self._let_go(run)
         for node in nodes:
-            for run in [run for run in node.runs.values() if run.last_received < lately]:
-                if (run.ended is not None or run.last_received < long_ago) and run not in self.changes.runs:
-                    self._unclaim(run)
-                    del node.runs[run.key]
+            for run in [run for run in node.runs.values() if run.last_received < long_ago]:
+                self._let_go(run)
         for runs in list(self._claims.values()) if jobs else ():
             for run in runs[:]:
                 self._settle(run, now)
+
+    def _let_go(self, run: Run) -> None:
+        if run not in self.changes.runs:
+            self._unclaim(run)
+            del self.nodes[run.node].runs[run.key]
 
     def _find(self, schedd: str, local_id: LocalId) -> Job | None:
         jobs = self.queues[schedd].jobs
@@ -316,7 +321,7 @@ class Pool:
         if job.attempts:
             if (slot := job.attempts[-1].slot) and job.attempts[-1].ended is None:
                 self._job_in_slot[slot] = job
-            if self._claims:
+            if self._claims or len(job.attempts) > 1:
                 self._join(job)
 
     def _run(self, node: Node, key: int, started: float, now: float) -> Run | None:
@@ -356,11 +361,18 @@ class Pool:
                 del self._claims[claim]
 
     def _join(self, job: Job) -> None:
-        runs = (
-            [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())] if job.attempts else []
-        )
-        if runs and join(job, [*runs, *filter(None, map(self._in_memory, job.attempts))]):
+        """Runs that have settled are weighed too, and one that loses its attempt claims the job again."""
+        if not job.attempts:
+            return
+        claiming = [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())]
+        if not claiming and len(job.attempts) == 1:
+            return
+        settled = [run for run in map(self._in_memory, job.attempts) if run and run not in claiming]
+        if join(job, claiming + settled):
             self._note_measured(job)
+            for run in settled:
+                if (claim := _claim_of(run)) and run not in self._claims.get(claim, ()):
+                    self._claims.setdefault(claim, []).append(run)
 
     def _note_measured(self, job: Job) -> None:
         """A job that the queue has not described yet may have no row to update."""

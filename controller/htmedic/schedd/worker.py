@@ -92,7 +92,7 @@ class Worker(Generic[Target]):
             self._stop()
         new = self._child is None
         try:
-            child = self._child = self._child or Child(schedd_worker, self._target, self._handover)
+            child = self._child = self._child or Child(schedd_worker, self._target, self._handover, logs=False)
         except OSError as error:
             raise ScheddError(f"cannot start a worker for {self._name}: {error.strerror}") from None
         if new:  # on a busy machine, starting must not use up the daemon's time

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgpack
 
-from htmedic_protocol.messages import Process, Sample, Tree
+from htmedic_protocol.messages import Sample, Tree
+from htmedic_protocol.wire import BadMessage, unpack_processes
 
 _MINUTE_MS = 60_000
 _TREE_EVERY_MS, _SAME_TREE_EVERY_MS = 600_000, 1_800_000
-_COMMAND = Process._fields.index("command")
 _MAXIMA = set(map(Sample._fields.index, ("demand_kib", "cache_kib", "swap_kib", "escaped_kib", "ancestor_demand_kib")))
 
 
@@ -44,8 +44,8 @@ def few_trees(trees: Iterable[Tree]) -> list[Tree]:
 
 def _members(tree: Tree) -> object:
     try:
-        return tuple((row[0], row[_COMMAND]) for row in msgpack.unpackb(tree.packed, use_list=False, max_map_len=0))
-    except (ValueError, TypeError, LookupError, msgpack.UnpackException):  # trees are stored unchecked
+        return tuple((process.pid, process.command) for process in unpack_processes(tree.packed))
+    except BadMessage:  # trees are stored unchecked
         return tree.packed
 
 
