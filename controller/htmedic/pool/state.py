@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 from zlib import crc32
 
 from htmedic.pool.ads import JobAd, Snapshot
+from htmedic.pool.claims import Claims
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
 from htmedic.pool.families import Family, FamilyKey, Suspect
 from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
@@ -104,7 +105,7 @@ class Pool:
         self.behind = False  # batches are queueing, so what can wait should
         self._archive = archive
         self._last_serial = last_serial
-        self._claims: dict[str, list[Run]] = {}  # by job id or, for want of one, by slot
+        self._claims = Claims()
         self._job_in_slot: dict[str, Job] = {}
         self._finished: set[Job] = set()
         self._running = 0  # by the nodes' own counts
@@ -228,7 +229,7 @@ class Pool:
             if known and goes_on and (info.slot, info.job) == (known.slot, known.claimed_job):
                 continue  # agents repeat themselves
             if run := self._run(node, info.run, info.started_ms / 1000 + offset_s, now):
-                self._unclaim(run)
+                self._claims.discard(run)
                 run.slot, run.source, run.claimed_job = info.slot, intern(info.source), info.job or run.claimed_job
                 run.started = min(run.started, info.started_ms / 1000 + offset_s)
                 run.ended = None if info.ended_ms is None else info.ended_ms / 1000 + offset_s
@@ -282,13 +283,12 @@ class Pool:
         for node in nodes:
             for run in [run for run in node.runs.values() if run.last_received < long_ago]:
                 self._let_go(run)
-        for runs in list(self._claims.values()) if jobs else ():
-            for run in runs[:]:
-                self._settle(run, now)
+        for run in self._claims.every_run() if jobs else ():
+            self._settle(run, now)
 
     def _let_go(self, run: Run) -> None:
         if run not in self.changes.runs:
-            self._unclaim(run)
+            self._claims.discard(run)
             del self.nodes[run.node].runs[run.key]
 
     def _find(self, schedd: str, local_id: LocalId) -> Job | None:
@@ -321,8 +321,7 @@ class Pool:
         if job.attempts:
             if (slot := job.attempts[-1].slot) and job.attempts[-1].ended is None:
                 self._job_in_slot[slot] = job
-            if self._claims or len(job.attempts) > 1:
-                self._join(job)
+            self._join(job)
 
     def _run(self, node: Node, key: int, started: float, now: float) -> Run | None:
         run = node.runs.get(key)
@@ -334,10 +333,8 @@ class Pool:
         return run
 
     def _claim(self, run: Run) -> None:
-        claim = _claim_of(run)
-        if claim is None:
+        if (claim := self._claims.add(run)) is None:
             return
-        self._claims.setdefault(claim, []).append(run)
         job = self._job_in_slot.get(claim)
         if run.claimed_job:
             schedd, cluster, proc, _ = parse_job_id(claim)
@@ -351,41 +348,24 @@ class Pool:
         """A run that has long been its job's needs no claim. It makes a new one when it ends."""
         old = run.ended is None and run.started < now - KEEP_SETTLED_S
         if old and run.claimed_job and self.is_in_its_slot(run.node, run.slot or "", run.key):
-            self._unclaim(run)
-
-    def _unclaim(self, run: Run) -> None:
-        claim = _claim_of(run)
-        if claim and run in self._claims.get(claim, ()):
-            self._claims[claim].remove(run)
-            if not self._claims[claim]:
-                del self._claims[claim]
+            self._claims.discard(run)
 
     def _join(self, job: Job) -> None:
-        """Runs that have settled are weighed too, and one that loses its attempt claims the job again."""
+        """Runs that have settled are weighed too, and claim the job again if anything moves."""
         if not job.attempts:
             return
-        claiming = [*self._claims.get(job.id, ()), *self._claims.get(job.attempts[-1].slot or "", ())]
+        claiming = self._claims.on(job)
         if not claiming and len(job.attempts) == 1:
             return
         settled = [run for run in map(self._in_memory, job.attempts) if run and run not in claiming]
         if join(job, claiming + settled):
             self._note_measured(job)
             for run in settled:
-                if (claim := _claim_of(run)) and run not in self._claims.get(claim, ()):
-                    self._claims.setdefault(claim, []).append(run)
+                self._claims.add(run)
 
     def _note_measured(self, job: Job) -> None:
         """A job that the queue has not described yet may have no row to update."""
         (self.changes.measured if job.queue_time else self.changes.jobs).add(job)
-
-
-def _claim_of(run: Run) -> str | None:
-    if run.claimed_job is None:
-        return run.slot
-    try:
-        return str(parse_job_id(run.claimed_job))
-    except ValueError:
-        return None
 
 
 def _is_another_job(job: Job, ad: JobAd) -> bool:
