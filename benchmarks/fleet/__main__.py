@@ -151,10 +151,10 @@ def run(nodes: int, seconds: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 4000, 10_000])
-    parser.add_argument("--seconds", type=int, default=300)
+    parser.add_argument("--seconds", type=int, nargs="+", default=[300], help="to measure for, or one for each size")
     arguments = parser.parse_args()
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
-    results = [run(nodes, arguments.seconds) for nodes in arguments.nodes]
+    results = [run(nodes, seconds) for nodes, seconds in zip(arguments.nodes, cycle(arguments.seconds))]
     print(f"{'SIMULATED fleet, nodes':<45}" + "".join(f"{nodes:>12,}" for nodes in arguments.nodes))
     for name in results[0]:
         print(f"{name:<45}" + "".join(f"{figures[name]:>12,.2f}" for figures in results))

@@ -98,6 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if len(body) < int(self.headers["Content-Length"]):
+            return  # its sender was killed
         status, headers = answer if isinstance(answer := (self.server.answers or [204]).pop(0), tuple) else (answer, {})
         self.server.requests.append((self.path, self.headers, body, status))
         text = b"" if status == 204 else b"no\x1b[2J thanks\n" + b"." * 5000

@@ -72,7 +72,7 @@ def _rehearsed(ads: Path | None, policy_file: Path | None, state_dir: Path, filt
 
     if ads:
         policy = load_policy(policy_file)
-        policy = policy.model_copy(update={"limits": policy.limits.model_copy(update={"check_slots": False})})
+        policy = policy.changed(limits=policy.limits.model_copy(update={"check_slots": False}))
         content = sys.stdin.buffer.read() if str(ads) == "-" else ads.read_bytes()
         jobs, warnings = read_saved_ads(content, str(ads))
     else:

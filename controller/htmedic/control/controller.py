@@ -285,5 +285,5 @@ def _load(store: StateStore) -> Pool:
         return store.load(time.time())
     finally:
         gc.freeze()
-        gc.set_threshold(20_000, 10, 1000)
+        gc.set_threshold(20_000, 2, 5000)
         gc.enable()

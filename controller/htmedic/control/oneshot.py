@@ -112,7 +112,7 @@ def rehearse(jobs: Sequence[tuple[str, Inspection]], policy: Policy, state_dir: 
     rules = [
         rule.model_copy(update={"mode": Mode.ADVISE}) for rule in policy.rule if policy.mode_of(rule) is not Mode.OFF
     ]
-    advising = Policy.model_validate(dict(policy) | {"rule": rules})
+    advising = policy.changed(rule=rules)
     StateStore(db).save(pool.changes, {}, {"policy": policy.model_dump(mode="json")}, now)
     if state_dir:
         _copy_journal(state_dir, db, jobs)

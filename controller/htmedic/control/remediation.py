@@ -76,7 +76,7 @@ class Remediation:
             for action in actions
             for code in ((), (_SITE_POLICY_HOLD,))  # which a rule must name; the job's own policy is never overruled
         ]
-        return Policy.model_validate({name: getattr(site, name) for name in Policy.model_fields} | {"rule": rules})
+        return site.changed(rule=rules)
 
     async def run(self, on_wait: Callable[[int, float], None]) -> Findings:
         """`on_wait` is told how many jobs wait for the rate limit, and for how long. Raises if nothing can be read."""

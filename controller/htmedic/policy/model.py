@@ -230,6 +230,10 @@ class Policy(Section):
     hold: tuple[SiteHold, ...] = ()
     rule: tuple[Rule, ...] = ()
 
+    def changed(self, **changes: object) -> Self:
+        """Unlike `model_copy` and `dict`, it leaves behind what was cached."""
+        return self.model_validate({name: getattr(self, name) for name in type(self).model_fields} | changes)
+
     def mode_of(self, rule: Rule) -> Mode:
         """`act` turns on only the rules that release held jobs. Any other acts when its own mode says so."""
         return rule.mode or (Mode.ACT if self.act and rule.action in (Action.RAISE, Action.RELEASE) else Mode.ADVISE)
