@@ -81,11 +81,11 @@ def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_so_only_l
     monkeypatch.setattr(listings, "_PATIENCE_S", 0)
     monkeypatch.setattr(listings, "_LONGEST_TURN", 200)
 
-    async def listings_begun(progress, turns_of_the_loop=100):
+    async def listings_begun(progress, turns_of_the_loop=100, routine=False):
         turns, begun = listings.Listings(), []
 
         async def listing():
-            async with turns.turn(progress):
+            async with turns.turn(progress, routine):
                 begun.append(1)
                 await asyncio.Event().wait()
 
@@ -96,4 +96,5 @@ def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_so_only_l
 
     assert asyncio.run(listings_begun(lambda: 7)) == (10, 10)
     assert asyncio.run(listings_begun(time.perf_counter_ns)) == (3, 10)
+    assert asyncio.run(listings_begun(time.perf_counter_ns, routine=True)) == (1, 10)
     assert asyncio.run(listings_begun(time.perf_counter_ns, 1000)) == (10, 10)

@@ -1,6 +1,7 @@
 """The console's process."""
 
 import asyncio
+import os
 import socket
 import sqlite3
 import ssl
@@ -54,6 +55,7 @@ def serve(connection: "Connection[Any, Any]", settings: ConsoleSettings, descrip
 
 def _survey_for_ever(state_dir: Path) -> None:
     """As often as a hundredth of a core allows."""
+    os.nice(15)  # on Linux, of this thread alone
     least_s, most_s = _SURVEY_PAUSE_S
     while True:
         began = time.thread_time()

@@ -1,4 +1,4 @@
-"""Turns at a full listing of a queue. A listing takes much memory, so few run at once."""
+"""Turns at a full listing of a queue. A listing takes much memory, so few run at once, and one if it is routine."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -11,14 +11,15 @@ _LONGEST_TURN = 10  # times the patience
 
 class Listings:
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._urgent, self._routine = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(1)
 
     @asynccontextmanager
-    async def turn(self, progress: Callable[[], object]) -> AsyncIterator[None]:
+    async def turn(self, progress: Callable[[], object], routine: bool) -> AsyncIterator[None]:
         """One whose `progress` stands still is waiting for its schedd. That, or a very slow one, goes on without its turn."""
-        await self._turns.acquire()
+        turns = self._routine if routine else self._urgent
+        await turns.acquire()
         with ExitStack() as turn:
-            turn.callback(self._turns.release)
+            turn.callback(turns.release)
             watcher = asyncio.create_task(_when_still(progress, turn.close))
             try:
                 yield

@@ -39,7 +39,8 @@ _SHARE_OF_SCHEDD = 20  # a repeated query waits this many times as long as it to
 _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
 _LONGEST_RETRY_S = 30.0
 _REST_AFTER_S = 20
-_SURVEYOR_NICE = 5  # with few cores, listings must not slow the one thread that takes everything in
+_ROUTINE_PACE = (400, 0.03)  # ads, and the pause after them: a large queue at once would hold up acknowledgements
+_SURVEYOR_NICE = 10  # with few cores, listings must not slow the one thread that takes everything in
 _JUDGED_AGAIN = frozenset({State.HELD, State.FAILED})
 _AFTER_THE_HOLDS = 1.0  # a place in the agenda that is due at once, behind the jobs whose state has changed
 
@@ -73,7 +74,7 @@ class Tracker:
         self._due: dict[LocalId, float] = {}
         self._agenda: list[tuple[float, LocalId]] = []
         self._raised_dag_nodes = repairs.journal.raised_dag_nodes(self.name)
-        self._clones_to_check = True
+        self._clones_to_check, self._after_gap = True, False
         self._news = asyncio.Event()
         self._tasks = [
             asyncio.create_task(self._repeat(self._survey, asyncio.Event(), 0.25)),
@@ -85,6 +86,7 @@ class Tracker:
 
     def reconcile_soon(self) -> None:
         """After a gap in the events. A run of gaps does not make a run of listings."""
+        self._after_gap = True
         self._next["reconcile"] = min(self._next["reconcile"], self._next["census"])
 
     def judge_again(self) -> None:
@@ -152,8 +154,10 @@ class Tracker:
 
     async def _survey(self) -> None:
         if not self.in_sync or self._is_time("reconcile"):
-            async with self._listings.turn(self._surveyor.progress):
-                await self._reconcile()
+            routine = self.in_sync and not self._after_gap
+            async with self._listings.turn(self._surveyor.progress, routine):
+                self._after_gap = False
+                await self._reconcile(routine)
         elif self._is_time("describe") and self._queue.undescribed - self._left_to_the_poll():
             await self._describe()
         elif time.monotonic() > self.events_until and self._is_time("census"):
@@ -176,16 +180,17 @@ class Tracker:
         new = (jobs[key] for key in self._queue.undescribed if key in jobs and not jobs[key].queue_time)
         return {(job.cluster, job.proc) for job in new if job.state in ACTIVE and since < job.event_time < time.time()}
 
-    async def _reconcile(self) -> None:
+    async def _reconcile(self, routine: bool) -> None:
         began = time.monotonic()
         with self._query("census", self._settings.poll_interval) as overtaken:
             snapshot = await self._surveyor.call(reading.snapshot)
             if len(snapshot.ads) > _JOBS_A_ROUND:
                 self._surveyor.rest()
-            for start in range(0, len(snapshot.ads), _JOBS_A_ROUND):
-                part = Snapshot(snapshot.ads[start : start + _JOBS_A_ROUND], snapshot.as_of)
+            at_once, pause_s = _ROUTINE_PACE if routine else (_JOBS_A_ROUND, 0)
+            for start in range(0, len(snapshot.ads), at_once):
+                await asyncio.sleep(pause_s if start else 0)
+                part = Snapshot(snapshot.ads[start : start + at_once], snapshot.as_of)
                 self._pool.take_snapshot(self.name, part, overtaken)
-                await asyncio.sleep(0)
             self._queue.undescribed.update(
                 self._pool.absent(self.name, {ad.local_id for ad in snapshot.ads}, overtaken)
             )
