@@ -201,6 +201,8 @@ class Tracker:
             self._watch.start_afresh(self.name, time.time())
         self.in_sync, self.error, self.reconciled = True, None, time.time()
         self._next["reconcile"] = time.monotonic() + self._settings.reconcile_interval * random.uniform(soonest, 1)
+        if self._after_gap:  # which came too late for this listing
+            self.reconcile_soon()
         self._clones_to_check = True
         self._judge_holds_again()
 
