@@ -1,0 +1,82 @@
+"""What the release stored reads here as it did there."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+
+from htmedic.store.database import open_store
+from tests.compatibility.versions import PRESENT, lost
+from tests.support.clinic import rule
+from tests.support.waiting import wait_for
+
+CANDIDATE = "".join(
+    [rule(name="memory", factor=3), rule(name="stalled", action="hold", after="5m"), rule(name="cores", mode="off")]
+)
+
+
+@pytest.fixture(scope="module")
+def candidate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("candidate") / "policy.toml"
+    path.write_text('[notify]\nurl = "http://127.0.0.1:1/"\n' + CANDIDATE)
+    return path
+
+
+@pytest.fixture(scope="module")
+def bad_day(release, candidate, tmp_path_factory):
+    """A state folder, the time at which it ends, and what the release says about it."""
+    folder = tmp_path_factory.mktemp("bad-day")
+    now = release.script("bad_day.py", folder)
+    return folder, now, release.script("answers.py", folder, now, candidate)
+
+
+@pytest.fixture(scope="module")
+def demo(release, tmp_path_factory):
+    """The release's demo, stopped, which has samples and trees. A backup was taken while it ran."""
+    folder = tmp_path_factory.mktemp("demo")
+    with release.medic(folder, "demo") as medic:
+        wait_for(lambda: "repaired: it completed" in medic.log.read_text(), "a repair")
+        medic.run("backup", folder / "backup.tar.gz")
+        now = medic.get("status")["updated"]
+    return medic.state_dir, now + 5
+
+
+def migrated(folder, copy):
+    shutil.copytree(folder, copy)
+    with closing(open_store(copy)):
+        return copy
+
+
+def test_the_bad_day_has_every_kind_of_stored_sentence(bad_day):
+    journal = str(bad_day[2]["actions?everything=true&limit=10000"])
+    for words in (
+        "it has stalled", "far more than", "(htmedic is paused)", "over the limit of", "grows without end", "is suspect",
+        "levelling off", "growing steadily", "Of its siblings", "ran short of memory", "backing off",
+    ):  # fmt: skip
+        assert words in journal
+
+
+def test_its_decisions_read_as_they_did(bad_day, candidate, tmp_path):
+    folder, now, then = bad_day
+    assert lost(then, PRESENT.script("answers.py", migrated(folder, tmp_path / "state"), now, candidate)) == []
+
+
+def test_its_samples_read_as_they_did(release, demo, candidate, tmp_path):
+    folder, now = demo
+    then = release.script("answers.py", folder, now, candidate)
+    assert then["job 1.0 --json"]["attempts"][0]["samples"]
+    assert lost(then, PRESENT.script("answers.py", migrated(folder, tmp_path / "state"), now, candidate)) == []
+
+
+def test_its_backup_is_restored_and_served(release, demo, tmp_path):
+    backup = demo[0].parent / "backup.tar.gz"
+    release.run("restore", backup, "--state-dir", tmp_path / "then")
+    then = [release.json(*words, "--state-dir", tmp_path / "then") for words in (["job", "1.0"], ["actions", "--all"])]
+    PRESENT.run("restore", backup, "--state-dir", tmp_path / "state")
+    with PRESENT.medic(tmp_path, "controller", "--config", only_these_schedds(tmp_path, "none")) as medic:
+        assert lost(then, [medic.json("job", "1.0"), medic.json("actions", "--all")]) == []
+
+
+def only_these_schedds(folder, name):
+    (folder / "settings.toml").write_text(f'schedds = ["{name}"]')
+    return folder / "settings.toml"
