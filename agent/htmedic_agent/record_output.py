@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from htmedic_protocol.messages import Process, ProcessFlag, Sample, SampleFlag
+from htmedic_protocol.messages import Process, ProcessFlag
+from htmedic_protocol.metrics import METRICS, Sample, SampleFlag
 from htmedic_protocol.text import printable
 
 _RULE = "####"
-_FIGURES = "demand_kib cache_kib peak_kib limit_kib swap_kib oom_kills read_kib written_kib".split()
 
 
 class Reading(NamedTuple):
@@ -28,9 +28,9 @@ class Reading(NamedTuple):
 
     def usage(self) -> tuple[float | None, float | None]:
         """CPU seconds, and the cores that they amount to since the job started."""
-        if self.sample.cpu_user_ms is None:
+        if self.sample.cpu_ms is None:
             return None, None
-        used_s = (self.sample.cpu_user_ms + (self.sample.cpu_system_ms or 0)) / 1000
+        used_s = self.sample.cpu_ms / 1000
         return used_s, used_s / max(self.time - self.started_s, 0.01)
 
 
@@ -65,7 +65,7 @@ def as_json(reading: Reading) -> str:
         "approximate": bool(reading.sample.flags & SampleFlag.APPROXIMATE),
         "cgroup_usage": used_s,
         "cgroup_pcpu": share and round(share, 4),
-        **{name: getattr(reading.sample, name) for name in _FIGURES},
+        **{name: getattr(reading.sample, name) for name in METRICS},
     }
     if reading.processes is not None:
         found["processes"] = [

@@ -3,11 +3,12 @@
 import random
 
 from htmedic_agent.procfs import Procfs, now_ms
-from htmedic_agent.sources import Counters, Rising, Source
+from htmedic_agent.sources import Rising, Source
 from htmedic_agent.sources.ancestors import Above, read_ancestors
 from htmedic_agent.sources.cgroup_v1 import CgroupV1
 from htmedic_agent.tree import MAX_LISTED, MAX_READ, TreeReader
-from htmedic_protocol.messages import Process, RunInfo, Sample, SampleFlag, Tree
+from htmedic_protocol.messages import Process, RunInfo, Tree
+from htmedic_protocol.metrics import Sample, SampleFlag
 from htmedic_protocol.wire import pack_processes
 
 TREE_EVERY_MS = 60_000
@@ -46,26 +47,32 @@ class Run:
         pids = self.source.pids()
         if pids is None:
             return None
-        counters, time_ms = self.source.counters(), now_ms()
+        sample, time_ms = self.source.read(), now_ms()
         young = time_ms - self.found_ms < YOUNG_MS
         tree = None
         if pids and (young or pids != self.pids or time_ms - self._tree_ms >= TREE_EVERY_MS):
-            tree = self._read_tree(pids, time_ms, young, with_io=counters.read_kib is None)
+            tree = self._read_tree(pids, time_ms, young, with_io=sample.read_kib is None)
         self.pids = pids
-        if counters.demand_kib is None and pids:
-            counters = self._with_process_memory(counters, pids)
-        if counters.read_kib is None and self._io_kib:
-            counters = counters._replace(read_kib=self._io_kib[0].total, written_kib=self._io_kib[1].total)
-        if counters.cpu_user_ms is not None and (self._uncounted or self._uncounted_cpu_ms.total):
-            counters = counters._replace(cpu_user_ms=counters.cpu_user_ms + self._cpu_outside_ms())
+        if sample.demand_kib is None and pids:
+            sample = self._with_process_memory(sample, pids)
+        if sample.read_kib is None and self._io_kib:
+            sample = sample._replace(read_kib=self._io_kib[0].total, written_kib=self._io_kib[1].total)
+        if sample.cpu_user_ms is not None and (self._uncounted or self._uncounted_cpu_ms.total):
+            sample = sample._replace(cpu_user_ms=sample.cpu_user_ms + self._cpu_outside_ms())
         escaped = self.trees.escaped()
-        escaped_kib = sum(stat.rss_kib for stat in escaped) if escaped else None
         if above is None:
             above = read_ancestors(*self.parent) if self.parent else Above()
-        return Sample(
-            self.key, time_ms, int(counters.flags), *counters[1:-1], len(pids) + len(escaped), escaped_kib,
-            counters.limit_ooms, *above,
-        ), tree  # fmt: skip
+        sample = sample._replace(
+            run=self.key,
+            time_ms=time_ms,
+            processes=len(pids) + len(escaped),
+            escaped_kib=sum(stat.rss_kib for stat in escaped) if escaped else None,
+            ancestor_limit_kib=above.limit_kib,
+            ancestor_demand_kib=above.demand_kib,
+            ancestor_limit_hits=above.limit_hits,
+            ancestor_ooms=above.ooms,
+        )
+        return sample, tree
 
     def _read_tree(self, pids: list[int], time_ms: int, young: bool, with_io: bool) -> Tree | None:
         self._tree_ms = time_ms
@@ -91,9 +98,9 @@ class Run:
         self._uncounted = [stat.pid for stat in stats]
         return self._uncounted_cpu_ms.take(sum(stat.cpu_ms + stat.children_cpu_ms for stat in stats))
 
-    def _with_process_memory(self, counters: Counters, pids: list[int]) -> Counters:
+    def _with_process_memory(self, sample: Sample, pids: list[int]) -> Sample:
         """For a cgroup that has no memory controller."""
         sizes = [stat.rss_kib for stat in map(self._procfs.stat, pids[:MAX_READ]) if stat]
         if not sizes:
-            return counters
-        return counters._replace(flags=counters.flags | SampleFlag.APPROXIMATE, demand_kib=sum(sizes))
+            return sample
+        return sample._replace(flags=int(sample.flags | SampleFlag.APPROXIMATE), demand_kib=sum(sizes))

@@ -25,7 +25,8 @@ from htmedic_agent.sources.cgroup_v1 import CgroupV1
 from htmedic_agent.sources.cgroup_v2 import CgroupV2
 from htmedic_agent.sources.process_family import ProcessFamily, ProcessTable
 from htmedic_agent.tree import TreeReader
-from htmedic_protocol.messages import RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 
 _EARLY_SAMPLES_S = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
 _SAMPLES_AFTER_EXIT_S = (0.02, 0.1, 0.5)

@@ -12,7 +12,8 @@ from isal import isal_zlib
 
 from htmedic_protocol import __version__
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import KEEP_WAITING, Batch, Kind, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import KEEP_WAITING, Batch, Kind, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import Context, agent_socket, next_window
 from htmedic_protocol.wire import decode_ack, encode_batch, encode_sweep, pack_processes
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
+from htmedic_protocol.metrics import Sample
+
 
 class Kind(IntEnum):
     ACK = 0
@@ -35,40 +37,6 @@ class Ack(NamedTuple):
 
 
 KEEP_WAITING = 0  # as an Ack's number: the controller is busy, and has batches from this connection in its queue
-
-
-class SampleFlag(IntFlag):
-    FROZEN = 1
-    APPROXIMATE = 2  # memory is a sum over processes, so shared pages count twice and short-lived children are missed
-
-
-class Sample(NamedTuple):
-    run: int
-    time_ms: int
-    flags: int = 0
-    cpu_user_ms: int | None = None
-    cpu_system_ms: int | None = None
-    demand_kib: int | None = None  # anonymous plus shared memory
-    cache_kib: int | None = None
-    peak_kib: int | None = None  # the kernel's high-water mark, which includes cache
-    limit_kib: int | None = None
-    swap_kib: int | None = None
-    oom_kills: int | None = None
-    limit_hits: int | None = None  # times the job's own limit was reached, if only by page cache
-    read_kib: int | None = None  # from block devices where the cgroup counts that, or else by every read call
-    written_kib: int | None = None
-    cpu_pressure_ms: int | None = None
-    memory_pressure_ms: int | None = None
-    io_pressure_ms: int | None = None
-    processes: int | None = None
-    escaped_kib: int | None = None  # resident in the job's processes that are outside its cgroup
-    limit_ooms: int | None = None  # v2: times the job's own limit ran out. With a kill, 0 marks a victim for certain
-    # The cgroups above the job's that have a memory limit; all None where there is none. Their counters did not start
-    # with the job, so only a rise between two samples tells anything.
-    ancestor_limit_kib: int | None = None  # of the one that is nearest to its limit
-    ancestor_demand_kib: int | None = None  # of the same one. After a kill it no longer holds the killed job's share
-    ancestor_limit_hits: int | None = None  # summed. Also rises while page cache is merely being reclaimed
-    ancestor_ooms: int | None = None  # v2: times that one of those limits ran out, summed
 
 
 class RunInfo(NamedTuple):

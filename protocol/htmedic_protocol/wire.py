@@ -9,7 +9,8 @@ from typing import Any, NoReturn, TypeVar
 
 import msgpack
 
-from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 4 << 20

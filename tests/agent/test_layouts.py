@@ -8,7 +8,7 @@ import pytest
 
 from htmedic_agent import sampler
 from htmedic_agent.mounts import Mounts
-from htmedic_protocol.messages import Sample, SampleFlag
+from htmedic_protocol.metrics import Sample, SampleFlag
 from htmedic_protocol.wire import decode_sweep, encode_sweep
 from tests.agent.machine import EXECUTE, MIB, UNLIMITED_V1, V1_TOGETHER, Machine, cgroup_name, put, v2_files
 from tests.support.needs import need_root

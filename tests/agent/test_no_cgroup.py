@@ -12,7 +12,8 @@ import pytest
 
 from htmedic_agent.condor_link import BusySlot
 from htmedic_agent.procfs import now_ms
-from htmedic_protocol.messages import ProcessFlag, SampleFlag
+from htmedic_protocol.messages import ProcessFlag
+from htmedic_protocol.metrics import SampleFlag
 from tests.support.waiting import wait_for
 
 # Leaves two orphans before anyone looks: one in its session, and one with nothing but the mark.

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture(scope="module")
 def interfaces(release):
-    then, now = release.script("interfaces.py"), PRESENT.script("interfaces.py")
+    then, now = release.script("interfaces.py", "release"), PRESENT.script("interfaces.py", "present")
     assert (then["root"], now["root"]) == (str(release.root), str(PRESENT.root))
     return then, now
 

@@ -19,7 +19,8 @@ from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 from htmedic.simulator.site import SimulatedSite
 from htmedic_protocol import wire
 from htmedic_protocol.keys import new_key_pair
-from htmedic_protocol.messages import Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from tests.support.real_pool import free_port
 from tests.support.waiting import wait_for

@@ -8,7 +8,8 @@ from htmedic.control import listings
 from htmedic.ingest import inbox as inbox_module
 from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.pool.state import SAVE_USAGE_EVERY_S, Changes, Pool
-from htmedic_protocol.messages import Batch, Kind, NodeStatus, Sample, Sweep
+from htmedic_protocol.messages import Batch, Kind, NodeStatus, Sweep
+from htmedic_protocol.metrics import Sample
 
 START = 1_800_000_000
 

@@ -14,7 +14,8 @@ from htmedic_agent.spool import Spool
 from htmedic_agent.uplink import Uplink
 from htmedic_protocol import wire
 from htmedic_protocol.keys import ensure_key_pair, new_key_pair
-from htmedic_protocol.messages import Batch, Kind, LogChunk, Sample, Sweep
+from htmedic_protocol.messages import Batch, Kind, LogChunk, Sweep
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from tests.support.waiting import wait_for
 

@@ -11,7 +11,8 @@ from htmedic.pool.state import KEEP_FINISHED_S, KEEP_SETTLED_S, Changes, Pool
 from htmedic.store.database import scratch_store
 from htmedic.store.state import StateStore
 from htmedic_protocol.eventlog.events import Code, Event
-from htmedic_protocol.messages import RunInfo, Sample, Sweep
+from htmedic_protocol.messages import RunInfo, Sweep
+from htmedic_protocol.metrics import Sample
 
 AP, START = "ap.example", 1_800_000_000
 SUCCESS = {"normal": True, "exit_code": 0}

@@ -13,7 +13,8 @@ from htmedic.store.rollup import Retention, tend
 from htmedic.store.schema import MIGRATIONS
 from htmedic.store.series import few_trees, pack_series, unpack_series
 from htmedic_protocol.errors import HtmedicError
-from htmedic_protocol.messages import Process, Sample, Sweep, Tree
+from htmedic_protocol.messages import Process, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.wire import encode_sweep, pack_processes
 
 START = 1_800_000_000

@@ -9,7 +9,8 @@ from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter, segment_start
 from htmedic.store.state import StateStore
 from htmedic_protocol.eventlog.events import Code, Event
-from htmedic_protocol.messages import NodeStatus, RunInfo, Sample, Sweep
+from htmedic_protocol.messages import NodeStatus, RunInfo, Sweep
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.wire import encode_sweep
 
 START = segment_start(time.time()) - 4 * 3600  # real stores refuse what is far from their own time

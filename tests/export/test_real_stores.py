@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from htmedic.export.metrics import JOB_METRICS, NODE_METRICS
+from htmedic.export.series import JOB_SERIES, NODE_SERIES
 from tests.export.state_folder import START, StateFolder
 from tests.export.stores import RealStore
 from tests.faults.fleet import Controller, Node
@@ -83,4 +83,4 @@ def test_the_controller_sends_and_goes_on_taking_samples_while_the_store_hangs_o
 
 def test_the_manual_lists_every_series():
     listed = set(re.findall(r"`(htmedic_\w+)`", (ROOT / "docs/remote-write.md").read_text()))
-    assert listed == {name for name, *_ in (*JOB_METRICS, *NODE_METRICS)}
+    assert listed == {name for name, *_ in (*JOB_SERIES, *NODE_SERIES)}

@@ -10,7 +10,8 @@ from contextlib import closing
 import pytest
 
 from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, read_series, segment_path, segment_start
-from htmedic_protocol.messages import Sample, Sweep
+from htmedic_protocol.messages import Sweep
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import WINDOW
 from htmedic_protocol.wire import encode_sweep
 from tests.faults.fleet import SEED, Controller, Node, slow

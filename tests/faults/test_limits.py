@@ -20,7 +20,8 @@ from htmedic_agent.sampler import MAX_RUNS
 from htmedic_agent.spool import Spool
 from htmedic_agent.tree import MAX_LISTED, MAX_READ
 from htmedic_protocol import wire
-from htmedic_protocol.messages import Kind, Process, Sample, Sweep, Tree
+from htmedic_protocol.messages import Kind, Process, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import WINDOW
 from tests.agent.machine import put
 from tests.faults.fleet import EVERYTHING, Node, slow

@@ -13,7 +13,8 @@ import zmq
 from htmedic.ingest.enrolment import controller_keys
 from htmedic.store.history import read_series
 from htmedic_protocol.keys import ensure_key_pair, new_key_pair
-from htmedic_protocol.messages import Batch, Kind, Sample, Sweep
+from htmedic_protocol.messages import Batch, Kind, Sweep
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from htmedic_protocol.wire import encode_batch, encode_sweep
 from tests.faults.fleet import Node, slow

@@ -11,7 +11,8 @@ import msgpack
 from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic_protocol import wire
 from htmedic_protocol.eventlog.events import Code, Event
-from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 from tests.eventlog.writing import written
 from tests.fuzz.inlet import NODE, Inlet
 from tests.fuzz.mutation import bend_bytes, bend_value, fuzz, fuzz_bytes

@@ -7,7 +7,7 @@ from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import COMPLETED, HELD
 from htmedic.pool.jobs import Attempt, Ending, Job
 from htmedic.pool.nodes import Run
-from htmedic_protocol.messages import Sample
+from htmedic_protocol.metrics import Sample
 from tests.prevention.ward import HOUR, MINUTE, STEP_S, Program
 from tests.support.clinic import rule
 

@@ -30,7 +30,8 @@ from htmedic.views.job import job as job_view
 from htmedic.views.source import Source
 from htmedic.views.why import why as why_view
 from htmedic_protocol.eventlog.parser import EventParser
-from htmedic_protocol.messages import NodeStatus, RunInfo, Sample, SampleFlag, Sweep
+from htmedic_protocol.messages import NodeStatus, RunInfo, Sweep
+from htmedic_protocol.metrics import Sample, SampleFlag
 from tests.support.clinic import Clock, InlineWorker
 
 STEP_S = 10

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from htmedic.export.series import JOB_SERIES
 from htmedic_protocol import wire
-from htmedic_protocol.messages import Ack, Batch, LogChunk, NodeStatus, Process, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import Ack, Batch, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import METRICS, Sample
 
 numbers = st.integers(0, (1 << 62) - 1)
 texts = st.text(max_size=40)
@@ -86,3 +88,9 @@ def test_a_sweep_too_large_for_one_message_is_split():
     parts = [wire.decode_sweep(body) for body in wire.encode_sweep(sweep)]
     assert [sample for part in parts for sample in part.samples] == sweep.samples
     assert [tree for part in parts for tree in part.trees] == sweep.trees
+
+
+def test_no_two_metrics_share_a_name_or_a_bit():
+    keys = [metric.json_key for metric in METRICS.values() if metric.json_key]
+    names, _, _, bits = zip(*JOB_SERIES, strict=True)
+    assert all(len(set(each)) == len(each) for each in (keys, names, bits))

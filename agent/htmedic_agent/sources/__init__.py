@@ -1,27 +1,8 @@
 """Where a run's figures come from. A file that cannot be read leaves its figures None and spoils nothing else."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-
-class Counters(NamedTuple):
-    """The middle of a Sample, in its order, and `limit_ooms`."""
-
-    flags: int = 0
-    cpu_user_ms: int | None = None
-    cpu_system_ms: int | None = None
-    demand_kib: int | None = None
-    cache_kib: int | None = None
-    peak_kib: int | None = None
-    limit_kib: int | None = None
-    swap_kib: int | None = None
-    oom_kills: int | None = None
-    limit_hits: int | None = None
-    read_kib: int | None = None
-    written_kib: int | None = None
-    cpu_pressure_ms: int | None = None
-    memory_pressure_ms: int | None = None
-    io_pressure_ms: int | None = None
-    limit_ooms: int | None = None
+from htmedic_protocol.metrics import Sample
 
 
 class Source(Protocol):
@@ -30,7 +11,8 @@ class Source(Protocol):
     def pids(self) -> list[int] | None:
         """None once the run is over."""
 
-    def counters(self) -> Counters: ...
+    def read(self) -> Sample:
+        """With the figures that this source has. The run fills in the rest, and its own key and the time."""
 
     def close(self) -> None: ...
 

@@ -8,8 +8,6 @@ from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, valu
 
 
 class Above(NamedTuple):
-    """The end of a Sample, in its order."""
-
     limit_kib: int | None = None
     demand_kib: int | None = None
     limit_hits: int | None = None
@@ -34,14 +32,14 @@ def read_ancestors(parent: str, v2: bool) -> Above:
 
 def _read_v1(folder: CgroupFolder, limit_kib: int) -> Above:
     memory = folder.read("memory.stat")
-    demand_kib, _ = split_memory(value_of(memory, b"total_rss ", 1024), value_of(memory, b"total_shmem ", 1024), None)
+    demand_kib, _ = split_memory(memory, b"total_rss ", b"total_shmem ", b"total_cache ")
     return Above(limit_kib, demand_kib, v1_limit_hits(folder))
 
 
 def _read_v2(folder: CgroupFolder, limit_kib: int) -> Above:
     # Not memory.events, which also counts each job that hit a limit of its own.
     memory, events = folder.read("memory.stat"), folder.read("memory.events.local")
-    demand_kib, _ = split_memory(value_of(memory, b"anon ", 1024), value_of(memory, b"shmem ", 1024), None)
+    demand_kib, _ = split_memory(memory, b"anon ", b"shmem ", b"file ")
     return Above(limit_kib, demand_kib, value_of(events, b"max "), value_of(events, b"oom "))
 
 

@@ -110,8 +110,12 @@ def value_of(data: bytes, key: bytes, divisor: int = 1) -> int | None:
         return None
 
 
-def split_memory(anonymous: int | None, shared: int | None, cache: int | None) -> tuple[int | None, int | None]:
-    """Demand and reclaimable cache. The kernel counts shared memory as cache, though it cannot be dropped."""
+def split_memory(stat: bytes, *keys: bytes) -> tuple[int | None, int | None]:
+    """Demand and reclaimable cache in KiB, given the keys of anonymous, shared and cached memory in `memory.stat`.
+
+    The kernel counts shared memory as cache, though it cannot be dropped.
+    """
+    anonymous, shared, cache = [value_of(stat, key, 1024) for key in keys]
     return (
         None if anonymous is None else anonymous + (shared or 0),
         None if cache is None else max(0, cache - (shared or 0)),

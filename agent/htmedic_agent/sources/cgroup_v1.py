@@ -9,9 +9,9 @@ import re
 from contextlib import suppress
 
 from htmedic_agent.mounts import Mounts
-from htmedic_agent.sources import Counters
 from htmedic_agent.sources.ancestors import v1_limit_hits
 from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
+from htmedic_protocol.metrics import Sample
 
 _OTHERS = ("cpuacct", "freezer", "blkio")
 _LOCATING_TRIES = 8  # HTCondor moves a new process into one controller after another
@@ -52,29 +52,29 @@ class CgroupV1:
         folder = self._others.get(controller)
         return folder.read(name) if folder else b""
 
-    def counters(self) -> Counters:
+    def read(self) -> Sample:
         folder = self._memory
         oom_kills = value_of(folder.read("memory.oom_control"), b"oom_kill ")  # first, as the cgroup may be about to go
         limit_hits, peak_kib = v1_limit_hits(folder), folder.kib("memory.max_usage_in_bytes")
         memory, cpu = folder.read("memory.stat"), self._read("cpuacct", "cpuacct.stat")
         user_ticks, system_ticks = value_of(cpu, b"user "), value_of(cpu, b"system ")
         io = _IO.findall(self._read("blkio", "blkio.throttle.io_service_bytes_recursive"))
-        return Counters(
-            self._read("freezer", "freezer.state").startswith(b"FR"),  # FREEZING or FROZEN
-            None if user_ticks is None else user_ticks * _MS_PER_TICK,
-            None if system_ticks is None else system_ticks * _MS_PER_TICK,
-            *split_memory(
-                value_of(memory, b"total_rss ", 1024),
-                value_of(memory, b"total_shmem ", 1024),
-                value_of(memory, b"total_cache ", 1024),
-            ),
-            peak_kib,
-            folder.kib("memory.limit_in_bytes"),
-            value_of(memory, b"total_swap ", 1024),
-            oom_kills,
-            limit_hits,
-            sum(int(size) for way, size in io if way == b"Read") >> 10 if io else None,
-            sum(int(size) for way, size in io if way == b"Write") >> 10 if io else None,
+        demand_kib, cache_kib = split_memory(memory, b"total_rss ", b"total_shmem ", b"total_cache ")
+        return Sample(
+            run=0,
+            time_ms=0,
+            flags=int(self._read("freezer", "freezer.state").startswith(b"FR")),  # FREEZING or FROZEN
+            cpu_user_ms=None if user_ticks is None else user_ticks * _MS_PER_TICK,
+            cpu_system_ms=None if system_ticks is None else system_ticks * _MS_PER_TICK,
+            demand_kib=demand_kib,
+            cache_kib=cache_kib,
+            peak_kib=peak_kib,
+            limit_kib=folder.kib("memory.limit_in_bytes"),
+            swap_kib=value_of(memory, b"total_swap ", 1024),
+            oom_kills=oom_kills,
+            limit_hits=limit_hits,
+            read_kib=sum(int(size) for way, size in io if way == b"Read") >> 10 if io else None,
+            written_kib=sum(int(size) for way, size in io if way == b"Write") >> 10 if io else None,
         )
 
     def close(self) -> None:

@@ -3,8 +3,8 @@
 import os
 import re
 
-from htmedic_agent.sources import Counters
 from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
+from htmedic_protocol.metrics import Sample
 
 _IO = re.compile(rb"rbytes=(\d+) wbytes=(\d+)")
 _PRESSURE = re.compile(rb"total=(\d+)")
@@ -24,7 +24,7 @@ class CgroupV2:
     def pids(self) -> list[int] | None:
         return self._folder.pids()
 
-    def counters(self) -> Counters:
+    def read(self) -> Sample:
         folder = self._folder
         self._reads += 1
         if self._reads <= _SETTLING_READS:
@@ -35,24 +35,27 @@ class CgroupV2:
         devices = _IO.findall(folder.read("io.stat"))
         has_io = bool(devices) or (folder.has("io.stat") and bool(cpu))  # it is empty until the job touches a disk
         frozen = b"frozen 1" in folder.read("cgroup.events")
-        return Counters(
-            frozen or (self._scope_events is not None and b"frozen 1" in folder.read(self._scope_events)),
-            value_of(cpu, b"user_usec ", 1000),
-            value_of(cpu, b"system_usec ", 1000),
-            *split_memory(
-                value_of(memory, b"anon ", 1024), value_of(memory, b"shmem ", 1024), value_of(memory, b"file ", 1024)
-            ),
-            peak_kib,
-            folder.kib("memory.max"),
-            folder.kib("memory.swap.current"),
-            value_of(events, b"oom_kill "),
-            value_of(events, b"max "),
-            sum(int(read) for read, _ in devices) >> 10 if has_io else None,
-            sum(int(written) for _, written in devices) >> 10 if has_io else None,
-            self._stalled_ms("cpu.pressure"),
-            self._stalled_ms("memory.pressure"),
-            self._stalled_ms("io.pressure"),
-            value_of(events, b"oom "),
+        frozen = frozen or (self._scope_events is not None and b"frozen 1" in folder.read(self._scope_events))
+        demand_kib, cache_kib = split_memory(memory, b"anon ", b"shmem ", b"file ")
+        return Sample(
+            run=0,
+            time_ms=0,
+            flags=int(frozen),
+            cpu_user_ms=value_of(cpu, b"user_usec ", 1000),
+            cpu_system_ms=value_of(cpu, b"system_usec ", 1000),
+            demand_kib=demand_kib,
+            cache_kib=cache_kib,
+            peak_kib=peak_kib,
+            limit_kib=folder.kib("memory.max"),
+            swap_kib=folder.kib("memory.swap.current"),
+            oom_kills=value_of(events, b"oom_kill "),
+            limit_hits=value_of(events, b"max "),
+            read_kib=sum(int(read) for read, _ in devices) >> 10 if has_io else None,
+            written_kib=sum(int(written) for _, written in devices) >> 10 if has_io else None,
+            cpu_pressure_ms=self._stalled_ms("cpu.pressure"),
+            memory_pressure_ms=self._stalled_ms("memory.pressure"),
+            io_pressure_ms=self._stalled_ms("io.pressure"),
+            limit_ooms=value_of(events, b"oom "),
         )
 
     def _stalled_ms(self, name: str) -> int | None:

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import psutil
 
-from htmedic_agent.sources import Counters, Rising
-from htmedic_protocol.messages import SampleFlag
+from htmedic_agent.sources import Rising
+from htmedic_protocol.metrics import Sample, SampleFlag
 
 _MAX_MEASURED = 4096
 
@@ -88,7 +88,7 @@ class ProcessFamily:
         self._members = members
         return list(members)
 
-    def counters(self) -> Counters:
+    def read(self) -> Sample:
         user_s = system_s = 0.0
         sizes, stopped = [], []
         for process in list(self._members.values())[:_MAX_MEASURED]:
@@ -99,11 +99,10 @@ class ProcessFamily:
                 sizes.append(process.memory_info().rss >> 10)
                 stopped.append(process.status() == psutil.STATUS_STOPPED)
         if not sizes:
-            return Counters(SampleFlag.APPROXIMATE)
+            return Sample(0, 0, int(SampleFlag.APPROXIMATE))
         flags = SampleFlag.APPROXIMATE | (SampleFlag.FROZEN if all(stopped) else 0)
-        return Counters(
-            flags, self._user_ms.take(int(user_s * 1000)), self._system_ms.take(int(system_s * 1000)), sum(sizes)
-        )
+        user_ms, system_ms = self._user_ms.take(int(user_s * 1000)), self._system_ms.take(int(system_s * 1000))
+        return Sample(0, 0, int(flags), cpu_user_ms=user_ms, cpu_system_ms=system_ms, demand_kib=sum(sizes))
 
     def close(self) -> None:
         self._members = {}

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from htmedic.export import encoding
-from htmedic.export.metrics import JOB_METRICS, NODE_METRICS
 from htmedic.export.reading import Arrival
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, silence_allowed_s
 from htmedic.store.history import MINUTES
-from htmedic_protocol.messages import NodeStatus, Sample
+from htmedic_protocol.messages import NodeStatus
+from htmedic_protocol.metrics import METRICS, Sample
 
 SAMPLES_A_REQUEST = 5000
 WAIT_FOR_PLACEMENT_S = 30.0
@@ -22,11 +22,24 @@ _LEAST_SILENCE_S = 300.0
 _MOST_AHEAD_S = 60  # one sample from the future makes Prometheus refuse every other as too old
 _LATE_S = 1800
 
-Fields = Sequence[tuple[bytes, int, float]]
 JobLabels = Callable[[str, int], Mapping[str, str | None] | None]
+# Each series has a name, the field that it comes from, the factor to its base unit, and its bit in `Track.live`.
+JOB_SERIES = [
+    (f"htmedic_job_{metric.series}", field, metric.unit.value, place if metric.bit is None else metric.bit)
+    for place, field in enumerate(Sample._fields)
+    if (metric := METRICS.get(field)) and metric.series
+]
+NODE_SERIES = [
+    ("htmedic_node_load1", "load", 1, 0),
+    ("htmedic_node_cpus", "cpus", 1, 1),
+    ("htmedic_node_memory_bytes", "memory_kib", 1024, 2),
+    ("htmedic_node_memory_available_bytes", "available_kib", 1024, 3),
+    ("htmedic_node_swap_used_bytes", "swap_used_kib", 1024, 4),
+]
+_Field = tuple[bytes, int, float, int]  # the same, with the name encoded and the field as its place in the record
 _JOB, _NODE = (
-    [(encoding.labels({"__name__": name}), fields.index(field), factor) for name, field, factor in metrics]
-    for fields, metrics in ((Sample._fields, JOB_METRICS), (NodeStatus._fields, NODE_METRICS))
+    [(encoding.labels({"__name__": name}), fields.index(field), factor, bit) for name, field, factor, bit in series]
+    for fields, series in ((Sample._fields, JOB_SERIES), (NodeStatus._fields, NODE_SERIES))
 )
 
 
@@ -139,10 +152,10 @@ class Page:
         self._add(_JOB, (), track.labels, time_ms, track.live)
         node.floor_ms = max(node.floor_ms, time_ms)
 
-    def _add(self, fields: Fields, record: Sequence[Any], labels: bytes, time_ms: int, was_live: int) -> int:
+    def _add(self, fields: Sequence[_Field], record: Sequence[Any], labels: bytes, time_ms: int, was_live: int) -> int:
         """A series that had a value and now has none is marked stale. Returns those that have one."""
         values, live = [], 0
-        for bit, (name, index, factor) in enumerate(fields):
+        for name, index, factor, bit in fields:
             if record and record[index] is not None:
                 values.append((name, encoding.number(record[index] * factor)))
                 live |= 1 << bit

@@ -12,7 +12,8 @@ import msgspec
 from msgspec import Meta
 
 from htmedic_protocol import wire
-from htmedic_protocol.messages import Batch, NodeStatus, RunInfo, Sample, Sweep, Tree
+from htmedic_protocol.messages import Batch, NodeStatus, RunInfo, Sweep, Tree
+from htmedic_protocol.metrics import Sample
 
 _NUMBER = Meta(ge=0, lt=wire.MAX_INTEGER)
 _BOUNDS = {int: _NUMBER, float: _NUMBER, str: Meta(max_length=wire.MAX_TEXT_LENGTH)}

@@ -8,7 +8,8 @@ import msgspec
 
 from htmedic.pool.curve import extended
 from htmedic.pool.sharing import shared
-from htmedic_protocol.messages import NodeStatus, Sample
+from htmedic_protocol.messages import NodeStatus
+from htmedic_protocol.metrics import Sample
 
 MAX_RUNS_PER_NODE = 8192
 _SKEW_WORTH_CORRECTING_S = 2.0
@@ -85,37 +86,39 @@ class Run:
         sampled, demand, max_demand, max_cache, peak, io, cpu, cores, next_look = _unpack(self.packed)
         if sampled is not None and time < sampled:
             return
-        (
-            _, _, flags, user_ms, system_ms, demand_kib, cache_kib, peak_kib, limit_kib, _, oom_kills, limit_hits,
-            read_kib, written_kib, _, _, _, processes, escaped_kib, _, _, _, ancestor_hits, _,
-        ) = sample  # fmt: skip
+        processes, oom_kills, demand_kib, cache_kib = (
+            sample.processes,
+            sample.oom_kills,
+            sample.demand_kib,
+            sample.cache_kib,
+        )
         ending = oom_kills or processes == 0
         if time >= next_look and (processes or not ending):  # it may have outlived a killed child
             next_look = self._look(sample, time)
         if ending:
             self._close(sample, time, demand)
-        self.ancestor_hits = ancestor_hits
+        self.ancestor_hits = sample.ancestor_limit_hits
         if cache_kib is not None and cache_kib > (max_cache or -1):
             max_cache = cache_kib
-        if read_kib is not None:
-            io = read_kib + (written_kib or 0)
+        if (read_kib := sample.read_kib) is not None:
+            io = read_kib + (sample.written_kib or 0)
         if demand_kib is not None:
             demand = demand_kib
             if demand > (max_demand or -1):
                 max_demand = demand
-        if user_ms is not None:
-            before, cpu = cpu, user_ms + (system_ms or 0)
+        if (user_ms := sample.cpu_user_ms) is not None:
+            before, cpu = cpu, user_ms + (sample.cpu_system_ms or 0)
             if before is not None and sampled is not None and time - sampled >= 0.2:
                 cores = (cpu - before) / (time - sampled) / 1000 if cpu > before else 0.0
         if oom_kills is not None:
-            self.oom_kills, self.limit_hits = oom_kills, limit_hits
-        if escaped_kib:
+            self.oom_kills, self.limit_hits = oom_kills, sample.limit_hits
+        if escaped_kib := sample.escaped_kib:
             self.max_escaped_kib = max(self.max_escaped_kib or 0, escaped_kib)
-        if flags & _APPROXIMATE:
+        if sample.flags & _APPROXIMATE:
             self.approximate = True
-        if limit_kib and limit_kib != self.limit_kib:
+        if (limit_kib := sample.limit_kib) and limit_kib != self.limit_kib:
             self.limit_kib = shared(limit_kib)
-        self.packed = pack((time, demand, max_demand, max_cache, peak_kib or peak, io, cpu, cores, next_look))
+        self.packed = pack((time, demand, max_demand, max_cache, sample.peak_kib or peak, io, cpu, cores, next_look))
 
     def quiet_s(self) -> float:
         """For how long, up to its last sample, it has used no CPU and done no I/O."""
@@ -137,8 +140,7 @@ class Run:
         age_s = time - self.started
         if not self.oom_kills:
             self.closed = None  # it was only empty for a moment, as it is before its first process
-        cpu_ms = None if sample.cpu_user_ms is None else sample.cpu_user_ms + (sample.cpu_system_ms or 0)
-        io_kib = None if sample.read_kib is None else sample.read_kib + (sample.written_kib or 0)
+        cpu_ms, io_kib = sample.cpu_ms, sample.io_kib
         if self.progressed is None or sample.flags & _FROZEN or self._has_moved(cpu_ms, io_kib, time):
             self.progressed = time
         self.longest_quiet_s = max(self.longest_quiet_s, time - self.progressed)

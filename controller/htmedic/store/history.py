@@ -18,7 +18,8 @@ import structlog
 from htmedic.store.database import Database, connect, transaction
 from htmedic.store.series import unpack_series, unpack_trees
 from htmedic_protocol.errors import HtmedicError
-from htmedic_protocol.messages import Sample, Sweep, Tree
+from htmedic_protocol.messages import Sweep, Tree
+from htmedic_protocol.metrics import Sample
 from htmedic_protocol.wire import BadMessage, decode_stored_sweep
 
 SEGMENT_S = 3600

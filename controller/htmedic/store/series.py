@@ -9,12 +9,13 @@ from typing import Any
 
 import msgpack
 
-from htmedic_protocol.messages import Sample, Tree
+from htmedic_protocol.messages import Tree
+from htmedic_protocol.metrics import METRICS, Sample
 from htmedic_protocol.wire import BadMessage, unpack_processes
 
 _MINUTE_MS = 60_000
 _TREE_EVERY_MS, _SAME_TREE_EVERY_MS = 600_000, 1_800_000
-_MAXIMA = set(map(Sample._fields.index, ("demand_kib", "cache_kib", "swap_kib", "escaped_kib", "ancestor_demand_kib")))
+_MAXIMA = {Sample._fields.index(field) for field, metric in METRICS.items() if metric.keep_highest}
 
 
 def by_minute(samples: Iterable[Sample]) -> list[Sample]:

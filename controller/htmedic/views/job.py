@@ -13,7 +13,8 @@ from htmedic.views.actions import entry, lineage_rows
 from htmedic.views.diagnosis import diagnosis
 from htmedic.views.jobs import find_job, job_id, summary
 from htmedic.views.source import Source, mb, seconds
-from htmedic_protocol.messages import Process, ProcessFlag, Sample, SampleFlag, Tree
+from htmedic_protocol.messages import Process, ProcessFlag, Tree
+from htmedic_protocol.metrics import METRICS, Sample, SampleFlag
 from htmedic_protocol.wire import BadMessage, unpack_processes
 
 _ATTEMPT = """
@@ -115,27 +116,11 @@ def _chosen_tree(trees: list[Tree], at: float | None) -> tuple[Tree | None, list
 
 
 def _sample(sample: Sample) -> dict[str, Any]:
-    cpu_ms = None if sample.cpu_user_ms is None else sample.cpu_user_ms + (sample.cpu_system_ms or 0)
-    return {
-        "time": sample.time_ms / 1000,
-        "memory_mb": mb(sample.demand_kib),
-        "cache_mb": mb(sample.cache_kib),
-        "kernel_peak_mb": mb(sample.peak_kib),
-        "limit_mb": mb(sample.limit_kib),
-        "swap_mb": mb(sample.swap_kib),
-        "escaped_mb": mb(sample.escaped_kib),
-        "cpu_s": seconds(cpu_ms),
-        "cpu_system_s": seconds(sample.cpu_system_ms),
-        "read_mb": mb(sample.read_kib),
-        "written_mb": mb(sample.written_kib),
-        "cpu_pressure_s": seconds(sample.cpu_pressure_ms),
-        "memory_pressure_s": seconds(sample.memory_pressure_ms),
-        "io_pressure_s": seconds(sample.io_pressure_ms),
-        "oom_kills": sample.oom_kills,
-        "limit_hits": sample.limit_hits,
-        "processes": sample.processes,
-        "frozen": bool(sample.flags & SampleFlag.FROZEN),
+    figures = {
+        each.json_key: each.unit.for_json(getattr(sample, field)) for field, each in METRICS.items() if each.json_key
     }
+    frozen = bool(sample.flags & SampleFlag.FROZEN)
+    return {"time": sample.time_ms / 1000, "cpu_s": seconds(sample.cpu_ms), "frozen": frozen, **figures}
 
 
 def _process(process: Process) -> dict[str, Any]:

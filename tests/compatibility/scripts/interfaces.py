@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import inspect
 import json
+import sys
 from pathlib import Path
 
 import click
@@ -14,12 +15,20 @@ from htmedic.cli import htmedic as main_command
 from htmedic.console.app import make_app
 from htmedic.console.settings import ConsoleSettings
 from htmedic.control.settings import Settings
-from htmedic.export.metrics import JOB_METRICS, NODE_METRICS
 from htmedic.policy.model import Policy
 from htmedic_agent.cli import _parser as agent_parser
 from htmedic_agent.config import AgentConfig
 
 ROOT = Path(htmedic.__file__).parents[2]
+
+if sys.argv[1] == "release":
+    from htmedic.export.metrics import JOB_METRICS, NODE_METRICS
+
+    SERIES = [(*each, bit) for metrics in (JOB_METRICS, NODE_METRICS) for bit, each in enumerate(metrics)]
+else:
+    from htmedic.export.series import JOB_SERIES, NODE_SERIES
+
+    SERIES = [*JOB_SERIES, *NODE_SERIES]
 
 
 def click_command(command):
@@ -119,7 +128,7 @@ print(
                 "agent": {each.name: str(each.default) for each in dataclasses.fields(AgentConfig)},
             },
             "ansible": ansible(),
-            "remote write": {name: [field, factor] for name, field, factor in (*JOB_METRICS, *NODE_METRICS)},
+            "remote write": {name: rest for name, *rest in SERIES},
             "exports": {name: exported(getattr(htmedic, name)) for name in htmedic.__all__},
         }
     )
