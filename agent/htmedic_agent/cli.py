@@ -1,4 +1,4 @@
-"""`htmedic-agent`. Built on argparse, so that an execute node needs no more than the agent's five libraries."""
+"""`htmedic-agent`. Built on argparse, so that an execute node needs no more than the agent's few libraries."""
 
 import argparse
 import json

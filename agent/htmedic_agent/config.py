@@ -10,6 +10,7 @@ from typing import Any
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.keys import parse_key
 from htmedic_protocol.sockets import endpoint
+from htmedic_protocol.text import decode
 from htmedic_protocol.units import parse_duration_s, parse_size_mb
 from htmedic_protocol.wire import MAX_TEXTS
 
@@ -94,6 +95,6 @@ def load_config(path: Path | None, flags: dict[str, object]) -> AgentConfig:
 
 def _read(path: Path) -> dict[str, object]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(decode(path.read_bytes(), "strict"))
     except (ValueError, RecursionError) as error:
-        raise HtmedicError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        raise HtmedicError(f"{path} is not valid TOML: {error}") from None

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.text import decode
 from htmedic_protocol.units import parse_duration_s, parse_size_mb
 
 SizeMb = Annotated[int, BeforeValidator(parse_size_mb)]
@@ -28,7 +29,7 @@ class Section(BaseModel):
 def read_toml(content: bytes, name: str) -> tuple[dict[str, Any], str]:
     """The data, and the text for `validate`."""
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode(content, "strict")
         return tomllib.loads(text), text
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1

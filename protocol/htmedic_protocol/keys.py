@@ -10,6 +10,7 @@ from zmq.utils import z85
 
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.files import write_atomically
+from htmedic_protocol.text import decode
 
 _KEY = re.compile(r"[0-9a-f]{64}")
 
@@ -31,7 +32,7 @@ def new_key_pair() -> KeyPair:
 
 
 def read_key_pair(path: Path) -> KeyPair:
-    return _pair_from_secret(parse_key(path.read_text(errors="replace"), f"the content of {path}"))
+    return _pair_from_secret(parse_key(decode(path.read_bytes()), f"the content of {path}"))
 
 
 def ensure_key_pair(path: Path) -> KeyPair:

@@ -1,9 +1,16 @@
-"""Users' text on its way to a terminal."""
+"""Users' text, on its way in from a file and out to a terminal."""
 
 import re
 
+import webencodings
+
 # Control characters, lone surrogates, line separators and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, unless a byte-order mark says UTF-16."""
+    return webencodings.decode(data, "utf-8", errors)[0]
 
 
 def printable(text: str) -> str:

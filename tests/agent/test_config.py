@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from htmedic.control.settings import load_settings
 from htmedic_agent.config import AgentConfig, load_config
 from htmedic_protocol.errors import HtmedicError
 from tests.support.programs import run
@@ -71,3 +72,11 @@ def test_the_command_explains_itself_without_a_traceback(tmp_path):
     assert '--interval: "soon" is not a duration' in complaint("--interval", "soon", "--state-dir", tmp_path, *link)
     assert "node.key is not a key" in complaint("--state-dir", tmp_path, *link)
     assert "node.key" in complaint("--state-dir", tmp_path / "node.key", *link)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be"])
+def test_both_sides_read_settings_however_they_were_saved(tmp_path, encoding):
+    mark = "\ufeff" if "16" in encoding else ""
+    path = tmp_path / "settings.toml"
+    path.write_bytes(f'{mark}# café\r\nstate_dir = "/srv/café"\r\n'.encode(encoding))
+    assert load_config(path, {}).state_dir == load_settings(path, {}, {}).state_dir == Path("/srv/café")

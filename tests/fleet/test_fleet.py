@@ -107,6 +107,7 @@ def test_the_services_are_unprivileged_and_an_agent_has_only_its_own_libraries(h
         "psutil",
         "pyzmq",
         "structlog",
+        "webencodings",
     }
 
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from htmedic.export.settings import RemoteWriteSettings
 from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError, describe_os_error
-from htmedic_protocol.text import printable
+from htmedic_protocol.text import decode, printable
 
 _TIMEOUT_S = 30
 _SHOWN_BYTES = 300
@@ -93,7 +93,7 @@ class Receiver:
 
 def _secret(path: Path, setting: str) -> str:
     try:
-        secret = path.read_text(encoding="utf-8-sig").strip()
+        secret = decode(path.read_bytes(), "strict").strip()
     except OSError as error:
         raise HtmedicError(f"cannot read {setting} {describe_os_error(error)}") from None
     except ValueError:

@@ -1,6 +1,5 @@
 """One event log on disk, read a little further each time. No descriptor stays open between two reads."""
 
-import codecs
 import gzip
 import os
 import re
@@ -14,16 +13,17 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.eventlog.follow import CHUNK_BYTES, Follower, Position
 from htmedic_protocol.eventlog.framing import MAX_EVENT_BYTES, lacks_only_a_newline, whole_events_end
 from htmedic_protocol.eventlog.parser import EventParser
-from htmedic_protocol.text import counted
+from htmedic_protocol.text import counted, decode
 
 Signature = tuple[int, int, int]
 OnBytes = Callable[[int], None]
 
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _GZIP_MARK = b"\x1f\x8b"
 _EVENT_BEGUN = re.compile(rb'\d{3} \([-\d.]*(\) |\Z)|\d{1,3} ?\Z|<c>|\{\s*"(Proc|Cluster|MyType|Info|Event\w+)"')
 _PEEK_BYTES = 64 << 10
@@ -38,7 +38,10 @@ def signature_of(status: os.stat_result) -> Signature:
 
 
 def _is_packed(file: BufferedReader) -> bool:
-    return file.peek(2).startswith((_GZIP_MARK, *UTF16_MARKS)) or _ends_lines_with_cr(file.peek(2))
+    """Whether its bytes are other than those that HTCondor writes, so that it cannot be followed by offset."""
+    start = file.peek(3)
+    _, encoding = webencodings.decode(start[:3], "utf-8")
+    return start.startswith(_GZIP_MARK) or encoding.name != "utf-8" or _ends_lines_with_cr(start)
 
 
 def _ends_lines_with_cr(start: bytes) -> bool:
@@ -47,10 +50,9 @@ def _ends_lines_with_cr(start: bytes) -> bool:
 
 def _unpacked(file: BufferedReader) -> Iterator[bytes]:
     stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MARK) else file
-    blocks = iter(lambda: stream.read1(CHUNK_BYTES), b"")
-    if stream.peek(2).startswith(UTF16_MARKS):  # as PowerShell saves text
-        return (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
-    return (block.replace(b"\r", b"\n") for block in blocks) if _ends_lines_with_cr(stream.peek(2)) else blocks
+    line_end = "\r" if _ends_lines_with_cr(stream.peek(2)) else "\n"
+    texts, _ = webencodings.iter_decode(iter(lambda: stream.read1(CHUNK_BYTES), b""), "utf-8")
+    return (str(text).replace(line_end, "\n").encode() for text in texts)
 
 
 def start_of(path: Path) -> bytes:
@@ -72,7 +74,7 @@ def first_time_in(start: bytes, written: float) -> float | None:
 
 
 def could_begin_a_log(start: bytes) -> bool:
-    start = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    start = start.lstrip()
     return not start or _EVENT_BEGUN.match(start) is not None
 
 
@@ -166,7 +168,7 @@ class LogFile:
             self._keep_unfinished(rest)
 
     def _keep_unfinished(self, rest: bytes) -> None:
-        rest = rest.removeprefix(codecs.BOM_UTF8).replace(b"</classads>", b"")
+        rest = decode(rest).encode().replace(b"</classads>", b"")
         self._unfinished = rest.strip(b" \t\r\n\0")[:80]
 
     def saved(self) -> list[Any]:

@@ -13,7 +13,7 @@ from htmedic.schedd.ads import inspection, integer, text
 from htmedic.schedd.queue import ClassAd
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
-from htmedic_protocol.text import counted
+from htmedic_protocol.text import counted, decode
 
 _ATTRIBUTE = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=\s*(.*?)\s*", re.ASCII)
 _BANNER = re.compile(r"\s*(--+ (Schedd|Submitter)|\*\*\*|#)")
@@ -25,8 +25,7 @@ _UNNAMED_SCHEDD = "schedd"
 
 def read_saved_ads(content: bytes, name: str) -> tuple[list[tuple[str, Inspection]], list[str]]:
     """Each job with its schedd's name, and warnings about what was left out."""
-    saved = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    saved = saved.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    saved = decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     warnings: list[str] = []
     start = _JSON_START.search(saved)
     is_json = start and not any(map(_ATTRIBUTE.fullmatch, saved[: start.start()].split("\n")))

@@ -1,6 +1,6 @@
 ---
 htmedic_pip_version: 26.3.1
-htmedic_agent_requirements: [htcondor, msgpack, psutil, pyzmq, structlog]
+htmedic_agent_requirements: [htcondor, msgpack, psutil, pyzmq, structlog, webencodings]
 
 htmedic_controller_host: "{{ groups.htmedic_controller[0] }}"
 htmedic_agent_groups: [htmedic_access_points, htmedic_execute_nodes]

@@ -1,13 +1,11 @@
 """The lines of a job file to run again. Task N is physical line N, counted from 0."""
 
-import codecs
 from pathlib import Path
 from typing import NamedTuple
 
 from htmedic.reports.autopsy.tasks import IN_QUEUE, UNKNOWN, Array, Task, some
-from htmedic.reports.log_file import UTF16_MARKS
 from htmedic_protocol.errors import HtmedicError
-from htmedic_protocol.text import counted
+from htmedic_protocol.text import counted, decode
 
 
 class JobFile(NamedTuple):
@@ -16,10 +14,11 @@ class JobFile(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "JobFile":
-        data = path.read_bytes()
-        if data.startswith(UTF16_MARKS):
-            data = data.decode("utf-16", "replace").encode()
-        return cls(path, [line.rstrip() for line in data.removeprefix(codecs.BOM_UTF8).splitlines()])
+        try:
+            data = decode(path.read_bytes(), "surrogateescape").encode(errors="surrogateescape")
+        except UnicodeDecodeError:
+            raise HtmedicError(f"{path} is damaged UTF-16; save it again, as UTF-8") from None
+        return cls(path, [line.rstrip() for line in data.splitlines()])
 
     def jobless(self, scheduler: str) -> set[int]:
         """Blank lines and comments. dSQ runs a comment that is indented."""

@@ -6,6 +6,7 @@ import subprocess
 
 from htmedic.reports.autopsy.tasks import MOST_TASKS, Array, Task
 from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.text import decode
 
 _DEADLINE_S = 300
 _ROW = re.compile(r"(\d{1,10})(?:_(?:(\d{1,10})|\[([^|]*))|\+\d+)?(\.[^|]*)?\|\s*([A-Za-z_]+)[^|]*\|?", re.ASCII)
@@ -28,7 +29,7 @@ def ask_sacct(job_id: str) -> Array:
     complaint = "; ".join(done.stderr.decode(errors="replace").splitlines())
     if done.returncode:
         raise HtmedicError(f"cannot look up job {job_id}: {complaint or f'sacct exited with {done.returncode}'}")
-    array = read_sacct(done.stdout.decode("utf-8-sig", "replace"), job_id)
+    array = read_sacct(decode(done.stdout), job_id)
     array.warnings += [complaint] if complaint else []
     return array
 
