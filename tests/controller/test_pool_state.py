@@ -11,7 +11,7 @@ from htmedic.pool.state import KEEP_FINISHED_S, KEEP_SETTLED_S, Changes, Pool
 from htmedic.store.database import scratch_store
 from htmedic.store.state import StateStore
 from htmedic_protocol.eventlog.events import Code, Event
-from htmedic_protocol.messages import RunInfo, Sweep
+from htmedic_protocol.messages import NodeStatus, RunInfo, Sweep
 from htmedic_protocol.metrics import Sample
 
 AP, START = "ap.example", 1_800_000_000
@@ -230,3 +230,13 @@ def test_a_runs_figures_come_back_from_the_store_as_they_were():
     assert store.run("a", 7).latest[:8] == (START + 20, 28, 29, 40, 50, 140, 10_001, 0.5)
     row = store.db.execute("SELECT demand_kib, max_demand_kib, peak_kib, limit_kib, cpu_ms, cores FROM runs").fetchone()
     assert row == (28, 29, 50, 60, 10_001, 0.5)
+
+
+def test_a_status_with_no_samples_leaves_a_nodes_count_of_jobs_until_they_end_or_fall_silent():
+    pool, counts = Pool(), []
+    ended = RunInfo(1, "slot1", "cgroup v2", 0, 3000)
+    both = [Sample(run, 1000, processes=1) for run in (1, 2)]
+    for now, samples, runs in ((1, both, []), (2, [], []), (3, [], [ended]), (100, [], [])):
+        pool.take_sweep(pool.node("a"), Sweep(samples, runs, status=NodeStatus(now * 1000, "1", 10_000, "v2")), now)
+        counts.append(pool.nodes["a"].running)
+    assert counts == [2, 2, 1, 0]

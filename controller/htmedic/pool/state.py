@@ -18,7 +18,7 @@ from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
 from htmedic.pool.families import Family, FamilyKey, Suspect
 from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
-from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run
+from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
 from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
 from htmedic.pool.sharing import shared
@@ -257,7 +257,9 @@ class Pool:
                 if run.saved < saved_since or run.young or not sample.processes:
                     changed.add(run)
         if sweep.status:
-            running = len({sample[0] for sample in sweep.samples if sample.processes})
+            # Not from this sweep's samples: a status also comes by itself, and a large sweep comes in parts.
+            sampled_since = now - silence_allowed_s(sweep.status.interval_ms / 1000)
+            running = sum([run.ended is None and run.last_received >= sampled_since for run in runs.values()])
             news = node.status is None or node.status[1:6] != sweep.status[1:6]
             self._running += running - node.running
             node.status, node.running = sweep.status, running
