@@ -10,7 +10,7 @@ from htmedic.policy import causes
 from htmedic.policy.default import DEFAULT_POLICY
 from htmedic.policy.model import Policy
 from htmedic.policy.parsing import parse_policy
-from htmedic.policy.reasons import group_key
+from htmedic.policy.reasons import fold_reason
 from htmedic.reports.autopsy.slurm import read_sacct
 from htmedic.reports.pilot_output import read_or_raise, sum_up
 from htmedic.reports.production_rules import batch_name
@@ -155,7 +155,12 @@ def test_a_bent_hold_reason():
         reason = data.decode(errors="replace")
         stated = [read(reason) for read in (causes.stated_usage_mb, causes.stated_limit_mb, causes.stated_duration_s)]
         assert all(value is None or 0 <= value < 1 << 62 for value in stated)
-        assert all(group_key(causes.diagnose(code, 2, reason).cause, reason) for code in (3, 12, 21, 34))
+        found = {code: causes.diagnose(code, 2, reason) for code in (1, 3, 12, 15, 21, 34)}
+        assert found[1].cause == found[15].cause == "user", "no text makes a person's hold into another"
+        assert found[3].needs_naming, "nor lets a rule that does not name it overrule the job's own policy"
+        assert found[12].cause == "permanent"
+        assert {found[21].cause, found[34].cause} <= {"memory", "disk", "runtime", "unknown"}
+        assert fold_reason(f" {reason}"[:1000]) == fold_reason(reason[:999]) and "\n" not in fold_reason(reason)
         return any(stated)
 
     others = [
