@@ -21,7 +21,7 @@ from htmedic_agent.spool import Spool
 from htmedic_agent.uplink import Uplink
 from htmedic_protocol import __version__
 from htmedic_protocol.daemon import Signals, Systemd, lock_folder, raise_descriptor_limit
-from htmedic_protocol.messages import Kind, NodeStatus
+from htmedic_protocol.messages import MessageKind, NodeStatus
 from htmedic_protocol.text import printable, shorten
 from htmedic_protocol.wire import MAX_TEXTS, encode_sweep
 
@@ -105,8 +105,8 @@ class Agent:
         sweep = self._sampler.take()._replace(status=status)
         if any(sweep):
             for body in encode_sweep(sweep):
-                if not self._spool.add(Kind.SAMPLES, body):
-                    self._reserve.add(Kind.SAMPLES, body)
+                if not self._spool.add(MessageKind.SAMPLES, body):
+                    self._reserve.add(MessageKind.SAMPLES, body)
             self._uplink.send()
 
     def _send_within(self, delay_s: float) -> None:

@@ -14,7 +14,7 @@ from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import Procfs, now_ms
 from htmedic_agent.record_output import Reading, as_json, as_text
-from htmedic_agent.run import Run
+from htmedic_agent.run import SampledRun
 from htmedic_agent.sampler import Sampler
 from htmedic_protocol.daemon import Signals, raise_descriptor_limit
 from htmedic_protocol.errors import HtmedicError
@@ -132,7 +132,7 @@ class Recorder:
             self.loop.turn(min(left_s, 1.0))
             self._sampler.take()  # what it gathers about other jobs is of no use here
 
-    def _look(self) -> dict[str, Run]:
+    def _look(self) -> dict[str, SampledRun]:
         """By slot, the runs that have a process."""
         answers = self._answers
         self._problem = f"the startd gave no answer within {_STARTD_WAIT_S} s"
@@ -142,7 +142,7 @@ class Recorder:
             self._sampler.start(execute_dirs=())
         return {run.slot: run for run in self._sampler.runs.values() if run.trees.first}
 
-    def _find(self, wanted: str) -> Run | None:
+    def _find(self, wanted: str) -> SampledRun | None:
         """None if told to stop first."""
         runs = self._look()
         if self._stopped():
@@ -168,12 +168,12 @@ class Recorder:
             runs = self._look()
         return None
 
-    def _is_over(self, run: Run) -> bool:
+    def _is_over(self, run: SampledRun) -> bool:
         root = run.trees.first
         now = root and self._procfs.stat(root.pid)
         return run.ended_ms is not None or not root or not now or now.started_ms != root.started_ms or now.state == "Z"
 
-    def _read(self, run: Run, slot: BusySlot | None, options: Options) -> Reading | None:
+    def _read(self, run: SampledRun, slot: BusySlot | None, options: Options) -> Reading | None:
         taken = None if self._is_over(run) else run.sample()
         if taken is None or run.trees.first is None or not run.pids:
             return None

@@ -20,7 +20,7 @@ def run_key(*identity: object) -> int:
     return random.Random(repr(identity)).getrandbits(61)  # a hash; hashlib would load OpenSSL, at 4 MiB
 
 
-class Run:
+class SampledRun:
     def __init__(self, key: int, slot: str, source: Source, trees: TreeReader, procfs: Procfs) -> None:
         self.key = key
         self.slot = slot

@@ -17,7 +17,7 @@ from htmedic_agent.discovery import Discovery, JobCgroup
 from htmedic_agent.loop import Loop
 from htmedic_agent.mounts import Mounts
 from htmedic_agent.procfs import Procfs, now_ms
-from htmedic_agent.run import Run, run_key
+from htmedic_agent.run import SampledRun, run_key
 from htmedic_agent.sources import Source
 from htmedic_agent.sources.ancestors import Above, read_ancestors
 from htmedic_agent.sources.cgroup_folder import CgroupFolder
@@ -48,7 +48,7 @@ class Sampler:
         self, loop: Loop, proc: str, command_lines: bool, on_start: Callable[[], None], on_end: Callable[[], None]
     ) -> None:
         self.mounts = Mounts(proc)
-        self.runs: dict[str, Run] = {}  # by cgroup path, or by slot where there is no cgroup
+        self.runs: dict[str, SampledRun] = {}  # by cgroup path, or by slot where there is no cgroup
         self.discovery: Discovery | None = None
         self._loop = loop
         self._procfs = Procfs(proc)
@@ -59,7 +59,7 @@ class Sampler:
         self._cgroups: dict[str, tuple[JobCgroup, tuple[int, int]]] = {}
         self._empty: dict[str, CgroupFolder] = {}  # by path: cgroups that outlived their run
         self._pidfds: dict[int, int] = {}  # by run key
-        self._nameless: dict[str, Run] = {}  # by slot: runs that ended before the startd said whose they were
+        self._nameless: dict[str, SampledRun] = {}  # by slot: runs that ended before the startd said whose they were
         self._scanned_ms = 0
         self._samples: list[Sample] = []
         self._infos: dict[int, RunInfo] = {}
@@ -132,7 +132,7 @@ class Sampler:
         for path in list(self._empty):
             self._forget(path)
 
-    def _by_cgroup_name(self, slot: str) -> tuple[str, Run | None]:
+    def _by_cgroup_name(self, slot: str) -> tuple[str, SampledRun | None]:
         """Where the EXECUTE directory is unknown, a slot prefix with an underscore in it was cut short."""
         for place, run in self.runs.items():
             if run.job is None and place.removesuffix(".slice").endswith("_" + slot):
@@ -159,7 +159,7 @@ class Sampler:
             elif change in self.runs:
                 self._sample(change, self.runs[change])
 
-    def _begin_cgroup(self, cgroup: JobCgroup, successor: str | None = None) -> Run | None:
+    def _begin_cgroup(self, cgroup: JobCgroup, successor: str | None = None) -> SampledRun | None:
         if len(self.runs) >= MAX_RUNS and cgroup.path not in self.runs:
             self._scanned_ms = 0  # look again at the next sweep, when there may be room
             return None
@@ -191,9 +191,9 @@ class Sampler:
                     self._announce(run)
                     return
 
-    def _begin(self, place: str, slot: str, source: Source, key: int) -> Run:
+    def _begin(self, place: str, slot: str, source: Source, key: int) -> SampledRun:
         trees = TreeReader(self._procfs, self.mounts, self._command_lines, leaky=isinstance(source, CgroupV1))
-        run = self.runs[place] = Run(key, slot, source, trees, self._procfs)
+        run = self.runs[place] = SampledRun(key, slot, source, trees, self._procfs)
         if place in self._cgroups:
             run.parent = (os.path.dirname(place), self._cgroups[place][0].v2)
         self._nameless.pop(slot, None)
@@ -201,7 +201,7 @@ class Sampler:
         self._await_first_pid(place, run, _FIRST_PID_POLLS)
         return run
 
-    def _await_first_pid(self, place: str, run: Run, polls_left: int) -> None:
+    def _await_first_pid(self, place: str, run: SampledRun, polls_left: int) -> None:
         if run.ended_ms is not None:
             return
         if run.source.pids() == [] and polls_left:
@@ -212,7 +212,7 @@ class Sampler:
                 for delay_s in _EARLY_SAMPLES_S:
                     self._loop.after(delay_s, partial(self._sample, place, run))
 
-    def _sample(self, place: str, run: Run, above: Above | None = None) -> bool:
+    def _sample(self, place: str, run: SampledRun, above: Above | None = None) -> bool:
         """False if the run is over."""
         if run.ended_ms is not None:
             return False
@@ -233,31 +233,31 @@ class Sampler:
             self._end(place, run)
         return run.ended_ms is None
 
-    def _watch_exit(self, place: str, run: Run, pid: int) -> None:
+    def _watch_exit(self, place: str, run: SampledRun, pid: int) -> None:
         self._pidfds[run.key] = -1
         if self._procfs.root == "/proc":
             with suppress(OSError, AttributeError):  # gone already, or Linux before 5.3
                 self._pidfds[run.key] = os.pidfd_open(pid)
                 self._loop.watch(self._pidfds[run.key], partial(self._first_process_exited, place, run))
 
-    def _first_process_exited(self, place: str, run: Run) -> None:
+    def _first_process_exited(self, place: str, run: SampledRun) -> None:
         self._sample(place, run)
         self._close_pidfd(run)
         self._on_end()
         for delay_s in _SAMPLES_AFTER_EXIT_S:
             self._loop.after(delay_s, partial(self._sample, place, run))
 
-    def _close_pidfd(self, run: Run) -> None:
+    def _close_pidfd(self, run: SampledRun) -> None:
         if (descriptor := self._pidfds.get(run.key, -1)) >= 0:
             self._loop.forget(descriptor)
             os.close(descriptor)
             self._pidfds[run.key] = -1
 
-    def _announce(self, run: Run) -> None:
+    def _announce(self, run: SampledRun) -> None:
         run.announced_ms = now_ms()
         self._infos[run.key] = run.info()
 
-    def _end(self, place: str, run: Run) -> None:
+    def _end(self, place: str, run: SampledRun) -> None:
         run.ended_ms = now_ms()
         del self.runs[place]
         if place in self._cgroups:
@@ -279,7 +279,7 @@ class Sampler:
             folder.close()
         return self._cgroups.pop(path, (None,))[0]
 
-    def _release(self, run: Run) -> None:
+    def _release(self, run: SampledRun) -> None:
         self._close_pidfd(run)
         self._pidfds.pop(run.key, None)
         run.source.close()

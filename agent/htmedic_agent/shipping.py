@@ -8,7 +8,7 @@ from htmedic_agent.procfs import now_ms
 from htmedic_agent.spool import Spool
 from htmedic_protocol.errors import describe_os_error
 from htmedic_protocol.eventlog.follow import Follower
-from htmedic_protocol.messages import Kind, LogChunk
+from htmedic_protocol.messages import LogChunk, MessageKind
 from htmedic_protocol.text import printable, shorten
 from htmedic_protocol.wire import encode_chunk
 
@@ -51,7 +51,7 @@ class LogShipper:
                 self.schedd, piece.file_id, piece.offset, now_ms(), self._zone, time.localtime().tm_gmtoff,
                 piece.after_gap, piece.data,
             )  # fmt: skip
-            if not self._spool.add(Kind.EVENTS, encode_chunk(chunk), (self._name, self._follower.position)):
+            if not self._spool.add(MessageKind.EVENTS, encode_chunk(chunk), (self._name, self._follower.position)):
                 self._refused_at = time.monotonic()
                 self._follower.close()
                 self._follower = Follower(self.path, before, _FIRST_BACKLOG_BYTES)

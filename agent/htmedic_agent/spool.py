@@ -20,7 +20,7 @@ import structlog
 from htmedic_agent.procfs import BOOTED_MS, Procfs
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.eventlog.follow import Position
-from htmedic_protocol.messages import Kind
+from htmedic_protocol.messages import MessageKind
 from htmedic_protocol.wire import SPOOL_ID_BYTES
 
 SPOOL_VERSION = 1
@@ -115,7 +115,7 @@ class Spool:
                 error = next_error
         self._refusal = f"cannot write to the spool {self._path}: {error}"
 
-    def add(self, kind: Kind, body: bytes, log_position: tuple[str, Position] | None = None) -> bool:
+    def add(self, kind: MessageKind, body: bytes, log_position: tuple[str, Position] | None = None) -> bool:
         """False if the disk refused it."""
         number = self.last_number + 1
         try:
@@ -137,7 +137,7 @@ class Spool:
     def _make_room(self, needed_bytes: int) -> int:
         size_bytes = self.size_bytes
         oldest = "SELECT number, length(body) FROM batches WHERE kind IN (?, ?) ORDER BY number LIMIT 1"
-        for kinds in ((Kind.SAMPLES, Kind.SAMPLES), (Kind.SAMPLES, Kind.EVENTS)):
+        for kinds in ((MessageKind.SAMPLES, MessageKind.SAMPLES), (MessageKind.SAMPLES, MessageKind.EVENTS)):
             while size_bytes + needed_bytes > self._limit_bytes and (row := self._db.execute(oldest, kinds).fetchone()):
                 self._db.execute("DELETE FROM batches WHERE number = ?", row[:1])
                 size_bytes -= row[1]

@@ -12,7 +12,7 @@ from isal import isal_zlib
 
 from htmedic_protocol import __version__
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import KEEP_WAITING, Batch, Kind, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.messages import KEEP_WAITING, Batch, MessageKind, NodeStatus, Process, RunInfo, Sweep, Tree
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import Context, agent_socket, next_window
 from htmedic_protocol.wire import decode_ack, encode_batch, encode_sweep, pack_processes
@@ -104,7 +104,7 @@ class Node:
         self.name = name
         self.runs: dict[str, Run] = {}
         self.schedds: tuple[str, ...] = ()
-        self.waiting: deque[tuple[int, Kind, bytes, float]] = deque()
+        self.waiting: deque[tuple[int, MessageKind, bytes, float]] = deque()
         self.acknowledged = 0.0
         self._connect = lambda: agent_socket(context, keys, *controller)
         self._spool_id = os.urandom(16)
@@ -113,22 +113,22 @@ class Node:
         self.socket: zmq.Socket[bytes] | None = None
 
     def sweep(self, now: float) -> None:
-        self.add(Kind.SAMPLES, sweep_body(self.runs.values(), self._sweeps, int(now * 1000), self.schedds), now)
+        self.add(MessageKind.SAMPLES, sweep_body(self.runs.values(), self._sweeps, int(now * 1000), self.schedds), now)
         self._sweeps += 1
 
     def begin(self, slot: str, job: str, now: float) -> None:
         run = self.runs[slot] = Run(slot, job, now)
         samples = [run.sample(int(now * 1000) + delay_ms) for delay_ms in range(5)]
         tree = Tree(run.info.run, int(now * 1000), _PROCESSES, run.tree)
-        self.add(Kind.SAMPLES, next(encode_sweep(Sweep(samples, [run.info], [tree]))), now)
+        self.add(MessageKind.SAMPLES, next(encode_sweep(Sweep(samples, [run.info], [tree]))), now)
 
     def end(self, slot: str, killed: bool, now: float) -> None:
         run = self.runs.pop(slot)
         row = run.sample(int(now * 1000))
         row[_KILLS], row[_HITS], row[_COUNT] = int(killed), int(killed), 0
-        self.add(Kind.SAMPLES, next(encode_sweep(Sweep([row], [run.info._replace(ended_ms=row[1])]))), now)
+        self.add(MessageKind.SAMPLES, next(encode_sweep(Sweep([row], [run.info._replace(ended_ms=row[1])]))), now)
 
-    def add(self, kind: Kind, body: bytes, now: float) -> None:
+    def add(self, kind: MessageKind, body: bytes, now: float) -> None:
         self._number += 1
         self.waiting.append((self._number, kind, body, now))
 

@@ -20,7 +20,7 @@ from htmedic.schedd.queue import ClassAd
 from htmedic.simulator.site import SimulatedSite
 from htmedic_protocol.daemon import raise_descriptor_limit
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import Kind, LogChunk
+from htmedic_protocol.messages import LogChunk, MessageKind
 from htmedic_protocol.wire import encode_chunk
 
 SLOTS = 50
@@ -164,7 +164,7 @@ class Shard:
                 chunk = LogChunk(name, "log", self._shipped[name], int(self._now * 1000), "UTC", 0, False, text)
                 self._shipped[name] += len(text)
                 schedd.events.clear()
-                self._nodes[name].add(Kind.EVENTS, encode_chunk(chunk), self._now)
+                self._nodes[name].add(MessageKind.EVENTS, encode_chunk(chunk), self._now)
                 self._send(self._nodes[name])
 
 

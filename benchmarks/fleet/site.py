@@ -23,7 +23,7 @@ class ShardedSite:
 
 
 def control(_connection: Connection, settings: dict[str, object], site: ShardedSite) -> None:
-    from htmedic.control.controller import Controller  # not in the workers, which import this module too
-    from htmedic.control.settings import Settings
+    from htmedic.controller import Controller  # not in the workers, which import this module too
+    from htmedic.settings import Settings
 
     Controller(Settings.model_validate(settings), site).run()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from htmedic_protocol.metrics import Sample
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     ACK = 0
     SAMPLES = 1
     EVENTS = 2

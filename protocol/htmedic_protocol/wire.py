@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 
 import msgpack
 
-from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.messages import Ack, Batch, LogChunk, MessageKind, NodeStatus, Process, RunInfo, Sweep, Tree
 from htmedic_protocol.metrics import Sample
 
 WIRE_VERSION = 1
@@ -49,12 +49,12 @@ def sound_batch(batch: Batch) -> Batch:
 
 
 def encode_ack(ack: Ack) -> bytes:
-    return msgpack.packb((WIRE_VERSION, Kind.ACK, *ack))
+    return msgpack.packb((WIRE_VERSION, MessageKind.ACK, *ack))
 
 
 def decode_ack(data: bytes) -> Ack:
     fields = _versioned(data)
-    if fields[:1] != (Kind.ACK,):
+    if fields[:1] != (MessageKind.ACK,):
         raise _malformed("not an acknowledgement")
     return _record(Ack, fields[1:])
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from htmedic.control.settings import load_settings
+from htmedic.settings import load_settings
 from htmedic_agent.config import AgentConfig, load_config
 from htmedic_protocol.errors import HtmedicError
 from tests.support.programs import run

@@ -8,7 +8,7 @@ from htmedic_agent import spool as spool_module
 from htmedic_agent.spool import Spool
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.eventlog.follow import Position
-from htmedic_protocol.messages import Kind
+from htmedic_protocol.messages import MessageKind
 
 
 @pytest.fixture
@@ -22,32 +22,32 @@ def held(spool):
 
 def test_a_restart_keeps_the_identity_the_batches_and_the_logs_position(path):
     with closing(Spool(path, 1000)) as first:
-        first.add(Kind.SAMPLES, b"one")
-        first.add(Kind.EVENTS, b"two", ("log", Position(7, 99)))
+        first.add(MessageKind.SAMPLES, b"one")
+        first.add(MessageKind.EVENTS, b"two", ("log", Position(7, 99)))
         first.acknowledge(1)
     with closing(Spool(path, 1000)) as second:
         assert (second.id, held(second), second.position("log")) == (first.id, [(2, b"two")], Position(7, 99))
         second.acknowledge(2)
     with closing(Spool(path, 1000)) as third:
-        third.add(Kind.SAMPLES, b"three")
+        third.add(MessageKind.SAMPLES, b"three")
         assert held(third) == [(3, b"three")], "a number is never used again"
 
 
 def test_a_full_spool_drops_the_oldest_samples_and_only_then_events(path):
     spool = Spool(path, 300)
-    for kind in (Kind.EVENTS, Kind.SAMPLES, Kind.SAMPLES, Kind.SAMPLES, Kind.EVENTS):
+    for kind in (MessageKind.EVENTS, MessageKind.SAMPLES, MessageKind.SAMPLES, MessageKind.SAMPLES, MessageKind.EVENTS):
         spool.add(kind, bytes(100))
     assert ([number for number, _ in held(spool)], spool.size_bytes) == ([1, 4, 5], 300)
     assert spool.after(3, 1)[0] == 1, "the controller is not told to wait for a batch that was dropped"
     for _ in range(2):
-        spool.add(Kind.EVENTS, bytes(100))
+        spool.add(MessageKind.EVENTS, bytes(100))
     assert [number for number, _ in held(spool)] == [5, 6, 7]
 
 
 def test_the_file_stays_near_its_limit_and_shrinks_when_emptied(path):
     with closing(Spool(path, 2 << 20)) as spool:
         for _ in range(150):
-            spool.add(Kind.SAMPLES, bytes(50_000))
+            spool.add(MessageKind.SAMPLES, bytes(50_000))
     assert 2e6 < path.stat().st_size < 2.4e6
     with closing(Spool(path, 2 << 20)) as spool:
         spool.acknowledge(150)
@@ -57,7 +57,7 @@ def test_the_file_stays_near_its_limit_and_shrinks_when_emptied(path):
 def test_a_spool_restored_from_an_image_takes_a_new_identity_and_loses_nothing(path):
     spool = Spool(path, 1000)
     for body in (b"old", b"new", b"newer"):
-        spool.add(Kind.SAMPLES, body)
+        spool.add(MessageKind.SAMPLES, body)
     spool.acknowledge(1)
     old_id = spool.id
     spool.take_new_identity()
@@ -67,7 +67,7 @@ def test_a_spool_restored_from_an_image_takes_a_new_identity_and_loses_nothing(p
 def test_a_batch_keeps_the_clock_that_stamped_it_until_the_node_reboots(path, monkeypatch):
     booted_ms = spool_module.BOOTED_MS
     with closing(Spool(path, 1000)) as spool:
-        spool.add(Kind.SAMPLES, b"before the clock was set")
+        spool.add(MessageKind.SAMPLES, b"before the clock was set")
     monkeypatch.setattr(spool_module, "BOOTED_MS", booted_ms - 7_200_000)
     with closing(Spool(path, 1000)) as spool:
         assert spool.after(0, 1)[1][0].clock == booted_ms
@@ -79,7 +79,7 @@ def test_a_batch_keeps_the_clock_that_stamped_it_until_the_node_reboots(path, mo
 def test_a_write_torn_by_a_power_cut_costs_only_itself(path, tmp_path):
     spool, sizes = Spool(path, 1 << 20), []
     for number in range(5):
-        spool.add(Kind.SAMPLES, bytes([number]) * 3000)
+        spool.add(MessageKind.SAMPLES, bytes([number]) * 3000)
         sizes.append((tmp_path / "spool.db-wal").stat().st_size)
     for whole, size in enumerate(sizes[1:], 1):
         copy = tmp_path / f"copy{whole}.db"
@@ -92,14 +92,14 @@ def test_a_write_torn_by_a_power_cut_costs_only_itself(path, tmp_path):
 def test_a_ruined_spool_is_set_aside_and_reported(path):
     path.write_bytes(b"ruined" * 1000)
     spool = Spool(path, 1000)
-    assert spool.add(Kind.SAMPLES, b"one") and held(spool) == [(1, b"one")]
+    assert spool.add(MessageKind.SAMPLES, b"one") and held(spool) == [(1, b"one")]
     assert "was damaged" in spool.problem and path.with_suffix(".damaged").read_bytes() == b"ruined" * 1000
 
 
 def test_after_any_damage_the_spool_goes_on(path, tmp_path):
     with closing(Spool(path, 1 << 20)) as spool:
         for _ in range(8):
-            spool.add(Kind.EVENTS, bytes(300), ("log", Position(7, 99)))
+            spool.add(MessageKind.EVENTS, bytes(300), ("log", Position(7, 99)))
     sound, chance = path.read_bytes(), random.Random(1)
     used = [offset for offset, byte in enumerate(sound) if byte and not 60 <= offset < 64]  # not its version
     for attempt in range(150):
@@ -112,7 +112,7 @@ def test_after_any_damage_the_spool_goes_on(path, tmp_path):
             spool.position("log")
             held(spool)
             spool.acknowledge(spool.last_number)
-            assert spool.add(Kind.SAMPLES, b"new") or spool.add(Kind.SAMPLES, b"new"), spool.problem
+            assert spool.add(MessageKind.SAMPLES, b"new") or spool.add(MessageKind.SAMPLES, b"new"), spool.problem
             assert held(spool)[-1:] == [(spool.last_number, b"new")], attempt
 
 

@@ -16,7 +16,7 @@ from htmedic.store.rollup import roll_up
 from htmedic_agent.spool import Spool
 from htmedic_protocol import wire
 from htmedic_protocol.eventlog.follow import Follower
-from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk
+from htmedic_protocol.messages import Ack, Batch, LogChunk, MessageKind
 from tests.compatibility.reading import everything_in
 from tests.support.programs import Medic
 from tests.support.waiting import wait_for
@@ -50,9 +50,9 @@ def record_link(scratch, folder):
     (scratch / "EventLog").write_bytes(EVENT)
     with closing(Follower(scratch / "EventLog")) as follower, closing(Spool(folder / "spool.db", 1 << 20)) as spool:
         follower.read()
-        spool.add(Kind.SAMPLES, sweep)
-        spool.add(Kind.EVENTS, chunk, ("log", follower.position))
-        for number, (kind, body) in enumerate(((Kind.SAMPLES, sweep), (Kind.EVENTS, chunk)), 1):
+        spool.add(MessageKind.SAMPLES, sweep)
+        spool.add(MessageKind.EVENTS, chunk, ("log", follower.position))
+        for number, (kind, body) in enumerate(((MessageKind.SAMPLES, sweep), (MessageKind.EVENTS, chunk)), 1):
             message = wire.encode_batch(Batch(kind, spool.id, number, number - 1, 1_767_323_045_000, body, 1))
             (folder / f"{kind.name.lower()}.msgpack").write_bytes(message)
         (folder / "ack.msgpack").write_bytes(wire.encode_ack(Ack(spool.id, 2)))

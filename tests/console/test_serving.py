@@ -10,7 +10,7 @@ import pytest
 
 from htmedic.console.listeners import Listeners
 from htmedic.console.server import reload_certificate
-from htmedic.control.settings import load_settings
+from htmedic.settings import load_settings
 from htmedic_protocol.errors import HtmedicError
 from tests.console.ward import Ward
 from tests.support.needs import need_programs

@@ -12,14 +12,14 @@ import zmq
 
 from htmedic.child import Child
 from htmedic.console.tokens import Tokens
-from htmedic.control.controller import Controller
-from htmedic.control.settings import Settings
+from htmedic.controller import Controller
 from htmedic.ingest.enrolment import Enrolment, controller_keys
+from htmedic.settings import Settings
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 from htmedic.simulator.site import SimulatedSite
 from htmedic_protocol import wire
 from htmedic_protocol.keys import new_key_pair
-from htmedic_protocol.messages import Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.messages import Batch, LogChunk, MessageKind, NodeStatus, Process, RunInfo, Sweep, Tree
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from tests.support.real_pool import free_port
@@ -95,7 +95,7 @@ class Ward:
 
     def log_event(self, schedd, text):
         chunk = LogChunk(schedd, "inode 1", 0, int(time.time() * 1000), None, 0, False, text.encode())
-        self.send(schedd, Kind.EVENTS, wire.encode_chunk(chunk))
+        self.send(schedd, MessageKind.EVENTS, wire.encode_chunk(chunk))
 
     def ad(self, job):
         """From the queue, or else from history."""
@@ -130,7 +130,7 @@ class Ward:
                 samples.append(last._replace(peak_kib=limit_mb << 10) if killed else last)
                 info = info._replace(ended_ms=now_ms + 1)
             status = NodeStatus(now_ms, "1", 600_000, "v2", (), (), 1.0, 4, 8 << 20, 6 << 20, 0)
-            self.send(NODE, Kind.SAMPLES, next(wire.encode_sweep(Sweep(samples, [info], trees, status))))
+            self.send(NODE, MessageKind.SAMPLES, next(wire.encode_sweep(Sweep(samples, [info], trees, status))))
             if ending is not None:
                 schedd.hold_for_memory(ad) if killed else schedd.finish(ad, ending)
         return job

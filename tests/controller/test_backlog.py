@@ -8,13 +8,13 @@ from htmedic.control import listings
 from htmedic.ingest import inbox as inbox_module
 from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.pool.state import SAVE_USAGE_EVERY_S, Changes, Pool
-from htmedic_protocol.messages import Batch, Kind, NodeStatus, Sweep
+from htmedic_protocol.messages import Batch, MessageKind, NodeStatus, Sweep
 from htmedic_protocol.metrics import Sample
 
 START = 1_800_000_000
 
 
-def letter(node, number, kind=Kind.SAMPLES, size_bytes=20_000):
+def letter(node, number, kind=MessageKind.SAMPLES, size_bytes=20_000):
     return Letter(node, "key", b"peer", float(number), Batch(kind, bytes(16), number, number - 1, 0, bytes(size_bytes)))
 
 
@@ -29,7 +29,7 @@ def test_an_access_point_does_not_wait_for_the_fleet_and_keeps_its_own_order():
     inbox = Inbox()
     for node in "abcd":
         inbox.put(letter(node, 1), 0)
-    for number, kind in enumerate((Kind.SAMPLES, Kind.EVENTS, Kind.EVENTS), 1):
+    for number, kind in enumerate((MessageKind.SAMPLES, MessageKind.EVENTS, MessageKind.EVENTS), 1):
         inbox.put(letter("ap", number, kind), 0)
     assert emptied(inbox) == [("ap", 1), ("a", 1), ("ap", 2), ("b", 1), ("ap", 3), ("c", 1), ("d", 1)]
 

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from htmedic.policy.causes import diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.hold_groups import fold_reason, group_key
+from htmedic.diagnosis.holds import diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.policy.parsing import parse_policy
-from htmedic.policy.reasons import fold_reason, group_key
 
 SLOT = "Error from slot1_9@node.example: "
 OVER = "Job has gone over cgroup memory limit of 12000 megabytes. Last measured usage: 404 megabytes."

@@ -14,7 +14,7 @@ from htmedic_agent.spool import Spool
 from htmedic_agent.uplink import Uplink
 from htmedic_protocol import wire
 from htmedic_protocol.keys import ensure_key_pair, new_key_pair
-from htmedic_protocol.messages import Batch, Kind, LogChunk, Sweep
+from htmedic_protocol.messages import Batch, LogChunk, MessageKind, Sweep
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from tests.support.waiting import wait_for
@@ -23,7 +23,7 @@ SPOOL = b"s" * 16
 BODY = next(wire.encode_sweep(Sweep([Sample(1, 2)])))
 
 
-def batch(number, previous=None, body=BODY, kind=Kind.SAMPLES, spool=SPOOL):
+def batch(number, previous=None, body=BODY, kind=MessageKind.SAMPLES, spool=SPOOL):
     return wire.encode_batch(Batch(kind, spool, number, number - 1 if previous is None else previous, 0, body))
 
 
@@ -135,7 +135,7 @@ def test_a_revoked_key_stops_working_on_its_open_connection(link):
 def test_only_an_access_point_may_send_its_schedds_events(link):
     body = wire.encode_chunk(LogChunk("second@ap.example", "f", 0, 0, None, 0, False, b""))
     for node in (link.node("ap.example"), link.node("worker"), link.node("alias", ("second@ap.example",))):
-        node.send(batch(1, body=body, kind=Kind.EVENTS))
+        node.send(batch(1, body=body, kind=MessageKind.EVENTS))
     link.until(accepted=2, forbidden=1)
     assert sorted(link.taken()) == [("alias", 1), ("ap.example", 1)]
 
@@ -155,7 +155,7 @@ def test_a_restarted_agent_sends_one_batch_first_and_doubles_none_that_had_arriv
     link.enrolment.enrol("a", ensure_key_pair(config.key_path).public)
     spool, loop = Spool(None, 1 << 20), Loop()
     for _ in range(30):
-        spool.add(Kind.SAMPLES, BODY)
+        spool.add(MessageKind.SAMPLES, BODY)
     earlier = link.node("a")
     for number in range(1, 11):
         earlier.send(batch(number, spool=spool.id))
@@ -182,7 +182,7 @@ def test_an_agent_keeps_its_connection_while_a_busy_controller_says_to_wait(link
     config = AgentConfig(tmp_path / "agent", link.server.address, link.keys.public)
     link.enrolment.enrol("a", ensure_key_pair(config.key_path).public)
     spool, loop = Spool(None, 1 << 20), Loop()
-    spool.add(Kind.SAMPLES, BODY)
+    spool.add(MessageKind.SAMPLES, BODY)
     uplink = Uplink(loop, [spool], config)
     with monkeypatch.context() as busy:
         busy.setattr(Inbox, "take", lambda _: [])

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from htmedic.control.manual import Manual
+from htmedic.operations.by_hand import Manual
 from htmedic.pool.ads import IDLE
 from htmedic_protocol.errors import HtmedicError
 from tests.support.clinic import Clinic

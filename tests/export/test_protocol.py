@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from htmedic.control.settings import load_settings
 from htmedic.export.exporter import LONGEST_PAUSE_S, check_remote_write
+from htmedic.settings import load_settings
 from htmedic_protocol.errors import HtmedicError
 from tests.export.state_folder import START, StateFolder
 from tests.export.stores import StandIn, decoded

@@ -18,7 +18,7 @@ from htmedic_protocol.eventlog.events import Code
 from htmedic_protocol.eventlog.parser import EventParser
 from htmedic_protocol.eventlog.times import zone_from
 from htmedic_protocol.keys import ensure_key_pair
-from htmedic_protocol.messages import Kind
+from htmedic_protocol.messages import MessageKind
 from htmedic_protocol.wire import decode_chunk, decode_sweep
 from tests.support.programs import Medic, Service
 from tests.support.real_pool import free_port
@@ -128,7 +128,7 @@ class Node(Service, Measured):
         for line in text.split("\n"):
             if line.endswith("."):  # or else a kill tore it
                 spool, number, kind, body, _ = line.split(" ")
-                if int(kind) == Kind.ACK:
+                if int(kind) == MessageKind.ACK:
                     self._acknowledged[spool] = max(self._acknowledged[spool], int(number))
                 else:
                     self.batches[spool, int(number)] = (int(kind), bytes.fromhex(body))
@@ -147,7 +147,7 @@ class Node(Service, Measured):
         return len(self.batches) - acknowledged
 
     def sweeps(self):
-        return [decode_sweep(body) for body in self.acknowledged(Kind.SAMPLES)]
+        return [decode_sweep(body) for body in self.acknowledged(MessageKind.SAMPLES)]
 
     def wait_for_more(self, count=3):
         """Until `count` batches that were spooled after this call, and so all before them, are acknowledged."""
@@ -168,7 +168,7 @@ class Node(Service, Measured):
     def wait_until_spooled(self):
         def last_clusters():
             self._read_ledger()
-            bodies = [body for kind, body in self.batches.values() if kind == Kind.EVENTS]
+            bodies = [body for kind, body in self.batches.values() if kind == MessageKind.EVENTS]
             return [event[1] for body in bodies[-1:] for event in _events_in(body)]
 
         wait_for(lambda: self._clusters in last_clusters(), "the last event to be spooled")
@@ -179,7 +179,7 @@ class Node(Service, Measured):
             self.log_events()
             self.wait_until_spooled()
         self.wait_for_more()
-        sweeps, chunks = [*self.acknowledged(Kind.SAMPLES), *also], self.acknowledged(Kind.EVENTS)
+        sweeps, chunks = [*self.acknowledged(MessageKind.SAMPLES), *also], self.acknowledged(MessageKind.EVENTS)
         stored, facts = self._stored_sweeps(), self._facts()
         kept = [sweep for sweep in sweeps if sweep in stored]
         assert stored_twice or max(stored.values()) == 1, "a batch is stored twice"

@@ -11,7 +11,7 @@ import pytest
 
 from htmedic.console import guard
 from htmedic.console.settings import ConsoleSettings
-from htmedic.control.intake import MAX_EVENT_TEXT
+from htmedic.control.receiving import MAX_EVENT_TEXT
 from htmedic.ingest.pacing import RECORDS_A_SECOND, REFUSE_AFTER_S, Pacing
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE
 from htmedic_agent.config import AgentConfig
@@ -20,7 +20,7 @@ from htmedic_agent.sampler import MAX_RUNS
 from htmedic_agent.spool import Spool
 from htmedic_agent.tree import MAX_LISTED, MAX_READ
 from htmedic_protocol import wire
-from htmedic_protocol.messages import Kind, Process, Sweep, Tree
+from htmedic_protocol.messages import MessageKind, Process, Sweep, Tree
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import WINDOW
 from tests.agent.machine import put
@@ -54,7 +54,7 @@ def test_the_default_spool_holds_a_day_of_a_node_with_128_slots(tmp_path):
     print(f"a day is {sum(map(len, bodies)) * 1440 >> 20} MB")
     minutes = 1440 if EVERYTHING else 10
     with closing(Spool(tmp_path / "spool.db", limit_bytes * minutes // 1440)) as spool:
-        assert all(spool.add(Kind.SAMPLES, body) for body in bodies * minutes) and not spool.dropped
+        assert all(spool.add(MessageKind.SAMPLES, body) for body in bodies * minutes) and not spool.dropped
     (tmp_path / "spool.db").unlink()
 
 
@@ -103,7 +103,7 @@ def test_a_long_reason_is_cut_with_a_mark(tmp_path):
 
 def test_runs_past_the_limit_are_counted_and_told_of(tmp_path):
     with closing(Inlet(tmp_path)) as inlet:
-        assert inlet.take(message(Kind.SAMPLES, Sweep([Sample(run, 1) for run in range(MAX_RUNS_PER_NODE + 5)])))
+        assert inlet.take(message(MessageKind.SAMPLES, Sweep([Sample(run, 1) for run in range(MAX_RUNS_PER_NODE + 5)])))
         assert (len(inlet.pool.node("n1").runs), inlet.intake.counts["samples_over_limit"]) == (MAX_RUNS_PER_NODE, 5)
         assert "too_many_runs" in inlet.intake.incidents
 

@@ -13,7 +13,7 @@ import zmq
 from htmedic.ingest.enrolment import controller_keys
 from htmedic.store.history import read_series
 from htmedic_protocol.keys import ensure_key_pair, new_key_pair
-from htmedic_protocol.messages import Batch, Kind, Sweep
+from htmedic_protocol.messages import Batch, MessageKind, Sweep
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from htmedic_protocol.wire import encode_batch, encode_sweep
@@ -92,7 +92,7 @@ def test_a_node_is_restored_from_an_image_with_an_old_spool(tmp_path, medic, nod
     medic.stop()
     node.start()
     node.wait_for_backlog(10)  # beyond the numbers that the controller has seen
-    spooled = [body for kind, body in node.batches.values() if kind == Kind.SAMPLES]
+    spooled = [body for kind, body in node.batches.values() if kind == MessageKind.SAMPLES]
     assert len(node.batches) > known
     medic.start()
     node.audit(stored_twice=True, also=spooled)
@@ -133,7 +133,7 @@ def test_one_node_floods_and_the_others_lose_nothing(medic, node):
             socket.sndtimeo = 100
             while not done.is_set():
                 with suppress(zmq.Again):
-                    socket.send(encode_batch(Batch(Kind.SAMPLES, bytes(16), number + 1, 0, 0, body)))
+                    socket.send(encode_batch(Batch(MessageKind.SAMPLES, bytes(16), number + 1, 0, 0, body)))
                     number += 1
 
     (thread := threading.Thread(target=flood)).start()

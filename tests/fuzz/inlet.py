@@ -4,8 +4,8 @@ import json
 import time
 from types import SimpleNamespace
 
-from htmedic.control.intake import Intake
 from htmedic.control.log_marks import LogMarks
+from htmedic.control.receiving import Intake
 from htmedic.export.jobs import job_labels
 from htmedic.export.reading import Place, arrivals
 from htmedic.export.series import NodeTracks, Page
@@ -25,7 +25,7 @@ from htmedic.views.source import Source
 from htmedic.views.status import nodes
 from htmedic.views.why import why
 from htmedic_protocol import wire
-from htmedic_protocol.messages import Kind
+from htmedic_protocol.messages import MessageKind
 
 NODE = "n1"
 POLICY = parse_policy()
@@ -48,7 +48,9 @@ class Inlet:
         """False if the decoder refused it."""
         try:
             batch = checked_batch(message)
-            content = (checked_sweep if batch.kind == Kind.SAMPLES else wire.chunk_from)(wire.inflate(batch.body))
+            content = (checked_sweep if batch.kind == MessageKind.SAMPLES else wire.chunk_from)(
+                wire.inflate(batch.body)
+            )
         except wire.BadMessage:
             return False
         self.intake.take(Delivery(NODE, batch, content, batch.number - 1, time.time()))

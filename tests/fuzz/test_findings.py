@@ -2,10 +2,10 @@
 
 import pytest
 
-from htmedic.control.settings import load_settings
 from htmedic.policy.parsing import parse_policy
 from htmedic.reports.autopsy.slurm import read_sacct
 from htmedic.reports.production_rules import batch_name
+from htmedic.settings import load_settings
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.eventlog.parser import EventParser
 

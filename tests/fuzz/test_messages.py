@@ -11,7 +11,7 @@ import msgpack
 from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic_protocol import wire
 from htmedic_protocol.eventlog.events import Code, Event
-from htmedic_protocol.messages import Ack, Batch, Kind, LogChunk, NodeStatus, Process, RunInfo, Sweep, Tree
+from htmedic_protocol.messages import Ack, Batch, LogChunk, MessageKind, NodeStatus, Process, RunInfo, Sweep, Tree
 from htmedic_protocol.metrics import Sample
 from tests.eventlog.writing import written
 from tests.fuzz.inlet import NODE, Inlet
@@ -58,10 +58,10 @@ def story(cluster, form="utc"):
         for events in (start, end)
     ]
     return [
-        (Kind.EVENTS, chunks[0]),
-        (Kind.SAMPLES, Sweep(samples[:3], [info], [tree], status)),
-        (Kind.SAMPLES, Sweep(samples[3:], [info._replace(ended_ms=ms + 20_000)], [], status)),
-        (Kind.EVENTS, chunks[1]._replace(offset=len(chunks[0].text))),
+        (MessageKind.EVENTS, chunks[0]),
+        (MessageKind.SAMPLES, Sweep(samples[:3], [info], [tree], status)),
+        (MessageKind.SAMPLES, Sweep(samples[3:], [info._replace(ended_ms=ms + 20_000)], [], status)),
+        (MessageKind.EVENTS, chunks[1]._replace(offset=len(chunks[0].text))),
     ]
 
 
@@ -97,8 +97,8 @@ def test_bent_bytes_are_decoded_or_refused():
 
 
 def test_the_quick_decoders_agree_with_the_plain_ones():
-    sweeps = [content for kind, content in story(1) if kind == Kind.SAMPLES]
-    seeds = [*sweeps, msgpack.unpackb(message(Kind.SAMPLES, sweeps[0]))]
+    sweeps = [content for kind, content in story(1) if kind == MessageKind.SAMPLES]
+    seeds = [*sweeps, msgpack.unpackb(message(MessageKind.SAMPLES, sweeps[0]))]
 
     def make(chance):
         data = bytes(msgpack.packb(bend_value(chance, chance.choice(seeds), chance.choice((0, 0.01, 0.1)))))
@@ -124,7 +124,7 @@ def test_bent_values_harm_nothing_behind_the_decoder(tmp_path):
     def make(chance):
         cluster, bent = next(clusters), []
         for kind, content in story(cluster, chance.choice(("utc", "legacy", "json", "xml"))):
-            if kind == Kind.EVENTS and chance.random() < 0.4:
+            if kind == MessageKind.EVENTS and chance.random() < 0.4:
                 content = content._replace(text=bend_bytes(chance, content.text, [content.text]))
             envelope = {
                 name: bend_value(chance, value)

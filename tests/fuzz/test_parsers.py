@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from htmedic.control.settings import load_settings
+from htmedic.diagnosis.hold_groups import fold_reason
 from htmedic.policy import causes
 from htmedic.policy.default import DEFAULT_POLICY
 from htmedic.policy.model import Policy
 from htmedic.policy.parsing import parse_policy
-from htmedic.policy.reasons import fold_reason
 from htmedic.reports.autopsy.slurm import read_sacct
 from htmedic.reports.pilot_output import read_or_raise, sum_up
 from htmedic.reports.production_rules import batch_name
 from htmedic.reports.saved_ads import read_saved_ads
 from htmedic.reports.tracking import JobTracker
+from htmedic.settings import load_settings
 from htmedic_agent.config import load_config
 from htmedic_agent.masking import MAX_COMMAND_LENGTH, safe_command
 from htmedic_protocol.errors import HtmedicError

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from htmedic.policy.kills import verdict_on
+from htmedic.diagnosis.kills import verdict_on
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import COMPLETED, HELD
 from htmedic.pool.jobs import Attempt, Ending, Job

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from htmedic.cli.replay import replay as command
+from htmedic.operations.replay import replay
 from htmedic.policy.parsing import parse_policy
-from htmedic.views.replay import replay
 from tests.prevention.ward import HOUR, MINUTE, STEP_S, Program, Ward
 from tests.support.clinic import rule
 

@@ -16,12 +16,12 @@ import structlog
 
 from htmedic.control.repairs import Repairs
 from htmedic.control.schedds import Schedds
-from htmedic.control.settings import Settings
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import HELD, IDLE, RUNNING, SUSPENDED
 from htmedic.pool.jobs import State
 from htmedic.pool.state import Changes
 from htmedic.schedd.steering import avoided_nodes
+from htmedic.settings import Settings
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 from htmedic.store.database import open_store, scratch_store, select
 from htmedic.store.journal import Journal

@@ -6,8 +6,8 @@ import itertools
 
 import classad2
 
-from htmedic.control.manual import Manual
 from htmedic.control.repairs import Repairs
+from htmedic.operations.by_hand import Manual
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import HELD
 from htmedic.schedd import reading

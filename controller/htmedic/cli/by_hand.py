@@ -94,9 +94,9 @@ def _poster(state_dir: Path, dry_run: bool) -> Iterator[Poster]:
         yield client.post
         return
 
-    from htmedic.control.manual import Manual
-    from htmedic.control.oneshot import Connection, chosen_policy
     from htmedic.control.repairs import Repairs
+    from htmedic.operations.by_hand import Manual
+    from htmedic.operations.connecting import Connection, chosen_policy
     from htmedic.schedd.condor import CondorSite
     from htmedic.store.database import open_store
     from htmedic.store.journal import Journal

@@ -15,6 +15,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import click
 
 from htmedic.console.launch import ADDRESS_FILE, local_token
+from htmedic.no_redirects import NoRedirects
 from htmedic_protocol.errors import HtmedicError
 
 _PATIENCE_S = 620
@@ -22,13 +23,6 @@ _PATIENCE_S = 620
 
 class NoController(HtmedicError):
     pass
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the token somewhere else."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
 
 
 def user_name() -> str:
@@ -84,7 +78,7 @@ class Client:
                 f"{self.url}/api/v1/{path}", body, headers | {"X-HTMedic-User": quote(user_name())}
             )
             loopback = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
-            opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if loopback else None))
+            opener = urllib.request.build_opener(NoRedirects, urllib.request.ProxyHandler({} if loopback else None))
             with opener.open(request, timeout=_PATIENCE_S if body else 60) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:

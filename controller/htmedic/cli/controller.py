@@ -4,9 +4,9 @@ import click
 
 from htmedic.cli.options import FILE, Command, chosen_state_dir, default_state_dir, policy_option
 from htmedic.console.settings import DEFAULT_CONSOLE_PORT
-from htmedic.control.controller import Controller
-from htmedic.control.settings import load_settings
+from htmedic.controller import Controller
 from htmedic.schedd.condor import CondorSite
+from htmedic.settings import load_settings
 from htmedic_protocol.daemon import LOG_LEVELS, configure_logging
 from htmedic_protocol.sockets import DEFAULT_PORT, endpoint
 

@@ -13,9 +13,9 @@ from htmedic.cli.client import user_name
 from htmedic.cli.options import DURATION, FILE, json_option
 from htmedic.cli.output import coloured, console, plain, say
 from htmedic.console.tokens import Tokens, local_operator
-from htmedic.control.controller import Controller
-from htmedic.control.settings import Settings
-from htmedic.control.supervisor import Supervised
+from htmedic.control.supervising import Supervised
+from htmedic.controller import Controller
+from htmedic.settings import Settings
 from htmedic.simulator.site import SimulatedSite
 from htmedic.simulator.workload import POLICY
 from htmedic.simulator.world import NODES, SAMPLE_EVERY_S, SCHEDD, simulated_agent, simulated_world

@@ -7,7 +7,7 @@ from rich.text import Text
 from htmedic.cli.client import Client, NoController
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import coloured, console, plain, print_json, table
-from htmedic.control.doctor import examine
+from htmedic.operations.doctor import examine
 from htmedic_agent.mounts import Mounts
 
 

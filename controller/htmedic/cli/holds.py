@@ -63,8 +63,8 @@ def _top(counts: dict[str, int], separator: str = ", ") -> str:
 
 
 def _rehearsed(ads: Path | None, policy_file: Path | None, state_dir: Path, filters: dict[str, Any]) -> dict[str, Any]:
-    from htmedic.control.oneshot import Connection, chosen_policy, rehearse
     from htmedic.control.settings import load_policy
+    from htmedic.operations.connecting import Connection, chosen_policy, rehearse
     from htmedic.reports.saved_ads import read_saved_ads
     from htmedic.schedd.condor import CondorSite
     from htmedic.views import holds as view

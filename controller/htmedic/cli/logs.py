@@ -15,7 +15,7 @@ import click
 
 from htmedic.cli.options import DURATION, FILE, Command, Parsed, json_option
 from htmedic.cli.output import clock, print_csv, print_json, print_long_table, progress, say, size
-from htmedic.policy.causes import diagnose
+from htmedic.diagnosis.holds import diagnose
 from htmedic.reports.tracking import STATES, JobRecord, JobTracker, LogReport
 from htmedic_protocol.text import counted, printable
 from htmedic_protocol.units import format_duration

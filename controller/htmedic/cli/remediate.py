@@ -14,10 +14,10 @@ from htmedic.cli.client import user_name
 from htmedic.cli.cron_log import LEVELS, open_log
 from htmedic.cli.options import FILE, SIZE, json_option, policy_option, state_dir_option
 from htmedic.cli.output import print_json
-from htmedic.control.oneshot import Connection, chosen_policy
-from htmedic.control.remediation import Findings, Remediation, Wishes
 from htmedic.control.repairs import Repairs, Verdict
-from htmedic.policy.causes import stated_usage_mb
+from htmedic.diagnosis.holds import stated_usage_mb
+from htmedic.operations.connecting import Connection, chosen_policy
+from htmedic.operations.remediating import Findings, Remediation, Wishes
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.policy.model import Policy
 from htmedic.reports.production_rules import batch_name

@@ -8,8 +8,8 @@ import click
 from htmedic.cli.options import DURATION, FILE, json_option, state_dir_option
 from htmedic.cli.output import clock, console, plain, print_json, table
 from htmedic.control.settings import load_policy
+from htmedic.operations import replay as view
 from htmedic.store.database import STATE_FILE, open_store
-from htmedic.views import replay as view
 from htmedic.views.source import Source
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import counted

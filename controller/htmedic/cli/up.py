@@ -10,11 +10,11 @@ from htmedic.cli.local_agent import local_agent
 from htmedic.cli.options import Parsed, default_state_dir
 from htmedic.cli.output import say
 from htmedic.console.tokens import LINK_LIFE_S, Tokens, local_operator
-from htmedic.control.controller import Controller
-from htmedic.control.settings import load_settings
-from htmedic.control.supervisor import Supervised
+from htmedic.control.supervising import Supervised
+from htmedic.controller import Controller
 from htmedic.schedd.condor import CondorSite, host_name
 from htmedic.schedd.worker import Worker
+from htmedic.settings import load_settings
 from htmedic_agent.config import AgentConfig, parse_interval
 from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.keys import ensure_key_pair

@@ -33,7 +33,7 @@ def why(job_id: str, policy: Path | None, state_dir: Path, as_json: bool) -> Non
 
 
 def _from_the_queue(job_id: str, policy_file: Path | None, state_dir: Path) -> dict[str, Any]:
-    from htmedic.control.oneshot import Connection, chosen_policy, rehearse
+    from htmedic.operations.connecting import Connection, chosen_policy, rehearse
     from htmedic.schedd.condor import CondorSite
     from htmedic.views import NotFound
     from htmedic.views import why as view

@@ -11,7 +11,7 @@ _LIFE_S = 900
 _MOST = 64
 
 
-class Answer(NamedTuple):
+class KeptAnswer(NamedTuple):
     value: Any
     made: float
     took_s: float
@@ -22,10 +22,10 @@ class Kept:
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._answers: dict[Hashable, Answer] = {}
+        self._answers: dict[Hashable, KeptAnswer] = {}
         self._changing, self._renewing = threading.Lock(), threading.Lock()
 
-    def get(self, key: Hashable, work: Callable[[], Any]) -> Answer:
+    def get(self, key: Hashable, work: Callable[[], Any]) -> KeptAnswer:
         answer, now = self._answers.get(key), self._clock()
         if answer is None or not 0 <= now - answer.made <= _LIFE_S:
             return self._make(key, work)
@@ -42,9 +42,9 @@ class Kept:
         finally:
             self._renewing.release()
 
-    def _make(self, key: Hashable, work: Callable[[], Any]) -> Answer:
+    def _make(self, key: Hashable, work: Callable[[], Any]) -> KeptAnswer:
         began = self._clock()
-        answer = Answer(work(), began, self._clock() - began)
+        answer = KeptAnswer(work(), began, self._clock() - began)
         with self._changing:
             self._answers.pop(key, None)
             if answer.took_s > _QUICK_S:

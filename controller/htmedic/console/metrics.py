@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from htmedic.console.access import bearer, caller
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import UNSETTLED, Outcome
 from htmedic.pool.jobs import State
 from htmedic.views.actions import decided_since

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import Outcome
 from htmedic.pool.jobs import State
 from htmedic.store.trends import KEEP_TRENDS_S

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from statistics import median
 
 from htmedic.control.repairs import Witness
+from htmedic.diagnosis.kills import Verdict, hold_of, outgrown_before
 from htmedic.policy.findings import activity, mean_cores
-from htmedic.policy.kills import Verdict, hold_of, outgrown_before
 from htmedic.policy.model import Policy
 from htmedic.policy.seen import Seen
 from htmedic.policy.siblings import lesson_size

@@ -10,7 +10,6 @@ import structlog
 from htmedic.control.listings import Listings
 from htmedic.control.lookout import Lookout
 from htmedic.control.repairs import Repairs
-from htmedic.control.settings import Settings
 from htmedic.control.tracker import Tracker
 from htmedic.policy.gate import too_much_is_sick
 from htmedic.policy.model import Action, Finding, Mode, Policy, any_glob
@@ -19,6 +18,7 @@ from htmedic.pool.jobs import State
 from htmedic.pool.state import Pool
 from htmedic.schedd.queue import ScheddError, Site, list_schedds
 from htmedic.schedd.worker import Worker
+from htmedic.settings import Settings
 from htmedic.store.database import Database, read_meta, write_meta
 
 _LOOK_EVERY_S = 60

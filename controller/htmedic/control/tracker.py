@@ -20,8 +20,7 @@ import structlog
 from htmedic.control.evidence import witness
 from htmedic.control.listings import Listings
 from htmedic.control.repairs import Repairs, Verdict
-from htmedic.control.settings import Settings
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import DESTRUCTIVE, Kind, Outcome
 from htmedic.policy.model import Action, Rule
 from htmedic.policy.watch import Watch
@@ -32,6 +31,7 @@ from htmedic.schedd import reading
 from htmedic.schedd.cloning import finish_resubmits
 from htmedic.schedd.queue import Queue, ScheddError
 from htmedic.schedd.worker import Worker
+from htmedic.settings import Settings
 
 _JOBS_A_ROUND = 2500
 _POLL_OVERLAP_S = 3  # a status change is dated before it is committed

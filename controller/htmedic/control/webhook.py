@@ -8,17 +8,13 @@ import urllib.request
 from collections.abc import Sequence
 from typing import Any
 
+from htmedic.no_redirects import NoRedirects
 from htmedic.policy.model import Notify
 from htmedic_protocol import __version__
 from htmedic_protocol.text import counted
 
 _PAUSES_S = (0, 1, 3)
 _NAMED_IN_TEXT = 5
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
 
 
 def post(target: Notify, rule: str, notices: Sequence[dict[str, Any]], text: str | None = None) -> str | None:
@@ -35,7 +31,7 @@ def post(target: Notify, rule: str, notices: Sequence[dict[str, Any]], text: str
     for pause_s in _PAUSES_S:
         time.sleep(pause_s)
         try:
-            with urllib.request.build_opener(_NoRedirects).open(request, timeout=target.timeout):
+            with urllib.request.build_opener(NoRedirects).open(request, timeout=target.timeout):
                 return None
         except urllib.error.HTTPError as error:
             problem = f"the webhook answered {error.code}"

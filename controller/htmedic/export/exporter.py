@@ -25,7 +25,7 @@ import structlog
 from htmedic.export.jobs import job_labels
 from htmedic.export.outbox import OUTBOX_FILE, Outbox
 from htmedic.export.reading import Place, arrivals
-from htmedic.export.receiver import Answer, Receiver
+from htmedic.export.receiver import Receipt, Receiver
 from htmedic.export.series import SAMPLES_A_REQUEST, NodeTracks, NotPlacedYet, Page, Request
 from htmedic.export.settings import RemoteWriteSettings
 from htmedic.store.database import open_store
@@ -86,7 +86,7 @@ class Exporter:
         except (sqlite3.Error, OSError, HtmedicError, ValueError, TypeError) as error:
             self.close()
             self._discard_outbox_if_damaged(error)
-            return self._back_off(Answer(0, f"it cannot use the state folder: {error}"))
+            return self._back_off(Receipt(0, f"it cannot use the state folder: {error}"))
 
     def status(self, now: float) -> dict[str, Any]:
         outbox, name = self._outbox, self._receiver.name
@@ -151,7 +151,7 @@ class Exporter:
         self._failure, self._pause_s = None, FIRST_PAUSE_S
         return 0.0
 
-    def _back_off(self, answer: Answer) -> float:
+    def _back_off(self, answer: Receipt) -> float:
         if not self._failure:
             log.warning("remote write is waiting, and will catch up", store=self._receiver.name, error=answer.text)
         pause_s, self._pause_s = self._pause_s, min(2 * self._pause_s, LONGEST_PAUSE_S)

@@ -22,7 +22,7 @@ _PROTOCOL_HEADERS = {
 }
 
 
-class Answer(NamedTuple):
+class Receipt(NamedTuple):
     status: int  # 0 if there was none
     text: str
     retry_after_s: float = 0.0
@@ -38,7 +38,7 @@ class Receiver:
         self._authorization()
         self._connection = self._connect()
 
-    def post(self, body: bytes) -> Answer:
+    def post(self, body: bytes) -> Receipt:
         reused = self._connection.sock is not None
         target = (self._url.path or "/") + (self._url.query and f"?{self._url.query}")
         try:
@@ -51,15 +51,15 @@ class Receiver:
                 if not response.isclosed():
                     self.close()
         except HtmedicError as error:
-            return Answer(0, str(error))
+            return Receipt(0, str(error))
         except (OSError, ValueError, http.client.HTTPException) as error:
             self.close()
             if reused and isinstance(error, ConnectionError | ssl.SSLEOFError):  # the store closed it while it was idle
                 return self.post(body)
-            return Answer(0, printable(getattr(error, "strerror", None) or str(error))[:_SHOWN_BYTES])
+            return Receipt(0, printable(getattr(error, "strerror", None) or str(error))[:_SHOWN_BYTES])
         after = response.getheader("Retry-After", "")
         text = f"it answered {response.status}" + (text and f": {text}")
-        return Answer(response.status, text, float(after) if after.isdecimal() else 0.0)
+        return Receipt(response.status, text, float(after) if after.isdecimal() else 0.0)
 
     def close(self) -> None:
         self._connection.close()

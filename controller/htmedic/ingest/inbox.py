@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from htmedic_protocol.messages import Batch, Kind
+from htmedic_protocol.messages import Batch, MessageKind
 
 MOST_WAITING_BYTES = 128 << 20  # beyond this, messages wait in ZeroMQ's queues, and then with their senders
 _OVERDUE_S, _OVERDUE_AGAIN_S = 1.0, 15.0  # within an agent's least and most patience
@@ -46,7 +46,7 @@ class Inbox:
     def put(self, letter: Letter, now: float) -> None:
         self._new.append((now + _OVERDUE_S, letter.node, letter.arrived))
         self._size_bytes += len(letter.batch.body) + _OVERHEAD_BYTES
-        if letter.batch.kind == Kind.EVENTS and letter.node not in self._urgent:
+        if letter.batch.kind == MessageKind.EVENTS and letter.node not in self._urgent:
             self._urgent[letter.node] = self._ordinary.pop(letter.node, deque())
         lane = self._urgent if letter.node in self._urgent else self._ordinary
         lane.setdefault(letter.node, deque()).append(letter)

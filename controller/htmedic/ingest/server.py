@@ -14,7 +14,7 @@ from htmedic.ingest.enrolment import Enrolled, Enrolment
 from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.ingest.pacing import Pacing
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import KEEP_WAITING, Ack, Batch, Kind, LogChunk, Sweep
+from htmedic_protocol.messages import KEEP_WAITING, Ack, Batch, LogChunk, MessageKind, Sweep
 from htmedic_protocol.sockets import Context, Socket, controller_socket
 from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, encode_ack, inflate
 
@@ -215,9 +215,9 @@ def _deliver(deliver: Callable[[Delivery], None], delivery: Delivery) -> None:
 
 
 def _content(node: Enrolled, kind: int, inflated: bytes) -> Sweep | LogChunk:
-    if kind == Kind.SAMPLES:
+    if kind == MessageKind.SAMPLES:
         return checked_sweep(inflated)
-    if kind != Kind.EVENTS:
+    if kind != MessageKind.EVENTS:
         raise BadMessage("unknown_kind", f"kind {kind}; upgrade the controller")
     chunk = chunk_from(inflated)
     if not node.speaks_for(chunk.schedd):

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from htmedic.policy.causes import Cause, diagnose
+from htmedic.diagnosis.holds import Cause, diagnose
 
 NEVER_RECLASSIFIED = (Cause.USER, Cause.SPOOLING)
 

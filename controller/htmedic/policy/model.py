@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import classad2
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
-from htmedic.policy.causes import Cause, Diagnosis, diagnose, has_no_reason
+from htmedic.diagnosis.holds import Cause, Diagnosis, diagnose, has_no_reason
 from htmedic.policy.inquiry import NEVER_RECLASSIFIED, HoldPattern, Inquiry
 from htmedic.pool.jobs import State
 from htmedic.toml_model import DurationS, Section, SizeMb, one_or_many

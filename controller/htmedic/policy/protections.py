@@ -1,6 +1,6 @@
 """Jobs that automatic rules must leave alone, whatever the policy says. Each answer is the reason why."""
 
-from htmedic.policy.causes import Cause, Diagnosis
+from htmedic.diagnosis.holds import Cause, Diagnosis
 from htmedic.policy.decisions import Inspection
 from htmedic.policy.model import Action, Policy, Rule, any_glob
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import classad2
 
+from htmedic.diagnosis.holds import Cause, Diagnosis
+from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.case import MOST_EXCUSED, Case
-from htmedic.policy.causes import Cause, Diagnosis
 from htmedic.policy.decisions import (
     DISK,
     EXECUTE_DURATION,
@@ -28,7 +29,6 @@ from htmedic.policy.decisions import (
     wait,
 )
 from htmedic.policy.findings import described, finding_of
-from htmedic.policy.kills import Verdict
 from htmedic.policy.model import Action, Finding, Mode, Policy, Rule, any_glob
 from htmedic.policy.protections import protection_from, protection_of
 from htmedic.policy.siblings import resize

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htmedic.policy.causes import Cause, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.holds import Cause, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.policy.decisions import (
     DISK,
     EXECUTE_DURATION,

@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
+from htmedic.diagnosis.kills import Verdict, growth_mb_s, hold_of, is_leak, outgrown_before, verdict_on
+from htmedic.diagnosis.suspects import Suspects
 from htmedic.policy.findings import activity, finding_of
-from htmedic.policy.kills import Verdict, growth_mb_s, hold_of, is_leak, outgrown_before, verdict_on
 from htmedic.policy.model import Action, Finding, Policy, Rule
 from htmedic.policy.siblings import lesson_size, size_to_ask
-from htmedic.policy.suspects import Suspects
-from htmedic.pool.families import Family, Record, Success, Suspect, family_key
+from htmedic.pool.families import Family, Success, Suspect, TrackRecord, family_key
 from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, Review, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Run
@@ -219,7 +219,7 @@ class Watch:
             self._pool.changes.usage.append(usage_of(job, attempt, run, ended, killed, outgrew))
         if attempt.ending is Ending.COMPLETED:
             if family.record or family.idle or family.running or not family.key.group.isdigit():
-                family.record = family.record or Record()
+                family.record = family.record or TrackRecord()
                 family.record.succeeded(Success(attempt.started, node, ended - attempt.started))
         elif not policy.rules_that(Action.AVOID):
             return

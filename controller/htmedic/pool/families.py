@@ -43,7 +43,7 @@ class Starts(NamedTuple):
 
 
 @dataclass(slots=True)
-class Record:
+class TrackRecord:
     """How a family has fared on the nodes lately."""
 
     successes: deque[Success] = field(default_factory=lambda: deque(maxlen=_SUCCESSES_REMEMBERED))
@@ -76,7 +76,7 @@ class Record:
 class Family:
     key: FamilyKey
     lesson: Lesson | None = None
-    record: Record | None = None
+    record: TrackRecord | None = None
     idle: dict[Job, int | None] = field(default_factory=dict)  # in order, each with the size last put to the rules
     running: dict[Job, float] = field(default_factory=dict)  # each with when it was last put to them
     active: float = 0.0

@@ -5,7 +5,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from htmedic.policy.causes import has_no_reason
+from htmedic.diagnosis.holds import has_no_reason
 from htmedic.pool.event_fold import fold_event, starts_another_job
 from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.reports.checkpoint import pack, unpack

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from htmedic.policy.causes import HELD_BY_HAND, HELD_BY_RULE
+from htmedic.diagnosis.holds import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.policy.decisions import EDITS, Kind, Outcome
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.jobs import LocalId

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import classad2
 
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import DISK, MEMORY, Inspection
 from htmedic.policy.inquiry import Inquiry
 from htmedic.pool.ads import HELD, Snapshot

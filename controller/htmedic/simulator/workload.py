@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 
-class Batch(NamedTuple):
+class Submission(NamedTuple):
     owner: str
     name: str
     command: str
@@ -25,16 +25,16 @@ class Batch(NamedTuple):
         }
 
 
-BATCHES = (
-    Batch("genomics", "align-reads", "align", 4, 1000, (1200, 3400), (4, 6)),
-    Batch("physics", "detector-sim", "simulate", 6, 4000, (700, 1100), (15, 45)),
-    Batch("climate", "fetch-and-regrid", "regrid", 2, 1000, (500, 800), (4, 8), "flaky transfer"),
-    Batch("imaging", "segment-scans", "segment", 3, 2000, (900, 1500), (2, 4), "no output"),
-    Batch("physics", "calibrate", "calibrate", 1, 1000, (400, 600), (60, 90), "held by its owner"),
-    Batch("climate", "ensemble", "forecast", 1, 8000, (90_000, 90_000), (30, 30)),
-    Batch("imaging", "train-model", "train", 2, 6000, (4500, 5500), (10, 20), "exits 1"),
-    Batch("genomics", "call-variants", "call", 1, 100, (8000, 8000), (600, 600)),  # grows like a leak
-    Batch("climate", "downscale", "downscale", 1, 1000, (600, 800), (40, 50), cpus=8),
+SUBMISSIONS = (
+    Submission("genomics", "align-reads", "align", 4, 1000, (1200, 3400), (4, 6)),
+    Submission("physics", "detector-sim", "simulate", 6, 4000, (700, 1100), (15, 45)),
+    Submission("climate", "fetch-and-regrid", "regrid", 2, 1000, (500, 800), (4, 8), "flaky transfer"),
+    Submission("imaging", "segment-scans", "segment", 3, 2000, (900, 1500), (2, 4), "no output"),
+    Submission("physics", "calibrate", "calibrate", 1, 1000, (400, 600), (60, 90), "held by its owner"),
+    Submission("climate", "ensemble", "forecast", 1, 8000, (90_000, 90_000), (30, 30)),
+    Submission("imaging", "train-model", "train", 2, 6000, (4500, 5500), (10, 20), "exits 1"),
+    Submission("genomics", "call-variants", "call", 1, 100, (8000, 8000), (600, 600)),  # grows like a leak
+    Submission("climate", "downscale", "downscale", 1, 1000, (600, 800), (40, 50), cpus=8),
 )
 
 POLICY = """\

@@ -15,7 +15,7 @@ from htmedic.schedd.queue import ClassAd, Verb
 from htmedic.simulator.machine import SimulatedMachine, SimulatedRun, helper_command
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 from htmedic.simulator.site import SimulatedSite
-from htmedic.simulator.workload import BATCHES
+from htmedic.simulator.workload import SUBMISSIONS
 from htmedic_agent.agent import Agent
 from htmedic_agent.config import AgentConfig
 
@@ -46,9 +46,9 @@ class World:
         SimulatedMachine(root / SCHEDD, SCHEDD)  # the access point, which runs no jobs
         self._random = random.Random(seed)
         self._running: list[_Running] = []
-        self._batches = itertools.cycle(BATCHES)
+        self._batches = itertools.cycle(SUBMISSIONS)
         self._next_submit = time.time() + _SUBMIT_EVERY_S
-        for _ in BATCHES:
+        for _ in SUBMISSIONS:
             self._submit()
 
     def step(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from htmedic.policy.reasons import group_key
+from htmedic.diagnosis.hold_groups import group_key
 from htmedic.pool.families import FamilyKey
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson

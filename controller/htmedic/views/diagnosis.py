@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.findings import HAS_STALLED
-from htmedic.policy.kills import Verdict
 from htmedic.store.history import SEGMENT_S, Series, read_series
 from htmedic.views.source import Source, mb
 from htmedic_protocol.messages import Process

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from htmedic.policy.causes import has_no_reason
+from htmedic.diagnosis.hold_groups import fold_reason, group_key
+from htmedic.diagnosis.holds import has_no_reason
 from htmedic.policy.decisions import Change, Outcome
-from htmedic.policy.reasons import fold_reason, group_key
 from htmedic.store.database import select
 from htmedic.views.jobs import condition, job_id, matching
 from htmedic.views.source import Source

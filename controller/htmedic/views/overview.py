@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import Outcome
 from htmedic.pool.jobs import ACTIVE, State
 from htmedic.store.database import select

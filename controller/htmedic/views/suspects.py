@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from htmedic.policy.kills import Verdict
+from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.model import Action, Mode
 from htmedic.pool.families import Suspect
 from htmedic.store.database import read_meta, select

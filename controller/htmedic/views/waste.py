@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from htmedic.policy.kills import Verdict
+from htmedic.diagnosis.kills import Verdict
 from htmedic.pool.lesson import STEP_MB, size_for
 from htmedic.pool.usage import Usage, batch_label
 from htmedic.views.jobs import matching

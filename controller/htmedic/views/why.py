@@ -4,9 +4,9 @@ import re
 import time
 from typing import Any
 
-from htmedic.policy.causes import Cause, has_no_reason
+from htmedic.diagnosis.holds import Cause, has_no_reason
+from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.decisions import ASIDES, MAX_RETRIES, Outcome
-from htmedic.policy.kills import Verdict
 from htmedic.pool.jobs import Ending, State
 from htmedic.store.database import select
 from htmedic.store.learning import read_suspects

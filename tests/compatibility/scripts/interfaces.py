@@ -14,7 +14,6 @@ import htmedic
 from htmedic.cli import htmedic as main_command
 from htmedic.console.app import make_app
 from htmedic.console.settings import ConsoleSettings
-from htmedic.control.settings import Settings
 from htmedic.policy.model import Policy
 from htmedic_agent.cli import _parser as agent_parser
 from htmedic_agent.config import AgentConfig
@@ -24,9 +23,12 @@ ROOT = Path(htmedic.__file__).parents[2]
 if sys.argv[1] == "release":
     from htmedic.export.metrics import JOB_METRICS, NODE_METRICS
 
+    from htmedic.control.settings import Settings
+
     SERIES = [(*each, bit) for metrics in (JOB_METRICS, NODE_METRICS) for bit, each in enumerate(metrics)]
 else:
     from htmedic.export.series import JOB_SERIES, NODE_SERIES
+    from htmedic.settings import Settings
 
     SERIES = [*JOB_SERIES, *NODE_SERIES]
 

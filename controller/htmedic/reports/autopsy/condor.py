@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htmedic.policy.causes import Cause, diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.holds import Cause, diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.pool.jobs import Ending, Job, State
 from htmedic.reports.autopsy.tasks import MOST_TASKS, UNKNOWN, Array, Task, some
 from htmedic.reports.job_book import JobBook, hold_reason_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from htmedic.policy.reasons import fold_reason
+from htmedic.diagnosis.hold_groups import fold_reason
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import shorten
 

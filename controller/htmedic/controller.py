@@ -13,22 +13,23 @@ from typing import Any
 import structlog
 
 from htmedic.console.listeners import Listeners, console_server
-from htmedic.control.commands import Desk
-from htmedic.control.intake import Intake
+from htmedic.control.incidents import Incidents, notices
 from htmedic.control.log_marks import LogMarks
-from htmedic.control.notices import Incidents, notices
+from htmedic.control.receiving import Intake
 from htmedic.control.repairs import Repairs
 from htmedic.control.schedds import Schedds
-from htmedic.control.settings import Settings, load_policy
-from htmedic.control.supervisor import Supervised
+from htmedic.control.settings import load_policy
+from htmedic.control.supervising import Supervised
+from htmedic.diagnosis.holds import Cause
 from htmedic.export.exporter import check_remote_write, remote_write
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.ingest.server import Server
-from htmedic.policy.causes import Cause
+from htmedic.operations.commands import Desk
 from htmedic.policy.model import Action, Mode, Policy
 from htmedic.pool.jobs import State
 from htmedic.pool.state import Changes, Pool
 from htmedic.schedd.queue import Site
+from htmedic.settings import Settings
 from htmedic.store.backup import finish_restore, restore_is_waiting
 from htmedic.store.database import open_store, read_meta
 from htmedic.store.history import HistoryWriter

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import classad2
 
 from htmedic.control.repairs import Repairs, Verdict, Witness
-from htmedic.control.selection import Found, Selection, find, means, refuse_ambiguous
-from htmedic.policy.causes import Cause, has_no_reason
+from htmedic.diagnosis.holds import Cause, has_no_reason
+from htmedic.operations.selecting import Found, Selection, find, means, refuse_ambiguous
 from htmedic.policy.decisions import MEMORY, UNSETTLED, Change, Decision, Inspection, Kind, Outcome
 from htmedic.policy.protections import never_cloned
 from htmedic.pool.ads import REMOVED, JobAd

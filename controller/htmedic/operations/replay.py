@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import classad2
 
+from htmedic.operations.unjudged import Occasion, unjudged
 from htmedic.policy.case import Case
 from htmedic.policy.decisions import ASIDES, EDITS, Change, Decision, Inspection, Kind, Outcome
 from htmedic.policy.model import Policy
@@ -25,7 +26,6 @@ from htmedic.schedd.ads import inspection
 from htmedic.store.database import Database
 from htmedic.store.journal import AUTOMATIC, NOT_IN_THE_AD, Journal, ad_text
 from htmedic.views.source import Source
-from htmedic.views.unjudged import Occasion, unjudged
 from htmedic.views.wording import VERBS
 from htmedic_protocol.units import format_duration
 

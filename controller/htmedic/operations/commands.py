@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from htmedic.control.evidence import witness
-from htmedic.control.manual import Manual
 from htmedic.control.repairs import Repairs, Verdict, Witness
-from htmedic.control.supervisor import Commands
+from htmedic.control.supervising import Commands
 from htmedic.control.tracker import Tracker
+from htmedic.operations.by_hand import Manual
 from htmedic.policy.decisions import Inspection
 from htmedic.pool.state import Pool
 from htmedic.schedd import reading

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from itertools import pairwise
 
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.model import Detect, Policy
 from htmedic.pool.curve import Point, points_of
 from htmedic.pool.families import Family

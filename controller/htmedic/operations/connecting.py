@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from htmedic.control.repairs import Repairs
-from htmedic.control.selection import Found, Selection, find, refuse_ambiguous
 from htmedic.control.settings import load_policy
+from htmedic.operations.selecting import Found, Selection, find, refuse_ambiguous
 from htmedic.policy.decisions import Inspection
 from htmedic.policy.model import Mode, Policy
 from htmedic.pool.ads import Snapshot

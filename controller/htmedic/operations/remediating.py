@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from htmedic.control.repairs import Repairs, Verdict
-from htmedic.policy.causes import Cause
+from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import Inspection, Kind, Outcome
 from htmedic.policy.gate import too_much_is_sick
 from htmedic.policy.model import Action, Mode, Policy, Rule

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import classad2
 
+from htmedic.diagnosis.hold_groups import group_key
 from htmedic.policy.decisions import Inspection
 from htmedic.policy.model import Policy, any_glob
-from htmedic.policy.reasons import group_key
 from htmedic.pool.ads import HELD, JobAd
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd import reading

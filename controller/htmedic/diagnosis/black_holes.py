@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htmedic.pool.families import Record, Success
+from htmedic.pool.families import Success, TrackRecord
 
 CONVINCING = math.log(1e6)  # a large pool tries a great many streaks
 FEWEST_SUCCESSES = 3
@@ -24,14 +24,14 @@ class Blame(NamedTuple):
     surprise: float  # minus the log of the chance of such a streak on a sound node
 
 
-def streak_on(record: Record, node: str, survivors: Sequence[Success], since: float) -> dict[int, float]:
+def streak_on(record: TrackRecord, node: str, survivors: Sequence[Success], since: float) -> dict[int, float]:
     """Each job that has failed there since the node's last success, with when it began to."""
     cleared = max([since, record.cleared.get(node, 0.0), *(each.started for each in survivors if each.node == node)])
     failures = record.failures.get(node, {}).items()
     return {serial: first if first > cleared else last for serial, (first, last) in failures if last > cleared}
 
 
-def blame(record: Record, node: str, survivors: Sequence[Success], since: float) -> Blame | None:
+def blame(record: TrackRecord, node: str, survivors: Sequence[Success], since: float) -> Blame | None:
     """`survivors` are siblings still running that have outlived a fast failure. Failures before `since` are forgotten."""
     streak = streak_on(record, node, survivors, since)
     if not streak:

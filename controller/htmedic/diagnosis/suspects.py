@@ -4,10 +4,10 @@ from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
-from htmedic.policy.black_holes import CONVINCING, Blame, blame, streak_on
+from htmedic.diagnosis.black_holes import CONVINCING, Blame, blame, streak_on
 from htmedic.policy.model import Detect
 from htmedic.policy.seen import NODE_NAME
-from htmedic.pool.families import Family, FamilyKey, Record, Success, Suspect
+from htmedic.pool.families import Family, FamilyKey, Success, Suspect, TrackRecord
 from htmedic.pool.jobs import Job, State
 from htmedic.pool.state import Pool
 from htmedic_protocol.text import counted
@@ -42,7 +42,7 @@ class Suspects:
         self._fleet[node] = now
 
     def failed(self, family: Family, job: Job, node: str, started: float, now: float) -> None:
-        family.record = family.record or Record()
+        family.record = family.record or TrackRecord()
         family.record.failed(node, job.serial, started)
         if not self._joins(node, family.key, now):
             families = self._failing.setdefault(node, {})
@@ -129,7 +129,7 @@ class Suspects:
         families = self._failing.get(node, {})
         failures = 0
         for family in list(families):
-            streak = len(streak_on(family.record or Record(), node, (), since))
+            streak = len(streak_on(family.record or TrackRecord(), node, (), since))
             failures += streak
             if not streak:
                 del families[family]

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from htmedic.control.incidents import Incidents
 from htmedic.control.log_marks import LogMarks
-from htmedic.control.notices import Incidents
 from htmedic.control.tracker import Tracker
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.ingest.server import Delivery

@@ -21,14 +21,14 @@ _RECONFIG = "then run condor_reconfig"
 _EDITED = re.compile(r"Request(Memory|Disk)|Allowed(Job|Execute)Duration", re.IGNORECASE)
 
 
-class Finding(NamedTuple):
+class Check(NamedTuple):
     level: Literal["ok", "warning", "error"]
     subject: str
     text: str
     fix: str | None = None
 
 
-def examine(state_dir: Path, cgroups: str, nodes: list[dict[str, Any]] | None) -> list[Finding]:
+def examine(state_dir: Path, cgroups: str, nodes: list[dict[str, Any]] | None) -> list[Check]:
     """`cgroups` is this host's kind; `nodes` is from the running controller, if there is one."""
     findings = list(_keys(state_dir))
     with Worker(CondorSite(), "the collector", _DEADLINE_S) as worker:
@@ -36,28 +36,28 @@ def examine(state_dir: Path, cgroups: str, nodes: list[dict[str, Any]] | None) -
             names, host = worker.call_and_wait(list_schedds), worker.call_and_wait(host_facts)
         except ScheddError as error:
             fix = "check that condor_status -schedd works here; set CONDOR_CONFIG, and give this user a token with READ"
-            return [*findings, Finding("error", "collector", str(error), fix)]
+            return [*findings, Check("error", "collector", str(error), fix)]
     findings += _this_host(host, cgroups)
     findings += _agents(nodes, host.machines)
     if not names:
-        findings.append(Finding("error", "collector", "it lists no schedd", "start HTCondor on an access point"))
+        findings.append(Check("error", "collector", "it lists no schedd", "start HTCondor on an access point"))
     with ThreadPoolExecutor(8) as threads:
         for some in threads.map(lambda name: list(_schedd(name, nodes)), names):
             findings += some
     return findings
 
 
-def _keys(state_dir: Path) -> Iterator[Finding]:
+def _keys(state_dir: Path) -> Iterator[Check]:
     path = state_dir / "keys" / "controller.key"
     try:
         read_key_pair(path)
     except FileNotFoundError:
-        yield Finding(
+        yield Check(
             "warning", "keys", f"{state_dir} has no controller key", "htmedic up or htmedic keys create makes one"
         )
         return
     except (OSError, HtmedicError) as error:
-        yield Finding(
+        yield Check(
             "error",
             "keys",
             f"the controller's key cannot be read: {error}",
@@ -65,12 +65,12 @@ def _keys(state_dir: Path) -> Iterator[Finding]:
         )
         return
     if os.stat(path).st_mode & 0o077:
-        yield Finding("error", "keys", "other users can read the controller's secret key", f"chmod 600 {path}")
+        yield Check("error", "keys", "other users can read the controller's secret key", f"chmod 600 {path}")
     enrolled = len(Enrolment(state_dir).by_name)
     if enrolled:
-        yield Finding("ok", "keys", f"the controller has a key; nodes enrolled: {enrolled}")
+        yield Check("ok", "keys", f"the controller has a key; nodes enrolled: {enrolled}")
     else:
-        yield Finding(
+        yield Check(
             "warning",
             "keys",
             "no node is enrolled",
@@ -78,91 +78,89 @@ def _keys(state_dir: Path) -> Iterator[Finding]:
         )
 
 
-def _this_host(host: HostFacts, cgroups: str) -> Iterator[Finding]:
+def _this_host(host: HostFacts, cgroups: str) -> Iterator[Check]:
     if not host.runs_jobs:
-        yield Finding("ok", "cgroups", "this host runs no jobs; htmedic nodes shows what each agent found")
+        yield Check("ok", "cgroups", "this host runs no jobs; htmedic nodes shows what each agent found")
     elif cgroups == "none":
-        yield Finding(
+        yield Check(
             "warning", "cgroups", "none is mounted, so figures are approximate", "mount cgroup2 at /sys/fs/cgroup"
         )
     elif not host.base_cgroup:
         fix = f"set BASE_CGROUP = htcondor, {_RECONFIG}"
-        yield Finding("warning", "cgroups", "HTCondor gives jobs no cgroup, so figures are approximate", fix)
+        yield Check("warning", "cgroups", "HTCondor gives jobs no cgroup, so figures are approximate", fix)
     elif host.memory_policy == "none":
         fix = f"set CGROUP_MEMORY_LIMIT_POLICY = hard, {_RECONFIG}"
-        yield Finding("warning", "cgroups", "memory limits are not enforced, so one job can starve the rest", fix)
+        yield Check("warning", "cgroups", "memory limits are not enforced, so one job can starve the rest", fix)
     else:
-        yield Finding("ok", "cgroups", f"{cgroups}, with a cgroup and a memory limit for each job")
+        yield Check("ok", "cgroups", f"{cgroups}, with a cgroup and a memory limit for each job")
 
 
-def _agents(nodes: list[dict[str, Any]] | None, machines: list[str]) -> Iterator[Finding]:
+def _agents(nodes: list[dict[str, Any]] | None, machines: list[str]) -> Iterator[Check]:
     if nodes is None:
-        yield Finding("warning", "controller", "none is running here, so agents were not checked", "start htmedic up")
+        yield Check("warning", "controller", "none is running here, so agents were not checked", "start htmedic up")
         return
     for node in nodes:
         name = node["name"]
         if node["state"] in ("silent", "never seen"):
-            yield Finding(
-                "warning", name, f"its agent is {node['state']}", "start htmedic-agent there, and read its log"
-            )
+            yield Check("warning", name, f"its agent is {node['state']}", "start htmedic-agent there, and read its log")
         elif node["state"] == "reporting" and node["running"] and name not in machines:
             fix = "enrol it under the name that condor_status -af Machine prints"
-            yield Finding("error", name, "no slot has this Machine, so its samples are joined to no job", fix)
+            yield Check("error", name, "no slot has this Machine, so its samples are joined to no job", fix)
         for problem in node["problems"] if node["state"] == "reporting" else ():
             text, _, fix = problem.rpartition("; ") if "; " in problem else (problem, "", "read the agent's log")
-            yield Finding("warning", name, text, fix)
+            yield Check("warning", name, text, fix)
     reporting = {node["name"] for node in nodes if node["state"] == "reporting"}
     if bare := sorted(set(machines) - {node["name"] for node in nodes}):
         text = f"{len(bare)} of {len(machines)} execute nodes have no agent, such as {bare[0]}; their holds are still repaired"
-        yield Finding("warning", "agents", text, "install and enrol htmedic-agent to get their samples")
+        yield Check("warning", "agents", text, "install and enrol htmedic-agent to get their samples")
     elif reporting:
-        yield Finding("ok", "agents", f"{len(reporting)} reporting")
+        yield Check("ok", "agents", f"{len(reporting)} reporting")
 
 
-def _schedd(name: str, nodes: list[dict[str, Any]] | None) -> Iterator[Finding]:
+def _schedd(name: str, nodes: list[dict[str, Any]] | None) -> Iterator[Check]:
     with Worker(CondorQueue(name), name, _DEADLINE_S) as worker:
         try:
             facts = worker.call_and_wait(schedd_facts)
         except ScheddError as error:
-            yield Finding("error", name, str(error), f"check that condor_q -name {name} works for this user")
+            yield Check("error", name, str(error), f"check that condor_q -name {name} works for this user")
             return
     yield _rights(name, facts)
     yield _event_log(name, facts, nodes)
     if not facts.history:
-        yield Finding(
+        yield Check(
             "warning", name, "it keeps no history, so some endings will be unknown", f"set HISTORY there, {_RECONFIG}"
         )
     for requirement, expression in facts.submit_requirements.items():
         text = f"SUBMIT_REQUIREMENT_{requirement} is `{expression}`"
         if _EDITED.search(expression):
             fix = "set max_memory, max_disk and max_runtime in the policy within it"
-            yield Finding("warning", name, f"{text}, and edits are not checked against it", fix)
+            yield Check("warning", name, f"{text}, and edits are not checked against it", fix)
         else:
-            yield Finding("ok", name, f"{text}; resubmitted jobs must meet it")
+            yield Check("ok", name, f"{text}; resubmitted jobs must meet it")
 
 
-def _rights(name: str, facts: ScheddFacts) -> Finding:
+def _rights(name: str, facts: ScheddFacts) -> Check:
     if facts.identity is None:
         fix = "make a token with condor_token_create -identity USER@DOMAIN -authz READ -authz WRITE, and add it to ALLOW_WRITE"
-        return Finding("error", name, "it refuses this user WRITE access, so htmedic can only advise", fix)
+        return Check("error", name, "it refuses this user WRITE access, so htmedic can only advise", fix)
     user = facts.identity.partition("@")[0]
     if not facts.superuser:
         fix = f"set QUEUE_SUPER_USERS = $(QUEUE_SUPER_USERS) {user} there, {_RECONFIG}"
-        return Finding("error", name, f"{facts.identity} may act only on its own jobs", fix)
+        return Check("error", name, f"{facts.identity} may act only on its own jobs", fix)
     if facts.has_user_record is False:
         fix = f"as {user}, submit one job there with hold = true, and remove it"
-        return Finding("error", name, f"{facts.identity} has no user record there, and no powers until it has", fix)
-    return Finding("ok", name, f"{facts.identity} may act on every job")
+        return Check("error", name, f"{facts.identity} has no user record there, and no powers until it has", fix)
+    return Check("ok", name, f"{facts.identity} may act on every job")
 
 
-def _event_log(name: str, facts: ScheddFacts, nodes: list[dict[str, Any]] | None) -> Finding:
+def _event_log(name: str, facts: ScheddFacts, nodes: list[dict[str, Any]] | None) -> Check:
     slower = "so holds are noticed only by polling, and very short jobs are missed"
     if not facts.event_log:
         fix = (
             f"set EVENT_LOG = $(LOG)/EventLog and EVENT_LOG_FORMAT_OPTIONS = ISO_DATE UTC SUB_SECOND there, {_RECONFIG}"
         )
-        return Finding("warning", name, f"it has no EVENT_LOG, {slower}", fix)
+        return Check("warning", name, f"it has no EVENT_LOG, {slower}", fix)
     if nodes is not None and not any(name in node["schedds"] and node["state"] == "reporting" for node in nodes):
         fix = f"run htmedic-agent on {host_of(name)}, with the right to read {facts.event_log}"
-        return Finding("warning", name, f"no agent sends its EVENT_LOG, {slower}", fix)
-    return Finding("ok", name, f"EVENT_LOG is {facts.event_log}")
+        return Check("warning", name, f"no agent sends its EVENT_LOG, {slower}", fix)
+    return Check("ok", name, f"EVENT_LOG is {facts.event_log}")

@@ -4,7 +4,7 @@ import hashlib
 import re
 from functools import lru_cache
 
-from htmedic.policy.causes import has_no_reason
+from htmedic.diagnosis.holds import has_no_reason
 
 _FOLDS = [
     (re.compile(pattern), replacement)

@@ -1,0 +1,1 @@
+"""What the facts mean: causes of holds, verdicts on kills, stalls and suspect nodes. No I/O and no clock."""
