@@ -21,15 +21,20 @@ from benchmarks.fleet.shard import SLOTS
 from benchmarks.measuring import family, percentile
 from htmedic.console.launch import ADDRESS_FILE
 from htmedic.console.tokens import Tokens
-from htmedic.policy.decisions import Decision, Inspection, Kind, Outcome
+from htmedic.diagnosis.evidence import Evidence
+from htmedic.diagnosis.findings import finding
+from htmedic.diagnosis.holds import classify
+from htmedic.policy.decisions import Decision, Kind, Outcome
+from htmedic.policy.orders import Order
 from htmedic.pool.ads import HELD, JobAd
+from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import Attempt, Ending, Job, Review, State
 from htmedic.pool.nodes import Latest, Run, pack
 from htmedic.pool.state import Changes
 from htmedic.pool.usage import usage_of
 from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter
-from htmedic.store.journal import Entry, Journal
+from htmedic.store.journal import Journal
 from htmedic.store.state import StateStore
 from htmedic.store.trends import add_point
 from tests.support.waiting import wait_for
@@ -38,20 +43,18 @@ BUDGET_S = 0.3
 _WEEK_S, _DAY_S, _CLUSTER_SIZE, _OWNERS = 7 * 86400, 86400, 250, 200
 _STATES = {State.COMPLETED: 66, State.FAILED: 5, State.REMOVED: 2, State.IDLE: 23, State.HELD: 4}
 _HOLDS = [
-    (34, 102, "memory", "Error from slot1_{0}@n{0}.example: Job has gone over cgroup memory limit of 2048 megabytes."),
+    (34, 102, "Error from slot1_{0}@n{0}.example: Job has gone over cgroup memory limit of 2048 megabytes."),
     (
         13,
         110,
-        "transient",
         "Transfer input files failure at execution point slot1_{0}@n{0}.example: connection timed out",
     ),
     (
         12,
         2,
-        "permanent",
         "Transfer output files failure: reading from file /execute/dir_{0}/out.root: (errno 2) No such file",
     ),
-    (1, 0, "user", "via condor_hold (by user user{0})"),
+    (1, 0, "via condor_hold (by user user{0})"),
 ]
 PAGES = """
     / /?hours=168 /holds /holds?cause=memory /holds?owner=user0 /jobs /jobs?state=held /jobs?owner=user0
@@ -74,8 +77,9 @@ def stored_job(serial: int, cluster: int, proc: int, made: float, nodes: int, ch
     if cluster % 100 == 4:
         job.dag_id, job.dag_node = 7, f"step{serial}"
     if state is State.HELD:
-        job.hold_code, job.hold_subcode, job.cause, reason = random.choice(_HOLDS)
+        job.hold_code, job.hold_subcode, reason = random.choice(_HOLDS)
         job.reason, job.holds = reason.format(random.randrange(nodes)), 1
+        job.diagnosis = classify(job.hold)
     if state is not State.IDLE:
         node, ended = f"n{random.randrange(nodes)}.example", made + random.uniform(60, 600)
         attempt = Attempt(
@@ -91,11 +95,13 @@ def stored_job(serial: int, cluster: int, proc: int, made: float, nodes: int, ch
     return job
 
 
-def advice_for(job: Job) -> Entry:
+def advice_for(job: Job) -> Order:
     ad = JobAd(job.cluster, job.proc, job.submitted or 0, HELD, int(job.since), job.owner, holds=1)
     outcome = Outcome.ADVISED if job.state is State.HELD else Outcome.DONE
-    decision = Decision(Kind.RELEASE, outcome, "a file transfer failed", rule="transient")
-    return Entry(job.schedd, Inspection(ad), job.id, decision, "htmedic", ["Hold 1."], [], "", "")
+    decision = Decision(Kind.RELEASE, outcome, (finding("hold", hold="transfer"),), rule="transient")
+    return Order(
+        job.schedd, Inspection(ad), job.id, decision, Evidence(findings=[finding("held", code=1, subcode=0, reason="")])
+    )
 
 
 def day_long_job(state_dir: Path, now: float) -> Changes:
@@ -130,7 +136,7 @@ def fill(state_dir: Path, count: int, nodes: int) -> None:
     usage = dict.fromkeys(("measured_jobs", "reserved_mb", "used_mb", "reserved_cores", "used_cores"), 1000)
     for moment in range(int(now) - _WEEK_S, int(now) - 900, 300):
         states = dict.fromkeys(("idle", "running", "suspended", "held"), 1000)
-        add_point(state_dir, {"time": moment, "jobs": states, "usage": usage})
+        add_point(state_dir, moment, json.dumps({"time": moment, "jobs": states, "usage": usage}))
 
 
 def measure(fleet: Fleet, rounds: int) -> None:

@@ -13,12 +13,13 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 
-from htmedic.policy.findings import HAS_STALLED
+from htmedic.diagnosis.detectors import DETECTORS
 from htmedic.pool.ads import IDLE, RUNNING
 from htmedic.schedd.queue import Verb
 from htmedic.store.database import select
-from tests.prevention.ward import HOUR, MINUTE, Program, Ward, local_id
-from tests.support.clinic import rule
+from tests.support.busy_pool import BusyPool, Program
+from tests.support.policies import rule
+from tests.support.virtual_pool import HOUR, MINUTE, local_id
 
 POLICY = rule(name="siblings") + rule(name="black-hole") + rule(name="stalled", action="hold")
 NODES, SLOTS = 24, 8
@@ -36,8 +37,8 @@ def stops_at(when_s, then=0.0, until_s=math.inf, cores=0.95):
 class Day:
     """Programs with a label have that fault. The others are healthy."""
 
-    def __init__(self, ward, seed, scale):
-        self.ward, self.dice = ward, random.Random(seed)
+    def __init__(self, pool, seed, scale):
+        self.pool, self.dice = pool, random.Random(seed)
         self.jobs = {}  # each job's program
         self.undersized = set()  # clusters
         self.bad_nodes = {"black_hole": [], "short_of_memory": []}
@@ -50,7 +51,7 @@ class Day:
         for make, count in batches.items():
             for _ in range(math.ceil(count * scale)):
                 self._at(self.dice.uniform(0, SUBMITTING_S * scale), make)
-        machines = self.dice.sample(ward.machines, 12)
+        machines = self.dice.sample(pool.machines, 12)
         exits, holds, transfers = (partial(self.black_hole, how) for how in ("exit", "hold", "transfer"))
         episodes = [exits, self.shortage, holds, transfers, self.shortage, exits, holds, self.shortage, transfers]
         episodes = episodes[: math.ceil(len(episodes) * scale)]
@@ -65,21 +66,21 @@ class Day:
 
     def play(self, seconds):
         for minute in range(int(seconds // MINUTE)):
-            due = [step for when, step in self._plan if when <= self.ward.clock.now]
-            self._plan = [each for each in self._plan if each[0] > self.ward.clock.now]
+            due = [step for when, step in self._plan if when <= self.pool.clock.now]
+            self._plan = [each for each in self._plan if each[0] > self.pool.clock.now]
             for step in due:
                 step()
             if minute % 60 == 0:  # owners give up on their held jobs
-                old = f"JobStatus == 5 && EnteredCurrentStatus < {self.ward.clock.now - HOUR}"
-                self.ward.schedd.act(Verb.REMOVE, old, "via condor_rm")
-            self.ward.run(MINUTE)
+                old = f"JobStatus == 5 && EnteredCurrentStatus < {self.pool.clock.now - HOUR}"
+                self.pool.schedd.act(Verb.REMOVE, old, "via condor_rm")
+            self.pool.run(MINUTE)
 
     def _at(self, after_s, step):
-        self._plan.append((self.ward.clock.now + after_s, step))
+        self._plan.append((self.pool.clock.now + after_s, step))
 
     def _submit(self, programs, request_mb, **attributes):
         attributes |= {"Owner": f"user{self.dice.randrange(20)}", "Cmd": f"/bin/program{len(self.jobs)}"}
-        ads = self.ward.submit(programs, request_mb, **attributes)
+        ads = self.pool.submit(programs, request_mb, **attributes)
         self.jobs |= dict(zip(map(local_id, ads), programs, strict=True))
         return ads[0]["ClusterId"]
 
@@ -196,7 +197,7 @@ class Day:
             self._at(self.dice.uniform(0, 40 * MINUTE), partial(self._kill_one, machine))
 
     def _kill_one(self, machine):
-        if stays := (machine or self.dice.choice(self.ward.machines)).stays:
+        if stays := (machine or self.dice.choice(self.pool.machines)).stays:
             self.dice.choice(stays).doomed = True
 
 
@@ -207,20 +208,24 @@ def _died_in_a_hole(last_stay):
 
 def score(day):
     """For each detector, what was planted and what was found; and the healthy jobs that were touched."""
-    ward = day.ward
-    attempts = select(ward.db, "SELECT cluster, proc, started, verdict FROM attempts JOIN jobs ON jobs.serial = job")
-    journal = select(ward.db, "SELECT * FROM journal WHERE kind != 'none'")
+    pool = day.pool
+    attempts = list(
+        select(
+            pool.controller.db, "SELECT cluster, proc, started, verdict FROM attempts JOIN jobs ON jobs.serial = job"
+        )
+    )
+    journal = list(select(pool.controller.db, "SELECT * FROM journal WHERE kind != 'none'"))
     planted, found = defaultdict(set), defaultdict(set)
-    for stay in ward.stays:
+    for stay in pool.stays:
         if name := {"outgrew": "own_limit", "victim": "victim"}.get(stay.ending):
             planted[name].add((*local_id(stay.ad), stay.started))
     for row in attempts:
         if row["verdict"] in ("own_limit", "leak", "victim"):
-            found["victim" if row["verdict"] == "victim" else "own_limit"].add(tuple(row.values())[:3])
+            found["victim" if row["verdict"] == "victim" else "own_limit"].add(row[:3])
         if row["verdict"] == "leak":
             found["leak"].add((row["cluster"], row["proc"]))
     ran = {(row["cluster"], row["proc"]) for row in attempts}
-    swallowed = {job for job, stay in {local_id(each.ad): each for each in ward.stays}.items() if _died_in_a_hole(stay)}
+    swallowed = {job for job, stay in {local_id(each.ad): each for each in pool.stays}.items() if _died_in_a_hole(stay)}
     for job, program in day.jobs.items():
         if program.label in ("leak", "stalled", "extra_cores", "idle_cores") and job not in swallowed:
             planted[program.label].add(job)
@@ -229,15 +234,14 @@ def score(day):
         job = row["cluster"], row["proc"]
         if row["rule"] == "siblings" and (row["cluster"] in day.undersized or day.jobs[job].label != "undersized"):
             found["undersized_batch"].add(row["cluster"])
-        for name, words in (("stalled", HAS_STALLED), ("extra_cores", "far more"), ("idle_cores", "far fewer")):
-            if words in row["reason"]:
-                found[name].add(job)
+        if (code := json.loads(row["reason_codes"])[0][0]) in DETECTORS:
+            found[code].add(job)
     for kind, names in day.bad_nodes.items():
         planted[kind] = set(names)
-    for suspect in ward.pool.suspects.values():
+    for suspect in pool.controller.engine.pool.suspects.values():
         found[suspect.kind].add(suspect.node)
 
-    unlucky = {local_id(stay.ad) for stay in ward.stays if stay.ending in ("victim", "black hole")}
+    unlucky = {local_id(stay.ad) for stay in pool.stays if stay.ending in ("victim", "black hole")}
     healthy = {job for job, program in day.jobs.items() if not program.label} - unlucky
     bad_nodes = planted["black_hole"] | planted["short_of_memory"]
     steered, touched = set(), set()
@@ -259,8 +263,8 @@ def score(day):
 
 def simulate(seed, scale=1.0):
     """A `scale` below 1 gives a shorter day at the same load."""
-    with Ward(POLICY, nodes=NODES, slots=SLOTS) as ward:
-        day = Day(ward, seed, scale)
+    with BusyPool(POLICY, nodes=NODES, slots=SLOTS) as pool:
+        day = Day(pool, seed, scale)
         day.play(SUBMITTING_S * scale + 24 * HOUR - SUBMITTING_S)
         return score(day)
 

@@ -1,10 +1,13 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import real_pool
+from tests.support.busy_pool import BusyPool
+from tests.support.virtual_pool import VirtualPool
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -46,3 +49,16 @@ def samples():
     if not folder.is_dir():
         pytest.skip("the optional samples are absent; HTMEDIC_SAMPLES names their folder")
     return folder
+
+
+@pytest.fixture
+def virtual_pool():
+    """Makes a VirtualPool that lasts for the test."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(VirtualPool(*arguments, **options))
+
+
+@pytest.fixture
+def busy_pool():
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(BusyPool(*arguments, **options))

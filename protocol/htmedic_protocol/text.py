@@ -1,6 +1,7 @@
 """Users' text, on its way in from a file and out to a terminal."""
 
 import re
+from collections.abc import Sequence
 
 import webencodings
 
@@ -24,3 +25,8 @@ def shorten(text: str, length: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -12,7 +12,7 @@ from htmedic.store.journal import Journal
 from htmedic.store.state import StateStore
 from htmedic.views.actions import actions
 from htmedic.views.job import job
-from htmedic.views.source import Source
+from htmedic.views.reading import Reader
 from htmedic_agent.spool import Spool
 from htmedic_protocol import wire
 
@@ -31,12 +31,14 @@ def everything_in(fixtures, copy):
 
 def _state(folder):
     with closing(open_store(folder)) as db:
-        store, source = StateStore(db), Source(db, folder)
+        store, source = StateStore(db), Reader(db, folder)
         jobs = [each for queue in store.load(0).queues.values() for each in queue.jobs.values()]
         return {
             "jobs": {each.id: [each.state, each.owner, each.request_memory_mb, len(each.attempts)] for each in jobs},
-            "repaired": [{key: each[key] for key in _ATTEMPT} for each in job(source, "1.0", points=8)["attempts"]],
-            "journal": [{key: each[key] for key in _ACTION} for each in actions(source)["actions"]],
+            "repaired": [
+                {key: each[key] for key in _ATTEMPT} for each in job(source, "1.0", points=8).model_dump()["attempts"]
+            ],
+            "journal": [{key: each[key] for key in _ACTION} for each in actions(source).model_dump()["actions"]],
             "acting": source.policy.acts,
             "paused": Journal(db).paused_by(),
             "marks": sorted((*key, number) for key, number in store.marks().items()),

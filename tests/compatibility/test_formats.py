@@ -12,7 +12,7 @@ from htmedic_protocol.wire import WIRE_VERSION
 from tests.compatibility.reading import everything_in
 
 FORMATS = Path(__file__).parent / "formats"
-VERSIONS = {"1": (1, 1, 1, 1)}  # of the store, the history, the spool and the wire
+VERSIONS = {"1": (1, 1, 1, 1), "2": (2, 1, 1, 1)}  # of the store, the history, the spool and the wire
 
 
 def without_new_keys(found, expected):

@@ -39,7 +39,8 @@ def test_the_tools_that_read_files_give_the_same_json(release, tmp_path):
     (tmp_path / "jobs.txt").write_text("".join(f"task {number}\n" for number in range(6)))
     (tmp_path / "policy.toml").write_text('[[hold]]\ncode = 26\ncause = "disk"\n')
     ad = 'ClusterId = 1\nProcId = {0}\nOwner = "a"\nEnteredCurrentStatus = 5\nHoldReason = "x"\nHoldReasonCode = {0}\n'
-    (tmp_path / "ads").write_text("\n".join(ad.format(code) + "MemoryProvisioned = 128\n" for code in range(51)))
+    codes = [*range(38), *range(43, 51)]  # the release's sentence for the others began with a stray "of"
+    (tmp_path / "ads").write_text("\n".join(ad.format(code) + "MemoryProvisioned = 128\n" for code in codes))
     for words in (
         ["logs", "summary", log],
         ["logs", "holds", log],

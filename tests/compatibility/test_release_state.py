@@ -7,7 +7,7 @@ import pytest
 
 from htmedic.store.database import open_store
 from tests.compatibility.versions import PRESENT, lost
-from tests.support.clinic import rule
+from tests.support.policies import rule
 from tests.support.waiting import wait_for
 
 CANDIDATE = "".join(

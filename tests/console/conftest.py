@@ -2,19 +2,19 @@ from contextlib import closing
 
 import pytest
 
-from tests.console.shelf import Shelf
-from tests.console.ward import Ward
+from tests.console.filled_store import FilledStore
+from tests.console.served_pool import ServedPool
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    shelf = Shelf(tmp_path)
-    with closing(shelf.db):
-        yield shelf
+def stored(tmp_path):
+    stored = FilledStore(tmp_path)
+    with closing(stored.db):
+        yield stored
 
 
 @pytest.fixture(scope="module")
-def ward(tmp_path_factory):
+def served(tmp_path_factory):
     """Shared by a module's tests, each of which submits as an owner of its own."""
-    with Ward(tmp_path_factory.mktemp("ward")) as ward:
-        yield ward
+    with ServedPool(tmp_path_factory.mktemp("served")) as served:
+        yield served

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from htmedic.console.tokens import local_operator
 from htmedic.pool.ads import HELD, IDLE, REMOVED
 from tests.console.browser import chromium, refresh, traces, window
-from tests.console.ward import NODE
+from tests.console.served_pool import NODE
 from tests.support.waiting import wait_for
 
 MARKUP = '<img src=x onerror=alert(1)> <a href="/x">link</a> &lt; %{y}'
@@ -40,9 +40,9 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, ward):
-    with window(browser, ward.url) as page:
-        page.request.get(ward.tokens.link(local_operator("kim")), max_redirects=0)
+def page(browser, served):
+    with window(browser, served.url) as page:
+        page.request.get(served.tokens.link(local_operator("kim")), max_redirects=0)
         yield page
 
 
@@ -58,14 +58,14 @@ def tab_to(page, locator):
     raise AssertionError(f"the keyboard does not reach {locator}")
 
 
-def test_a_held_job_is_followed_from_the_overview_to_its_release_by_keyboard(page, ward):
+def test_a_held_job_is_followed_from_the_overview_to_its_release_by_keyboard(page, served):
     def enter(locator):
         tab_to(page, locator)
         page.keyboard.press("Enter")
 
     page.goto("/")
     expect(page.locator("#mode")).to_contain_text("advising")
-    (job,) = ward.killed("walker")
+    (job,) = served.killed("walker")
     expect(page.locator("#attention")).to_contain_text(re.compile(r"more memory.*walker.*Advises: raise", re.S))
     enter(page.get_by_role("link", name="1 job held because"))
     enter(page.get_by_role("link", name=job))
@@ -80,22 +80,22 @@ def test_a_held_job_is_followed_from_the_overview_to_its_release_by_keyboard(pag
     enter(page.get_by_role("button", name="Apply the advice"))
     confirm = page.get_by_role("button", name="Apply the advice to 1 job")
     expect(confirm).to_be_visible()
-    assert ward.ad(job)["JobStatus"] == HELD
+    assert served.ad(job)["JobStatus"] == HELD
     enter(confirm)
     expect(page.get_by_role("dialog")).to_contain_text("Done for 1 job")
-    assert (ward.ad(job)["JobStatus"], ward.ad(job)["RequestMemory"]) == (IDLE, advised_mb)
+    assert (served.ad(job)["JobStatus"], served.ad(job)["RequestMemory"]) == (IDLE, advised_mb)
     page.keyboard.press("Escape")
     expect(page.locator("h1")).to_contain_text("idle")
     expect(page.locator("#events")).to_contain_text("Rule memory, for kim@local, raised its request and released it")
 
 
-def test_a_refresh_keeps_typing_ticks_and_selected_text(page, ward):
-    first, second = ward.submit("typist", 2)
-    ward.wait_for_job(second, bool)
+def test_a_refresh_keeps_typing_ticks_and_selected_text(page, served):
+    first, second = served.submit("typist", 2)
+    served.wait_for_job(second, bool)
     page.goto("/jobs?owner=typist&state=idle")
     page.get_by_label(f"Choose {first}").check()
     page.get_by_label("Batch").fill("half a thou")
-    ward.wait_for_job(ward.submit("typist")[0], bool)
+    served.wait_for_job(served.submit("typist")[0], bool)
     refresh(page)
     expect(page.locator("#list h2")).to_have_text("3 jobs")
     page.keyboard.type("ght")
@@ -103,8 +103,8 @@ def test_a_refresh_keeps_typing_ticks_and_selected_text(page, ward):
     assert page.locator("tbody :checked").evaluate_all("(boxes) => boxes.map((box) => box.dataset.job)") == [first]
 
     page.get_by_role("link", name=second).select_text()
-    ward.run(second, [100])
-    ward.wait_for_job(second, lambda found: found["state"] == "running")
+    served.run(second, [100])
+    served.wait_for_job(second, lambda found: found["state"] == "running")
     refresh(page)
     expect(page.locator("#list h2")).to_have_text("2 jobs")
     assert page.evaluate("getSelection().toString()") == second
@@ -115,12 +115,12 @@ def test_a_refresh_keeps_typing_ticks_and_selected_text(page, ward):
     page.get_by_role("button", name="Remove…").click()
     page.get_by_role("button", name="Remove 1 job").click()
     expect(page.get_by_role("dialog")).to_contain_text("Done for 1 job")
-    assert ward.ad(first)["JobStatus"] == REMOVED
+    assert served.ad(first)["JobStatus"] == REMOVED
 
 
-def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, ward):
-    jobs = ward.killed("raiser", 2, JobBatchName="too [small]*")
-    ward.killed("raiser", JobBatchName="too s")
+def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, served):
+    jobs = served.killed("raiser", 2, JobBatchName="too [small]*")
+    served.killed("raiser", JobBatchName="too s")
     page.goto(path(jobs[0]))
     page.get_by_role("link", name="too [small]*").click()
     expect(page.locator("#state-held")).to_contain_text(re.compile(r"2 jobs\s+\d+\.0.1"))
@@ -130,15 +130,15 @@ def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, wa
     page.get_by_label("Raise memory to").fill("5000")
     page.get_by_role("button", name="Release 2 jobs").click()
     expect(page.get_by_role("dialog")).to_contain_text("Done for 2 jobs")
-    assert [ward.ad(job)["RequestMemory"] for job in jobs] == [5000, 5000]
+    assert [served.ad(job)["RequestMemory"] for job in jobs] == [5000, 5000]
 
 
-def test_the_job_page_keeps_its_zoom_and_shows_the_chosen_moment_and_the_ad(page, ward):
+def test_the_job_page_keeps_its_zoom_and_shows_the_chosen_moment_and_the_ad(page, served):
     def shown_range():
         return page.evaluate("document.getElementById('chart-job').layout.xaxis.range")
 
-    job = ward.run(*ward.submit("zoomer"), [111, 999, 555])
-    ward.wait_for_job(job, lambda found: found["attempts"] and found["attempts"][0]["samples"])
+    job = served.run(*served.submit("zoomer"), [111, 999, 555])
+    served.wait_for_job(job, lambda found: found["attempts"] and found["attempts"][0]["samples"])
     page.goto(path(job))
     expect(page.locator("#process-11")).to_contain_text("999 MB")
     traces(page, "job")
@@ -150,8 +150,8 @@ def test_the_job_page_keeps_its_zoom_and_shows_the_chosen_moment_and_the_ad(page
     page.get_by_label("Moment").press("Home")
     expect(page.locator("#process-11")).to_contain_text("111 MB")
     zoomed = shown_range()
-    with ward.lock:
-        ward.schedds[job.partition("#")[0]].finish(ward.ad(job))
+    with served.lock:
+        served.schedds[job.partition("#")[0]].finish(served.ad(job))
     wait_for(lambda: refresh(page) or ("completed", "y3") in traces(page, "job"), "the ending to be drawn")
     assert shown_range() == zoomed
     expect(page.get_by_label("Moment")).to_be_focused()
@@ -167,11 +167,11 @@ def test_the_job_page_keeps_its_zoom_and_shows_the_chosen_moment_and_the_ad(page
     expect(page.locator("#ad tr:visible")).to_have_count(1)
 
 
-def test_users_text_stays_text_in_the_chart_the_ad_and_the_dialog(page, ward):
-    job = ward.run(*ward.submit("writer", JobBatchName=MARKUP), [100, 200], command=MARKUP)
-    with ward.lock:
-        ward.schedds[job.partition("#")[0]].hold(ward.ad(job), 26, 0, MARKUP)
-    ward.wait_for_job(job, lambda found: found["state"] == "held" and found["attempts"][0]["samples"])
+def test_users_text_stays_text_in_the_chart_the_ad_and_the_dialog(page, served):
+    job = served.run(*served.submit("writer", JobBatchName=MARKUP), [100, 200], command=MARKUP)
+    with served.lock:
+        served.schedds[job.partition("#")[0]].hold(served.ad(job), 26, 0, MARKUP)
+    served.wait_for_job(job, lambda found: found["state"] == "held" and found["attempts"][0]["samples"])
     page.goto(path(job))
     expect(page.locator("#process-11")).to_contain_text(MARKUP)
     held = list(traces(page, "job")).index(("held", "y3"))
@@ -195,8 +195,8 @@ def test_pausing_changes_the_header_and_is_recorded(page):
     expect(page.locator("#pauses")).to_contain_text("kim@local resumed automatic actions")
 
 
-def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(page, ward):
-    (job,) = ward.killed("reader", JobBatchName="reading")
+def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(page, served):
+    (job,) = served.killed("reader", JobBatchName="reading")
     pages = [
         "/",
         "/holds",
@@ -226,18 +226,18 @@ def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(page, ward):
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == (backgrounds - {light}).pop()
 
 
-def test_a_page_says_when_the_controller_is_gone_recovers_and_says_when_its_token_is_revoked(browser, ward):
-    with window(browser, ward.url) as page:
+def test_a_page_says_when_the_controller_is_gone_recovers_and_says_when_its_token_is_revoked(browser, served):
+    with window(browser, served.url) as page:
         page.goto("/holds?owner=nobody")
-        page.get_by_label("Token").fill(ward.tokens.create("guest", "viewer"))
+        page.get_by_label("Token").fill(served.tokens.create("guest", "viewer"))
         page.keyboard.press("Enter")
         expect(page.get_by_label("Owner")).to_have_value("nobody")
         page.wait_for_load_state()
-        ward.stop()
+        served.stop()
         try:
             expect(page.get_by_role("alert")).to_contain_text("The controller does not answer. This page is from")
         finally:
-            ward.start()
+            served.start()
         expect(page.locator("#connection")).to_be_hidden()
-        ward.tokens.revoke("guest")
+        served.tokens.revoke("guest")
         expect(page.get_by_role("alert")).to_contain_text("signed out")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.console.shelf import AP, IN_SYNC
+from tests.console.filled_store import AP, IN_SYNC
 from tests.support.needs import need_programs
 
 ROOT = Path(__file__).parents[2]
@@ -19,41 +19,41 @@ def promtool(*words, **options):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def series(shelf):
-    families = text_string_to_metric_families(shelf.client().get("/metrics").text)
+def series(stored):
+    families = text_string_to_metric_families(stored.client().get("/metrics").text)
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
-def test_health_needs_a_live_controller_and_readiness_a_schedd_in_sync(shelf):
+def test_health_needs_a_live_controller_and_readiness_a_schedd_in_sync(stored):
     def statuses():
-        return [shelf.client().get(path).status_code for path in ("/healthz", "/readyz")]
+        return [stored.client().get(path).status_code for path in ("/healthz", "/readyz")]
 
     sick = IN_SYNC | {"name": "sick", "in_sync": False}
-    shelf.report(schedds=[IN_SYNC, sick])
+    stored.report(schedds=[IN_SYNC, sick])
     assert statuses() == [200, 200]
-    shelf.report(schedds=[sick])
+    stored.report(schedds=[sick])
     assert statuses() == [200, 503]
-    shelf.report(updated=shelf.now - 100)
+    stored.report(updated=stored.now - 100)
     assert statuses() == [503, 503]
 
 
-def test_metrics_are_right_and_their_number_does_not_grow_with_jobs_owners_or_nodes(shelf):
-    shelf.report(schedds=[IN_SYNC | {"answered": shelf.now}])
-    before = series(shelf)
+def test_metrics_are_right_and_their_number_does_not_grow_with_jobs_owners_or_nodes(stored):
+    stored.report(schedds=[IN_SYNC | {"answered": stored.now}])
+    before = series(stored)
     for number in range(1, 11):
-        shelf.node(f"n{number}", silent_s=1000 * (number > 7))
+        stored.node(f"n{number}", silent_s=1000 * (number > 7))
         names = {"owner": f"owner{number}", "batch": f"batch{number}"}
-        shelf.job(number, 0, "running", f"n{number}", 100, **names)
-        shelf.entry(
-            shelf.job(number, 1, "held", hold_code=34, hold_subcode=102, reason=f"memory {'x' * number}", **names),
+        stored.job(number, 0, "running", f"n{number}", 100, **names)
+        stored.entry(
+            stored.job(number, 1, "held", hold_code=34, hold_subcode=102, reason=f"memory {'x' * number}", **names),
             rule="memory",
         )
-    after = series(shelf)
+    after = series(stored)
     assert after.keys() == before.keys()
     assert after["htmedic_jobs", AP, "running"] == after["htmedic_held_jobs", "memory"] == 10
     assert (after["htmedic_nodes", "silent"], after[("htmedic_memory_used_bytes",)]) == (3, 1000 << 20)
     assert {value for key, value in after.items() if {"memory", "done"} <= set(key)} == {10}
-    promtool("check", "metrics", input=shelf.client().get("/metrics").text)
+    promtool("check", "metrics", input=stored.client().get("/metrics").text)
 
 
 def test_the_alert_rules_fire_when_they_should():
@@ -61,13 +61,13 @@ def test_the_alert_rules_fire_when_they_should():
     promtool("test", "rules", RULES / "alerts_test.yml")
 
 
-def test_the_alert_rules_and_the_manual_name_the_metrics_that_there_are(shelf):
-    served = set(re.findall(r"# TYPE (\w+)", shelf.client().get("/metrics").text))
+def test_the_alert_rules_and_the_manual_name_the_metrics_that_there_are(stored):
+    served = set(re.findall(r"# TYPE (\w+)", stored.client().get("/metrics").text))
     assert set(re.findall(r"htmedic_\w+", (RULES / "alerts.yml").read_text())) <= served
     assert set(re.findall(r"`(htmedic_\w+)", (ROOT / "docs" / "monitoring.md").read_text())) == served
 
 
-def test_the_manual_lists_every_route(shelf):
-    paths = shelf.client().get("/api/v1/openapi.json").json()["paths"]
+def test_the_manual_lists_every_route(stored):
+    paths = stored.client().get("/api/v1/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path[7:]}" for path in paths for method in paths[path] if path.startswith("/api/v1/")}
     assert set(re.findall(r"`((?:GET|POST) /[^`]*)`", (ROOT / "docs" / "api.md").read_text())) == routes

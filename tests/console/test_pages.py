@@ -10,7 +10,7 @@ import pytest
 from htmedic.console import pages
 from htmedic.console.kept import Kept
 from htmedic.pool.usage import Usage
-from tests.console.shelf import IN_SYNC
+from tests.console.filled_store import IN_SYNC
 from tests.support.waiting import wait_for
 
 MARKUP = """<img src=x onerror="alert('1')"> &amp; {{7*7}} ?#/%*"""
@@ -20,20 +20,22 @@ def text_of(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
 
 
-def test_every_link_leads_to_a_page_and_users_text_stays_text(shelf):
+def test_every_link_leads_to_a_page_and_users_text_stays_text(stored):
     schedd = "second@ap.example"
-    shelf.report(schedds=[IN_SYNC, IN_SYNC | {"name": schedd}])
-    shelf.node("n1", problems=(MARKUP,), missing_batches=2, last_gap=shelf.now, clock_offset_s=9)
+    stored.report(schedds=[IN_SYNC, IN_SYNC | {"name": schedd}])
+    stored.node("n1", problems=(MARKUP,), missing_batches=2, last_gap=stored.now, clock_offset_s=9)
     names = {"owner": MARKUP, "batch": MARKUP, "command": MARKUP, "dag_id": 1, "dag_node": MARKUP, "schedd": schedd}
-    shelf.job(1, state="running", schedd=schedd, owner=None, request_memory_mb=None, request_cpus=None)
-    shelf.job(2, 0, "running", "n1", 100, **names)
-    held = shelf.job(3, 0, "held", "no-agent", hold_code=26, reason=f"{MARKUP}\u202e\x1b[2J", **names)
-    shelf.entry(held, outcome="advised", reason=MARKUP, detail=MARKUP, evidence='["<img src=x>"]')
-    shelf.save(usage=[Usage(int(shelf.now // 3600), schedd, "", "cluster 1", 128, *[1] * 12)])
+    stored.job(1, state="running", schedd=schedd, owner=None, request_memory_mb=None, request_cpus=None)
+    stored.job(2, 0, "running", "n1", 100, **names)
+    held = stored.job(3, 0, "held", "no-agent", hold_code=26, reason=f"{MARKUP}\u202e\x1b[2J", **names)
+    stored.entry(
+        held, outcome="advised", reason=MARKUP, detail=MARKUP, evidence_codes='[["words", {"words": "<img src=x>"}]]'
+    )
+    stored.save(usage=[Usage(int(stored.now // 3600), schedd, "", "cluster 1", 128, *[1] * 12)])
     seen, waiting, shapes, showing = set(), ["/"], Counter(), set()
     while waiting:
         path = waiting.pop()
-        response = shelf.web.get(path)
+        response = stored.web.get(path)
         assert response.status_code == 200, (path, text_of(response))
         if "html" not in response.headers["content-type"]:
             continue
@@ -67,41 +69,41 @@ def test_every_link_leads_to_a_page_and_users_text_stays_text(shelf):
         ("/jobs/9.0", "No job 9.0 is known"), ("/jobs?state=stuck", "Input should be"), ("/nowhere", "nothing at this address"),
     ],
 )  # fmt: skip
-def test_an_empty_or_wrong_page_says_what_to_do(shelf, path, advice):
-    shelf.report(schedds=[])
-    assert advice in text_of(shelf.web.get(path))
+def test_an_empty_or_wrong_page_says_what_to_do(stored, path, advice):
+    stored.report(schedds=[])
+    assert advice in text_of(stored.web.get(path))
 
 
-def test_every_page_has_the_mode_and_says_when_its_figures_are_old(shelf):
-    assert "stored nothing lately" not in shelf.web.get("/jobs").text
-    shelf.report(updated=shelf.now - 7200, breaker_open=True)
-    shelf.save({"paused": {"who": "kim", "since": shelf.now}})
+def test_every_page_has_the_mode_and_says_when_its_figures_are_old(stored):
+    assert "stored nothing lately" not in stored.web.get("/jobs").text
+    stored.report(updated=stored.now - 7200, breaker_open=True)
+    stored.save({"paused": {"who": "kim", "since": stored.now}})
     for path in ("/", "/holds", "/jobs", "/nodes", "/waste", "/actions", "/policy"):
-        header, _, rest = text_of(shelf.web.get(path)).partition("Resume")
+        header, _, rest = text_of(stored.web.get(path)).partition("Resume")
         assert "breaker open paused" in header and "stored nothing lately" in rest and "Figures from 2h" in rest
 
 
-def test_a_list_is_paged_with_its_filters_and_a_search_for_an_id_opens_the_job(shelf):
+def test_a_list_is_paged_with_its_filters_and_a_search_for_an_id_opens_the_job(stored):
     for proc in range(60):
-        shelf.job(1, proc)
-    first = shelf.web.get("/jobs?owner=alice&sort=id")
-    second = shelf.web.get(html.unescape(re.search(r'rel="next" href="([^"]*)"', first.text)[1]))
+        stored.job(1, proc)
+    first = stored.web.get("/jobs?owner=alice&sort=id")
+    second = stored.web.get(html.unescape(re.search(r'rel="next" href="([^"]*)"', first.text)[1]))
     assert re.findall(r'data-job="[^#]*#1\.(\d+)"', first.text + second.text) == [str(proc) for proc in range(60)]
     assert "51\N{EN DASH}60 of 60" in second.text and 'rel="next"' not in second.text
-    assert shelf.web.get("/jobs?search=1.7").url.path == "/jobs/ap.example/1.7"
+    assert stored.web.get("/jobs?search=1.7").url.path == "/jobs/ap.example/1.7"
 
 
-def test_the_charts_library_comes_from_the_installed_package_and_no_other_file_is_served(shelf):
-    assert "plotly.js v" in shelf.client().get("/static/any/plotly.min.js").text[:100]
+def test_the_charts_library_comes_from_the_installed_package_and_no_other_file_is_served(stored):
+    assert "plotly.js v" in stored.client().get("/static/any/plotly.min.js").text[:100]
     for name in ("app.py", "..%2Fapp.py"):
-        assert shelf.client().get(f"/static/any/{name}").status_code == 404
+        assert stored.client().get(f"/static/any/{name}").status_code == 404
 
 
-def test_a_large_fleets_tiles_still_show_every_node_in_trouble(shelf, monkeypatch):
+def test_a_large_fleets_tiles_still_show_every_node_in_trouble(stored, monkeypatch):
     monkeypatch.setattr(pages, "_TILES", 3)
     for number in range(9):
-        shelf.node(f"n{number}", silent_s=1000 * (number == 4))
-    page = shelf.web.get("/nodes").text
+        stored.node(f"n{number}", silent_s=1000 * (number == 4))
+    page = stored.web.get("/nodes").text
     assert re.findall(r'tabindex="-1" href="/nodes/(\w+)', page) == ["n0", "n4", "n6"]
     assert re.findall(r'id="node-(\w+)', page)[:2] == ["n4", "n0"]
 
@@ -122,8 +124,8 @@ def test_a_slow_answer_is_shown_with_its_age_while_the_next_is_made():
     assert kept.get("slow", taking(1)).value == 4
 
 
-def test_a_kept_answer_is_not_shown_to_a_token_for_one_owner(shelf, monkeypatch):
+def test_a_kept_answer_is_not_shown_to_a_token_for_one_owner(stored, monkeypatch):
     monkeypatch.setattr("htmedic.console.kept._QUICK_S", -1)
-    shelf.job(1, 0, "running", "n1", 100, owner="zelda")
-    assert "zelda" in shelf.web.get("/waste").text
-    assert "zelda" not in shelf.client_for("alice", owner="alice").get("/waste").text
+    stored.job(1, 0, "running", "n1", 100, owner="zelda")
+    assert "zelda" in stored.web.get("/waste").text
+    assert "zelda" not in stored.client_for("alice", owner="alice").get("/waste").text

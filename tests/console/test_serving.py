@@ -12,7 +12,7 @@ from htmedic.console.listeners import Listeners
 from htmedic.console.server import reload_certificate
 from htmedic.settings import load_settings
 from htmedic_protocol.errors import HtmedicError
-from tests.console.ward import Ward
+from tests.console.served_pool import ServedPool
 from tests.support.needs import need_programs
 from tests.support.real_pool import free_port
 
@@ -61,12 +61,12 @@ def test_a_certificate_that_cannot_be_used_stops_the_start(tmp_path):
 def test_the_console_serves_tls_and_local_commands_still_reach_it(tmp_path):
     (cert, key), port = certificate(tmp_path, "one"), free_port()
     url = f"https://127.0.0.1:{port}"
-    with Ward(tmp_path, console_port=port, console_url=url, console_tls_cert=cert, console_tls_key=key) as ward:
-        ward.tokens.create("guest", "viewer")
+    with ServedPool(tmp_path, console_port=port, console_url=url, console_tls_cert=cert, console_tls_key=key) as served:
+        served.tokens.create("guest", "viewer")
         with httpx.Client(
             verify=ssl.create_default_context(cafile=cert), trust_env=False, follow_redirects=True
         ) as client:
-            page = client.get(ward.tokens.link(ward.tokens.named()["guest"]))
+            page = client.get(served.tokens.link(served.tokens.named()["guest"]))
             assert (str(page.url), page.status_code) == (f"{url}/", 200)
             with pytest.raises(httpx.TransportError):
                 client.get(f"http://127.0.0.1:{port}/healthz")

@@ -58,7 +58,11 @@ def batches(state_dir):
 def add_entry(state_dir, when, **more):
     with closing(open_store(state_dir)) as db:
         needed = [name for _, name, _, required, *_ in db.execute("PRAGMA table_info(journal)") if required]
-        row = dict.fromkeys(needed, 0) | {"time": when, "kind": "raise", "outcome": "done"} | more
+        row = (
+            dict.fromkeys(needed, 0)
+            | {"time": when, "reason_codes": "[]", "evidence_codes": "[]", "kind": "raise", "outcome": "done"}
+            | more
+        )
         db.execute(f"INSERT INTO journal ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
 
 
@@ -125,7 +129,7 @@ def test_an_order_that_was_under_way_during_the_backup_is_not_taken_up_again(sta
         add_entry(state, 150, schedd="ap", proc=proc, outcome="pending")
     command("backup", tmp_path / "b.tar.gz", "--state-dir", state)
     with closing(open_store(state)) as db:
-        Journal(db).settle([(Journal(db).unsettled("ap")[0]["id"], "done", "resubmitted as 9.0", 9)], 151)
+        Journal(db).settle([(Journal(db).unsettled("ap")[0].id, "done", "resubmitted as 9.0", 9)], 151)
     command("restore", tmp_path / "b.tar.gz", "--state-dir", state)
     with closing(open_store(state)) as db:
         rows = db.execute("SELECT proc, outcome, new_cluster, settled FROM journal WHERE schedd = 'ap' ORDER BY id")

@@ -3,8 +3,15 @@ import random
 import pytest
 
 from htmedic.diagnosis.hold_groups import fold_reason, group_key
-from htmedic.diagnosis.holds import diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.holds import classify, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.policy.parsing import parse_policy
+from htmedic.pool.holds import Hold
+from htmedic.views.wording.holds import because, remedy
+
+
+def diagnose(*hold):
+    return classify(Hold(*hold))
+
 
 SLOT = "Error from slot1_9@node.example: "
 OVER = "Job has gone over cgroup memory limit of 12000 megabytes. Last measured usage: 404 megabytes."
@@ -26,7 +33,7 @@ def test_every_code_has_a_cause_and_a_remedy():
         for code in codes:
             found = diagnose(code, 0, "some words")
             assert (code, found.cause) == (code, cause)
-            assert found.remedy.endswith(".")
+            assert remedy(found).endswith(".")
 
 
 @pytest.mark.parametrize("code", [None, -1, 50, 1009])
@@ -83,17 +90,17 @@ def test_code_subcode_and_text_decide_together(code, subcode, reason, cause):
 
 
 def test_a_missing_output_file_points_to_the_program_and_a_missing_input_to_the_submit_file():
-    assert "stderr" in diagnose(12, 2, f"{NOT_SENT}: {NO_SUCH_FILE}").remedy
-    assert "transfer_input_files" in diagnose(13, 2, NO_SUCH_FILE).remedy
+    assert "stderr" in remedy(diagnose(12, 2, f"{NOT_SENT}: {NO_SUCH_FILE}"))
+    assert "transfer_input_files" in remedy(diagnose(13, 2, NO_SUCH_FILE))
 
 
 def test_a_hold_with_no_reason_takes_it_from_the_event_before():
-    found = parse_policy().diagnose(0, 0, "Reason unspecified", "the download failed:\nserver returned 404 Not Found")
-    assert (found.cause, found.summary) == ("permanent", "a file that it needs does not exist")
+    found = classify(Hold.of(0, 0, "Reason unspecified", "the download failed:\nserver returned 404 Not Found"))
+    assert (found.cause, because(found.code)) == ("permanent", "a file that it needs does not exist")
 
 
 def test_no_site_can_redefine_a_persons_hold():
-    assert parse_policy(b'[[hold]]\nreason = "."\ncause = "transient"').diagnose(1, 0, "mine").cause == "user"
+    assert parse_policy(b'[[hold]]\nreason = "."\ncause = "transient"').classify(Hold(1, 0, "mine")).cause == "user"
 
 
 def test_figures_are_read_only_where_they_have_a_unit():

@@ -1,24 +1,20 @@
 """What may happen between a controller's crash and its return."""
 
-import contextlib
-
 import classad2
 import pytest
 
 from htmedic.pool.ads import HELD, IDLE
 from htmedic.schedd import cloning
 from htmedic.schedd.queue import Verb
-from tests.support.clinic import Clinic, rule
+from tests.support.policies import rule
+from tests.support.virtual_controller import Crash
 
 RESUBMIT = rule(action="resubmit", cause="memory")
 SLOT = classad2.ClassAd({"Memory": 1 << 20})
 
 
-class Crash(BaseException):
-    pass
-
-
-def crash_at(clinic, step):
+def crash_at(pool, step):
+    """The next controller starts at the next `tend`."""
     calls = iter(range(1000))
 
     def hook(_method, call):
@@ -26,60 +22,59 @@ def crash_at(clinic, step):
             raise Crash
         return call()
 
-    clinic.hook = hook
-    with contextlib.suppress(Crash):
-        clinic.tend()
-    clinic.hook = lambda _method, call: call()
-    clinic.restart()
+    pool.controller.hook = hook
+    pool.controller.work()
+    pool.controller.hook = lambda _method, call: call()
+    pool.restart()
 
 
-def could_start(clinic):
-    return [job for job in clinic.schedd.jobs.values() if job["JobStatus"] == IDLE and SLOT.matches(job)]
+def could_start(pool):
+    return [job for job in pool.schedd.jobs.values() if job["JobStatus"] == IDLE and SLOT.matches(job)]
 
 
 @pytest.mark.parametrize("step", range(10))
 @pytest.mark.parametrize("verbs", [[Verb.RELEASE], [Verb.HOLD, Verb.RELEASE]])
-def test_an_owner_who_releases_all_their_jobs_in_the_middle_of_a_resubmit_gets_one(step, verbs):
-    clinic = Clinic(RESUBMIT)
-    clinic.held_for_memory()
-    crash_at(clinic, step)
+def test_an_owner_who_releases_all_their_jobs_in_the_middle_of_a_resubmit_gets_one(virtual_pool, step, verbs):
+    pool = virtual_pool(RESUBMIT)
+    pool.held_for_memory()
+    crash_at(pool, step)
     for verb in verbs:
-        clinic.schedd.act(verb, "true", "via a condor tool")
-    assert len(could_start(clinic)) <= 1
-    clinic.tend()
-    assert len(could_start(clinic)) == len(clinic.schedd.jobs) == 1
+        pool.schedd.act(verb, "true", "via a condor tool")
+    assert len(could_start(pool)) <= 1
+    pool.tend()
+    assert len(could_start(pool)) == len(pool.schedd.jobs) == 1
 
 
-def test_a_clone_gets_its_periodic_release_only_when_it_is_the_one_to_run():
-    clinic = Clinic(rule(action="resubmit", cause="memory", self_managed=True))
-    job = clinic.held_for_memory(attributes="PeriodicRelease = NumJobStarts < 3")
-    crash_at(clinic, 2)
-    (clone,) = (each for each in clinic.schedd.jobs.values() if each is not job)
+def test_a_clone_gets_its_periodic_release_only_when_it_is_the_one_to_run(virtual_pool):
+    pool = virtual_pool(rule(action="resubmit", cause="memory", self_managed=True))
+    job = pool.held_for_memory(attributes="PeriodicRelease = NumJobStarts < 3")
+    crash_at(pool, 2)
+    (clone,) = (each for each in pool.schedd.jobs.values() if each is not job)
     assert "PeriodicRelease" not in clone
-    clinic.tend()
+    pool.tend()
     assert repr(clone.lookup("PeriodicRelease")) == "NumJobStarts < 3"
 
 
 @pytest.mark.parametrize("protection", ["opt-out", "scope"])
-def test_an_open_order_is_dropped_for_a_job_that_has_become_protected(protection):
+def test_an_open_order_is_dropped_for_a_job_that_has_become_protected(virtual_pool, protection):
     policy = rule(action="remove", cause="memory")
-    clinic = Clinic(policy)
-    job = clinic.held_for_memory()
-    crash_at(clinic, 0)
+    pool = virtual_pool(policy)
+    job = pool.held_for_memory()
+    crash_at(pool, 0)
     job["HTMedic"] = protection != "opt-out"
-    clinic.restart('[scope]\nowners = ["others"]\n' * (protection == "scope") + policy)
-    clinic.tend()
-    assert (job["JobStatus"], clinic.actions(job)) == (HELD, [("remove", "failed")])
+    pool.restart('[scope]\nowners = ["others"]\n' * (protection == "scope") + policy)
+    pool.tend()
+    assert (job["JobStatus"], pool.actions(job)) == (HELD, [("remove", "failed")])
 
 
-def test_an_order_that_always_breaks_is_tried_ever_less_and_holds_up_no_other(monkeypatch):
+def test_an_order_that_always_breaks_is_tried_ever_less_and_holds_up_no_other(virtual_pool, monkeypatch):
     tries = []
     monkeypatch.setattr(cloning, "_make_clone", lambda *_: tries.append(1) or {}["odd"])
-    clinic = Clinic(rule(action="resubmit", batch="odd"))
-    odd = clinic.held_for_memory(attributes='JobBatchName = "odd"')
+    pool = virtual_pool(rule(action="resubmit", batch="odd"))
+    odd = pool.held_for_memory(attributes='JobBatchName = "odd"')
     for _ in range(40):
-        clinic.tend(after_s=1)
-    other = clinic.held_for_memory()
-    clinic.tend()
-    assert (clinic.actions(odd), other["JobStatus"]) == ([("resubmit", "unknown")], IDLE)
+        pool.tend(after_s=1)
+    other = pool.held_for_memory()
+    pool.tend()
+    assert (pool.actions(odd), other["JobStatus"]) == ([("resubmit", "unknown")], IDLE)
     assert 3 <= len(tries) < 10

@@ -81,19 +81,20 @@ def test_a_node_cannot_report_a_job_that_runs_elsewhere():
 def test_a_hold_that_the_log_lacks_is_found_by_a_listing():
     pool = listed(folded(executes(1)), HELD, 50, hold_code=34, holds=1)
     assert (job_of(pool).state, job_of(pool).hold_code) == ("held", 34)
-    assert pool.queues[AP].moved == {(1, 0)}
+    assert pool.collect_changed() == {job_of(pool): True}
 
 
 def test_history_ends_a_job_whose_last_event_was_lost():
     pool = folded(executes(1))
-    assert pool.absent(AP, set(), set()) == [(1, 0)]
+    pool.take_listing(AP, set(), set())
+    assert pool.queues[AP].undescribed == {(1, 0)}
     job = job_of(listed(pool, COMPLETED, 50, exit_code=0, claimed=START + 1))
     assert (job.state, [each.ending for each in job.attempts]) == ("completed", ["completed"])
 
 
 def test_an_event_that_overtook_a_query_is_not_undone_by_it():
     pool = folded(executes(1))
-    overtaken = pool.queues[AP].begin_query()
+    pool.queues[AP].begin_query(overtaken := set())
     folded(event(Code.HELD, 9, hold_code=34), pool=pool)
     assert job_of(listed(pool, RUNNING, 8, overtaken)).state == "held"
 
@@ -170,7 +171,7 @@ def test_a_restart_at_any_event_changes_nothing(life, data):
 
 def test_a_hold_is_looked_up_again_when_old_events_overtook_the_listing_that_had_it():
     pool = Pool()
-    overtaken = pool.queues[AP].begin_query()
+    pool.queues[AP].begin_query(overtaken := set())
     listed(folded(executes(1), pool=pool), HELD, 600, overtaken, entered=START + 50)
     assert (job_of(pool).state, pool.queues[AP].undescribed) == ("running", {(1, 0)})
     assert job_of(listed(pool, HELD, 601, entered=START + 50)).state == "held"

@@ -1,6 +1,5 @@
 """Holds, users, two controllers, time-outs, late commits, crashes and unreliable events, in any order."""
 
-import contextlib
 from collections import Counter
 
 import pytest
@@ -10,11 +9,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from htmedic.pool.ads import HELD, IDLE, RUNNING
 from htmedic.pool.jobs import ACTIVE
-from htmedic.pool.state import Pool
 from htmedic.schedd import reading
 from htmedic.schedd.queue import ScheddError, Verb
-from htmedic_protocol.eventlog.parser import EventParser
-from tests.support import clinic as support
+from tests.support.policies import rule as policy_rule
+from tests.support.virtual_controller import Crash
+from tests.support.virtual_pool import VirtualPool
 
 CEILING_MB, ATTEMPTS, OWNERS_MB = 5000, 3, 9000
 PICK = st.integers(0, 5)
@@ -23,21 +22,17 @@ STEP = st.integers(0, 6)
 OWNERS_DEEDS = [Verb.HOLD, Verb.RELEASE, Verb.REMOVE, "edit"]
 
 
-class Crash(BaseException):
-    pass
-
-
 class Pandemonium(RuleBasedStateMachine):
     """Each piece of work has a `Work` number, which its clones inherit."""
 
     @initialize(action=st.sampled_from(["raise", "resubmit"]), jobs=st.integers(1, 3))
     def begin(self, action, jobs):
-        policy = support.rule(name="memory", action=action, factor=1.5, max_memory=CEILING_MB, max_attempts=ATTEMPTS)
-        first = support.Clinic(policy)
-        self.clinics = [first, support.Clinic(policy, beside=first)]
-        self.schedd, self.events, self.pool = first.schedd, first.events, Pool()
-        self.works = [first.held_for_memory(1000, f"Work = {number}")["Work"] for number in range(jobs)]
-        self.late_calls, self.stale = [], []
+        policy = policy_rule(name="memory", action=action, factor=1.5, max_memory=CEILING_MB, max_attempts=ATTEMPTS)
+        self.pool = VirtualPool(policy).__enter__()
+        self.schedd = self.pool.schedd
+        self.controllers = [self.pool.controller, self.pool.another_controller(policy=policy, poll_interval=0.1)]
+        self.works = [self.pool.held_for_memory(1000, f"Work = {number}")["Work"] for number in range(jobs)]
+        self.late_calls = []
         self.ended, self.held_by_owner, self.edited_by_owner = set(), set(), set()
         self.killed_at = dict.fromkeys(self.works, 1000)
 
@@ -55,10 +50,10 @@ class Pandemonium(RuleBasedStateMachine):
         if job := self.pick(index, IDLE):
             if killed:
                 self.killed_at[job["Work"]] = max(self.killed_at[job["Work"]], job["RequestMemory"])
-                self.clinics[0].kill_for_memory(job)
+                self.pool.kill_for_memory(job)
             else:
                 self.ended.add(job["Work"])
-                self.schedd.finish(self.clinics[0].start(job))
+                self.schedd.finish(self.pool.start(job))
 
     @rule(index=PICK, deed=st.sampled_from(OWNERS_DEEDS))
     def an_owner_acts(self, index, deed):
@@ -72,19 +67,19 @@ class Pandemonium(RuleBasedStateMachine):
             if deed is Verb.REMOVE:
                 self.ended.add(job["Work"])
 
-    @rule(which=CONTROLLER, after_s=st.sampled_from([0, 1, 40, 1000]))
-    def a_controller_tends(self, which, after_s):
-        self.clinics[which].tend(after_s=after_s)
+    @rule(which=CONTROLLER, after_s=st.sampled_from([1, 40, 1000]))
+    def a_controller_works(self, which, after_s):
+        self.pool.tend(after_s, self.controllers[which])
 
     @rule(which=CONTROLLER)
     def a_controller_decides_and_is_slow_to_act(self, which):
-        self.stale.append((which, self.clinics[which].judge()))
+        self.controllers[which].may_act.clear()
+        self.a_controller_works(which, 1)
 
-    @precondition(lambda self: self.stale)
-    @rule()
-    def an_old_decision_is_carried_out(self):
-        which, verdicts = self.stale.pop(0)
-        self.clinics[which].carry_out(verdicts)
+    @rule(which=CONTROLLER)
+    def an_old_decision_is_carried_out(self, which):
+        self.controllers[which].may_act.set()
+        self.controllers[which].work()
 
     @rule(
         which=CONTROLLER,
@@ -108,20 +103,17 @@ class Pandemonium(RuleBasedStateMachine):
             if deed:
                 self.an_owner_acts(index, deed)
             else:
-                self.clinics[1 - which].tend()
+                self.a_controller_works(1 - which, 1)
             return call()
 
         self.tend_with(which, step, interrupt)
 
     def tend_with(self, which, step, instead):
-        clinic, calls = self.clinics[which], iter(range(10**6))
-        clinic.hook = lambda _method, call: instead(call) if next(calls) == step else call()
-        with contextlib.suppress(ScheddError):
-            try:
-                clinic.tend()
-            except Crash:
-                clinic.restart()
-        clinic.hook = lambda _method, call: call()
+        controller, calls = self.controllers[which], iter(range(10**6))
+        controller.hook = lambda _method, call: instead(call) if next(calls) == step else call()
+        self.pool.clock.now += 1
+        controller.work()
+        controller.hook = lambda _method, call: call()
 
     @precondition(lambda self: self.late_calls)
     @rule()
@@ -130,11 +122,9 @@ class Pandemonium(RuleBasedStateMachine):
 
     @rule(copies=st.lists(st.integers(0, 2), min_size=1, max_size=5))
     def events_arrive_lost_or_repeated(self, copies):
-        texts = [text for index, text in enumerate(self.events) for _ in range(copies[index % len(copies)])]
-        self.events.clear()
-        for event in EventParser().parse("".join(texts).encode()):
-            self.pool.take_event(self.schedd.name, event)
-        self.clinics[0].tend(sorted((job.cluster, job.proc) for job in self.pool.queues[self.schedd.name].held))
+        log = self.schedd.log
+        log[:] = [text for index, text in enumerate(log) for _ in range(copies[index % len(copies)])]
+        self.pool.tend()
 
     @invariant()
     def no_job_is_doubled_or_brought_back(self):
@@ -155,28 +145,34 @@ class Pandemonium(RuleBasedStateMachine):
 
     @invariant()
     def attempts_are_bounded(self):
-        for clinic in self.clinics:
-            done = Counter(entry["lineage"] for entry in clinic.journal() if entry["outcome"] == "done")
+        for controller in self.controllers:
+            done = Counter(entry.lineage for entry in controller.journal() if entry.decision.outcome == "done")
             assert max(done.values(), default=0) <= ATTEMPTS
 
     def teardown(self):
-        if not hasattr(self, "clinics"):
-            return
+        if hasattr(self, "pool"):
+            try:
+                self.everything_settles()
+            finally:
+                self.pool.__exit__(None)
+
+    def everything_settles(self):
         while self.late_calls:
             self.a_call_commits_after_its_caller_gave_up()
-        for which in (0, 1, 0, 1):
-            self.a_controller_tends(which, 1000)
+        for which in (0, 1, 0, 1, 0, 1):
+            self.controllers[which].may_act.set()
+            self.a_controller_works(which, 1000)
         self.no_job_is_doubled_or_brought_back()
+        self.an_owners_hold_and_request_stay()
+        self.a_kill_gives_one_raise_within_the_ceiling()
         assert {job["Work"] for job in self.may_run()} == set(self.works) - self.ended, "no job is lost"
         assert len(self.may_run()) == len(self.schedd.jobs), "no spare clone or pinned original is left"
-        assert not [clinic for clinic in self.clinics if clinic.repairs.journal.unsettled(self.schedd.name)]
-
-        name, snapshot = self.schedd.name, reading.snapshot(self.schedd)
-        self.pool.take_snapshot(name, snapshot)
-        gone = self.pool.absent(name, {ad.local_id for ad in snapshot.ads}, set())
-        self.pool.take_snapshot(name, reading.endings(self.schedd, gone))
-        known = {key: job.state for key, job in self.pool.queues[name].jobs.items() if job.state in ACTIVE}
-        assert known == {ad.local_id: ad.state for ad in snapshot.ads}, "the queue has the last word"
+        assert not [each for each in self.controllers if each.drivers.journal.unsettled(self.schedd.name)]
+        jobs = self.controllers[1].engine.pool.queues[self.schedd.name].jobs
+        known = {key: job.state for key, job in jobs.items() if job.state in ACTIVE}
+        assert known == {ad.local_id: ad.state for ad in reading.snapshot(self.schedd).ads}, (
+            "the queue has the last word"
+        )
 
 
 TestPandemonium = Pandemonium.TestCase
@@ -195,5 +191,3 @@ def test_each_deed_at_each_step(action, commits, deed):
             world.a_call_goes_wrong(which=0, step=step, fault=Crash, commits=commits)
         world.someone_gets_in_between_two_calls(which=0, step=0 if commits else step, index=0, deed=deed)
         world.teardown()
-        world.an_owners_hold_and_request_stay()
-        world.a_kill_gives_one_raise_within_the_ceiling()

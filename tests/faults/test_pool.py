@@ -11,7 +11,7 @@ import pytest
 
 from tests.export.stores import StandIn
 from tests.faults.fleet import EVERYTHING, SEED, Controller, Node, slow
-from tests.support.clinic import rule
+from tests.support.policies import rule
 from tests.support.real_pool import COMPLETED, NODE, RUNNING, SCHEDD, SCHEDD2
 from tests.support.waiting import wait_for
 

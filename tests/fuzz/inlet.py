@@ -6,23 +6,25 @@ from types import SimpleNamespace
 
 from htmedic.control.log_marks import LogMarks
 from htmedic.control.receiving import Intake
+from htmedic.control.saving import Saver
 from htmedic.export.jobs import job_labels
 from htmedic.export.reading import Place, arrivals
 from htmedic.export.series import NodeTracks, Page
 from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic.ingest.enrolment import Enrolled
 from htmedic.ingest.server import Delivery
+from htmedic.policy.engine import Engine
+from htmedic.policy.facts import TimePassed
 from htmedic.policy.parsing import parse_policy
-from htmedic.policy.watch import Watch
-from htmedic.pool.state import Changes
 from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter, segments
+from htmedic.store.journal import Journal
 from htmedic.store.rollup import roll_up
 from htmedic.store.state import StateStore
 from htmedic.views.job import job
+from htmedic.views.nodes import nodes
 from htmedic.views.overview import overview
-from htmedic.views.source import Source
-from htmedic.views.status import nodes
+from htmedic.views.reading import Reader
 from htmedic.views.why import why
 from htmedic_protocol import wire
 from htmedic_protocol.messages import MessageKind
@@ -35,14 +37,16 @@ class Inlet:
     def __init__(self, folder):
         self.folder, self.store = folder, StateStore(open_store(folder))
         self.store.db.execute("PRAGMA synchronous = OFF")
-        self.history, self.source = HistoryWriter(folder / "history"), Source(self.store.db, folder)
+        self.history, self.reader = HistoryWriter(folder / "history"), Reader(self.store.db, folder)
         self.restart()
 
     def restart(self):
-        self.pool, self.marks = self.store.load(time.time()), LogMarks(self.store.db)
+        journal, now = Journal(self.store.db), time.time()
+        self.engine = Engine(POLICY, self.store.load(now), journal.gate(now), journal)
+        self.pool, self.saver = self.engine.pool, Saver(self.store, self.engine.pool, self.history)
+        drivers = SimpleNamespace(engine=self.engine, loops={}, look_for_schedds=lambda: None)
         enrolment = SimpleNamespace(by_name={NODE: Enrolled(NODE, ())})
-        self.intake = Intake(self.pool, self.history, enrolment, {}, lambda: None, self.marks)
-        self.watch = Watch(self.pool)
+        self.intake = Intake(drivers, self.history, enrolment, LogMarks(self.store.db, self.saver.meta))
 
     def take(self, message):
         """False if the decoder refused it."""
@@ -57,17 +61,17 @@ class Inlet:
         return True
 
     def commit(self):
-        self.watch.step(POLICY, time.time())
-        self.watch.review(POLICY, time.time() + 60)
-        self.history.commit()
-        self.store.save(self.pool.changes, {(NODE, bytes(16)): 1}, self.marks.unsaved, time.time())
-        self.pool.changes = Changes()
+        for later_s in (0, 60):
+            self.engine.take(TimePassed(), time.time() + later_s)
+        self.saver.save()
+        assert self.saver.error is None
 
     def show(self, job_id):
         """As the API does, which refuses what JSON cannot hold."""
-        shown = job(self.source, job_id)
-        json.dumps([shown, why(self.source, job_id), nodes(self.source), overview(self.source)], allow_nan=False)
-        return shown
+        answers = job(self.reader, job_id), why(self.reader, job_id), nodes(self.reader), overview(self.reader)
+        shown = [answer.model_dump(warnings="error") for answer in answers]
+        json.dumps(shown, allow_nan=False)
+        return shown[0]
 
     def export_and_roll_up(self):
         self.history.close()

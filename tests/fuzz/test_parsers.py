@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from htmedic.diagnosis import holds
 from htmedic.diagnosis.hold_groups import fold_reason
-from htmedic.policy import causes
 from htmedic.policy.default import DEFAULT_POLICY
 from htmedic.policy.model import Policy
 from htmedic.policy.parsing import parse_policy
+from htmedic.pool.holds import Hold
 from htmedic.reports.autopsy.slurm import read_sacct
 from htmedic.reports.pilot_output import read_or_raise, sum_up
 from htmedic.reports.production_rules import batch_name
@@ -82,7 +83,7 @@ SACCT = [path.read_bytes()[:1500] for path in sorted((Path(__file__).parents[1] 
 def read_policy(path):
     policy = parse_policy(path.read_bytes())
     assert Policy.model_validate_json(json.dumps(policy.model_dump(mode="json"))) == policy, "as the console reads it"
-    return policy.diagnose(26, 0, REASON)
+    return policy.classify(Hold(26, 0, REASON))
 
 
 def read_log(path):
@@ -153,9 +154,9 @@ def test_a_bent_word(parse, seeds):
 def test_a_bent_hold_reason():
     def attempt(data):
         reason = data.decode(errors="replace")
-        stated = [read(reason) for read in (causes.stated_usage_mb, causes.stated_limit_mb, causes.stated_duration_s)]
+        stated = [read(reason) for read in (holds.stated_usage_mb, holds.stated_limit_mb, holds.stated_duration_s)]
         assert all(value is None or 0 <= value < 1 << 62 for value in stated)
-        found = {code: causes.diagnose(code, 2, reason) for code in (1, 3, 12, 15, 21, 34)}
+        found = {code: holds.classify(Hold(code, 2, reason)) for code in (1, 3, 12, 15, 21, 34)}
         assert found[1].cause == found[15].cause == "user", "no text makes a person's hold into another"
         assert found[3].needs_naming, "nor lets a rule that does not name it overrule the job's own policy"
         assert found[12].cause == "permanent"

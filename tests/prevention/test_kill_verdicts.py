@@ -8,8 +8,9 @@ from htmedic.pool.ads import COMPLETED, HELD
 from htmedic.pool.jobs import Attempt, Ending, Job
 from htmedic.pool.nodes import Run
 from htmedic_protocol.metrics import Sample
-from tests.prevention.ward import HOUR, MINUTE, STEP_S, Program
-from tests.support.clinic import rule
+from tests.support.busy_pool import STEP_S, Program
+from tests.support.policies import rule
+from tests.support.virtual_pool import HOUR, MINUTE
 
 MB = 1024
 OVER_LIMIT = "Job has gone over cgroup memory limit of 288 megabytes. Peak usage: 288 megabytes."
@@ -79,72 +80,72 @@ def test_a_cgroup_that_was_still_empty_when_first_read_has_not_had_its_last_samp
     assert verdict_on(parse_policy(), Job("ap", 1, 0, attempts=[attempt]), attempt, run) == "unknown"
 
 
-def kill_as_a_victim(ward, job):
-    ward.run_until(lambda: ward.stay_of(job))
-    ward.run(STEP_S)
-    ward.run_short_of_memory(job)
-    ward.run(2 * STEP_S)
+def kill_as_a_victim(pool, job):
+    pool.run_until(lambda: pool.stay_of(job))
+    pool.run(STEP_S)
+    pool.run_short_of_memory(job)
+    pool.run(2 * STEP_S)
 
 
-def test_a_victim_is_released_unchanged_and_keeps_its_attempts_for_its_own_faults(open_ward):
-    ward = open_ward(rule(name="memory", max_attempts=1), nodes=1)
-    job = ward.submit(Program(HOUR, lambda age_s: 500 if age_s < 600 else 1500))
+def test_a_victim_is_released_unchanged_and_keeps_its_attempts_for_its_own_faults(busy_pool):
+    pool = busy_pool(rule(name="memory", max_attempts=1), nodes=1)
+    job = pool.submit(Program(HOUR, lambda age_s: 500 if age_s < 600 else 1500))
     for _ in range(3):
-        kill_as_a_victim(ward, job)
+        kill_as_a_victim(pool, job)
     assert job["RequestMemory"] == 1024
-    assert "it was a victim of a node short of memory" in ward.why(job)
-    ward.drain()
-    assert ward.verdicts(job) == ["victim"] * 3 + ["own_limit", None]
-    assert ward.actions(job) == [("release", "done")] * 3 + [("raise_and_release", "done")]
+    assert "it was a victim of a node short of memory" in pool.why(job)
+    pool.drain()
+    assert pool.verdicts(job) == ["victim"] * 3 + ["own_limit", None]
+    assert pool.actions(job) == [("release", "done")] * 3 + [("raise_and_release", "done")]
 
 
-def test_even_a_victim_is_not_released_for_ever(open_ward):
-    ward = open_ward(nodes=1)
-    job = ward.submit(Program(HOUR))
+def test_even_a_victim_is_not_released_for_ever(busy_pool):
+    pool = busy_pool(nodes=1)
+    job = pool.submit(Program(HOUR))
     for _ in range(15):
-        kill_as_a_victim(ward, job)
+        kill_as_a_victim(pool, job)
     assert (job["JobStatus"], job["RequestMemory"]) == (HELD, 1024)
-    assert ward.actions(job) == [("release", "done")] * 14
-    assert "used its 4 attempts" in ward.why(job)
+    assert pool.actions(job) == [("release", "done")] * 14
+    assert "used its 4 attempts" in pool.why(job)
 
 
-def test_a_victim_is_only_advised_about_by_default(open_ward):
-    ward = open_ward(act=False, nodes=1)
-    kill_as_a_victim(ward, job := ward.submit(Program()))
-    assert (job["JobStatus"], ward.actions(job)) == (HELD, [("release", "advised")])
-    assert "Release it as it is" in ward.why(job)
+def test_a_victim_is_only_advised_about_by_default(busy_pool):
+    pool = busy_pool(act=False, nodes=1)
+    kill_as_a_victim(pool, job := pool.submit(Program()))
+    assert (job["JobStatus"], pool.actions(job)) == (HELD, [("release", "advised")])
+    assert "Release it as it is" in pool.why(job)
 
 
-def test_a_kill_on_a_node_with_no_agent_is_unknown_and_raised_as_ever(open_ward):
-    ward = open_ward(nodes=1)
-    ward.machines[0].reports = False
-    job = ward.submit(Program(memory_mb=1500))
-    ward.drain()
-    assert (ward.verdicts(job), job["RequestMemory"], job["JobStatus"]) == (["unknown", None], 2048, COMPLETED)
-    assert "it is not known whether" in ward.why(job)
+def test_a_kill_on_a_node_with_no_agent_is_unknown_and_raised_as_ever(busy_pool):
+    pool = busy_pool(nodes=1)
+    pool.machines[0].reports = False
+    job = pool.submit(Program(memory_mb=1500))
+    pool.drain()
+    assert (pool.verdicts(job), job["RequestMemory"], job["JobStatus"]) == (["unknown", None], 2048, COMPLETED)
+    assert "it is not known whether" in pool.why(job)
 
 
-def test_a_lone_job_leaks_once_it_has_grown_steadily_into_three_limits(open_ward):
-    ward = open_ward(nodes=1)
-    job = ward.submit(leak(), 512)
-    ward.drain()
-    assert (ward.verdicts(job), job["RequestMemory"]) == (["own_limit", "own_limit", "leak"], 2048)
-    assert ward.job(job)["attempts"][-1]["growth_mb_per_hour"] == pytest.approx(3600, rel=0.01)
-    assert "grows without end" in ward.why(job) and "request_memory =" not in ward.why(job)
+def test_a_lone_job_leaks_once_it_has_grown_steadily_into_three_limits(busy_pool):
+    pool = busy_pool(nodes=1)
+    job = pool.submit(leak(), 512)
+    pool.drain()
+    assert (pool.verdicts(job), job["RequestMemory"]) == (["own_limit", "own_limit", "leak"], 2048)
+    assert pool.job(job).attempts[-1].growth_mb_per_hour == pytest.approx(3600, rel=0.01)
+    assert "grows without end" in pool.why(job) and "request_memory =" not in pool.why(job)
 
 
-def test_two_limits_are_enough_once_it_has_outlasted_its_siblings_and_it_teaches_them_nothing(open_ward):
-    ward = open_ward(rule(name="siblings"), nodes=2)
-    job, *siblings = ward.submit([leak()] + [Program(300, 300)] * 60, 512)
-    ward.drain()
-    assert ward.verdicts(job) == ["own_limit", "leak"]
+def test_two_limits_are_enough_once_it_has_outlasted_its_siblings_and_it_teaches_them_nothing(busy_pool):
+    pool = busy_pool(rule(name="siblings"), nodes=2)
+    job, *siblings = pool.submit([leak()] + [Program(300, 300)] * 60, 512)
+    pool.drain()
+    assert pool.verdicts(job) == ["own_limit", "leak"]
     assert {each["RequestMemory"] for each in siblings} == {512}
 
 
-def test_a_site_may_go_on_raising_leaks(open_ward):
-    ward = open_ward(rule(name="memory", raise_leaks=True), nodes=1)
-    job = ward.submit(leak(2), 256)
-    ward.drain()
+def test_a_site_may_go_on_raising_leaks(busy_pool):
+    pool = busy_pool(rule(name="memory", raise_leaks=True), nodes=1)
+    job = pool.submit(leak(2), 256)
+    pool.drain()
     assert job["RequestMemory"] == 4096
 
 
@@ -156,26 +157,26 @@ def test_a_site_may_go_on_raising_leaks(open_ward):
         pytest.param(Program(600, lambda age_s: min(7000, 26 * age_s)), id="loads its input"),
     ],
 )
-def test_what_only_resembles_a_leak_is_raised_until_it_completes(open_ward, program):
-    ward = open_ward(nodes=1)
-    job = ward.submit(program, 512)
-    ward.drain()
-    assert job["JobStatus"] == COMPLETED and set(ward.verdicts(job)) == {"own_limit", None}
+def test_what_only_resembles_a_leak_is_raised_until_it_completes(busy_pool, program):
+    pool = busy_pool(nodes=1)
+    job = pool.submit(program, 512)
+    pool.drain()
+    assert job["JobStatus"] == COMPLETED and set(pool.verdicts(job)) == {"own_limit", None}
 
 
-def test_a_job_that_was_levelling_off_gets_a_smaller_step(open_ward):
-    ward = open_ward(nodes=1)
-    job = ward.submit(Program(HOUR, lambda age_s: 2150 * (1 - math.exp(-age_s / 300))), 2048)
-    ward.drain()
+def test_a_job_that_was_levelling_off_gets_a_smaller_step(busy_pool):
+    pool = busy_pool(nodes=1)
+    job = pool.submit(Program(HOUR, lambda age_s: 2150 * (1 - math.exp(-age_s / 300))), 2048)
+    pool.drain()
     assert (job["RequestMemory"], job["JobStatus"]) == (3072, COMPLETED)
-    assert "levelling off" in ward.why(job)
+    assert "levelling off" in pool.why(job)
 
 
-def test_steady_growth_is_projected_to_the_time_at_which_siblings_finish(open_ward):
-    ward = open_ward(nodes=1)
-    ward.submit([Program(30 * MINUTE)] * 3, JobBatchName="b")
-    ward.drain()
-    job = ward.submit(ramp(30 * MINUTE, 3000), JobBatchName="b")
-    ward.drain()
-    assert ward.verdicts(job) == ["own_limit", None]
+def test_steady_growth_is_projected_to_the_time_at_which_siblings_finish(busy_pool):
+    pool = busy_pool(nodes=1)
+    pool.submit([Program(30 * MINUTE)] * 3, JobBatchName="b")
+    pool.drain()
+    job = pool.submit(ramp(30 * MINUTE, 3000), JobBatchName="b")
+    pool.drain()
+    assert pool.verdicts(job) == ["own_limit", None]
     assert 3000 <= job["RequestMemory"] <= 3400

@@ -4,8 +4,9 @@ import pytest
 
 from benchmarks import sizing
 from htmedic.pool.ads import COMPLETED, IDLE
-from tests.prevention.ward import MINUTE, STEP_S, Program
-from tests.support.clinic import rule
+from tests.support.busy_pool import STEP_S, Program
+from tests.support.policies import rule
+from tests.support.virtual_pool import MINUTE
 
 SIZING, LOWERING = rule(name="siblings"), rule(name="siblings", lower=True)
 
@@ -18,101 +19,101 @@ def requests(ads):
     return {ad["RequestMemory"] for ad in ads}
 
 
-def test_a_thousand_jobs_with_one_mistake_cost_two_rounds_of_kills(open_ward):
-    ward = open_ward(SIZING, nodes=2)
-    jobs = ward.submit(needing(2500, 1000, seconds=20))
-    ward.drain()
+def test_a_thousand_jobs_with_one_mistake_cost_two_rounds_of_kills(busy_pool):
+    pool = busy_pool(SIZING, nodes=2)
+    jobs = pool.submit(needing(2500, 1000, seconds=20))
+    pool.drain()
     assert {job["JobStatus"] for job in jobs} == {COMPLETED}
-    assert ward.kills <= 16
+    assert pool.kills <= 16
     assert requests(jobs[100:]) == {2560}
-    assert "its siblings need" in ward.why(jobs[-1]) and "request_memory = 2560 MB" in ward.why(jobs[-1])
+    assert "its siblings need" in pool.why(jobs[-1]) and "request_memory = 2560 MB" in pool.why(jobs[-1])
 
 
-def test_act_alone_does_not_touch_an_idle_job(open_ward):
-    ward = open_ward(act=True, nodes=1)
-    jobs = ward.submit(needing(1500, 40))
-    ward.run(MINUTE)
-    assert (jobs[-1]["RequestMemory"], set(ward.actions(jobs[-1]))) == (1024, {("raise", "advised")})
-    assert "would raise its request, but only advises" in ward.why(jobs[-1])
+def test_act_alone_does_not_touch_an_idle_job(busy_pool):
+    pool = busy_pool(act=True, nodes=1)
+    jobs = pool.submit(needing(1500, 40))
+    pool.run(MINUTE)
+    assert (jobs[-1]["RequestMemory"], set(pool.actions(jobs[-1]))) == (1024, {("raise", "advised")})
+    assert "would raise its request, but only advises" in pool.why(jobs[-1])
 
 
-def test_advice_that_was_not_taken_is_not_offered_as_the_line_to_write_once_the_job_has_moved_on(open_ward):
-    ward = open_ward(nodes=1)
-    *_, last = ward.submit(needing(1500, 39) + needing(500, 1))
-    ward.drain()
-    assert ("raise", "advised") in ward.actions(last) and "submit file" not in ward.why(last)
+def test_advice_that_was_not_taken_is_not_offered_as_the_line_to_write_once_the_job_has_moved_on(busy_pool):
+    pool = busy_pool(nodes=1)
+    *_, last = pool.submit(needing(1500, 39) + needing(500, 1))
+    pool.drain()
+    assert ("raise", "advised") in pool.actions(last) and "submit file" not in pool.why(last)
 
 
-def test_a_few_outliers_raise_only_themselves(open_ward):
-    ward = open_ward(SIZING)
+def test_a_few_outliers_raise_only_themselves(busy_pool):
+    pool = busy_pool(SIZING)
     programs = needing(600, 200)
     programs[0] = programs[1] = programs[50] = programs[120] = Program(120, 3500)
-    jobs = ward.submit(programs)
-    ward.drain()
+    jobs = pool.submit(programs)
+    pool.drain()
     assert [number for number, job in enumerate(jobs) if job["RequestMemory"] != 1024] == [0, 1, 50, 120]
-    assert ward.actions(rule="siblings") == []
+    assert pool.actions(rule="siblings") == []
 
 
 @pytest.mark.parametrize(("policy", "request_mb"), [(SIZING, 8192), (LOWERING, 768)])
-def test_lowering_is_a_separate_choice(open_ward, policy, request_mb):
-    ward = open_ward(policy, nodes=2)
-    jobs = ward.submit(needing(700, 60), 8192)
-    ward.drain()
-    assert (requests(jobs[30:]), ward.kills) == ({request_mb}, 0)
+def test_lowering_is_a_separate_choice(busy_pool, policy, request_mb):
+    pool = busy_pool(policy, nodes=2)
+    jobs = pool.submit(needing(700, 60), 8192)
+    pool.drain()
+    assert (requests(jobs[30:]), pool.kills) == ({request_mb}, 0)
 
 
-def test_a_request_that_happened_to_succeed_teaches_nothing(open_ward):
-    ward = open_ward(LOWERING, nodes=1)
-    ward.machines[0].reports = False
-    jobs = ward.submit(needing(700, 30), 8192)
-    ward.drain()
-    assert (requests(jobs), ward.actions()) == ({8192}, [])
+def test_a_request_that_happened_to_succeed_teaches_nothing(busy_pool):
+    pool = busy_pool(LOWERING, nodes=1)
+    pool.machines[0].reports = False
+    jobs = pool.submit(needing(700, 30), 8192)
+    pool.drain()
+    assert (requests(jobs), pool.actions()) == ({8192}, [])
 
 
-def test_page_cache_is_not_taken_for_need(open_ward):
-    ward = open_ward(LOWERING, nodes=1)
-    jobs = ward.submit([Program(120, 300, fills_cache=True)] * 30, 4096)
-    ward.drain()
+def test_page_cache_is_not_taken_for_need(busy_pool):
+    pool = busy_pool(LOWERING, nodes=1)
+    jobs = pool.submit([Program(120, 300, fills_cache=True)] * 30, 4096)
+    pool.drain()
     assert jobs[-1]["RequestMemory"] == 384
 
 
-def test_small_jobs_that_finish_first_do_not_lower_the_large_ones(open_ward):
-    ward = open_ward(LOWERING)
-    jobs = ward.submit(needing(200, 6, seconds=30) + needing(3000, 40, seconds=600), 4096)
-    ward.drain()
-    assert ward.kills == 0 and min(requests(jobs)) >= 3000
+def test_small_jobs_that_finish_first_do_not_lower_the_large_ones(busy_pool):
+    pool = busy_pool(LOWERING)
+    jobs = pool.submit(needing(200, 6, seconds=30) + needing(3000, 40, seconds=600), 4096)
+    pool.drain()
+    assert pool.kills == 0 and min(requests(jobs)) >= 3000
 
 
-def test_victims_teach_nothing(open_ward):
-    ward = open_ward(SIZING, nodes=1)
-    jobs = ward.submit(needing(500, 20, seconds=300))
-    ward.run(2 * STEP_S)
+def test_victims_teach_nothing(busy_pool):
+    pool = busy_pool(SIZING, nodes=1)
+    jobs = pool.submit(needing(500, 20, seconds=300))
+    pool.run(2 * STEP_S)
     for job in jobs[:4]:
-        ward.run_short_of_memory(job)
-    ward.drain()
+        pool.run_short_of_memory(job)
+    pool.drain()
     assert requests(jobs) == {1024}
 
 
-def test_only_siblings_learn_and_what_they_learned_survives_a_restart(open_ward):
-    ward = open_ward(SIZING, nodes=1)
+def test_only_siblings_learn_and_what_they_learned_survives_a_restart(busy_pool):
+    pool = busy_pool(SIZING, nodes=1)
     family = {"JobBatchName": "b", "Cmd": "/bin/a"}
-    ward.submit(needing(1500, 12), **family)
-    ward.drain()
-    ward.restart()
-    ward.machines[0].slots = 0
-    sibling = ward.submit(Program(), **family)
+    pool.submit(needing(1500, 12), **family)
+    pool.drain()
+    pool.restart()
+    pool.machines[0].slots = 0
+    sibling = pool.submit(Program(), **family)
     differences = ({"Owner": "bob"}, {"Cmd": "/bin/b"}, {"JobBatchName": "c"}, {"request_mb": 256})
-    strangers = [ward.submit(Program(), **family | difference) for difference in differences]
-    ward.run(MINUTE)
+    strangers = [pool.submit(Program(), **family | difference) for difference in differences]
+    pool.run(MINUTE)
     assert sibling["RequestMemory"] == 1536
-    assert [ward.actions(job) for job in strangers] == [[]] * 4
+    assert [pool.actions(job) for job in strangers] == [[]] * 4
 
 
-def test_the_nodes_of_a_dag_are_siblings_across_clusters(open_ward):
-    ward = open_ward(SIZING, nodes=1)
-    jobs = [ward.submit(Program(60, 1500), DAGManJobId=900, DAGNodeName=f"n{number}") for number in range(30)]
-    ward.drain()
-    assert ward.kills <= 8 and jobs[-1]["RequestMemory"] == 1536
+def test_the_nodes_of_a_dag_are_siblings_across_clusters(busy_pool):
+    pool = busy_pool(SIZING, nodes=1)
+    jobs = [pool.submit(Program(60, 1500), DAGManJobId=900, DAGNodeName=f"n{number}") for number in range(30)]
+    pool.drain()
+    assert pool.kills <= 8 and jobs[-1]["RequestMemory"] == 1536
 
 
 @pytest.mark.parametrize(
@@ -120,63 +121,63 @@ def test_the_nodes_of_a_dag_are_siblings_across_clusters(open_ward):
     [{"HTMedic": False}, {"PeriodicRelease": True}, {"RequestMemory": 1100}, {"RequestMemory": 9000}],
     ids=["opted out", "manages itself", "raised a little by its owner", "raised far by its owner"],
 )
-def test_an_owners_choice_stays(open_ward, change):
-    ward = open_ward(LOWERING, nodes=1)
-    *jobs, own = ward.submit(needing(1500, 40))
-    ward.run(STEP_S)
+def test_an_owners_choice_stays(busy_pool, change):
+    pool = busy_pool(LOWERING, nodes=1)
+    *jobs, own = pool.submit(needing(1500, 40))
+    pool.run(STEP_S)
     own.update(change)
-    ward.run(10 * MINUTE)
-    assert (own["JobStatus"], own["RequestMemory"], ward.actions(own)) == (IDLE, change.get("RequestMemory", 1024), [])
+    pool.run(10 * MINUTE)
+    assert (own["JobStatus"], own["RequestMemory"], pool.actions(own)) == (IDLE, change.get("RequestMemory", 1024), [])
     assert jobs[-1]["RequestMemory"] == 1536
 
 
 @pytest.mark.parametrize(("asked_mb", "needed_mb"), [(8192, 700), (1024, 1500)], ids=["lowered", "raised"])
-def test_a_request_that_its_owner_puts_back_stays(open_ward, asked_mb, needed_mb):
-    ward = open_ward(LOWERING, nodes=1)
-    *_, own = ward.submit(needing(needed_mb, 40), asked_mb)
-    ward.run_until(lambda: own["RequestMemory"] != asked_mb)
+def test_a_request_that_its_owner_puts_back_stays(busy_pool, asked_mb, needed_mb):
+    pool = busy_pool(LOWERING, nodes=1)
+    *_, own = pool.submit(needing(needed_mb, 40), asked_mb)
+    pool.run_until(lambda: own["RequestMemory"] != asked_mb)
     own["RequestMemory"] = asked_mb
-    ward.run_until(lambda: own["JobStatus"] != IDLE)
-    assert (own["RequestMemory"], len(ward.actions(own))) == (asked_mb, 1)
+    pool.run_until(lambda: own["JobStatus"] != IDLE)
+    assert (own["RequestMemory"], len(pool.actions(own))) == (asked_mb, 1)
 
 
-def test_an_edit_made_between_the_decision_and_the_call_stays(open_ward):
-    ward = open_ward(SIZING, nodes=1)
-    jobs = ward.submit(needing(1500, 20))
-    edit = ward.schedd.edit
+def test_an_edit_made_between_the_decision_and_the_call_stays(busy_pool):
+    pool = busy_pool(SIZING, nodes=1)
+    jobs = pool.submit(needing(1500, 20))
+    edit = pool.schedd.edit
 
     def after_the_owner(*call):
         jobs[-1]["RequestMemory"] = 5000 if "ProcId <= 19" in call[0] else jobs[-1]["RequestMemory"]
         return edit(*call)
 
-    ward.schedd.edit = after_the_owner
-    ward.run(MINUTE)
-    assert (jobs[-1]["RequestMemory"], ward.actions(jobs[-1])) == (5000, [("raise", "superseded")])
+    pool.schedd.edit = after_the_owner
+    pool.run(MINUTE)
+    assert (jobs[-1]["RequestMemory"], pool.actions(jobs[-1])) == (5000, [("raise", "superseded")])
 
 
 @pytest.mark.parametrize(("policy", "node_mb"), [(rule(name="siblings", max_memory=2048), 65536), (SIZING, 2048)])
-def test_no_sibling_is_raised_past_the_ceiling_or_the_largest_slot(open_ward, policy, node_mb):
-    ward = open_ward(policy, nodes=1, node_mb=node_mb)
-    jobs = ward.submit(needing(1900, 40))
-    ward.run(MINUTE)
+def test_no_sibling_is_raised_past_the_ceiling_or_the_largest_slot(busy_pool, policy, node_mb):
+    pool = busy_pool(policy, nodes=1, node_mb=node_mb)
+    jobs = pool.submit(needing(1900, 40))
+    pool.run(MINUTE)
     assert jobs[-1]["RequestMemory"] == 2048
 
 
 @pytest.mark.parametrize("bound", ["scope", "pause"])
-def test_the_scope_and_the_pause_hold_for_sizing(open_ward, bound):
-    ward = open_ward('[scope]\nowners = ["bob"]\n' * (bound == "scope") + SIZING, nodes=1)
-    ward.repairs.gate.paused = bound == "pause"
-    jobs = ward.submit(needing(1500, 40))
-    ward.run(3 * STEP_S)
-    assert ward.kills >= 4 and requests(jobs) == {1024}
+def test_the_scope_and_the_pause_hold_for_sizing(busy_pool, bound):
+    pool = busy_pool('[scope]\nowners = ["bob"]\n' * (bound == "scope") + SIZING, nodes=1)
+    pool.controller.pause(bound == "pause")
+    jobs = pool.submit(needing(1500, 40))
+    pool.run(3 * STEP_S)
+    assert pool.kills >= 4 and requests(jobs) == {1024}
 
 
-def test_a_job_is_edited_only_so_often_however_its_family_drifts(open_ward):
-    ward = open_ward(rule(name="siblings", lower=True, max_attempts=3), nodes=2)
+def test_a_job_is_edited_only_so_often_however_its_family_drifts(busy_pool):
+    pool = busy_pool(rule(name="siblings", lower=True, max_attempts=3), nodes=2)
     dice = random.Random(1)
-    jobs = ward.submit([Program(20, 1000 * 1.006**number * dice.uniform(0.9, 1)) for number in range(400)])
-    ward.drain()
-    assert max(len(ward.actions(job, "siblings")) for job in jobs[-5:]) == 3
+    jobs = pool.submit([Program(20, 1000 * 1.006**number * dice.uniform(0.9, 1)) for number in range(400)])
+    pool.drain()
+    assert max(len(pool.actions(job, "siblings")) for job in jobs[-5:]) == 3
 
 
 @pytest.mark.parametrize("shape", ["narrow", "rare giants", "drifts up", "drifts down", "steps up and down"])

@@ -6,31 +6,32 @@ from click.testing import CliRunner
 
 from htmedic.cli.waste import waste as command
 from htmedic.views.waste import LEAKS, waste
-from tests.prevention.ward import HOUR, MINUTE, Program, Ward
+from tests.support.busy_pool import BusyPool, Program
+from tests.support.virtual_pool import HOUR, MINUTE
 
 HOSTILE = "[bold]x\x1b[31m' OR 1=1 --"
 LEAK = Program(math.inf, lambda age_s: 100 + age_s)
 
 
 @pytest.fixture(scope="module")
-def ward(tmp_path_factory):
-    with Ward(state_dir=tmp_path_factory.mktemp("state")) as ward:
-        ward.submit([Program(HOUR, 1024, cores=1)] * 2, 8192, JobBatchName="roomy")
-        ward.submit([Program(HOUR, 900, cores=1)] * 2, Owner="bob", JobBatchName="wide", RequestCpus=8)
+def pool(tmp_path_factory):
+    with BusyPool(state_dir=tmp_path_factory.mktemp("state")) as pool:
+        pool.submit([Program(HOUR, 1024, cores=1)] * 2, 8192, JobBatchName="roomy")
+        pool.submit([Program(HOUR, 900, cores=1)] * 2, Owner="bob", JobBatchName="wide", RequestCpus=8)
         spike = Program(HOUR, lambda age_s: 1500 if age_s >= HOUR / 2 else 500, cores=1)
-        ward.submit([spike] * 3, Owner="carol", JobBatchName="tight")
-        ward.submit(Program(HOUR, 1000, cores=1, fills_cache=True), Owner="dave", JobBatchName=HOSTILE)
-        ward.submit(Program(math.inf, 512, cores=1), 2048, Owner="erin")
-        ward.run(2 * HOUR)
-        yield ward
+        pool.submit([spike] * 3, Owner="carol", JobBatchName="tight")
+        pool.submit(Program(HOUR, 1000, cores=1, fills_cache=True), Owner="dave", JobBatchName=HOSTILE)
+        pool.submit(Program(math.inf, 512, cores=1), 2048, Owner="erin")
+        pool.run(2 * HOUR)
+        yield pool
 
 
 def by_batch(answer):
     return {row["batch"]: row for row in answer["batches"]}
 
 
-def test_what_was_reserved_is_split_into_unused_and_lost(ward):
-    rows = by_batch(waste(ward.source))
+def test_what_was_reserved_is_split_into_unused_and_lost(pool):
+    rows = by_batch(waste(pool.controller.reader).model_dump())
     names = (
         "attempts",
         "kills",
@@ -47,8 +48,10 @@ def test_what_was_reserved_is_split_into_unused_and_lost(ward):
     assert figures["cluster 5"] == pytest.approx([1, 0, 4, 3, 0, 0, 0], rel=0.02), "it is still running"
 
 
-def test_each_batch_has_the_line_to_change_and_a_well_sized_one_has_none(ward):
-    assert {batch: row["submit_lines"] for batch, row in by_batch(waste(ward.source)).items()} == {
+def test_each_batch_has_the_line_to_change_and_a_well_sized_one_has_none(pool):
+    assert {
+        batch: row["submit_lines"] for batch, row in by_batch(waste(pool.controller.reader).model_dump()).items()
+    } == {
         "roomy": ["request_memory = 1152 MB"],
         "wide": ["request_cpus = 1"],
         "tight": ["request_memory = 1664 MB"],
@@ -67,36 +70,41 @@ def test_each_batch_has_the_line_to_change_and_a_well_sized_one_has_none(ward):
         pytest.param([Program(memory_mb=900)] * 99 + [Program(memory_mb=1500)], [], id="one outlier"),
     ],
 )
-def test_no_line_is_offered_that_the_attempts_do_not_support(open_ward, programs, lines):
-    ward = open_ward()
-    ward.submit(programs)
-    ward.run(MINUTE)
-    assert programs[0].memory_mb == 1e6 or waste(ward.source)["batches"][0]["submit_lines"] == [], "too young to tell"
-    ward.drain()
-    assert waste(ward.source)["batches"][0]["submit_lines"] == lines
+def test_no_line_is_offered_that_the_attempts_do_not_support(busy_pool, programs, lines):
+    pool = busy_pool()
+    pool.submit(programs)
+    pool.run(MINUTE)
+    assert (
+        programs[0].memory_mb == 1e6 or waste(pool.controller.reader).model_dump()["batches"][0]["submit_lines"] == []
+    ), "too young to tell"
+    pool.drain()
+    assert waste(pool.controller.reader).model_dump()["batches"][0]["submit_lines"] == lines
 
 
-def test_owners_are_ranked_by_memory_or_by_cores(ward):
+def test_owners_are_ranked_by_memory_or_by_cores(pool):
     def ranking(**options):
-        return [(row["owner"], row["batch"]) for row in waste(ward.source, limit=2, **options)["owners"]]
+        return [
+            (row["owner"], row["batch"])
+            for row in waste(pool.controller.reader, limit=2, **options).model_dump()["owners"]
+        ]
 
     assert ranking() == [("alice", "roomy"), ("carol", "tight")]
     assert ranking(order="cores") == [("bob", "wide"), ("carol", "tight")]
     assert ranking(owner="b*") == [("bob", "wide")]
     assert ranking(owner="' OR 1=1 --") == ranking(schedd="other") == []
-    assert ranking(since=ward.clock.now + HOUR) == [("erin", "cluster 5")]
+    assert ranking(since=pool.clock.now + HOUR) == [("erin", "cluster 5")]
 
 
-def test_a_restart_counts_nothing_twice(ward):
-    before = by_batch(waste(ward.source))["tight"]
-    ward.restart()
-    ward.run(MINUTE)
-    assert by_batch(waste(ward.source))["tight"] == before
+def test_a_restart_counts_nothing_twice(pool):
+    before = by_batch(waste(pool.controller.reader).model_dump())["tight"]
+    pool.restart()
+    pool.run(MINUTE)
+    assert by_batch(waste(pool.controller.reader).model_dump())["tight"] == before
 
 
-def test_the_command_prints_tables_in_which_names_stay_text(ward):
+def test_the_command_prints_tables_in_which_names_stay_text(pool):
     def run(*words):
-        return CliRunner(env={"COLUMNS": "200"}).invoke(command, ["--state-dir", ward.state_dir, *words])
+        return CliRunner(env={"COLUMNS": "200"}).invoke(command, ["--state-dir", pool.controller.state_dir, *words])
 
     shown = run().stdout
     assert shown.index("alice") < shown.index("carol") and "request_memory = 1152 MB" in shown

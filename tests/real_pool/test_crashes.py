@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import fused
-from tests.support.clinic import rule
+from tests.support.policies import rule
 from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, HELD, SCHEDD
 from tests.support.waiting import wait_for

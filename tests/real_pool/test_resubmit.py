@@ -6,7 +6,7 @@ import pty
 
 import pytest
 
-from tests.support.clinic import rule
+from tests.support.policies import rule
 from tests.support.programs import Medic, run
 from tests.support.real_pool import COMPLETED, HELD, IDLE, REMOVED, RUNNING, SCHEDD, SCHEDD2, cluster_of
 from tests.support.waiting import wait_for

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from tests.support.clinic import rule
+from tests.support.policies import rule
 from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.support.waiting import wait_for

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.clinic import rule
+from tests.support.policies import rule
 from tests.support.programs import Medic, run
 from tests.support.real_pool import COMPLETED, HELD, HOG, SCHEDD, cluster_of
 from tests.support.waiting import wait_for

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from htmedic.policy.parsing import parse_policy
+from htmedic.policy.inquiry import Inquiry
+from htmedic.pool.inspections import MEMORY
 from htmedic.schedd import reading, serving
 from htmedic.schedd.condor import CondorQueue, bindings
 from htmedic.schedd.queue import ScheddError
@@ -26,7 +27,9 @@ def worker(pool, monkeypatch):
 
 
 def inspect(worker):
-    (job,) = worker.call_and_wait(reading.inspect, "true", parse_policy().inquiry()).jobs
+    (job,) = worker.call_and_wait(
+        reading.inspect, Inquiry(dict.fromkeys(worker.call_and_wait(reading.local_ids), MEMORY))
+    ).jobs
     return job
 
 
@@ -46,18 +49,18 @@ def lose_the_collector(_queue):
 
 
 def test_a_worker_that_has_grown_hands_over_the_schedds_address_and_the_pools_slots(worker):
-    largest_mb, first = inspect(worker).largest_memory_mb, worker.call_and_wait(pid)
+    largest_mb, first = inspect(worker).largest_slot, worker.call_and_wait(pid)
     assert largest_mb and worker.call_and_wait(pid) == first
     worker.call_and_wait(grow)
     assert worker.call_and_wait(pid) != first
     worker.call_and_wait(lose_the_collector)
     with pytest.raises(ScheddError, match="no collector"):
         worker.call_and_wait(CondorQueue.location)
-    assert inspect(worker).largest_memory_mb == largest_mb
+    assert inspect(worker).largest_slot == largest_mb
 
 
 def test_a_worker_at_work_has_loaded_none_of_the_controllers_large_libraries(worker):
-    assert inspect(worker).largest_memory_mb
+    assert inspect(worker).largest_slot
     with open(f"/proc/{worker._child.process.pid}/maps") as file:
         mapped = file.read()
     assert "htcondor" in mapped

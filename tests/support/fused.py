@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from htmedic.schedd.condor import CondorQueue, CondorSite
-from tests.support.clinic import Intercepted
+from tests.support.intercepting import Intercepted
 
 COMMAND = [sys.executable, "-c", "from tests.support.fused import main; main()"]
 

@@ -12,6 +12,7 @@ from htmedic.cli.options import DURATION, json_option, state_dir_option
 from htmedic.cli.output import clock, coloured, console, plain, print_json, table
 from htmedic.policy.decisions import Outcome
 from htmedic.views import actions as view
+from htmedic.views.answers.acting import Actions, JournalEntry
 
 
 @click.command()
@@ -24,21 +25,22 @@ from htmedic.views import actions as view
 @click.option("--limit", type=click.IntRange(1, 100_000), default=100, show_default=True)
 @state_dir_option
 @json_option
-def actions(state_dir: Path, as_json: bool, since: float | None, **filters: object) -> None:
+def actions(state_dir: Path, as_json: bool, since: float | None, **filters: Any) -> None:
     """List what htmedic did or advised, and why, newest first."""
-    answer = read(state_dir, "actions", view.actions, since=None if since is None else time.time() - since, **filters)
+    filters["since"] = None if since is None else time.time() - since
+    answer = read(state_dir, Actions, "actions", lambda reader: view.actions(reader, **filters), **filters)
     if as_json:
         print_json(answer)
     else:
-        console().print(actions_table(answer["actions"]) if answer["actions"] else "No actions match.")
+        console().print(actions_table(answer.actions) if answer.actions else "No actions match.")
 
 
-def actions_table(entries: Iterable[dict[str, Any]], with_job: bool = True, with_evidence: bool = False) -> Table:
-    def row(entry: dict[str, Any]) -> tuple[Any, ...]:
-        lines = [plain(entry["reason"] + (f" — {entry['detail']}" if entry["detail"] else ""))]
-        lines += [plain(fact, "dim") for fact in entry["evidence"]] * with_evidence
-        by = entry["who"] if entry["who"] != "htmedic" else entry["rule"] and f"rule {entry['rule']}"
-        job = [entry["job"]] * with_job
-        return clock(entry["time"]), *job, entry["kind"], coloured(entry["outcome"]), by, Text("\n").join(lines)
+def actions_table(entries: Iterable[JournalEntry], with_job: bool = True, with_evidence: bool = False) -> Table:
+    def row(entry: JournalEntry) -> tuple[Any, ...]:
+        lines = [plain(entry.reason + (f" — {entry.detail}" if entry.detail else ""))]
+        lines += [plain(fact, "dim") for fact in entry.evidence] * with_evidence
+        by = entry.who if entry.who != "htmedic" else entry.rule and f"rule {entry.rule}"
+        job = [entry.job] * with_job
+        return clock(entry.time), *job, entry.kind, coloured(entry.outcome), by, Text("\n").join(lines)
 
     return table(("TIME", *["JOB"] * with_job, "ACTION", "OUTCOME", "BY", "REASON"), map(row, entries), wrap_last=True)

@@ -3,20 +3,28 @@
 import asyncio
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import click
 
-from htmedic.cli.client import Client, NoController, user_name
+from htmedic.cli.client import Client, NoController, selection_from, user_name
 from htmedic.cli.options import SIZE, STATES, filter_options, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
+from htmedic.operations.by_hand import ByHand
+from htmedic.operations.connecting import chosen_policy, connect, readable_store, settle
+from htmedic.policy.by_hand import Wish, WishedAction
+from htmedic.schedd.condor import CondorSite
+from htmedic.store.database import open_store
+from htmedic.views.answers.acting import Applied, JobResult, Preview
+from htmedic.views.selection import Selection
+from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.text import counted
 
 _LISTED = 30
-_HELP = {
+_HELP: dict[WishedAction, str] = {
     "release": "Release held jobs.",
     "hold": "Hold jobs. No rule will release them.",
     "remove": "Remove jobs. Their ads are kept, so `htmedic resubmit` can bring them back.",
@@ -24,11 +32,7 @@ _HELP = {
 }
 
 
-class Poster(Protocol):
-    def __call__(self, path: str, **body: Any) -> Any: ...
-
-
-def _command(action: str) -> click.Command:
+def _command(action: WishedAction) -> click.Command:
     @click.command(
         action, help=f"{_HELP[action]}\n\nShows what it would do and asks first. An ID is 12.0, 12 or schedd#12.0."
     )
@@ -50,28 +54,26 @@ def _command(action: str) -> click.Command:
         dry_run: bool,
         reason: str | None,
         memory: int | None = None,
-        **selection: Any,
+        **options: Any,
     ) -> None:
-        if not any(selection.values()):
+        if not any(options.values()):
             raise click.UsageError("give job ids or a filter")
-        selection["ids"] = list(selection["ids"])
-        request = {"action": action, "selection": selection, "reason": reason, "memory_mb": memory}
-        with _poster(state_dir, dry_run) as post:
-            preview = post("previews", **request)
+        selection, wish = selection_from(options), Wish(action, f"{user_name()}@local", reason, memory)
+        with _previewed(state_dir, wish, selection, dry_run) as (preview, apply):
             if not as_json or not (yes or dry_run):
                 _show_preview(preview)
             results = []
-            if preview["count"] and not dry_run:
-                _confirm(action, preview["count"], yes)
-                results = post(f"previews/{preview['preview']}/apply")["results"]
+            if preview.count and not dry_run:
+                _confirm(action, preview.count, yes)
+                results = apply().results
         if as_json:
-            print_json(preview | {"dry_run": dry_run, "results": results})
+            print_json({**vars(preview), "dry_run": dry_run, "results": results})
         elif results:
             _show_results(results)
-        named_in_vain = any("." in job_id.rpartition("#")[2] for job_id in selection["ids"]) and preview["skipped"]
-        if named_in_vain or preview["warnings"] or any(result["outcome"] != "done" for result in results):
+        named_in_vain = any(job_id.proc is not None for job_id in selection.job_ids()) and preview.skipped
+        if named_in_vain or preview.warnings or any(result.outcome != "done" for result in results):
             sys.exit(1)
-        if selection["ids"] and not preview["count"]:
+        if selection.ids and not preview.count:
             sys.exit(1)
 
     if action in ("release", "resubmit"):
@@ -83,57 +85,48 @@ release, hold, remove, resubmit = map(_command, _HELP)
 
 
 @contextmanager
-def _poster(state_dir: Path, dry_run: bool) -> Iterator[Poster]:
-    """The controller or, if none is running, the same code in this process, with the same journal."""
+def _previewed(
+    state_dir: Path, wish: Wish, selection: Selection, dry_run: bool
+) -> Iterator[tuple[Preview, Callable[[], Applied]]]:
+    """A preview, and a way to apply it: by the controller or, if none is running, by the same code in this process."""
+    request = {"action": wish.action, "reason": wish.reason, "memory_mb": wish.memory_mb}
+    states = {"state": selection.state[0]} if selection.state else {}  # an older controller takes no list
     try:
         client = Client(state_dir)
-        client.get("policy")
+        preview = client.post(Preview, "previews", selection=selection.given() | states, **request)
     except NoController:
         pass
     else:
-        yield client.post
+        yield preview, lambda: client.post(Applied, f"previews/{preview.preview}/apply")
         return
-
-    from htmedic.control.repairs import Repairs
-    from htmedic.operations.by_hand import Manual
-    from htmedic.operations.connecting import Connection, chosen_policy
-    from htmedic.schedd.condor import CondorSite
-    from htmedic.store.database import open_store
-    from htmedic.store.journal import Journal
-    from htmedic_protocol.daemon import configure_logging
-
     configure_logging("warning")
-    who = f"{user_name()}@local"
-    with closing(open_store(state_dir)) as db, Connection(CondorSite()) as connection:
+    db = readable_store(state_dir) if dry_run else open_store(state_dir)
+    with connect(CondorSite(), db, chosen_policy(None, db)) as connection:
         say(f"No controller is running; asking the schedds directly, with the journal in {state_dir}.")
-        repairs = Repairs(Journal(db), chosen_policy(None, state_dir))
-        if not dry_run and (unfinished := asyncio.run(connection.settle(repairs))):
+        if not dry_run and (unfinished := asyncio.run(settle(connection))):
             say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
-        manual = Manual(repairs, lambda: connection.workers)
-
-        def post(path: str, **body: Any) -> Any:
-            return asyncio.run(manual.preview(who=who, **body) if body else manual.apply(path.split("/")[1], who))
-
-        yield post
+        by_hand = ByHand(connection.engine, connection.journal, lambda: connection.drivers)
+        preview = asyncio.run(by_hand.preview(wish, selection))
+        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))
 
 
-def _show_preview(preview: dict[str, Any]) -> None:
-    for warning in preview["warnings"]:
+def _show_preview(preview: Preview) -> None:
+    for warning in preview.warnings:
         say(warning)
-    for job in preview["skipped"][:_LISTED]:
-        say(f"Leaving {job['id']}: {job['why']}.")
-    if len(preview["skipped"]) > _LISTED:
-        say(f"Leaving {len(preview['skipped']) - _LISTED:,} more.")
-    jobs = sorted(preview["jobs"], key=lambda job: not job["warning"])
+    for left in preview.skipped[:_LISTED]:
+        say(f"Leaving {left.id}: {left.why}.")
+    if len(preview.skipped) > _LISTED:
+        say(f"Leaving {len(preview.skipped) - _LISTED:,} more.")
+    jobs = sorted(preview.jobs, key=lambda job: not job.warning)
     for job in jobs[:_LISTED]:
-        say(f"  {job['id']}  {job['owner']}  {job['state']}" + (f"  ({job['warning']})" if job["warning"] else ""))
+        say(f"  {job.id}  {job.owner}  {job.state}" + (f"  ({job.warning})" if job.warning else ""))
     if len(jobs) > _LISTED:
-        owners = Counter(job["owner"] for job in jobs).most_common(10)
+        owners = Counter(job.owner for job in jobs).most_common(10)
         say(
             f"  and {len(jobs) - _LISTED:,} more. In all: "
             + ", ".join(f"{count:,} of {owner}" for owner, count in owners)
         )
-    say(f"Would {preview['action']} {counted(len(jobs), 'job')}.")
+    say(f"Would {preview.action} {counted(len(jobs), 'job')}.")
 
 
 def _confirm(action: str, count: int, yes: bool) -> None:
@@ -144,12 +137,12 @@ def _confirm(action: str, count: int, yes: bool) -> None:
     click.confirm(f"{action.capitalize()} {counted(count, 'job')}?", abort=True, err=True)
 
 
-def _show_results(results: list[dict[str, Any]]) -> None:
-    told = results if len(results) <= _LISTED else [result for result in results if result["outcome"] != "done"]
+def _show_results(results: list[JobResult]) -> None:
+    told = results if len(results) <= _LISTED else [result for result in results if result.outcome != "done"]
     if told:
-        rows = [(result["id"], coloured(result["outcome"]), result["detail"] or "") for result in told]
+        rows = [(result.id, coloured(result.outcome), result.detail or "") for result in told]
         console().print(table(("JOB", "OUTCOME", ""), rows, wrap_last=True))
     say(
-        ", ".join(f"{count:,} {outcome}" for outcome, count in Counter(result["outcome"] for result in results).items())
+        ", ".join(f"{count:,} {outcome}" for outcome, count in Counter(result.outcome for result in results).items())
         + "."
     )

@@ -6,17 +6,23 @@ import json
 import os
 import urllib.error
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 import click
+from pydantic import BaseModel, ValidationError
 
 from htmedic.console.launch import ADDRESS_FILE, local_token
 from htmedic.no_redirects import NoRedirects
+from htmedic.store.database import STATE_FILE, open_store
+from htmedic.views.reading import Reader
+from htmedic.views.selection import Selection
 from htmedic_protocol.errors import HtmedicError
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _PATIENCE_S = 620
 
@@ -29,6 +35,14 @@ def user_name() -> str:
     with suppress(KeyError, OSError):
         return os.environ.get("SUDO_USER") or getpass.getuser()
     return f"uid{os.getuid()}"
+
+
+def selection_from(options: Mapping[str, object]) -> Selection:
+    try:
+        return Selection.model_validate({name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise click.UsageError(f"--{first['loc'][0]}: {first['msg']}") from None
 
 
 def job_path(job_id: str, rest: str = "") -> str:
@@ -64,14 +78,14 @@ class Client:
                 f"cannot read {state_dir}; run as its owner, or set HTMEDIC_URL and HTMEDIC_TOKEN"
             ) from None
 
-    def get(self, path: str, **parameters: object) -> Any:
+    def get(self, model: type[Model], path: str, **parameters: object) -> Model:
         given = {name: value for name, value in parameters.items() if value is not None}
-        return self._request(f"{path}?{urlencode(given, doseq=True, errors='replace')}", None)
+        return self._request(model, f"{path}?{urlencode(given, doseq=True, errors='replace')}", None)
 
-    def post(self, path: str, **body: object) -> Any:
-        return self._request(path, json.dumps(body).encode())
+    def post(self, model: type[Model], path: str, **body: object) -> Model:
+        return self._request(model, path, json.dumps(body).encode())
 
-    def _request(self, path: str, body: bytes | None) -> Any:
+    def _request(self, model: type[Model], path: str, body: bytes | None) -> Model:
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         try:
             request = urllib.request.Request(
@@ -80,9 +94,11 @@ class Client:
             loopback = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
             opener = urllib.request.build_opener(NoRedirects, urllib.request.ProxyHandler({} if loopback else None))
             with opener.open(request, timeout=_PATIENCE_S if body else 60) as response:
-                return json.load(response)
+                return model.model_validate_json(response.read())
         except urllib.error.HTTPError as error:
             raise HtmedicError(_refusal(error)) from None
+        except ValidationError:
+            raise HtmedicError(f"{self.url} did not answer as an htmedic controller does; check the address") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
             if isinstance(cause, ConnectionRefusedError) and not self._remote:
@@ -98,16 +114,15 @@ def _refusal(error: urllib.error.HTTPError) -> str:
         return f"the controller answered {error.code} {error.reason}"
 
 
-def read(state_dir: Path, path: str, view: Callable[..., Any], *arguments: object, **parameters: object) -> Any:
-    """From the controller or, if it has stopped, from what it stored. `arguments` are those that are part of `path`."""
+def read(
+    state_dir: Path, model: type[Model], path: str, view: Callable[[Reader], Model], **parameters: object
+) -> Model:
+    """From the controller or, if it has stopped, from what it stored."""
     try:
-        return Client(state_dir).get(path, **parameters)
+        return Client(state_dir).get(model, path, **parameters)
     except NoController:
-        from htmedic.store.database import STATE_FILE, open_store
-        from htmedic.views.source import Source
-
         if not os.access(state_dir / STATE_FILE, os.R_OK):
             raise
     click.echo(f"No controller is running; this is what is stored in {state_dir}.", err=True)
     with closing(open_store(state_dir, read_only=True)) as db:
-        return view(Source(db, state_dir), *arguments, **parameters)
+        return view(Reader(db, state_dir))

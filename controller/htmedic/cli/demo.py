@@ -4,7 +4,6 @@ import threading
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.text import Text
@@ -15,14 +14,16 @@ from htmedic.cli.output import coloured, console, plain, say
 from htmedic.console.tokens import Tokens, local_operator
 from htmedic.control.supervising import Supervised
 from htmedic.controller import Controller
+from htmedic.policy.decisions import Outcome
 from htmedic.settings import Settings
 from htmedic.simulator.site import SimulatedSite
 from htmedic.simulator.workload import POLICY
 from htmedic.simulator.world import NODES, SAMPLE_EVERY_S, SCHEDD, simulated_agent, simulated_world
 from htmedic.store.database import STATE_FILE, open_store, select
-from htmedic.views.actions import COLUMNS, entry
+from htmedic.store.journal import Journal
 from htmedic.views.jobs import job_id
-from htmedic.views.wording import sentence
+from htmedic.views.wording.entries import sentence
+from htmedic.views.wording.findings import words
 from htmedic_agent.config import AgentConfig
 from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.errors import HtmedicError
@@ -81,23 +82,26 @@ def _narrate(state_dir: Path, stop: threading.Event, as_json: bool) -> None:
     told, completed_to = 0, time.time()
     with closing(open_store(state_dir, read_only=True)) as db:
         while not stop.wait(0.3):
-            for row in select(db, f"SELECT {COLUMNS} FROM journal WHERE id > ? ORDER BY id", (told,)):
-                if row["outcome"] == "pending":
+            for entry in list(Journal(db).entries("id > ? ORDER BY id", (told,))):
+                if entry.decision.outcome is Outcome.PENDING:
                     break
-                told, decision = row["id"], entry(row)
-                lines = [sentence(decision), *decision["evidence"][1:]]
-                _tell({"job": decision["job"], "state": "held", "owner": row["owner"], "lines": lines}, as_json)
+                told, lines = (
+                    entry.id,
+                    [sentence(entry), *(words(each) for each in entry.findings if each.code != "held")],
+                )
+                _tell(entry.job, "held", entry.owner, lines, as_json)
             repaired = "SELECT * FROM jobs WHERE state = 'completed' AND since > ? AND attempts > 1 ORDER BY since"
             for row in select(db, repaired, (completed_to,)):
                 completed_to = row["since"]
                 lines = [f"repaired: it completed on attempt {row['attempts']}, under the same id"]
-                _tell({"job": job_id(row), "state": "completed", "owner": row["owner"], "lines": lines}, as_json)
+                _tell(job_id(row), "completed", row["owner"], lines, as_json)
 
 
-def _tell(news: dict[str, Any], as_json: bool) -> None:
+def _tell(job: str, state: str, owner: str | None, lines: list[str], as_json: bool) -> None:
     if as_json:
+        news = {"job": job, "state": state, "owner": owner, "lines": lines}
         click.echo(json.dumps({"simulated": True, "time": time.time(), **news}))
         return
-    head = f"{time.strftime('%H:%M:%S')} [simulated] {news['job'].partition('#')[2]:<5} {news['owner']:<9}"
-    said = ". ".join(line.removesuffix(".") for line in news["lines"])
-    console().print(Text.assemble(plain(head, "dim"), coloured(news["state"]), "  ", plain(said)))
+    head = f"{time.strftime('%H:%M:%S')} [simulated] {job.partition('#')[2]:<5} {owner or '':<9}"
+    said = ". ".join(line.removesuffix(".") for line in lines)
+    console().print(Text.assemble(plain(head, "dim"), coloured(state), "  ", plain(said)))

@@ -8,6 +8,7 @@ from htmedic.cli.client import Client, NoController
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import coloured, console, plain, print_json, table
 from htmedic.operations.doctor import examine
+from htmedic.views.answers.nodes import Nodes
 from htmedic_agent.mounts import Mounts
 
 
@@ -20,7 +21,7 @@ def doctor(state_dir: Path, as_json: bool) -> None:
     Run it as the controller's user. It changes nothing, and exits with 1 if it finds an error.
     """
     try:
-        nodes = Client(state_dir).get("nodes")["nodes"]
+        nodes = Client(state_dir).get(Nodes, "nodes").nodes
     except NoController:
         nodes = None
     findings = examine(state_dir, Mounts().describe(), nodes)

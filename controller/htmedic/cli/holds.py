@@ -1,13 +1,17 @@
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 from rich.text import Text
 
-from htmedic.cli.client import Client, NoController
+from htmedic.cli.client import Client, NoController, selection_from
 from htmedic.cli.options import FILE, filter_options, json_option, policy_option, state_dir_option
-from htmedic.cli.output import age, console, plain, print_json, say
+from htmedic.cli.output import age, console, plain, print_json
+from htmedic.views import holds as view
+from htmedic.views.answers.holds import Holds
+from htmedic.views.reading import Reader
 from htmedic_protocol.text import counted, shorten
 
 _LONGEST_REASON = 220
@@ -26,33 +30,29 @@ def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as
 
     With no controller, or with --policy, it asks the schedds.
     """
-    try:
-        answer = (
-            _rehearsed(ads, policy, state_dir, filters) if ads or policy else Client(state_dir).get("holds", **filters)
-        )
-    except NoController:
-        answer = _rehearsed(None, None, state_dir, filters)
+    selection, answer = selection_from(filters), None
+    if not ads and not policy:
+        with suppress(NoController):
+            answer = Client(state_dir).get(Holds, "holds", **selection.given())
+    answer = answer or view.holds(_judged_here(ads, policy, state_dir), selection)
     if as_json:
         print_json(answer)
         return
     out = console()
     out.print(
-        f"{counted(answer['total'], 'held job')}"
-        + (f", {counted(len(answer['groups']), 'problem')}" * bool(answer["total"]))
+        f"{counted(answer.total, 'held job')}" + (f", {counted(len(answer.groups), 'problem')}" * bool(answer.total))
     )
-    for group in answer["groups"]:
+    for group in answer.groups:
         out.print()
-        title = plain(f"{counted(group['count'], 'job')}  {group['cause']}", "bold")
-        out.print(
-            Text.assemble(title, plain(f"  held because {group['summary']}"), plain(f"  [{group['group']}]", "dim"))
-        )
-        more = f" and {group['count'] - len(group['examples']):,} more" * (group["count"] > len(group["examples"]))
+        title = plain(f"{counted(group.count, 'job')}  {group.cause}", "bold")
+        out.print(Text.assemble(title, plain(f"  held because {group.summary}"), plain(f"  [{group.group}]", "dim")))
+        more = f" and {group.count - len(group.examples):,} more" * (group.count > len(group.examples))
         for label, text in (
-            ("reason", group["example"] if full else shorten(group["reason"], _LONGEST_REASON)),
-            ("owners", _top(group["owners"])),
-            ("jobs", f"{', '.join(group['examples'])}{more}; the oldest for {age(group['oldest'])}"),
-            ("htmedic", _top(group["plans"], "; ")),
-            ("to fix", group["remedy"]),
+            ("reason", group.example if full else shorten(group.reason, _LONGEST_REASON)),
+            ("owners", _top(group.owners)),
+            ("jobs", f"{', '.join(group.examples)}{more}; the oldest for {age(group.oldest)}"),
+            ("htmedic", _top(group.plans, "; ")),
+            ("to fix", group.remedy),
         ):
             out.print(Text.assemble((f"  {label:<9}", "dim"), plain(text)))
 
@@ -62,23 +62,10 @@ def _top(counts: dict[str, int], separator: str = ", ") -> str:
     return separator.join(named) + f" and {len(counts) - _NAMED} more" * (len(counts) > _NAMED)
 
 
-def _rehearsed(ads: Path | None, policy_file: Path | None, state_dir: Path, filters: dict[str, Any]) -> dict[str, Any]:
-    from htmedic.control.settings import load_policy
-    from htmedic.operations.connecting import Connection, chosen_policy, rehearse
-    from htmedic.reports.saved_ads import read_saved_ads
-    from htmedic.schedd.condor import CondorSite
-    from htmedic.views import holds as view
-    from htmedic.views.source import Source
+def _judged_here(ads: Path | None, policy_file: Path | None, state_dir: Path) -> Reader:
+    from htmedic.cli.without_controller import judge_saved_ads, judge_the_queue
+    from htmedic.operations.dry_run import held_jobs
 
     if ads:
-        policy = load_policy(policy_file)
-        policy = policy.changed(limits=policy.limits.model_copy(update={"check_slots": False}))
-        content = sys.stdin.buffer.read() if str(ads) == "-" else ads.read_bytes()
-        jobs, warnings = read_saved_ads(content, str(ads))
-    else:
-        policy = chosen_policy(policy_file, state_dir)
-        with Connection(CondorSite()) as connection:
-            jobs, warnings = connection.held_jobs(policy).jobs, connection.warnings
-    for warning in warnings:
-        say(warning)
-    return view.holds(Source(rehearse(jobs, policy, None if ads else state_dir)), **filters)
+        return judge_saved_ads(policy_file, sys.stdin.buffer.read() if str(ads) == "-" else ads.read_bytes(), str(ads))
+    return judge_the_queue(policy_file, state_dir, held_jobs)[1]

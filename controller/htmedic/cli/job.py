@@ -1,8 +1,6 @@
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.padding import Padding
@@ -13,6 +11,8 @@ from htmedic.cli.client import job_path, read
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import Cell, age, clock, coloured, console, plain, print_json, size, table
 from htmedic.views import job as view
+from htmedic.views.answers.jobs import AttemptDetail, JobDetail, SamplePoint, TreeProcess
+from htmedic.views.timeline import nested
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
@@ -30,94 +30,95 @@ def job(job_id: str, points: int, state_dir: Path, as_json: bool) -> None:
 
     ID is 12.0, or schedd#12.0 where two schedds have that id.
     """
-    answer = read(state_dir, job_path(job_id), view.job, job_id, points=points)
+    answer = read(
+        state_dir, JobDetail, job_path(job_id), lambda reader: view.job(reader, job_id, points), points=points
+    )
     if as_json:
         print_json(answer)
         return
     out = console()
     out.print(
-        Text.assemble(
-            plain(f"Job {answer['id']}", "bold"), "  ", coloured(answer["state"]), f" for {age(answer['since'])}"
-        )
+        Text.assemble(plain(f"Job {answer.id}", "bold"), "  ", coloured(answer.state), f" for {age(answer.since)}")
     )
     for line in _facts(answer):
         out.print(plain(f"  {line}"))
-    for attempt in answer["attempts"]:
+    for attempt in answer.attempts:
         out.print()
         out.print(_title(attempt))
         for line in _figures(attempt):
             out.print(plain(f"  {line}"))
-        if attempt["diagnosis"]:
-            out.print(plain(f"  {'verdict: ' * bool(attempt['verdict'])}{attempt['diagnosis']}", "bold"))
-        if attempt["processes"]:
-            rows = _forest(attempt["processes"])
+        if attempt.diagnosis:
+            out.print(plain(f"  {'verdict: ' * bool(attempt.verdict)}{attempt.diagnosis}", "bold"))
+        if attempt.processes:
+            rows = _forest(attempt.processes)
             out.print(Padding.indent(table((">PID", "S", ">MEMORY", ">CPU", "COMMAND"), rows), 2))
-    if entries := sorted([*answer["actions"], *answer["decisions"]], key=lambda entry: entry["id"]):
+    if entries := sorted([*answer.actions, *answer.decisions], key=lambda entry: entry.id):
         out.print()
-        out.print(actions_table(entries, with_job=len(answer["lineage"]) > 1, with_evidence=True))
+        out.print(actions_table(entries, with_job=len(answer.lineage) > 1, with_evidence=True))
 
 
-def _facts(job: dict[str, Any]) -> Iterator[str]:
-    yield "  ".join(f"{name} {job[name]}" for name in ("owner", "batch", "command") if job[name]) or "not yet described"
-    if job["request_memory_mb"] is not None:
-        yield f"asks for {size(job['request_memory_mb'])} and {counted(job['request_cpus'] or 1, 'core')}"
-    if job["memory_mb"] is not None:
-        yield f"uses {size(job['memory_mb'])} (agent, {age(job['sampled'])} ago)"
-    if job["htcondor_memory_mb"] is not None:
-        yield f"HTCondor's own figure for its memory is {size(job['htcondor_memory_mb'])} ({age(job['htcondor_memory_time'])} ago)"
-    if job["hold"]:
-        yield f"held because {job['hold']['summary']}: {job['reason']}"
-        yield job["hold"]["remedy"]
-    elif job["reason"]:
-        yield job["reason"]
-    if len(job["lineage"]) > 1:
-        yield "lineage: " + " → ".join(job["lineage"])
+def _facts(job: JobDetail) -> Iterator[str]:
+    names = {"owner": job.owner, "batch": job.batch, "command": job.command}
+    yield "  ".join(f"{name} {value}" for name, value in names.items() if value) or "not yet described"
+    if job.request_memory_mb is not None:
+        yield f"asks for {size(job.request_memory_mb)} and {counted(job.request_cpus or 1, 'core')}"
+    if job.memory_mb is not None:
+        yield f"uses {size(job.memory_mb)} (agent, {age(job.sampled)} ago)"
+    if job.htcondor_memory_mb is not None:
+        yield f"HTCondor's own figure for its memory is {size(job.htcondor_memory_mb)} ({age(job.htcondor_memory_time)} ago)"
+    if job.hold:
+        yield f"held because {job.hold.summary}: {job.reason}"
+        yield job.hold.remedy
+    elif job.reason:
+        yield job.reason
+    if len(job.lineage) > 1:
+        yield "lineage: " + " → ".join(job.lineage)
 
 
-def _title(attempt: dict[str, Any]) -> Text:
-    length = format_duration((attempt["ended"] or time.time()) - attempt["started"])
-    result = "" if attempt["exit_code"] is None else f", exit code {attempt['exit_code']}"
-    result += "" if attempt["signal"] is None else f", signal {attempt['signal']}"
-    where = attempt["slot"] or attempt["node"] or "the access point"
+def _title(attempt: AttemptDetail) -> Text:
+    length = format_duration((attempt.ended or time.time()) - attempt.started)
+    result = "" if attempt.exit_code is None else f", exit code {attempt.exit_code}"
+    result += "" if attempt.signal is None else f", signal {attempt.signal}"
+    where = attempt.slot or attempt.node or "the access point"
     return Text.assemble(
-        plain(f"Attempt {attempt['number']}", "bold"),
-        plain(f"  {where}  {clock(attempt['started'])}  {length}  "),
-        coloured(attempt["ending"] or "running"),
+        plain(f"Attempt {attempt.number}", "bold"),
+        plain(f"  {where}  {clock(attempt.started)}  {length}  "),
+        coloured(attempt.ending or "running"),
         result,
     )
 
 
-def _figures(attempt: dict[str, Any]) -> Iterator[str]:
-    limit = attempt["limit_mb"] or attempt["slot_memory_mb"]
-    if attempt["source"] is None and not attempt["samples"]:
+def _figures(attempt: AttemptDetail) -> Iterator[str]:
+    limit = attempt.limit_mb or attempt.slot_memory_mb
+    if attempt.source is None and not attempt.samples:
         yield "no agent reported this attempt" + (f"; its slot had {size(limit)}" if limit else "")
         return
     peaks = [f"{label} {size(mb)}" for label, mb in (
-        ("highest sample", attempt["peak_memory_mb"]), ("kernel's peak, with cache,", attempt["kernel_peak_mb"]), ("limit", limit),
+        ("highest sample", attempt.peak_memory_mb), ("kernel's peak, with cache,", attempt.kernel_peak_mb), ("limit", limit),
     ) if mb is not None]  # fmt: skip
-    yield f"memory {_curve(attempt['samples'], limit)}  {'; '.join(peaks)}"
-    if attempt["oom_kills"]:
+    yield f"memory {_curve(attempt.samples, limit)}  {'; '.join(peaks)}"
+    if attempt.oom_kills:
         yield "the kernel killed it for want of memory"
-    if attempt["escaped_memory_mb"]:
-        yield f"another {size(attempt['escaped_memory_mb'])} was in processes that escaped its cgroup"
-    if attempt["approximate"]:
+    if attempt.escaped_memory_mb:
+        yield f"another {size(attempt.escaped_memory_mb)} was in processes that escaped its cgroup"
+    if attempt.approximate:
         yield "these figures are approximate: they are sums over processes, as the job had no memory cgroup"
-    if attempt["cpu_s"] is not None:
-        yield f"CPU time {attempt['cpu_s']:.1f} s"
-    for name in attempt["unreadable_history"]:
+    if attempt.cpu_s is not None:
+        yield f"CPU time {attempt.cpu_s:.1f} s"
+    for name in attempt.unreadable_history:
         yield f"samples are missing: {name} cannot be read"
-    if (attempt["processes_total"] or 0) > len(attempt["processes"]):
-        yield f"the {len(attempt['processes'])} largest of {attempt['processes_total']:,} processes:"
+    if (attempt.processes_total or 0) > len(attempt.processes):
+        yield f"the {len(attempt.processes)} largest of {attempt.processes_total:,} processes:"
 
 
-def _curve(samples: list[dict[str, Any]], limit: float | None) -> str:
+def _curve(samples: list[SamplePoint], limit: float | None) -> str:
     """Evenly in time; a full bar is the limit. The sample after a kill stands for the peak that caused it."""
     points, kills = [], 0
     for sample in samples:
-        killed, kills = (sample["oom_kills"] or 0) > kills, sample["oom_kills"] or kills
-        mb = sample["kernel_peak_mb"] or limit if killed else sample["memory_mb"]
-        if mb is not None and (killed or sample["processes"]):
-            points.append((sample["time"], mb))
+        killed, kills = (sample.oom_kills or 0) > kills, sample.oom_kills or kills
+        mb = sample.kernel_peak_mb or limit if killed else sample.memory_mb
+        if mb is not None and (killed or sample.processes):
+            points.append((sample.time, mb))
     if not points:
         return "(no samples)"
     width, start, span = min(_CURVE_WIDTH, 2 * len(points)), points[0][0], (points[-1][0] - points[0][0]) or 1
@@ -132,21 +133,14 @@ def _curve(samples: list[dict[str, Any]], limit: float | None) -> str:
     return bars
 
 
-def _forest(processes: list[dict[str, Any]]) -> Iterator[tuple[Cell, ...]]:
-    pids = {process["pid"] for process in processes}
-    children = defaultdict(list)
-    for process in processes:
-        children[process["parent"] if process["parent"] in pids - {process["pid"]} else None].append(process)
-    waiting = [(0, process) for process in reversed(children.pop(None, []))]
-    while waiting:
-        depth, process = waiting.pop()
-        marks = "".join(f" [{mark}]" for mark in ("orphan", "escaped") if process[mark])
-        branch = "   " * (depth - 1) + "└─ " if depth else ""
+def _forest(processes: list[TreeProcess]) -> Iterator[tuple[Cell, ...]]:
+    for process in nested(processes):
+        marks = " [orphan]" * process.orphan + " [escaped]" * process.escaped
+        branch = "   " * (process.depth - 1) + "└─ " if process.depth else ""
         yield (
-            process["pid"],
-            process["state"],
-            size(process["memory_mb"]),
-            f"{process['cpu_s']:.1f}s",
-            branch + process["command"] + marks,
+            process.pid,
+            process.state,
+            size(process.memory_mb),
+            f"{process.cpu_s:.1f}s",
+            branch + process.command + marks,
         )
-        waiting += [(depth + 1, child) for child in reversed(children.pop(process["pid"], []))]

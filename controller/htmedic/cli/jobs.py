@@ -1,7 +1,7 @@
-import json
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,11 @@ import click
 from rich.console import Group
 from rich.live import Live
 
-from htmedic.cli.client import read
+from htmedic.cli.client import read, selection_from
 from htmedic.cli.options import DURATION, STATES, filter_options, json_option, state_dir_option
 from htmedic.cli.output import age, coloured, console, plain, print_json, size, table
 from htmedic.views import jobs as view
+from htmedic.views.answers.jobs import Jobs, ListedJob
 
 _HEADINGS = ("JOB", "OWNER", "STATE", ">FOR", ">TRIES", ">ASKED", ">MEMORY", ">CORES", "NODE OR REASON")
 
@@ -26,14 +27,23 @@ _HEADINGS = ("JOB", "OWNER", "STATE", ">FOR", ">TRIES", ">ASKED", ">MEMORY", ">C
 @click.option("--every", type=DURATION, default=2, help="Between refreshes. Default: 2 s.")
 @state_dir_option
 @json_option
-def jobs(state_dir: Path, as_json: bool, watch: bool, every: float, **filters: object) -> None:
+def jobs(state_dir: Path, as_json: bool, watch: bool, every: float, limit: int, **filters: object) -> None:
     """List jobs, newest first.
 
     MEMORY is the agent's figure: what a running job uses now, and the most that any other was seen to use.
     """
 
-    def fetch() -> Any:
-        return read(state_dir, "jobs", view.jobs, **filters)
+    selection = selection_from(filters)
+
+    def fetch() -> Jobs:
+        return read(
+            state_dir,
+            Jobs,
+            "jobs",
+            partial(view.jobs, selection=selection, limit=limit),
+            limit=limit,
+            **selection.given(),
+        )
 
     if not watch:
         print_json(fetch()) if as_json else console().print(_render(fetch()))
@@ -45,29 +55,27 @@ def jobs(state_dir: Path, as_json: bool, watch: bool, every: float, **filters: o
                     live.update(_render(fetch()), refresh=True)
                     time.sleep(max(every, 0.1))
         while True:
-            click.echo(json.dumps(fetch())) if as_json else console().print(_render(fetch()), "")
+            click.echo(fetch().model_dump_json()) if as_json else console().print(_render(fetch()), "")
             time.sleep(max(every, 0.1))
 
 
-def _render(answer: dict[str, Any]) -> Group:
-    listed = answer["jobs"]
+def _render(answer: Jobs) -> Group:
+    listed = answer.jobs
     if not listed:
         return Group(plain("No jobs match."))
-    footer = [plain(f"{len(listed):,} of {answer['total']:,} jobs; --limit shows more.")] * (
-        answer["total"] > len(listed)
-    )
+    footer = [plain(f"{len(listed):,} of {answer.total:,} jobs; --limit shows more.")] * (answer.total > len(listed))
     return Group(table(_HEADINGS, map(_row, listed)), *footer)
 
 
-def _row(job: dict[str, Any]) -> tuple[Any, ...]:
-    memory = size(job["peak_memory_mb"] if job["memory_mb"] is None else job["memory_mb"])
-    if job["state"] == "held":
-        note = f"{job['cause']}: {job['reason']}"
-    elif job["state"] == "failed":
-        note = f"exit code {job['exit_code']}" if job["signal"] is None else f"signal {job['signal']}"
+def _row(job: ListedJob) -> tuple[Any, ...]:
+    memory = size(job.peak_memory_mb if job.memory_mb is None else job.memory_mb)
+    if job.state == "held":
+        note = f"{job.cause}: {job.reason}"
+    elif job.state == "failed":
+        note = f"exit code {job.exit_code}" if job.signal is None else f"signal {job.signal}"
     else:
-        note = job["reason"] or (job["node"] if job["state"] != "idle" else None) or ""
+        note = job.reason or (job.node if job.state != "idle" else None) or ""
     return (
-        job["id"], job["owner"], coloured(job["state"]), age(job["since"]), job["attempts"], size(job["request_memory_mb"]),
-        memory and "~" * job["approximate"] + memory, job["cores"], note,
+        job.id, job.owner, coloured(job.state), age(job.since), job.attempts, size(job.request_memory_mb),
+        memory and "~" * job.approximate + memory, job.cores, note,
     )  # fmt: skip

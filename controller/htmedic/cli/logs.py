@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from json.encoder import encode_basestring_ascii as _quoted
@@ -15,8 +15,10 @@ import click
 
 from htmedic.cli.options import DURATION, FILE, Command, Parsed, json_option
 from htmedic.cli.output import clock, print_csv, print_json, print_long_table, progress, say, size
-from htmedic.diagnosis.holds import diagnose
+from htmedic.diagnosis.holds import classify
+from htmedic.pool.holds import Hold
 from htmedic.reports.tracking import STATES, JobRecord, JobTracker, LogReport
+from htmedic.views.wording.holds import remedy
 from htmedic_protocol.text import counted, printable
 from htmedic_protocol.units import format_duration
 
@@ -83,7 +85,7 @@ def _without_gc() -> Iterator[None]:
 
 
 @_without_gc()
-def _report(options: dict[str, Any], show: Callable[[LogReport], None]) -> None:
+def _report(options: Mapping[str, Any], show: Callable[[LogReport], None]) -> None:
     """As with cat, a file that cannot be read makes the exit status 1, and the others are still shown."""
     tracker = _tracker(**options)
     with progress() as on_progress:
@@ -224,8 +226,10 @@ def holds(**options: Any) -> None:
         rows = []
         for each in report.records():
             if each.state == "held":
-                found = diagnose(each.hold_code, each.hold_subcode, each.hold_reason)
-                rows.append((*each[:2], each.hold_code, each.hold_subcode, found.cause, each.hold_reason, found.remedy))
+                found = classify(Hold(each.hold_code, each.hold_subcode, each.hold_reason))
+                rows.append(
+                    (*each[:2], each.hold_code, each.hold_subcode, found.cause, each.hold_reason, remedy(found))
+                )
         if options["as_json"]:
             print_json({"jobs": {row[0]: dict(zip(_HOLD_FIELDS, row, strict=True)) for row in rows}})
         elif options["as_csv"]:

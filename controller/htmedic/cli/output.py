@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import click
 from rich.console import Console
@@ -37,7 +38,11 @@ def console() -> Console:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+    click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None, default=_json_value))
+
+
+def _json_value(answer: Any) -> object:
+    return answer.model_dump(mode="json")
 
 
 def say(message: str) -> None:

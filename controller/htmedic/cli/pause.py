@@ -9,6 +9,7 @@ from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import print_json, say
 from htmedic.store.database import STATE_FILE, open_store
 from htmedic.store.journal import Journal
+from htmedic.views.answers.acting import PauseState
 
 
 @click.command()
@@ -29,11 +30,11 @@ def resume(state_dir: Path, as_json: bool) -> None:
 
 def _switch(route: str, state_dir: Path, as_json: bool, message: str) -> None:
     try:
-        answer = Client(state_dir).post(route)
+        answer = Client(state_dir).post(PauseState, route)
     except NoController:
         if not (state_dir / STATE_FILE).exists():
             raise
         with closing(open_store(state_dir)) as db:
             Journal(db).set_paused(f"{user_name()}@local", time.time(), route == "pause")
-            answer = {"paused": Journal(db).paused_by()}
+            answer = PauseState(paused=Journal(db).paused_by())
     print_json(answer) if as_json else say(message)

@@ -22,7 +22,7 @@ def policy() -> None:
 def show(running: bool, state_dir: Path, as_json: bool) -> None:
     """Print the built-in policy, with comments. It is a valid policy file."""
     if running:
-        _print_rules(Policy.model_validate(Client(state_dir).get("policy")), as_json)
+        _print_rules(Client(state_dir).get(Policy, "policy"), as_json)
     elif as_json:
         _print_rules(load_policy(None), as_json)
     else:
@@ -43,19 +43,7 @@ def _print_rules(checked: Policy, as_json: bool) -> None:
     if as_json:
         print_json(checked.model_dump(mode="json", exclude={"notify"}))
         return
-    selectors = {
-        "finding",
-        "cause",
-        "code",
-        "subcode",
-        "reason",
-        "schedd",
-        "owner",
-        "batch",
-        "when",
-        "after",
-        "exhausted",
-    }
+    selectors = set("finding cause code subcode reason schedd owner batch when after exhausted over_ceiling".split())
     rows = []
     for rule in checked.rule:
         given = rule.model_dump(mode="json", include=selectors, exclude_defaults=True)

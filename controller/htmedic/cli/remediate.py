@@ -1,12 +1,10 @@
 import asyncio
 import logging
 import math
-import os
 import sys
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -14,28 +12,48 @@ from htmedic.cli.client import user_name
 from htmedic.cli.cron_log import LEVELS, open_log
 from htmedic.cli.options import FILE, SIZE, json_option, policy_option, state_dir_option
 from htmedic.cli.output import print_json
-from htmedic.control.repairs import Repairs, Verdict
 from htmedic.diagnosis.holds import stated_usage_mb
-from htmedic.operations.connecting import Connection, chosen_policy
-from htmedic.operations.remediating import Findings, Remediation, Wishes
+from htmedic.operations import remediating
+from htmedic.operations.connecting import chosen_policy, connect, readable_store
+from htmedic.operations.remediating import SITE_POLICY_HOLD, Remediated, RemediateFlags, remediation_policy
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.policy.model import Policy
+from htmedic.policy.orders import Order
+from htmedic.pool.holds import Hold
 from htmedic.reports.production_rules import batch_name
 from htmedic.schedd.condor import CondorSite
-from htmedic.store.database import STATE_FILE, open_store, scratch_store
-from htmedic.store.journal import Journal
+from htmedic.store.database import open_store
+from htmedic.views.wording.findings import reason_text
 from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.errors import HtmedicError, describe_os_error
 from htmedic_protocol.text import counted
 
-_SITE_POLICY_HOLD = 26
 _IGNORED_FLAGS = ("--plot", "-p", "--profile")
 _IGNORED_VALUES = ("--runlist", "--physics-mode", "--experiment-mode", "--mangle-dirpath", "--submitdir")
 _WORDS = {
     Kind.RAISE_AND_RELEASE: ("release", "Released"),
+    Kind.RELEASE: ("release", "Released"),
     Kind.RESUBMIT: ("resubmit", "Resubmitted"),
     Kind.REMOVE: ("remove", "Removed"),
 }
+
+
+class _Row(NamedTuple):
+    id: str
+    owner: str | None
+    cause: str | None
+    hold_code: int | None
+    hold_reason: str | None
+    usage_mb: int
+    limit_mb: int | None
+    under_limit: bool
+    over_ceiling: bool
+    kind: Kind
+    outcome: Outcome
+    reason: str
+    detail: str | None
+    request_mb: int | None
+    new_job: str | None
 
 
 class _Remediate(click.Command):
@@ -86,21 +104,27 @@ def remediate(as_json: bool, **flags: Any) -> None:
     log = open_log(level, flags["sublogdir"] or _log_folder(**flags))
     try:
         batch = flags["batch"] or (batch_name(flags["config"], flags["rulename"]) if flags["config"] else None)
-        wishes = Wishes(
+        wishes = RemediateFlags(
             batch, flags["scale_memory"], flags["max_memory"], flags["memory"], flags["strategy"] == "resubmit",
             flags["repair"], flags["kill"], flags["dry_run"],
         )  # fmt: skip
-        policy = chosen_policy(flags["policy"], flags["state_dir"])
-        schedd, findings = _run(wishes, policy, flags["schedd"], flags["state_dir"], log)
+        schedd, findings, jobs = _run(wishes, flags["policy"], flags["schedd"], flags["state_dir"], log)
     except (HtmedicError, OSError) as error:
         log.error("%s", describe_os_error(error) if isinstance(error, OSError) else error)
         sys.exit(1)
-    jobs = [_row(verdict, policy) for verdict in findings.verdicts.values()]
     _report(log, wishes, findings, jobs)
     if as_json:
         counts = {"total": findings.total, "held": len(jobs), "error": findings.error}
-        print_json({"schedd": schedd, "batch": batch, "dry_run": wishes.dry_run, **counts, "jobs": jobs})
-    if findings.error or any(job["outcome"] in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PENDING) for job in jobs):
+        print_json(
+            {
+                "schedd": schedd,
+                "batch": batch,
+                "dry_run": wishes.dry_run,
+                **counts,
+                "jobs": [job._asdict() for job in jobs],
+            }
+        )
+    if findings.error or any(job.outcome in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PENDING) for job in jobs):
         sys.exit(1)
 
 
@@ -130,48 +154,44 @@ def _log_folder(rulename: str | None, test_mode: bool, state_dir: Path, **_: Any
 
 
 def _run(
-    wishes: Wishes, policy: Policy, name: str | None, state_dir: Path, log: logging.Logger
-) -> tuple[str, Findings]:
-    if (wishes.repair or wishes.kill) and not wishes.dry_run:
-        db = open_store(state_dir)
-    else:
-        db = open_store(state_dir, read_only=True) if os.access(state_dir / STATE_FILE, os.R_OK) else scratch_store()
-
+    wishes: RemediateFlags, policy_file: Path | None, name: str | None, state_dir: Path, log: logging.Logger
+) -> tuple[str, Remediated, list[_Row]]:
     def on_wait(count: int, pause_s: float) -> None:
         log.info("Waiting %.0f s with %s, under the policy's rate limits.", max(pause_s, 0), counted(count, "job"))
 
-    with closing(db), Connection(CondorSite(), name, local=True) as connection:
-        ((schedd, worker),) = connection.workers.items()
-        repairs = Repairs(Journal(db), policy)
-        if repairs.gate.paused:
+    db = open_store(state_dir) if wishes.acts else readable_store(state_dir)
+    policy = remediation_policy(chosen_policy(policy_file, db), wishes)
+    with connect(CondorSite(), db, policy, f"{user_name()}@remediate", name, local=True) as connection:
+        if connection.engine.gate.paused:
             log.warning("htmedic is paused, so nothing is changed until htmedic resume.")
-        remediation = Remediation(repairs, schedd, worker, wishes, f"{user_name()}@remediate")
-        return schedd, asyncio.run(remediation.run(on_wait))
+        findings = asyncio.run(remediating.remediate(connection, wishes, on_wait))
+        return next(iter(connection.drivers)), findings, [_row(order, policy) for order in findings.orders.values()]
 
 
-def _row(verdict: Verdict, policy: Policy) -> dict[str, Any]:
-    ad, decision, result = verdict.job.ad, verdict.decision, verdict.result
-    usage_mb = max(verdict.job.resident_mb or 0, stated_usage_mb(ad.reason) or 0)
-    return {
-        "id": f"{ad.cluster}.{ad.proc}",
-        "owner": ad.owner,
-        "cause": policy.diagnose(ad.hold_code, ad.hold_subcode, ad.reason).cause,
-        "hold_code": ad.hold_code,
-        "hold_reason": ad.reason,
-        "usage_mb": usage_mb,
-        "limit_mb": ad.slot_memory_mb,
-        "under_limit": usage_mb < (ad.slot_memory_mb or 0),
-        "over_ceiling": decision.over_ceiling,
-        "kind": decision.kind,
-        "outcome": result.outcome if result else decision.outcome,
-        "reason": decision.reason,
-        "detail": result and result.detail,
-        "request_mb": decision.change and decision.change.after,
-        "new_job": f"{result.new_cluster}.0" if result and result.new_cluster else None,
-    }
+def _row(order: Order, policy: Policy) -> _Row:
+    ad, decision, result = order.job.ad, order.decision, order.result
+    hold = Hold.of(ad.hold_code, ad.hold_subcode, ad.reason, order.evidence.last_error)
+    usage_mb = max(order.job.resident_mb or 0, stated_usage_mb(hold.reason) or 0)
+    return _Row(
+        id=f"{ad.cluster}.{ad.proc}",
+        owner=ad.owner,
+        cause=policy.classify(hold).cause,
+        hold_code=hold.code,
+        hold_reason=hold.reason,
+        usage_mb=usage_mb,
+        limit_mb=ad.slot_memory_mb,
+        under_limit=usage_mb < (ad.slot_memory_mb or 0),
+        over_ceiling=decision.over_ceiling,
+        kind=decision.kind,
+        outcome=result.outcome if result else decision.outcome,
+        reason=reason_text(decision.reason),
+        detail=result.detail if result else None,
+        request_mb=decision.change.after if decision.change else None,
+        new_job=f"{result.new_cluster}.0" if result and result.new_cluster else None,
+    )
 
 
-def _report(log: logging.Logger, wishes: Wishes, findings: Findings, jobs: list[dict[str, Any]]) -> None:
+def _report(log: logging.Logger, wishes: RemediateFlags, findings: Remediated, jobs: list[_Row]) -> None:
     for name in sorted(findings.near_batches):
         log.warning('The batch "%s" only ends in "%s", and is left out.', name, wishes.batch)
     if jobs or findings.error:
@@ -179,21 +199,21 @@ def _report(log: logging.Logger, wishes: Wishes, findings: Findings, jobs: list[
     else:
         log.info("Found %d total jobs, but none are currently held.", findings.total)
     for job in jobs:
-        if job["under_limit"]:
+        if job.under_limit:
             log.log(
-                logging.DEBUG if job["hold_code"] == _SITE_POLICY_HOLD else logging.WARNING,
+                logging.DEBUG if job.hold_code == SITE_POLICY_HOLD else logging.WARNING,
                 'Job %(id)s is held under its limit, at %(usage_mb)dMB of %(limit_mb)dMB. Code %(hold_code)s: "%(hold_reason)s"',
-                job,
+                job._asdict(),
             )
         _report_job(log, job, wishes)
-    left = Counter(job["reason"] for job in jobs if job["kind"] is Kind.NONE and not job["over_ceiling"])
+    left = Counter(job.reason for job in jobs if job.kind is Kind.NONE and not job.over_ceiling)
     for reason, count in left.most_common():
         log.info("Leaving %s: %s.", counted(count, "job"), reason)
-    if over := [job["id"] for job in jobs if job["over_ceiling"]]:
+    if over := [job.id for job in jobs if job.over_ceiling]:
         log.info(
             "%s would pass the maximum of %dMB: %s", counted(len(over), "job"), wishes.max_memory_mb, " ".join(over)
         )
-    if not wishes.repair and any(job["request_mb"] for job in jobs):
+    if not wishes.repair and any(job.request_mb for job in jobs):
         log.info("Add -r to raise the requests and run the jobs again.")
     if over and not wishes.kill:
         log.info("Add -k to remove the jobs over the maximum.")
@@ -201,18 +221,20 @@ def _report(log: logging.Logger, wishes: Wishes, findings: Findings, jobs: list[
         log.error("Stopped early: %s. The next run takes up what is unfinished.", findings.error)
 
 
-def _report_job(log: logging.Logger, job: dict[str, Any], wishes: Wishes) -> None:
-    if job["kind"] is Kind.NONE:
-        log.log(logging.WARNING if job["over_ceiling"] else logging.DEBUG, "Leaving job %(id)s: %(reason)s.", job)
+def _report_job(log: logging.Logger, job: _Row, wishes: RemediateFlags) -> None:
+    if job.kind is Kind.NONE:
+        log.log(
+            logging.WARNING if job.over_ceiling else logging.DEBUG, "Leaving job %(id)s: %(reason)s.", job._asdict()
+        )
         return
-    to_do, done = _WORDS[job["kind"]]
-    what = f"job {job['id']}"
-    what += f" with more memory ({job['limit_mb']}MB -> {job['request_mb']}MB)" if job["request_mb"] else ""
-    if job["outcome"] is Outcome.DONE:
-        log.info("%s %s%s.", done, what, f" as {job['new_job']}" if job["new_job"] else "")
-    elif job["outcome"] is Outcome.ADVISED:
+    to_do, done = _WORDS[job.kind]
+    what = f"job {job.id}"
+    what += f" with more memory ({job.limit_mb}MB -> {job.request_mb}MB)" if job.request_mb else ""
+    if job.outcome is Outcome.DONE:
+        log.info("%s %s%s.", done, what, f" as {job.new_job}" if job.new_job else "")
+    elif job.outcome is Outcome.ADVISED:
         log.info("%sWould %s %s.", "(Dry Run) " * wishes.dry_run, to_do, what)
-    elif job["outcome"] is Outcome.SUPERSEDED:
-        log.info("Did not %s %s: %s.", to_do, what, job["detail"])
+    elif job.outcome is Outcome.SUPERSEDED:
+        log.info("Did not %s %s: %s.", to_do, what, job.detail)
     else:
-        log.error("Could not %s %s: %s.", to_do, what, job["detail"] or "the schedd did not answer")
+        log.error("Could not %s %s: %s.", to_do, what, job.detail or "the schedd did not answer")

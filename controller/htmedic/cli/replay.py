@@ -10,7 +10,7 @@ from htmedic.cli.output import clock, console, plain, print_json, table
 from htmedic.control.settings import load_policy
 from htmedic.operations import replay as view
 from htmedic.store.database import STATE_FILE, open_store
-from htmedic.views.source import Source
+from htmedic.views.reading import Reader
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
@@ -34,28 +34,28 @@ def replay(policy: Path, since: float, act: bool, limit: int, state_dir: Path, a
     if not os.access(state_dir / STATE_FILE, os.R_OK):
         raise HtmedicError(f"cannot read any history in {state_dir}; run this on the controller's host, as its user")
     with closing(open_store(state_dir, read_only=True)) as db:
-        answer = view.replay(Source(db, state_dir), candidate, time.time() - since, limit)
+        answer = view.replay(Reader(db, state_dir), candidate, time.time() - since, limit)
     if as_json:
         print_json(answer)
         return
     out = console()
     out.print(
         plain(
-            f"Of {counted(answer['occasions'], 'occasion')} in the last {format_duration(since)}, "
-            f"{policy} decides {answer['different'] or 'none'} otherwise."
+            f"Of {counted(answer.occasions, 'occasion')} in the last {format_duration(since)}, "
+            f"{policy} decides {answer.different or 'none'} otherwise."
         )
     )
-    if answer["groups"]:
+    if answer.groups:
         out.print()
-        rows = [(group["count"], group["taken"], group["candidate"]) for group in answer["groups"]]
+        rows = [(group.count, group.taken, group.candidate) for group in answer.groups]
         out.print(table((">COUNT", "TAKEN", "CANDIDATE"), rows, wrap_last=True))
-    for each in answer["differences"]:
+    for each in answer.differences:
         out.print()
-        out.print(plain(f"{each['job']} of {each['owner']}, {each['state']} at {clock(each['time'])}", "bold"))
-        for side in ("taken", "candidate"):
-            out.print(plain(f"  {side + ':':11}{each[side]['summary']}: {each[side]['reason']}"))
-    if unlisted := answer["different"] - len(answer["differences"]):
+        out.print(plain(f"{each.job} of {each.owner}, {each.state} at {clock(each.time)}", "bold"))
+        for side, choice in (("taken:", each.taken), ("candidate:", each.candidate)):
+            out.print(plain(f"  {side:11}{choice.summary}: {choice.reason}"))
+    if unlisted := answer.different - len(answer.differences):
         out.print(f"\n{unlisted:,} more {'is' if unlisted == 1 else 'are'} not listed; see --limit.")
     out.print()
-    for caveat in answer["caveats"]:
+    for caveat in answer.caveats:
         out.print(plain(caveat))

@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.text import Text
@@ -7,6 +6,7 @@ from rich.text import Text
 from htmedic.cli.client import Client
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import age, coloured, console, plain, print_json, table
+from htmedic.views.answers.pool import Status
 
 
 @click.command()
@@ -14,52 +14,46 @@ from htmedic.cli.output import age, coloured, console, plain, print_json, table
 @json_option
 def status(state_dir: Path, as_json: bool) -> None:
     """Show the controller's mode, the pool's jobs, and the health of schedds and agents."""
-    answer = Client(state_dir).get("status")
+    answer = Client(state_dir).get(Status, "status")
     if as_json:
         print_json(answer)
         return
     out = console()
-    pool = "a simulated pool" if answer["simulated"] else "the pool"
+    pool = "a simulated pool" if answer.simulated else "the pool"
     out.print(
-        Text.assemble(
-            f"htmedic {answer['version']} has watched {pool} for {age(answer['started'])}. Mode: ", _mode(answer)
-        )
+        Text.assemble(f"htmedic {answer.version} has watched {pool} for {age(answer.started)}. Mode: ", _mode(answer))
     )
-    for problem in answer["problems"]:
+    for problem in answer.problems:
         out.print(plain(f"Problem: {problem}", "red"))
-    for notice in answer.get("notices", ()):
-        out.print(plain(f"{notice['title']}, {age(notice['time'])} ago: {notice['detail']}", "yellow"))
-    nodes = answer["nodes"]
-    dropped = {name: count for name, count in answer["messages"].items() if name != "accepted"}
-    out.print(plain(f"Jobs:     {_tally(answer['jobs'])}"))
-    out.print(plain(f"Holds:    {_tally(answer['holds'])}"))
-    out.print(plain(f"Actions:  {_tally(answer['actions_last_day'])} in the last day"))
-    out.print(
-        plain(f"Agents:   {nodes['reporting']} of {nodes['enrolled']} reporting; messages dropped: {_tally(dropped)}")
-    )
+    for notice in answer.notices:
+        out.print(plain(f"{notice.title}, {age(notice.time)} ago: {notice.detail}", "yellow"))
+    nodes = answer.nodes
+    dropped = {name: count for name, count in answer.messages.items() if name != "accepted"}
+    out.print(plain(f"Jobs:     {_tally(answer.jobs)}"))
+    out.print(plain(f"Holds:    {_tally(answer.holds)}"))
+    out.print(plain(f"Actions:  {_tally(answer.actions_last_day)} in the last day"))
+    out.print(plain(f"Agents:   {nodes.reporting} of {nodes.enrolled} reporting; messages dropped: {_tally(dropped)}"))
     rows = [
         (
-            schedd["name"],
-            coloured("in sync" if schedd["in_sync"] else "out of sync"),
-            "event log" if schedd["events"] else "queries only",
-            *(schedd["jobs"].get(state, 0) for state in ("idle", "running", "held")),
-            schedd["error"] or "",
+            schedd.name,
+            coloured("in sync" if schedd.in_sync else "out of sync"),
+            "event log" if schedd.events else "queries only",
+            *(schedd.jobs.get(state, 0) for state in ("idle", "running", "held")),
+            schedd.error or "",
         )
-        for schedd in answer["schedds"]
+        for schedd in answer.schedds
     ]
     out.print()
     out.print(table(("SCHEDD", "STATE", "NEWS FROM", ">IDLE", ">RUNNING", ">HELD", ""), rows, wrap_last=True))
 
 
-def _mode(answer: dict[str, Any]) -> Text:
+def _mode(answer: Status) -> Text:
     detail = ""
-    if answer["paused"]:
-        detail = f" by {answer['paused']['who']}, {age(answer['paused']['since'])} ago"
-    elif answer["acting_rules"]:
-        detail = f" ({', '.join(answer['acting_rules'])})"
-    return Text.assemble(
-        coloured(answer["mode"]), plain(detail), ("; the breaker is open" * answer["breaker_open"], "red")
-    )
+    if answer.paused:
+        detail = f" by {answer.paused.who}, {age(answer.paused.since)} ago"
+    elif answer.acting_rules:
+        detail = f" ({', '.join(answer.acting_rules)})"
+    return Text.assemble(coloured(answer.mode), plain(detail), ("; the breaker is open" * answer.breaker_open, "red"))
 
 
 def _tally(counts: dict[str, int]) -> str:

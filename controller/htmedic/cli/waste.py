@@ -8,6 +8,7 @@ from htmedic.cli.client import read
 from htmedic.cli.options import DURATION, json_option, state_dir_option
 from htmedic.cli.output import Cell, console, print_json, table
 from htmedic.views import waste as view
+from htmedic.views.answers.batches import Reserved, Waste
 from htmedic_protocol.text import counted, shorten
 from htmedic_protocol.units import format_duration
 
@@ -24,29 +25,28 @@ _FIGURES = (">UNUSED GB-H", ">LOST GB-H", ">UNUSED CORE-H", ">LOST CORE-H", ">KI
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True, help="Rows in each table.")
 @state_dir_option
 @json_option
-def waste(
-    since: float, owner: str | None, schedd: str | None, order: str, limit: int, state_dir: Path, as_json: bool
-) -> None:
+def waste(since: float, state_dir: Path, as_json: bool, **filters: Any) -> None:
     """Rank owners and batches by what they reserved and did not use, or lost to memory kills."""
-    start = max(0.0, time.time() - since)
-    answer = read(state_dir, "waste", view.waste, since=start, owner=owner, schedd=schedd, order=order, limit=limit)
+    filters["since"] = max(0.0, time.time() - since)
+    answer = read(state_dir, Waste, "waste", lambda reader: view.waste(reader, **filters), **filters)
     if as_json:
         print_json(answer)
         return
-    out, total = console(), answer["total"]
-    if not answer["batches"]:
-        out.print(f"No job {'that matches ' * bool(owner or schedd)}has run in the last {format_duration(since)}.")
+    out, total = console(), answer.total
+    if not answer.batches:
+        out.print(
+            f"No job {'that matches ' * bool(filters['owner'] or filters['schedd'])}has run in the last {format_duration(since)}."
+        )
         return
     out.print(
-        f"In the last {format_duration(since)}, {counted(total['attempts'], 'attempt')} reserved "
-        f"{_hours(total['gb_hours'])} GB-hours and {_hours(total['core_hours'])} core-hours.\n"
+        f"In the last {format_duration(since)}, {counted(total.attempts, 'attempt')} reserved "
+        f"{_hours(total.gb_hours)} GB-hours and {_hours(total.core_hours)} core-hours.\n"
     )
-    owners = [(row["owner"], *_figures(row), _short(row["batch"])) for row in answer["owners"]]
+    owners = [(row.owner, *_figures(row), _short(row.batch)) for row in answer.owners]
     out.print(table(("OWNER", *_FIGURES, "WORST BATCH"), owners))
     out.print()
     batches = [
-        (row["owner"], _short(row["batch"]), *_figures(row), "; ".join(row["submit_lines"]) or None)
-        for row in answer["batches"]
+        (row.owner, _short(row.batch), *_figures(row), "; ".join(row.submit_lines) or None) for row in answer.batches
     ]
     out.print(table(("OWNER", "BATCH", *_FIGURES, "IN THE SUBMIT FILE"), batches, wrap_last=True))
 
@@ -59,6 +59,6 @@ def _hours(hours: float) -> str:
     return f"{hours:,.0f}" if hours >= 100 or not hours else f"{hours:.1f}" if hours >= 1 else f"{hours:.3f}"
 
 
-def _figures(row: dict[str, Any]) -> list[Cell]:
-    names = ("unused_gb_hours", "lost_gb_hours", "unused_core_hours", "lost_core_hours")
-    return [*(_hours(row[name]) for name in names), row["kills"]]
+def _figures(row: Reserved) -> list[Cell]:
+    hours = (row.unused_gb_hours, row.lost_gb_hours, row.unused_core_hours, row.lost_core_hours)
+    return [*map(_hours, hours), row.kills]

@@ -7,7 +7,7 @@ from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from htmedic.console.tokens import Token, Tokens
-from htmedic.views.source import Source, open_source
+from htmedic.views.reading import Reader, open_reader
 
 bearer = HTTPBearer(auto_error=False, description="From `htmedic tokens create`.")
 
@@ -44,9 +44,9 @@ def _operator(token: Caller) -> Token:
     return token
 
 
-def _source(request: Request, token: Caller) -> Iterator[Source]:
-    with open_source(request.app.state.state_dir, token.owner) as source:
-        yield source
+def _reader(request: Request, token: Caller) -> Iterator[Reader]:
+    with open_reader(request.app.state.state_dir, token.owner) as reader:
+        yield reader
 
 
 def _owner(request: Request) -> Callable[..., Any]:
@@ -55,5 +55,5 @@ def _owner(request: Request) -> Callable[..., Any]:
 
 
 Operator = Annotated[Token, Depends(_operator)]
-Store = Annotated[Source, Depends(_source)]
+Store = Annotated[Reader, Depends(_reader)]
 Ask = Annotated[Callable[..., Any], Depends(_owner)]

@@ -3,21 +3,43 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
-from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from htmedic.console import queries
 from htmedic.console.access import Ask, Caller, Operator, Store, caller
 from htmedic.console.export import jobs_csv
 from htmedic.console.tokens import Token
-from htmedic.views import actions, batch, findings, holds, job, jobs, overview, rules, status, timeline, waste, why
+from htmedic.policy.by_hand import Wish
+from htmedic.policy.model import Policy
+from htmedic.views import (
+    actions,
+    batch,
+    holds,
+    job,
+    jobs,
+    nodes,
+    overview,
+    rules,
+    status,
+    suspects,
+    timeline,
+    waste,
+    why,
+)
+from htmedic.views.answers.acting import Actions, Applied, Pauses, PauseState, Preview, Rules
+from htmedic.views.answers.batches import BatchSummary, Waste
+from htmedic.views.answers.holds import HoldGroups, Holds
+from htmedic.views.answers.jobs import JobDetail, Jobs, Timeline, WholeAd, Why
+from htmedic.views.answers.nodes import NodeDetail, Nodes, SuspectNodes
+from htmedic.views.answers.pool import Me, Overview, Status
+from htmedic.views.selection import EVERY_JOB, literal
 
 
 class Refusal(BaseModel):
     detail: str
 
 
-def _refusals(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+def _refusals(descriptions: dict[int, str]) -> dict[int | str, Any]:
     return {code: {"model": Refusal, "description": text} for code, text in descriptions.items()}
 
 
@@ -32,163 +54,164 @@ router = APIRouter(
 
 
 @router.get("/me", tags=["Pool"])
-def get_me(token: Caller) -> JSONResponse:
+def get_me(token: Caller) -> Me:
     """The token's `name`, its `role`, and the `owner` that it is limited to."""
-    return JSONResponse({"name": token.name, "role": token.role, "owner": token.owner})
+    return Me(name=token.name, role=token.role, owner=token.owner)
 
 
 @router.get("/status", tags=["Pool"])
-def get_status(source: Store) -> JSONResponse:
+def get_status(reader: Store) -> Status:
     """The `mode`, `breaker_open`, `problems`, `jobs` by state, `holds` by cause, `schedds` and `nodes`."""
-    return JSONResponse(status.status(source))
+    return status.status(reader)
 
 
 @router.get("/overview", tags=["Pool"])
-def get_overview(source: Store, hours: queries.Hours = 6) -> JSONResponse:
+def get_overview(reader: Store, hours: queries.Hours = 6) -> Overview:
     """What needs `attention`, the largest groups of `holds`, the latest `survey` of usage and repairs, and `trends`."""
-    return JSONResponse(overview.overview(source, hours))
+    return overview.overview(reader, hours)
 
 
 @router.get("/nodes", tags=["Pool"])
-def get_nodes(source: Store) -> JSONResponse:
+def get_nodes(reader: Store) -> Nodes:
     """`nodes`: each that is enrolled or has reported, with its `state`, when it was `seen`, and its gaps."""
-    return JSONResponse(status.nodes(source))
+    return nodes.nodes(reader)
 
 
 @router.get("/nodes/{name}", tags=["Pool"], responses=_UNKNOWN)
-def get_node(source: Store, name: str) -> JSONResponse:
+def get_node(reader: Store, name: str) -> NodeDetail:
     """One node, with the jobs in its `slots`, the `recent` ones that left it, and its `suspects` and `victims`."""
-    return JSONResponse(status.node(source, name))
+    return nodes.node(reader, name)
 
 
 @router.get("/suspects", tags=["Pool"])
-def get_suspects(source: Store) -> JSONResponse:
+def get_suspects(reader: Store) -> SuspectNodes:
     """The last day's `suspects`: black holes, and nodes short of memory. `victims` counts each node's innocent kills."""
-    return JSONResponse(findings.suspect_nodes(source))
+    return suspects.suspects(reader)
 
 
 @router.get("/waste", tags=["Pool"])
-def get_waste(source: Store, query: Annotated[queries.WasteQuery, Query()]) -> JSONResponse:
+def get_waste(reader: Store, query: Annotated[queries.WasteQuery, Query()]) -> Waste:
     """`owners` and `batches`, ranked by what they left unused or lost to kills, each with its `submit_lines`."""
-    return JSONResponse(waste.waste(source, **query.given()))
+    return waste.waste(reader, **query.given())
 
 
-@router.get("/policy", tags=["Pool"])
-def get_policy(source: Store) -> JSONResponse:
+@router.get("/policy", tags=["Pool"], response_model_exclude={"notify"})
+def get_policy(reader: Store) -> Policy:
     """The policy in force, with the keys of a policy file. `notify` is left out, as a webhook's address is a secret."""
-    return JSONResponse(source.policy.model_dump(mode="json", exclude={"notify"}))
+    return reader.policy
 
 
 @router.get("/rules", tags=["Pool"])
-def get_rules(source: Store) -> JSONResponse:
+def get_rules(reader: Store) -> Rules:
     """`rules`: each one's `mode`, and its decisions by outcome in the `last_day` and `ever`."""
-    return JSONResponse(rules.rules(source))
+    return rules.rules(reader)
 
 
 @router.get("/jobs", tags=["Jobs"])
-def get_jobs(source: Store, query: Annotated[queries.JobsQuery, Query()]) -> JSONResponse:
+def get_jobs(reader: Store, query: Annotated[queries.JobsQuery, Query()]) -> Jobs:
     """One page of `jobs`, and the `total` that match."""
-    return JSONResponse(jobs.jobs(source, **query.given()))
+    return jobs.jobs(reader, query.selection(), query.search, query.sort, query.limit, query.offset)
 
 
 @router.get("/jobs.csv", tags=["Jobs"], response_class=Response, responses={200: {"content": {"text/csv": {}}}})
-def get_jobs_csv(source: Store, query: Annotated[queries.JobFilter, Query()]) -> Response:
+def get_jobs_csv(reader: Store, query: Annotated[queries.JobFilter, Query()]) -> Response:
     """Every job that matches. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    return jobs_csv(jobs.every_job(source, **query.given()))
+    return jobs_csv(jobs.every_job(reader, query.selection(), query.search, query.sort))
 
 
 @router.get("/jobs/{id}", tags=["Jobs"], responses=_ONE_JOB)
-def get_job(source: Store, id: str, points: queries.Points = 1000, at: queries.Moment = None) -> JSONResponse:
+def get_job(reader: Store, id: str, points: queries.Points = 1000, at: queries.Moment = None) -> JobDetail:
     """A job's `state`, `attempts` with their `samples` and `processes`, `events`, `actions` and `decisions`.
 
     `id` is `12.0`, or `schedd%2312.0` to name the schedd.
     """
-    return JSONResponse(job.job(source, id, points, at))
+    return job.job(reader, id, points, at)
 
 
 @router.get("/jobs/{id}/timeline", tags=["Jobs"], responses=_ONE_JOB)
-def get_timeline(source: Store, id: str, points: queries.Points = 400, at: queries.Moment = None) -> JSONResponse:
+def get_timeline(reader: Store, id: str, points: queries.Points = 400, at: queries.Moment = None) -> Timeline:
     """The `attempts` of the job and its `family` of resubmissions, events and decisions as `marks`, and one `tree`."""
-    return JSONResponse(timeline.timeline(source, id, points, at))
+    return timeline.timeline(reader, id, points, at)
 
 
 @router.get("/jobs/{id}/why", tags=["Jobs"], responses=_ONE_JOB)
-def get_why(source: Store, id: str) -> JSONResponse:
+def get_why(reader: Store, id: str) -> Why:
     """The explanation as `sentences`, and the `submit_line` to change."""
-    return JSONResponse(why.why(source, id))
+    return why.why(reader, id)
 
 
 @router.get("/jobs/{id}/ad", tags=["Jobs"], responses=_ONE_JOB)
-def get_ad(source: Store, ask: Ask, id: str) -> JSONResponse:
+def get_ad(reader: Store, ask: Ask, id: str) -> WholeAd:
     """The job's `ad`, fresh from the schedd or its history, or null if neither has it."""
-    row = jobs.find_job(source, id)
+    row = jobs.find_job(reader, id)
     ad = ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"])
-    if ad and source.owner and {name.lower(): value for name, value in ad.items()}.get("owner") != f'"{source.owner}"':
+    if ad and reader.owner and {name.lower(): value for name, value in ad.items()}.get("owner") != f'"{reader.owner}"':
         ad = None  # the id has passed to someone else's job
-    return JSONResponse({"ad": ad})
+    return WholeAd(ad=ad)
 
 
 @router.get("/batch", tags=["Jobs"], responses=_UNKNOWN)
-def get_batch(source: Store, query: Annotated[queries.BatchQuery, Query()]) -> JSONResponse:
+def get_batch(reader: Store, query: Annotated[queries.BatchQuery, Query()]) -> BatchSummary:
     """A batch, cluster or DAG: its `states` with index `ranges`, and the spread of peak `memory` against the request."""
-    return JSONResponse(batch.batch(source, **query.given()))
+    return batch.batch(reader, **query.given())
 
 
 @router.get("/holds", tags=["Jobs"])
-def get_holds(source: Store, query: Annotated[queries.HoldFilter, Query()]) -> JSONResponse:
+def get_holds(reader: Store, query: Annotated[queries.HoldFilter, Query()]) -> Holds:
     """All held `jobs`, each with its `cause`, `remedy` and `plan`, and their `groups`."""
-    return JSONResponse(holds.holds(source, **query.given()))
+    return holds.holds(reader, query.selection())
 
 
 @router.get("/hold-groups", tags=["Jobs"])
-def get_hold_groups(source: Store, query: Annotated[queries.HoldGroupsQuery, Query()]) -> JSONResponse:
+def get_hold_groups(reader: Store, query: Annotated[queries.HoldGroupsQuery, Query()]) -> HoldGroups:
     """The `groups` alone, quick for any number of holds. `plans` and `advised` count each one's `sampled` oldest jobs."""
-    return JSONResponse(holds.hold_groups(source, **query.given()))
+    return holds.hold_groups(reader, query.selection(), query.limit, query.offset)
 
 
 @router.get("/actions", tags=["Acting"], responses=_ONE_JOB)
-def get_actions(source: Store, query: Annotated[queries.ActionsQuery, Query()]) -> JSONResponse:
+def get_actions(reader: Store, query: Annotated[queries.ActionsQuery, Query()]) -> Actions:
     """The journal's `actions`, newest first: `who`, `rule`, `kind`, `outcome`, `reason`, `change` and `evidence`."""
-    return JSONResponse(actions.actions(source, **query.given()))
+    return actions.actions(reader, **query.given())
 
 
 @router.get("/pauses", tags=["Acting"])
-def get_pauses(source: Store) -> JSONResponse:
+def get_pauses(reader: Store) -> Pauses:
     """The latest `pauses` and resumptions, newest first: `time`, `who` and `paused`."""
-    return JSONResponse(actions.pauses(source))
+    return actions.pauses(reader)
 
 
 @router.post("/previews", tags=["Acting"])
-def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> JSONResponse:
+def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> Preview:
     """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
     selection = body.selection
-    if any(isinstance(value, str) and not value.strip() for value in selection.model_dump().values()):
+    if any(isinstance(value, str) and not value.strip() for value in selection.given().values()):
         raise HTTPException(400, "a filter is empty; leave it out, or give it a value")
-    if selection == queries.Selection():
+    if selection == EVERY_JOB:
         raise HTTPException(400, "no jobs were named; give ids or a filter")
     if token.owner:
-        if selection.owner not in (None, token.owner):
+        if selection.owner not in (None, token.owner, literal(token.owner)):
             raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")
-        selection.owner = token.owner
-    return JSONResponse(ask("preview", who=token.name, **body.model_dump(mode="json")))
+        selection = selection.but(owner=literal(token.owner))
+    wish = Wish(body.action, token.name, body.reason, body.memory_mb)
+    return Preview.model_validate(ask("preview", wish=wish, selection=selection))
 
 
 @router.post("/previews/{preview}/apply", tags=["Acting"])
-def post_apply(ask: Ask, token: Operator, preview: str) -> JSONResponse:
+def post_apply(ask: Ask, token: Operator, preview: str) -> Applied:
     """Acts once, on the previewed jobs that have not changed since, for the token that asked. Gives `results`."""
-    return JSONResponse(ask("apply", preview=preview, who=token.name))
+    return Applied.model_validate(ask("apply", preview=preview, who=token.name))
 
 
 @router.post("/pause", tags=["Acting"])
-def post_pause(ask: Ask, token: Operator) -> JSONResponse:
+def post_pause(ask: Ask, token: Operator) -> PauseState:
     """Stops all automatic actions, across restarts too."""
-    return JSONResponse(ask("pause", paused=True, who=_pauser(token)))
+    return PauseState.model_validate(ask("pause", paused=True, who=_pauser(token)))
 
 
 @router.post("/resume", tags=["Acting"])
-def post_resume(ask: Ask, token: Operator) -> JSONResponse:
+def post_resume(ask: Ask, token: Operator) -> PauseState:
     """Lets the rules act again."""
-    return JSONResponse(ask("pause", paused=False, who=_pauser(token)))
+    return PauseState.model_validate(ask("pause", paused=False, who=_pauser(token)))
 
 
 def _pauser(token: Token) -> str:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from fastapi.responses import StreamingResponse
 
+from htmedic.views.answers.jobs import ListedJob
 from htmedic_protocol.text import printable
 
 _COLUMNS = """
@@ -18,13 +19,13 @@ _COLUMNS = """
 _TIMES = ("since", "submitted")
 
 
-def jobs_csv(jobs: Iterable[dict[str, Any]]) -> StreamingResponse:
+def jobs_csv(jobs: Iterable[ListedJob]) -> StreamingResponse:
     """Written out first, so that a slow download does not keep a transaction open on the store."""
     with ExitStack() as cleanup:
         file = cleanup.enter_context(TemporaryFile("w+", encoding="utf-8", newline=""))
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
-        writer.writerows([_cell(name, job[name]) for name in _COLUMNS] for job in jobs)
+        writer.writerows([_cell(name, getattr(job, name)) for name in _COLUMNS] for job in jobs)
         file.seek(0)
         cleanup.pop_all()
     headers = {"Content-Disposition": 'attachment; filename="jobs.csv"'}

@@ -8,19 +8,28 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
 from htmedic.store.database import open_store, read_meta
+from htmedic.views.answers.pool import Health
 from htmedic.views.status import STALE_S
 from htmedic_protocol.errors import HtmedicError
 
 router = APIRouter(tags=["Monitoring"])
 
 
-@router.get("/healthz", responses={503: {"description": "The controller is stuck, or cannot write its store."}})
+@router.get(
+    "/healthz",
+    response_model=Health,
+    responses={503: {"model": Health, "description": "The controller is stuck, or cannot write its store."}},
+)
 def healthz(request: Request) -> JSONResponse:
     """Whether the controller is going round its loop and writing to its store."""
     return _verdict(request, ready=False)
 
 
-@router.get("/readyz", responses={503: {"description": "Not healthy, or no schedd is in sync yet."}})
+@router.get(
+    "/readyz",
+    response_model=Health,
+    responses={503: {"model": Health, "description": "Not healthy, or no schedd is in sync yet."}},
+)
 def readyz(request: Request) -> JSONResponse:
     """Whether it is healthy and at least one schedd is in sync. One sick schedd among several does not fail it."""
     return _verdict(request, ready=True)

@@ -11,13 +11,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from htmedic.console.access import bearer, caller
-from htmedic.diagnosis.holds import Cause
 from htmedic.policy.decisions import UNSETTLED, Outcome
+from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.views.actions import decided_since
+from htmedic.views.answers.pool import Status
+from htmedic.views.nodes import fleet
 from htmedic.views.overview import latest_survey
-from htmedic.views.source import Source, open_source
-from htmedic.views.status import fleet, status
+from htmedic.views.reading import Reader, open_reader
+from htmedic.views.status import status
 from htmedic.views.suspects import suspects
 
 _BY_HAND = "(by hand)"  # no rule can have this name
@@ -30,8 +32,8 @@ def metrics(request: Request, credentials: Annotated[HTTPAuthorizationCredential
     """For Prometheus. Once `console_url` is set, it needs a token that is not limited to an owner."""
     if request.app.state.settings.console_url and caller(request, credentials).owner:
         raise HTTPException(403, "metrics are of the whole pool, and this token is limited to one owner's jobs")
-    with open_source(request.app.state.state_dir) as source:
-        return Response(generate_latest(_Pool(source)), media_type="text/plain; version=0.0.4")
+    with open_reader(request.app.state.state_dir) as reader:
+        return Response(generate_latest(_Pool(reader)), media_type="text/plain; version=0.0.4")
 
 
 def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
@@ -46,23 +48,23 @@ def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
 
 
 class _Pool(Collector):
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
 
     def collect(self) -> Iterable[Metric]:
-        pool = status(self._source)
+        pool = status(self._reader)
         return [*self._controller(pool), *self._jobs(pool), *self._nodes(), *self._decisions()]
 
-    def _controller(self, pool: dict[str, Any]) -> Iterator[Metric]:
-        modes = {mode: pool["mode"] == mode for mode in ("advising", "acting", "paused")}
-        yield _family("build_info", "The controller's version.", {pool["version"]: 1}, "version")
+    def _controller(self, pool: Status) -> Iterator[Metric]:
+        modes = {mode: pool.mode == mode for mode in ("advising", "acting", "paused")}
+        yield _family("build_info", "The controller's version.", {pool.version: 1}, "version")
         yield _family("mode", "1 for the mode that the controller is in.", modes, "mode")
-        yield _family("breaker_open", "1 while destructive rules are stopped.", pool["breaker_open"])
-        yield _family("problems", "Faults that the controller reports about itself.", len(pool["problems"]))
-        yield _family("start_time_seconds", "When the controller started.", pool["started"])
-        yield _family("last_update_timestamp_seconds", "When the controller last wrote its store.", pool["updated"])
+        yield _family("breaker_open", "1 while destructive rules are stopped.", pool.breaker_open)
+        yield _family("problems", "Faults that the controller reports about itself.", len(pool.problems))
+        yield _family("start_time_seconds", "When the controller started.", pool.started)
+        yield _family("last_update_timestamp_seconds", "When the controller last wrote its store.", pool.updated)
         yield _family(
-            "messages_total", "Agents' messages, accepted or dropped.", {"accepted": 0} | pool["messages"], "result"
+            "messages_total", "Agents' messages, accepted or dropped.", {"accepted": 0} | pool.messages, "result"
         )
         for name, text in (
             ("samples", "Samples of jobs received."),
@@ -70,42 +72,40 @@ class _Pool(Collector):
             ("unreadable_events", "Job events that could not be parsed."),
             ("event_gaps", "Places where events were lost from an event log."),
         ):
-            yield _family(f"{name}_total", text, pool["received"].get(name, 0))
+            yield _family(f"{name}_total", text, pool.received.get(name, 0))
 
-    def _jobs(self, pool: dict[str, Any]) -> Iterator[Metric]:
-        schedds, usage = {each["name"]: each for each in pool["schedds"]}, latest_survey(self._source)["usage"]
-        jobs = {(name, state): each["jobs"].get(state, 0) for name, each in schedds.items() for state in State}
+    def _jobs(self, pool: Status) -> Iterator[Metric]:
+        schedds, usage = {each.name: each for each in pool.schedds}, latest_survey(self._reader).usage
+        jobs = {(name, state): each.jobs.get(state, 0) for name, each in schedds.items() for state in State}
         yield _family("jobs", "Jobs in the store. Finished ones stay until they expire.", jobs, "schedd", "state")
-        yield _family("held_jobs", "Held jobs.", {cause: pool["holds"].get(cause, 0) for cause in Cause}, "cause")
+        yield _family("held_jobs", "Held jobs.", {cause: pool.holds.get(cause, 0) for cause in Cause}, "cause")
         for name, key, text in (
             ("schedd_in_sync", "in_sync", "1 while htmedic's picture of the queue is current."),
             ("schedd_events", "events", "1 while an agent sends the schedd's event log."),
             ("schedd_last_answer_timestamp_seconds", "answered", "When the schedd last answered."),
         ):
-            yield _family(name, text, {schedd: each[key] for schedd, each in schedds.items()}, "schedd")
-        yield _family("measured_jobs", "Running jobs that have a fresh sample.", usage["measured_jobs"])
-        yield _family("memory_reserved_bytes", "Memory in the slots of measured jobs.", usage["reserved_mb"] * 2**20)
-        yield _family(
-            "memory_used_bytes", "Memory that measured jobs use, without page cache.", usage["used_mb"] * 2**20
-        )
-        yield _family("cpu_reserved_cores", "Cores that measured jobs asked for.", usage["reserved_cores"])
-        yield _family("cpu_used_cores", "Cores that measured jobs use.", usage["used_cores"])
+            yield _family(name, text, {schedd: getattr(each, key) for schedd, each in schedds.items()}, "schedd")
+        yield _family("measured_jobs", "Running jobs that have a fresh sample.", usage.measured_jobs)
+        yield _family("memory_reserved_bytes", "Memory in the slots of measured jobs.", usage.reserved_mb * 2**20)
+        yield _family("memory_used_bytes", "Memory that measured jobs use, without page cache.", usage.used_mb * 2**20)
+        yield _family("cpu_reserved_cores", "Cores that measured jobs asked for.", usage.reserved_cores)
+        yield _family("cpu_used_cores", "Cores that measured jobs use.", usage.used_cores)
 
     def _nodes(self) -> Iterator[Metric]:
-        found = Counter(node.state for node in fleet(self._source))
+        found = Counter(node.state for node in fleet(self._reader))
         states = {state.replace(" ", "_"): found[state] for state in ("reporting", "silent", "never seen", "revoked")}
         yield _family("nodes", "Nodes, by the state of their agents.", states, "state")
-        current = sum(each["state"] != "expired" for each in suspects(self._source)["suspects"])
+        current = sum(each.state != "expired" for each in suspects(self._reader).suspects)
         yield _family("suspect_nodes", "Nodes that fail jobs which do well elsewhere, or are short of memory.", current)
-        lost = self._source.db.execute("SELECT total(missing_batches) FROM nodes").fetchone()[0]
+        lost = self._reader.db.execute("SELECT total(missing_batches) FROM nodes").fetchone()[0]
         yield _family("lost_messages_total", "Messages that agents dropped from a full spool.", lost)
 
     def _decisions(self) -> Iterator[Metric]:
         found = Counter[tuple[str, str]]()
-        for rule, kind, outcome, count in decided_since(self._source, 0):
+        for rule, kind, outcome, count in decided_since(self._reader, 0):
             if rule or kind != "none":
                 found[rule or _BY_HAND, outcome] += count
-        names = [_BY_HAND, *(rule.name for rule in self._source.policy.rule)]
+        names = [_BY_HAND, *(rule.name for rule in self._reader.policy.rule)]
         settled = {
             (name, outcome): found[name, outcome] for name in names for outcome in Outcome if outcome not in UNSETTLED
         }

@@ -1,6 +1,5 @@
 """The pages. Each shows what a route of the API returns, and its address holds all that it depends on."""
 
-import glob
 import math
 import time
 from collections import Counter
@@ -14,8 +13,12 @@ from htmedic.console.access import Caller, Store
 from htmedic.console.rendering import address, job_path, render
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.pool.jobs import State
-from htmedic.views import actions, batch, findings, holds, jobs, overview, rules, status, timeline, waste, why
-from htmedic.views.source import open_source
+from htmedic.views import actions, batch, holds, jobs, nodes, overview, rules, status, suspects, timeline, waste, why
+from htmedic.views.answers.batches import Waste
+from htmedic.views.answers.jobs import Timeline
+from htmedic.views.answers.pool import Status
+from htmedic.views.reading import open_reader
+from htmedic.views.selection import Selection, Text, literal
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import shorten
 
@@ -26,11 +29,11 @@ router = APIRouter(include_in_schema=False)
 
 
 class _Page:
-    def __init__(self, request: Request, source: Store, token: Caller) -> None:
-        self.request, self.source, self.token = request, source, token
+    def __init__(self, request: Request, reader: Store, token: Caller) -> None:
+        self.request, self.reader, self.token = request, reader, token
 
-    def show(self, name: str, pool: dict[str, Any] | None = None, **values: Any) -> Response:
-        return render(self.request, f"{name}.html", token=self.token, pool=pool or status.status(self.source), **values)
+    def show(self, name: str, pool: Status | None = None, **values: Any) -> Response:
+        return render(self.request, f"{name}.html", token=self.token, pool=pool or status.status(self.reader), **values)
 
     def go_to_job(self, job_id: str) -> Response:
         return RedirectResponse(address(self.request.app.state.settings.console_prefix, job_path(job_id)), 303)
@@ -41,91 +44,92 @@ Page = Annotated[_Page, Depends()]
 
 @router.get("/")
 def overview_page(page: Page, hours: queries.Hours = 6) -> Response:
-    answer = overview.overview(page.source, hours)
-    return page.show("overview", answer["status"], hours=hours, **answer)
+    answer = overview.overview(page.reader, hours)
+    return page.show("overview", answer.status, hours=hours, **vars(answer))
 
 
 @router.get("/holds")
 def holds_page(page: Page, query: Annotated[queries.HoldGroupsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    answer = holds.hold_groups(page.source, _GROUPS, query.offset, **filters)
-    return page.show(
-        "holds", filters=filters, offset=query.offset, rows=_GROUPS, selection=selection_for(filters), **answer
-    )
+    answer = holds.hold_groups(page.reader, query.selection(), _GROUPS, query.offset)
+    return page.show("holds", filters=filters, offset=query.offset, rows=_GROUPS, selection=filters, **vars(answer))
 
 
 @router.get("/jobs")
 def jobs_page(page: Page, query: Annotated[queries.JobsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    answer = jobs.jobs(page.source, _ROWS, query.offset, **filters)
-    if answer["total"] == 1 and answer["jobs"] and filters.keys() == {"search"} and _is_job_id(filters["search"]):
-        return page.go_to_job(answer["jobs"][0]["id"])
-    paging: dict[str, Any] = {"offset": query.offset, "rows": _ROWS}
-    return page.show("jobs", filters=filters, selection=selection_for(filters), states=[*State], **paging, **answer)
+    answer = jobs.jobs(page.reader, query.selection(), query.search, query.sort, _ROWS, query.offset)
+    if answer.total == 1 and answer.jobs and filters.keys() == {"search"} and _is_job_id(filters["search"]):
+        return page.go_to_job(answer.jobs[0].id)
+    selection = None if query.search else query.selection().given()  # a search is no selection
+    return page.show(
+        "jobs", filters=filters, selection=selection, states=[*State], offset=query.offset, rows=_ROWS, **vars(answer)
+    )
 
 
 @router.get("/jobs/{id}")
 def bare_job_page(page: Page, id: str) -> Response:
-    return page.go_to_job(jobs.job_id(jobs.find_job(page.source, id)))
+    return page.go_to_job(jobs.job_id(jobs.find_job(page.reader, id)))
 
 
 @router.get("/jobs/{schedd:path}/{local_id}")
 def job_page(page: Page, schedd: str, local_id: str, at: queries.Moment = None) -> Response:
     job_id = f"{schedd}#{local_id}"
-    answer = timeline.timeline(page.source, job_id, at=at)
-    job = answer["job"]
-    last = [mark["entry"] for mark in answer["marks"] if mark["entry"] and mark["job"] == job["id"]][-1:]
+    answer = timeline.timeline(page.reader, job_id, at=at)
+    job = answer.job
+    last = [mark.entry for mark in answer.marks if mark.entry and mark.job == job.id][-1:]
     return page.show(
         "job",
-        why=why.why(page.source, job_id),
+        why=why.why(page.reader, job_id),
         chart=_job_chart(answer, at),
-        moments=[moment for attempt in answer["attempts"] for moment in attempt["tree_times"]],
+        moments=[moment for attempt in answer.attempts for moment in attempt.tree_times],
         at=at,
-        is_dag=job["proc"] == 0 and jobs.jobs(page.source, 0, dag=job["cluster"], schedd=jobs.literal(schedd))["total"],
+        is_dag=job.proc == 0
+        and jobs.jobs(page.reader, Selection(dag=job.cluster, schedd=literal(schedd)), limit=0).total,
         advised=any(
-            entry["outcome"] == Outcome.ADVISED and entry["kind"] != Kind.NOTIFY and entry["time"] >= job["since"] - 1
+            entry.outcome == Outcome.ADVISED and entry.kind != Kind.NOTIFY and entry.time >= job.since - 1
             for entry in last
         ),
-        **answer,
+        **vars(answer),
     )
 
 
-def _job_chart(answer: dict[str, Any], at: float | None) -> dict[str, Any]:
+def _job_chart(answer: Timeline, at: float | None) -> dict[str, object]:
     attempts = [
         {
-            "started": attempt["started"],
-            "ended": attempt["ended"],
-            "limit_mb": attempt["limit_mb"] or attempt["slot_memory_mb"],
-            "request_cpus": attempt["request_cpus"] or 1,
-            "killed_at_mb": attempt["oom_kills"] and (attempt["kernel_peak_mb"] or attempt["peak_memory_mb"]),
-            "samples": [[sample[name] for name in _CHARTED] for sample in attempt["samples"]],
+            "started": attempt.started,
+            "ended": attempt.ended,
+            "limit_mb": attempt.limit_mb or attempt.slot_memory_mb,
+            "request_cpus": attempt.request_cpus or 1,
+            "killed_at_mb": attempt.oom_kills and (attempt.kernel_peak_mb or attempt.peak_memory_mb),
+            "samples": [[getattr(sample, name) for name in _CHARTED] for sample in attempt.samples],
         }
-        for attempt in answer["attempts"]
+        for attempt in answer.attempts
     ]
     marks = [
-        {"time": mark["time"], "what": "action" if done else mark["what"], "text": shorten(mark["text"], 400)}
-        for mark in answer["marks"]
-        for done in [mark["entry"] and mark["entry"]["outcome"] == Outcome.DONE]
+        {"time": mark.time, "what": "action" if done else mark.what, "text": shorten(mark.text, 400)}
+        for mark in answer.marks
+        for done in [mark.entry and mark.entry.outcome == Outcome.DONE]
     ]
     return {"attempts": attempts, "marks": marks, "at": at}
 
 
 @router.get("/batch")
 def batch_page(page: Page, query: Annotated[queries.BatchQuery, Query()]) -> Response:
-    answer = batch.batch(page.source, **query.given())
-    return page.show("batch", query=query, selection=selection_for(answer["filters"]), **answer)
+    answer = batch.batch(page.reader, **query.given())
+    return page.show("batch", query=query, selection=answer.filters, **vars(answer))
 
 
 @router.get("/nodes")
-def nodes_page(page: Page, search: queries.Text = None, offset: queries.Offset = 0) -> Response:
-    suspects = findings.suspect_nodes(page.source)["suspects"]
-    fleet = status.fleet(page.source, {suspect["node"] for suspect in suspects if suspect["state"] != "expired"})
+def nodes_page(page: Page, search: Text = None, offset: queries.Offset = 0) -> Response:
+    suspected = suspects.suspects(page.reader).suspects
+    fleet = nodes.fleet(page.reader, {suspect.node for suspect in suspected if suspect.state != "expired"})
     part = (search or "").strip().lower()
     listed = sorted(
         (node for node in fleet if part in node.name), key=lambda node: (node.state == "revoked", not node.flaws)
     )
     shown = listed[offset : offset + _ROWS]
-    details = {node["name"]: node for node in status.nodes(page.source, [node.name for node in shown])["nodes"]}
+    details = nodes.nodes(page.reader, [node.name for node in shown]).nodes
     counts = Counter(node.state for node in fleet) + Counter(
         flaw for node in fleet for flaw in node.flaws if flaw != node.state
     )
@@ -137,35 +141,35 @@ def nodes_page(page: Page, search: queries.Text = None, offset: queries.Offset =
         for start in range(0, len(alive), each)
     ]
     return page.show(
-        "nodes", size=len(fleet), counts=counts, tiles=tiles, each=each, suspects=suspects, search=search, offset=offset,
-        listed=[details[node.name] | {"flaws": node.flaws} for node in shown], total=len(listed), rows=_ROWS,
+        "nodes", size=len(fleet), counts=counts, tiles=tiles, each=each, suspects=suspected, search=search, offset=offset,
+        listed=details, flaws={node.name: node.flaws for node in shown}, total=len(listed), rows=_ROWS,
     )  # fmt: skip
 
 
 @router.get("/nodes/{name}")
 def node_page(page: Page, name: str) -> Response:
-    return page.show("node", node=status.node(page.source, name))
+    return page.show("node", node=nodes.node(page.reader, name))
 
 
 @router.get("/waste")
 def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) -> Response:
     state = page.request.app.state
 
-    def work() -> dict[str, Any]:
-        with open_source(state.state_dir, page.token.owner) as source:
-            return waste.waste(source, time.time() - query.days * 86400, **query.given("days"))
+    def work() -> Waste:
+        with open_reader(state.state_dir, page.token.owner) as reader:
+            return waste.waste(reader, time.time() - query.days * 86400, **query.given("days"))
 
     answer = state.kept.get(("waste", page.token.owner, query.model_dump_json()), work)
-    return page.show("waste", query=query, filters=query.given(), summed=answer.made, **answer.value)
+    return page.show("waste", query=query, filters=query.given(), summed=answer.made, **vars(answer.value))
 
 
 @router.get("/actions")
 def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    entries = actions.actions(page.source, limit=_ROWS + 1, offset=query.offset, **filters)["actions"]
+    entries = actions.actions(page.reader, limit=_ROWS + 1, offset=query.offset, **filters).actions
     return page.show(
         "actions",
-        pauses=actions.pauses(page.source)["pauses"],
+        pauses=actions.pauses(page.reader).pauses,
         filters=filters,
         offset=query.offset,
         rows=_ROWS,
@@ -176,7 +180,7 @@ def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) ->
 
 @router.get("/policy")
 def policy_page(page: Page) -> Response:
-    return page.show("policy", **rules.rules(page.source))
+    return page.show("policy", **vars(rules.rules(page.reader)))
 
 
 def _is_job_id(text: str) -> bool:
@@ -184,21 +188,3 @@ def _is_job_id(text: str) -> bool:
         return bool(parse_job_id(text))
     except ValueError:
         return False
-
-
-def selection_for(filters: dict[str, Any]) -> dict[str, Any] | None:
-    """The filters as a preview takes them, or None if it could not mean the same jobs."""
-    if "search" in filters or len(filters.get("state", ())) > 1 or glob.has_magic(filters.get("node", "")):
-        return None
-    selection: dict[str, Any] = {name: filters[name] for name in ("cause", "group") if name in filters}
-    for name in ("owner", "batch", "schedd"):
-        if pattern := filters.get(name):  # in a list, brackets are plain text unless there is a * or ? too
-            selection[name] = pattern if "*" in pattern or "?" in pattern else glob.escape(pattern)
-    if "node" in filters:
-        selection["node"] = filters["node"].lower()
-    if "state" in filters:
-        selection["state"] = filters["state"][0]
-    numbers = {"cluster": "ClusterId", "dag": "DAGManJobId"}
-    if terms := [f"{attribute} == {filters[name]:d}" for name, attribute in numbers.items() if name in filters]:
-        selection["constraint"] = " && ".join(terms)
-    return selection

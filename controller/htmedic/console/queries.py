@@ -1,16 +1,19 @@
 """The query parameters that the API and the pages share."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from htmedic.diagnosis.holds import Cause
+from htmedic.policy.by_hand import WishedAction
 from htmedic.policy.decisions import Outcome
+from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.store.trends import KEEP_TRENDS_S
 from htmedic.views.jobs import SORTS
-from htmedic.views.waste import Order
+from htmedic.views.selection import Cluster, NamePattern, Selection, Text
+from htmedic.views.waste import Ranking
 
 
 def _sort(text: str) -> str:
@@ -19,9 +22,6 @@ def _sort(text: str) -> str:
     return text
 
 
-Text = Annotated[str | None, Field(max_length=2000)]
-Pattern = Annotated[Text, Field(description="A name, or a pattern with * and ?.")]
-Cluster = Annotated[int | None, Field(ge=0, le=1 << 40)]
 Limit = Annotated[int, Field(ge=1, le=100_000)]
 Offset = Annotated[int, Field(ge=0, le=1 << 40)]
 Hours = Annotated[float, Query(gt=0, le=KEEP_TRENDS_S / 3600, description="How far back the trends reach.")]
@@ -36,17 +36,20 @@ class Parameters(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _without_blanks(cls, given: dict[str, object]) -> dict[str, object]:
         return {name: value for name, value in given.items() if value not in ("", [""])}
 
-    def given(self, *without: str) -> dict[str, Any]:
+    def given(self, *without: str) -> Mapping[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True, exclude=set(without))
+
+    def selection(self) -> Selection:
+        return Selection(**{name: value for name, value in self.given().items() if name in Selection.model_fields})
 
 
 class HoldFilter(Parameters):
-    owner: Pattern = None
-    batch: Pattern = None
-    schedd: Pattern = None
+    owner: NamePattern = None
+    batch: NamePattern = None
+    schedd: NamePattern = None
     cause: Cause | None = None
 
 
@@ -59,7 +62,7 @@ class HoldGroupsQuery(HoldFilter):
 class JobFilter(HoldFilter):
     search: Annotated[Text, Field(description="An id, or part of an owner, batch, node or hold reason.")] = None
     state: list[State] = []
-    node: Pattern = None
+    node: NamePattern = None
     group: Annotated[Text, Field(description="A key from `/hold-groups`.")] = None
     cluster: Cluster = None
     dag: Annotated[Cluster, Field(description="The cluster of a DAGMan job.")] = None
@@ -83,9 +86,9 @@ class BatchQuery(Parameters):
 
 class ActionsQuery(Parameters):
     job: Text = None
-    owner: Pattern = None
-    rule: Pattern = None
-    who: Annotated[Pattern, Field(description="A token's name, `user@local`, or `htmedic` for a rule.")] = None
+    owner: NamePattern = None
+    rule: NamePattern = None
+    who: Annotated[NamePattern, Field(description="A token's name, `user@local`, or `htmedic` for a rule.")] = None
     outcome: Outcome | None = None
     since: Annotated[float | None, Field(description="Seconds since 1970.")] = None
     everything: Annotated[bool, Field(description="Include the decisions to do nothing.")] = False
@@ -94,9 +97,9 @@ class ActionsQuery(Parameters):
 
 
 class WasteFilter(Parameters):
-    owner: Pattern = None
-    schedd: Pattern = None
-    order: Annotated[Order, Field(description="Rank by GB-hours or by core-hours.")] = "memory"
+    owner: NamePattern = None
+    schedd: NamePattern = None
+    order: Annotated[Ranking, Field(description="Rank by GB-hours or by core-hours.")] = "memory"
     limit: Limit = 20
 
 
@@ -108,27 +111,9 @@ class WastePageQuery(WasteFilter):
     days: Annotated[int, Field(ge=1, le=3650)] = 7
 
 
-class Selection(BaseModel):
-    """Everything that is given must match."""
-
-    model_config = ConfigDict(extra="forbid")
-    ids: list[str] = []
-    owner: Pattern = None
-    batch: Pattern = None
-    schedd: Pattern = None
-    node: Text = None
-    state: State | None = None
-    cause: Cause | None = None
-    group: Text = None
-    constraint: Annotated[str | None, Field(description="A ClassAd expression, as for condor_q.")] = None
-
-
 class PreviewRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    action: Annotated[
-        Literal["release", "hold", "remove", "resubmit", "advice"],
-        Field(description="`advice` does what the rules advise."),
-    ]
+    action: Annotated[WishedAction, Field(description="`advice` does what the rules advise.")]
     selection: Selection
     reason: Text = None
     memory_mb: Annotated[int, Field(ge=1, le=1 << 30)] | None = None

@@ -9,9 +9,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from pydantic_core import to_jsonable_python
 
 from htmedic.console import assets
-from htmedic.views.jobs import literal
+from htmedic.views.selection import literal
 from htmedic.views.status import STALE_S
 from htmedic_protocol.text import counted, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
@@ -37,12 +38,6 @@ def job_path(job_id: str) -> str:
     return f"/jobs/{schedd}/{local_id}"
 
 
-def _size(mb: float | None) -> str:
-    if mb is None:
-        return _UNKNOWN
-    return f"{mb / 1024:.3g} GB" if 10240 <= mb < 999 * 1024 else format_size(mb)
-
-
 def _utc(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(moment)) if 0 <= moment < 1e11 else _UNKNOWN
 
@@ -55,9 +50,10 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.policies["json.dumps_kwargs"] = {"default": to_jsonable_python}
 _templates.globals |= {"stale_s": STALE_S, "section": None}
 _templates.filters |= {
-    "size": _size,
+    "size": lambda mb: _UNKNOWN if mb is None else format_size(mb),
     "number": lambda number: f"{number:,.0f}",
     "cores": lambda cores: _UNKNOWN if cores is None else f"{cores:,.{2 if cores < 10 else 0}f}",
     "hours": lambda hours: f"{hours:,.{0 if hours >= 100 or not hours else 1 if hours >= 1 else 3}f}",
@@ -71,7 +67,7 @@ _templates.filters |= {
     "literal": literal,
     "utc": _utc,
     "zip": zip,
-    "columns": lambda rows, *names: [[row[name] for row in rows] for name in names],
+    "columns": lambda rows, *names: [[getattr(row, name) for row in rows] for name in names],
 }
 
 

@@ -20,7 +20,7 @@ from htmedic.console.owner import Owner
 from htmedic.console.settings import ConsoleSettings
 from htmedic.store.trends import add_point
 from htmedic.views.overview import survey
-from htmedic.views.source import open_source
+from htmedic.views.reading import open_reader
 from htmedic_protocol.errors import HtmedicError
 
 _RELOAD_CERTIFICATE_S = 60
@@ -60,9 +60,9 @@ def _survey_for_ever(state_dir: Path) -> None:
     while True:
         began = time.thread_time()
         try:
-            with open_source(state_dir) as source:
-                point = survey(source)
-            add_point(state_dir, point)
+            with open_reader(state_dir) as reader:
+                point = survey(reader)
+            add_point(state_dir, int(point.time), point.model_dump_json())
         except (sqlite3.Error, OSError, HtmedicError) as error:
             log.warning("the pool's trends could not be recorded", error=str(error))
             time.sleep(most_s)

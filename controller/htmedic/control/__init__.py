@@ -1,4 +1,4 @@
-"""The running controller, and the same machinery driven once for commands that work without one.
+"""Thin drivers, which carry facts to the engine and its orders to the journal and the schedds. They decide nothing.
 
-One thread, in an asyncio loop, owns pool state, the rules and every write to the store.
+One thread, in an asyncio loop, owns the engine and every write to the store.
 """

@@ -1,8 +1,8 @@
 """Faults that the controller has dealt with, and that an operator should still hear of. Each is shown for an hour."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from htmedic.views.answers.pool import Notice
 from htmedic_protocol.text import printable, shorten
 
 _SHOWN_FOR_S = 3600
@@ -25,9 +25,9 @@ _TITLES = {
 Incidents = dict[str, tuple[float, str]]  # the last of each kind: when, and the particulars
 
 
-def notices(now: float, *sources: Mapping[str, tuple[float, str]]) -> list[dict[str, Any]]:
+def notices(now: float, *sources: Mapping[str, tuple[float, str]]) -> list[Notice]:
     return [
-        {"kind": kind, "time": time, "title": _TITLES.get(kind, kind), "detail": shorten(printable(detail), 300)}
+        Notice(kind=kind, time=time, title=_TITLES.get(kind, kind), detail=shorten(printable(detail), 300))
         for source in sources
         for kind, (time, detail) in source.items()
         if now - time < _SHOWN_FOR_S

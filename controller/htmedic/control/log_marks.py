@@ -11,9 +11,9 @@ _FILES_REMEMBERED = 4
 
 
 class LogMarks:
-    def __init__(self, db: Database) -> None:
-        self.unsaved: dict[str, object] = {}  # entries of `meta`, to be committed with the events
-        self._db = db
+    def __init__(self, db: Database, unsaved: dict[str, object]) -> None:
+        """`unsaved` takes entries of `meta`, to be committed with the events."""
+        self._db, self._unsaved = db, unsaved
         self._ends: dict[str, dict[str, int]] = {}
 
     def news_in(self, chunk: LogChunk) -> LogChunk:
@@ -25,6 +25,6 @@ class LogMarks:
         ends = self._ends[key]
         had = ends.pop(chunk.file_id, chunk.offset)
         ends[chunk.file_id] = max(had, chunk.offset + len(chunk.text))
-        self.unsaved[key] = self._ends[key] = dict(list(ends.items())[-_FILES_REMEMBERED:])
+        self._unsaved[key] = self._ends[key] = dict(list(ends.items())[-_FILES_REMEMBERED:])
         text = chunk.text[max(0, had - chunk.offset) :]
         return chunk._replace(text=text, after_gap=chunk.after_gap or chunk.offset > had)

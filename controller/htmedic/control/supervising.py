@@ -72,7 +72,7 @@ class Supervised:
         self._answering.add(task)
         task.add_done_callback(self._answering.discard)
 
-    async def _answer(self, child: Child, number: int, command: str, arguments: dict[str, Any]) -> None:
+    async def _answer(self, child: Child, number: int, command: str, arguments: dict[str, object]) -> None:
         reply: tuple[int, str | None, Any]
         try:
             reply = (number, None, await self._commands[command](**arguments))

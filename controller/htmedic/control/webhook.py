@@ -6,23 +6,26 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Sequence
-from typing import Any
 
 from htmedic.no_redirects import NoRedirects
 from htmedic.policy.model import Notify
 from htmedic_protocol import __version__
 from htmedic_protocol.text import counted
 
+Notice = dict[str, str | float | None]
+
 _PAUSES_S = (0, 1, 3)
 _NAMED_IN_TEXT = 5
 
 
-def post(target: Notify, rule: str, notices: Sequence[dict[str, Any]], text: str | None = None) -> str | None:
+def post(target: Notify, rule: str, notices: Sequence[Notice], text: str | None = None) -> str | None:
     """Blocks. Returns what went wrong, if anything; never the address, which often holds a secret."""
     if not target.url:
         return "the policy names no webhook"
     # Chat services read markup and mentions in `text`, so nothing that a job's owner wrote goes there.
-    jobs = ", ".join(notice["job"] for notice in notices[:_NAMED_IN_TEXT]) + (", …" * (len(notices) > _NAMED_IN_TEXT))
+    jobs = ", ".join(str(notice["job"]) for notice in notices[:_NAMED_IN_TEXT]) + (
+        ", …" * (len(notices) > _NAMED_IN_TEXT)
+    )
     text = text or f"htmedic rule {rule}: {counted(len(notices), 'job')} ({jobs})"
     body = {"text": text, "rule": rule, "notices": notices}
     headers = {"Content-Type": "application/json", "User-Agent": f"htmedic/{__version__}"}

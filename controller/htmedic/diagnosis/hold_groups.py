@@ -4,8 +4,6 @@ import hashlib
 import re
 from functools import lru_cache
 
-from htmedic.diagnosis.holds import has_no_reason
-
 _FOLDS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -36,7 +34,6 @@ def fold_reason(reason: str | None) -> str:
     return text.strip() or "(no reason given)"
 
 
-def group_key(cause: str, reason: str | None, last_error: str | None = None) -> str:
-    """A short name for all the holds with this cause and this folded reason, or, where they give none, this error."""
-    reason = last_error if has_no_reason(reason) and last_error else reason
+def group_key(cause: str, reason: str | None) -> str:
+    """A short name for all the holds with this cause and this folded reason."""
     return hashlib.blake2b(f"{cause} {fold_reason(reason)}".encode(errors="replace"), digest_size=4).hexdigest()

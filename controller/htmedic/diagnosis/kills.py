@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from enum import StrEnum
 from itertools import pairwise
 
-from htmedic.diagnosis.holds import Cause
-from htmedic.policy.model import Detect, Policy
+from htmedic.diagnosis.criteria import Criteria
+from htmedic.diagnosis.thresholds import Thresholds
 from htmedic.pool.curve import Point, points_of
 from htmedic.pool.families import Family
+from htmedic.pool.holds import Cause, Hold
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.nodes import Run
 
@@ -31,23 +32,25 @@ class Verdict(StrEnum):
     UNKNOWN = "unknown"
 
 
-def hold_of(job: Job, attempt: Attempt) -> tuple[int | None, int | None, str | None] | None:
-    """Code, subcode and reason of the hold that ended the attempt. The queue can show it before the log does."""
+def hold_of(job: Job, attempt: Attempt) -> Hold | None:
+    """The hold that ended the attempt. The queue can show it before the log does."""
     if job.state is State.HELD and attempt is job.attempts[-1] and abs(job.since - (attempt.ended or 0)) < 60:
-        return job.hold_code, job.hold_subcode, job.reason
-    return (attempt.hold_code, None, attempt.reason) if attempt.ending is Ending.HELD else None
+        return job.hold
+    return Hold(attempt.hold_code, None, attempt.reason) if attempt.ending is Ending.HELD else None
 
 
-def verdict_on(policy: Policy, job: Job, attempt: Attempt, run: Run | None) -> Verdict | None:
+def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) -> Verdict | None:
     """None if it was no memory kill. Leaks show only over several attempts: see `is_leak`."""
     hold = hold_of(job, attempt)
     interrupted = hold is None and attempt.ending in (Ending.EVICTED, Ending.LOST)
     if interrupted and _NODE_RAN_OUT.search(attempt.reason or ""):
         return Verdict.VICTIM
     by_the_kernel = bool(run and run.oom_kills)
-    if hold and policy.diagnose(*hold).cause is Cause.MEMORY:
-        by_the_kernel |= hold[0] == _BY_THE_KERNEL
-    elif not by_the_kernel and not (interrupted and policy.diagnose(0, 0, attempt.reason).cause is Cause.MEMORY):
+    if hold and criteria.classify(hold).cause is Cause.MEMORY:
+        by_the_kernel |= hold.code == _BY_THE_KERNEL
+    elif not by_the_kernel and not (
+        interrupted and criteria.classify(Hold(0, 0, attempt.reason)).cause is Cause.MEMORY
+    ):
         return None
     if run is None:
         return Verdict.UNKNOWN
@@ -109,7 +112,7 @@ def outgrown_before(job: Job, attempt: Attempt) -> list[Attempt]:
     return [each for each in earlier if each.verdict not in (None, Verdict.VICTIM) and each.slot_memory_mb]
 
 
-def is_leak(detect: Detect, job: Job, attempt: Attempt, family: Family) -> bool:
+def is_leak(thresholds: Thresholds, job: Job, attempt: Attempt, family: Family) -> bool:
     """One ramp looks like any other. A leak is one that more memory only made longer, and that no sibling outgrew.
 
     It takes three ramps, or two if the job has by now run for longer than the siblings that finished.
@@ -117,7 +120,7 @@ def is_leak(detect: Detect, job: Job, attempt: Attempt, family: Family) -> bool:
     limit_mb, lasted_s = attempt.slot_memory_mb or 0, (attempt.ended or 0) - attempt.started
     if not attempt.growth_mb_s or (family.lesson and max(family.lesson.peaks, default=0) > limit_mb):
         return False
-    if attempt.growth_mb_s >= _LOADING_MB_S and lasted_s < detect.leak_after:
+    if attempt.growth_mb_s >= _LOADING_MB_S and lasted_s < thresholds.leak_after:
         return False
     ramps = 1
     for earlier in reversed(outgrown_before(job, attempt)):
@@ -125,6 +128,6 @@ def is_leak(detect: Detect, job: Job, attempt: Attempt, family: Family) -> bool:
             break
         if (earlier.slot_memory_mb or 0) < limit_mb:
             ramps, limit_mb = ramps + 1, earlier.slot_memory_mb or 0
-    finished_s = [each.lasted_s for each in family.record.successes] if family.record else []
+    finished_s = family.lesson.runtimes_s if family.lesson else []
     overdue = len(finished_s) >= _FEWEST_TO_COMPARE and lasted_s > max(finished_s)
     return ramps >= (2 if overdue else 3)

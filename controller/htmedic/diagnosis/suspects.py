@@ -1,16 +1,17 @@
 """Keeps the pool's list of suspect nodes: black holes, and nodes that run out of memory under their jobs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from htmedic.diagnosis.black_holes import CONVINCING, Blame, blame, streak_on
-from htmedic.policy.model import Detect
-from htmedic.policy.seen import NODE_NAME
-from htmedic.pool.families import Family, FamilyKey, Success, Suspect, TrackRecord
+from htmedic.diagnosis.findings import Finding, finding
+from htmedic.diagnosis.thresholds import Thresholds
+from htmedic.pool.families import Family, FamilyKey, Success, Suspect, TrackRecord, family_key
+from htmedic.pool.inspections import NODE_NAME
 from htmedic.pool.jobs import Job, State
 from htmedic.pool.state import Pool
-from htmedic_protocol.text import counted
 
 BLACK_HOLE, SHORT_OF_MEMORY = "black_hole", "short_of_memory"
 _EVIDENCE_LASTS_S = 6 * 3600
@@ -26,6 +27,12 @@ _EXAMPLES = 5
 class _Victim(NamedTuple):
     time: float
     family: FamilyKey
+
+
+def finding_about(suspect: Suspect) -> Finding:
+    return finding(
+        "suspect_node", node=suspect.node, kind=suspect.kind, streak=suspect.streak, successes=suspect.successes
+    )
 
 
 class Suspects:
@@ -56,7 +63,7 @@ class Suspects:
             self._victims[node][job.id] = _Victim(time, family.key)
             self._due[node] = now
 
-    def weigh(self, detect: Detect, now: float) -> list[Suspect]:
+    def weigh(self, thresholds: Thresholds, now: float) -> list[Suspect]:
         """Those that are new, or that more families must now avoid."""
         news, self._widened = self._widened, []
         budget = _STREAKS_A_ROUND
@@ -65,9 +72,9 @@ class Suspects:
                 break
             budget -= len(self._failing.get(node, ()))
             del self._due[node]
-            suspect = self._short_of_memory(detect, node, now) or self._black_hole(detect, node, now)
+            suspect = self._short_of_memory(thresholds, node, now) or self._black_hole(thresholds, node, now)
             if suspect:
-                suspect.avoided = self._has_room(detect, node, now)
+                suspect.avoided = self._has_room(thresholds, node, now)
                 self._pool.suspects[node] = suspect
                 self._victims.pop(node, None)
                 self._failing.pop(node, None)
@@ -75,13 +82,13 @@ class Suspects:
                 news.append(suspect)
         return news
 
-    def tidy(self, detect: Detect, now: float) -> None:
+    def tidy(self, thresholds: Thresholds, now: float) -> None:
         self._fleet = {node: time for node, time in self._fleet.items() if time > now - _FLEET_WITHIN_S}
         self._failed = {node: self._failed[node] for node in self._failing}
         for node, suspect in list(self._pool.suspects.items()):
             if suspect.until < now - _LISTED_FOR_S:
                 del self._pool.suspects[node]
-            elif not suspect.avoided and suspect.until > now and self._has_room(detect, node, now):
+            elif not suspect.avoided and suspect.until > now and self._has_room(thresholds, node, now):
                 suspect.avoided = True
                 self._widened.append(suspect)
             else:
@@ -89,6 +96,15 @@ class Suspects:
             self._pool.changes.suspects = self._pool.suspects
         for node in self._victims.keys() | self._failing.keys():
             self._due.setdefault(node, now)
+
+    def jobs_to_steer(self, suspect: Suspect) -> Iterator[Job]:
+        keys = set(suspect.families) if suspect.avoided else set()
+        for key in keys & self._pool.families.keys():
+            family = self._pool.families[key]
+            yield from family.idle
+            yield from (job for job in family.running if job.attempts and job.attempts[-1].node == suspect.node)
+        for schedd in {key.schedd for key in keys}:
+            yield from (job for job in self._pool.queues[schedd].held if family_key(job) in keys)
 
     def _joins(self, node: str, family: FamilyKey, now: float) -> bool:
         """Once a node is suspect, one failure there is enough for a family to avoid it."""
@@ -102,28 +118,27 @@ class Suspects:
         self._pool.changes.suspects = self._pool.suspects
         return True
 
-    def _has_room(self, detect: Detect, node: str, now: float) -> bool:
+    def _has_room(self, thresholds: Thresholds, node: str, now: float) -> bool:
         """One node may always be avoided, unless it is the only one."""
         fleet = len(self._fleet.keys() | {name for name, each in self._pool.nodes.items() if each.running})
         avoided = sum(each.avoided and each.until > now for each in self._pool.suspects.values())
-        room = max(1, int(detect.avoid_share * fleet)) if detect.avoid_share and fleet > 1 else 0
+        room = max(1, int(thresholds.avoid_share * fleet)) if thresholds.avoid_share and fleet > 1 else 0
         return avoided < room and NODE_NAME.fullmatch(node) is not None
 
-    def _short_of_memory(self, detect: Detect, node: str, now: float) -> Suspect | None:
+    def _short_of_memory(self, thresholds: Thresholds, node: str, now: float) -> Suspect | None:
         victims = {
             job: each for job, each in self._victims.pop(node, {}).items() if each.time > now - _VICTIMS_WITHIN_S
         }
-        if len(victims) < detect.node_failures:
+        if len(victims) < thresholds.node_failures:
             if victims:
                 self._victims[node] = victims
             return None
-        reason = f"it ran out of memory under {counted(len(victims), 'job')} that had not reached their own limits"
         return Suspect(
-            node, SHORT_OF_MEMORY, now, int(now + detect.avoid_for), min(each.time for each in victims.values()),
-            len(victims), reason, list(victims)[:_EXAMPLES], False, sorted({each.family for each in victims.values()}),
+            node, SHORT_OF_MEMORY, now, int(now + thresholds.avoid_for), min(each.time for each in victims.values()),
+            len(victims), len(victims), 0, list(victims)[:_EXAMPLES], False, sorted({each.family for each in victims.values()}),
         )  # fmt: skip
 
-    def _black_hole(self, detect: Detect, node: str, now: float) -> Suspect | None:
+    def _black_hole(self, thresholds: Thresholds, node: str, now: float) -> Suspect | None:
         earlier = self._pool.suspects.get(node)
         since = max(now - _EVIDENCE_LASTS_S, earlier.until if earlier else 0)
         families = self._failing.get(node, {})
@@ -135,30 +150,29 @@ class Suspects:
                 del families[family]
         if not families:
             self._failing.pop(node, None)
-        if failures < detect.node_failures:
+        if failures < thresholds.node_failures:
             return None
         blames: dict[Family, Blame] = {}
         for family in families:
-            if family.record and (found := blame(family.record, node, self._survivors(detect, family, now), since)):
+            if family.record and (found := blame(family.record, node, self._survivors(thresholds, family, now), since)):
                 blames[family] = found
         failures = sum(len(each.serials) for each in blames.values())
-        if failures < detect.node_failures or sum(each.surprise for each in blames.values()) < CONVINCING:
+        if failures < thresholds.node_failures or sum(each.surprise for each in blames.values()) < CONVINCING:
             soonest_s, latest_s = _WEIGH_AGAIN_S
             self._due[node] = now + min(max(soonest_s, (now - self._failed[node]) / 8), latest_s)
             return None
         successes = sum(each.successes for each in blames.values())
-        reason = f"{failures} jobs in a row failed fast or stalled there while {successes} siblings did well elsewhere"
         return Suspect(
-            node, BLACK_HOLE, now, int(now + detect.avoid_for), min(each.since for each in blames.values()), failures,
-            reason, [families[family] for family in blames][:_EXAMPLES], False, [family.key for family in families],
+            node, BLACK_HOLE, now, int(now + thresholds.avoid_for), min(each.since for each in blames.values()), failures,
+            failures, successes, [families[family] for family in blames][:_EXAMPLES], False, [family.key for family in families],
         )  # fmt: skip
 
-    def _survivors(self, detect: Detect, family: Family, now: float) -> list[Success]:
+    def _survivors(self, thresholds: Thresholds, family: Family, now: float) -> list[Success]:
         """A black hole can eat a batch of long jobs before the first of them finishes elsewhere."""
         attempts = (
             job.attempts[-1]
             for job in reversed(family.running)
             if job.state is State.RUNNING and job.attempts and job not in self._pool.quiet
         )
-        old_enough = (each for each in attempts if each.ended is None and now - each.started > detect.fast_failure)
-        return [Success(each.started, each.node or "", 0) for each in islice(old_enough, _MOST_SURVIVORS)]
+        old_enough = (each for each in attempts if each.ended is None and now - each.started > thresholds.fast_failure)
+        return [Success(each.started, each.node or "") for each in islice(old_enough, _MOST_SURVIVORS)]

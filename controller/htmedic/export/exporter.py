@@ -88,7 +88,7 @@ class Exporter:
             self._discard_outbox_if_damaged(error)
             return self._back_off(Receipt(0, f"it cannot use the state folder: {error}"))
 
-    def status(self, now: float) -> dict[str, Any]:
+    def status(self, now: float) -> dict[str, object]:
         outbox, name = self._outbox, self._receiver.name
         behind_s = max(0.0, now - outbox.place.received) if outbox and (self._failure or not self._caught_up) else 0.0
         problem = None

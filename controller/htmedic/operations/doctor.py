@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.schedd.checkup import HostFacts, ScheddFacts, host_facts, schedd_facts
 from htmedic.schedd.condor import CondorQueue, CondorSite
 from htmedic.schedd.queue import ScheddError, list_schedds
 from htmedic.schedd.worker import Worker
+from htmedic.views.answers.nodes import NodeSummary
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import host_of
 from htmedic_protocol.keys import read_key_pair
@@ -28,7 +29,7 @@ class Check(NamedTuple):
     fix: str | None = None
 
 
-def examine(state_dir: Path, cgroups: str, nodes: list[dict[str, Any]] | None) -> list[Check]:
+def examine(state_dir: Path, cgroups: str, nodes: list[NodeSummary] | None) -> list[Check]:
     """`cgroups` is this host's kind; `nodes` is from the running controller, if there is one."""
     findings = list(_keys(state_dir))
     with Worker(CondorSite(), "the collector", _DEADLINE_S) as worker:
@@ -95,29 +96,28 @@ def _this_host(host: HostFacts, cgroups: str) -> Iterator[Check]:
         yield Check("ok", "cgroups", f"{cgroups}, with a cgroup and a memory limit for each job")
 
 
-def _agents(nodes: list[dict[str, Any]] | None, machines: list[str]) -> Iterator[Check]:
+def _agents(nodes: list[NodeSummary] | None, machines: list[str]) -> Iterator[Check]:
     if nodes is None:
         yield Check("warning", "controller", "none is running here, so agents were not checked", "start htmedic up")
         return
     for node in nodes:
-        name = node["name"]
-        if node["state"] in ("silent", "never seen"):
-            yield Check("warning", name, f"its agent is {node['state']}", "start htmedic-agent there, and read its log")
-        elif node["state"] == "reporting" and node["running"] and name not in machines:
+        name = node.name
+        if node.state in ("silent", "never seen"):
+            yield Check("warning", name, f"its agent is {node.state}", "start htmedic-agent there, and read its log")
+        elif node.state == "reporting" and node.running and name not in machines:
             fix = "enrol it under the name that condor_status -af Machine prints"
             yield Check("error", name, "no slot has this Machine, so its samples are joined to no job", fix)
-        for problem in node["problems"] if node["state"] == "reporting" else ():
-            text, _, fix = problem.rpartition("; ") if "; " in problem else (problem, "", "read the agent's log")
-            yield Check("warning", name, text, fix)
-    reporting = {node["name"] for node in nodes if node["state"] == "reporting"}
-    if bare := sorted(set(machines) - {node["name"] for node in nodes}):
+        for problem in node.problems if node.state == "reporting" else ():
+            yield Check("warning", name, problem, "the agent's log there may say more")
+    reporting = {node.name for node in nodes if node.state == "reporting"}
+    if bare := sorted(set(machines) - {node.name for node in nodes}):
         text = f"{len(bare)} of {len(machines)} execute nodes have no agent, such as {bare[0]}; their holds are still repaired"
         yield Check("warning", "agents", text, "install and enrol htmedic-agent to get their samples")
     elif reporting:
         yield Check("ok", "agents", f"{len(reporting)} reporting")
 
 
-def _schedd(name: str, nodes: list[dict[str, Any]] | None) -> Iterator[Check]:
+def _schedd(name: str, nodes: list[NodeSummary] | None) -> Iterator[Check]:
     with Worker(CondorQueue(name), name, _DEADLINE_S) as worker:
         try:
             facts = worker.call_and_wait(schedd_facts)
@@ -153,14 +153,14 @@ def _rights(name: str, facts: ScheddFacts) -> Check:
     return Check("ok", name, f"{facts.identity} may act on every job")
 
 
-def _event_log(name: str, facts: ScheddFacts, nodes: list[dict[str, Any]] | None) -> Check:
+def _event_log(name: str, facts: ScheddFacts, nodes: list[NodeSummary] | None) -> Check:
     slower = "so holds are noticed only by polling, and very short jobs are missed"
     if not facts.event_log:
         fix = (
             f"set EVENT_LOG = $(LOG)/EventLog and EVENT_LOG_FORMAT_OPTIONS = ISO_DATE UTC SUB_SECOND there, {_RECONFIG}"
         )
         return Check("warning", name, f"it has no EVENT_LOG, {slower}", fix)
-    if nodes is not None and not any(name in node["schedds"] and node["state"] == "reporting" for node in nodes):
+    if nodes is not None and not any(name in node.schedds and node.state == "reporting" for node in nodes):
         fix = f"run htmedic-agent on {host_of(name)}, with the right to read {facts.event_log}"
         return Check("warning", name, f"no agent sends its EVENT_LOG, {slower}", fix)
     return Check("ok", name, f"EVENT_LOG is {facts.event_log}")

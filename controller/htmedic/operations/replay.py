@@ -4,29 +4,32 @@ Each occasion, such as one hold, is judged on its own, with the journal as it re
 candidate would have done at each point that the pool did reach, and never where the pool would have gone from there.
 """
 
-import json
 import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import classad2
 
 from htmedic.operations.unjudged import Occasion, unjudged
 from htmedic.policy.case import Case
-from htmedic.policy.decisions import ASIDES, EDITS, Change, Decision, Inspection, Kind, Outcome
+from htmedic.policy.decisions import ASIDES, EDITS, UNSETTLED, Decision, Kind, Outcome
 from htmedic.policy.model import Policy
+from htmedic.policy.orders import CONTROLLER
 from htmedic.policy.rules import decide
-from htmedic.policy.seen import Seen
+from htmedic.pool.ads import HELD
 from htmedic.pool.jobs import State
+from htmedic.pool.queue_fold import job_from
 from htmedic.schedd.ads import inspection
 from htmedic.store.database import Database
-from htmedic.store.journal import AUTOMATIC, NOT_IN_THE_AD, Journal, ad_text
-from htmedic.views.source import Source
-from htmedic.views.wording import VERBS
+from htmedic.store.journal import Entry, Journal
+from htmedic.views.answers.replay import Difference, DifferenceGroup, Replay, ReplayedAction, ReplayedChoice
+from htmedic.views.reading import Reader
+from htmedic.views.wording.entries import VERBS
+from htmedic.views.wording.findings import reason_text
 from htmedic_protocol.units import format_duration
 
 CAVEAT = (
@@ -34,9 +37,7 @@ CAVEAT = (
     " history as it really was, without rate limits, the breaker or a pause."
 )
 _OCCASIONS = """
-    SELECT id, time, schedd, cluster, proc, submitted, lineage, occasion, rule, kind, outcome, reason, attribute, before,
-        after, seen, ad
-    FROM journal WHERE who = ? AND (schedd, cluster, proc, submitted, occasion) IN (
+    who = ? AND (schedd, cluster, proc, submitted, occasion) IN (
         SELECT schedd, cluster, proc, submitted, occasion FROM journal WHERE time >= ?
     ) ORDER BY schedd, cluster, proc, submitted, occasion, id
 """
@@ -47,15 +48,14 @@ _LEFT_THE_STATE = """
 """
 _SAME_TIME_S = 60
 _MOST_WAITS = 8
-_PAUSED = " (htmedic is paused)"
-_BY_THE_GATE = ("over the limit of", "the breaker is open", "the outcome of an earlier action", "the last try failed")
+_BY_THE_GATE = ("rate_limit", "breaker_open", "unsettled", "will_retry")
 
 
 class _Choice(NamedTuple):
     """What a policy does on one occasion."""
 
     decisions: list[Decision]  # those that do something
-    why_not: str | None = None
+    why_not: str = ""
     time: float | None = None  # of the last of them; None where the policy did not choose it
 
     def differs_from(self, other: "_Choice") -> bool:
@@ -68,7 +68,7 @@ class _Choice(NamedTuple):
             (each.kind, each.outcome is Outcome.ADVISED, each.change and each.change.after) for each in self.decisions
         }
 
-    def shown(self, began: float, beside: "_Choice") -> dict[str, Any]:
+    def shown(self, began: float, beside: "_Choice") -> ReplayedChoice:
         """The summary speaks of amounts, or of the time, only where nothing else tells the two apart."""
         ours, theirs = self._essence(), beside._essence()
         summary = ", and ".join(
@@ -81,48 +81,57 @@ class _Choice(NamedTuple):
         elif ours == theirs and self.time:
             summary += f" after {format_duration(round(self.time - began, -1))}"
         actions = [
-            {"kind": each.kind, "rule": each.rule, "acts": each.outcome is not Outcome.ADVISED, "reason": each.reason}
-            | {"change": each.change and each.change._asdict()}
+            ReplayedAction(
+                kind=each.kind,
+                rule=each.rule,
+                acts=each.outcome is not Outcome.ADVISED,
+                reason=reason_text(each.reason),
+                change=each.change and each.change._asdict(),
+            )
             for each in self.decisions
         ]
-        reason = "; ".join(each.reason for each in self.decisions) or self.why_not or "no rule applies"
-        return {"summary": summary or "nothing", "reason": reason, "actions": actions}
+        reason = "; ".join(each.reason for each in actions) or self.why_not or "no rule applies"
+        return ReplayedChoice(summary=summary or "nothing", reason=reason, actions=actions)
 
 
-def replay(source: Source, policy: Policy, since: float, limit: int = 100) -> dict[str, Any]:
+def replay(reader: Reader, policy: Policy, since: float, limit: int = 100) -> Replay:
     """`groups` count all the differences; `differences` lists the first `limit`."""
     now, judged = time.time(), 0
-    differences: list[dict[str, Any]] = []
+    differences: list[Difference] = []
     groups: Counter[tuple[str, str]] = Counter()
-    for occasion, taken, candidate in _choices(source, policy, since, now):
+    for occasion, taken, candidate in _choices(reader.db, policy, since, now):
         judged += 1
         if taken.differs_from(candidate):
             ad, began = occasion.job.ad, occasion.job.ad.entered or occasion.time
             was, would = taken.shown(began, candidate), candidate.shown(began, taken)
-            groups[was["summary"], would["summary"]] += 1
+            groups[was.summary, would.summary] += 1
             if len(differences) < limit:
-                about = {"job": f"{occasion.schedd}#{ad.cluster}.{ad.proc}", "owner": ad.owner, "state": ad.state}
-                differences.append(about | {"time": occasion.time, "taken": was, "candidate": would})
-    return {
-        "since": since,
-        "occasions": judged,
-        "different": groups.total(),
-        "groups": [{"taken": was, "candidate": would, "count": count} for (was, would), count in groups.most_common()],
-        "differences": sorted(differences, key=lambda difference: difference["time"]),
-        "caveats": [CAVEAT, *_blind_spots(source.policy, policy)],
-    }
+                job = f"{occasion.schedd}#{ad.cluster}.{ad.proc}"
+                differences.append(
+                    Difference(job=job, owner=ad.owner, state=ad.state, time=occasion.time, taken=was, candidate=would)
+                )
+    return Replay(
+        since=since,
+        occasions=judged,
+        different=groups.total(),
+        groups=[
+            DifferenceGroup(taken=was, candidate=would, count=count) for (was, would), count in groups.most_common()
+        ],
+        differences=sorted(differences, key=lambda difference: difference.time),
+        caveats=[CAVEAT, *_blind_spots(reader.policy, policy)],
+    )
 
 
-def _choices(source: Source, policy: Policy, since: float, now: float) -> Iterator[tuple[Occasion, _Choice, _Choice]]:
-    db, journal = source.db, Journal(source.db)
-    cursor = db.execute(_OCCASIONS, (AUTOMATIC, since))
-    names = [column[0] for column in cursor.description]
-    for _, group in groupby((dict(zip(names, row, strict=True)) for row in cursor), _occasion_of):
-        rows = list(group)
-        taken, firsts = _taken(rows)
-        if occasions := [each for row in firsts if (each := _stored(row))]:
-            cut_short = any(row["outcome"] == Outcome.DONE and row["kind"] not in ASIDES for row in rows)
-            until = math.inf if cut_short else _left_the_state(db, occasions[0], rows[-1]["time"]) or now
+def _choices(db: Database, policy: Policy, since: float, now: float) -> Iterator[tuple[Occasion, _Choice, _Choice]]:
+    journal = Journal(db)
+    for _, group in groupby(journal.entries(_OCCASIONS, (CONTROLLER, since)), _occasion_of):
+        entries = list(group)
+        taken, firsts = _taken(entries)
+        if occasions := [each for entry in firsts if (each := _stored(journal, entry))]:
+            cut_short = any(
+                each.decision.outcome is Outcome.DONE and each.decision.kind not in ASIDES for each in entries
+            )
+            until = math.inf if cut_short else _left_the_state(db, occasions[0], entries[-1].time) or now
             choices = [_candidate(policy, journal, occasion, until) for occasion in occasions]
             # The same kind of action is decided once, whichever of the occasion's entries it is tried at.
             decisions = {each.kind: each for choice in reversed(choices) for each in choice.decisions}
@@ -132,53 +141,42 @@ def _choices(source: Source, policy: Policy, since: float, now: float) -> Iterat
         yield occasion, _Choice([]), _candidate(policy, journal, occasion, occasion.time)
 
 
-def _occasion_of(row: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(row[name] for name in ("schedd", "cluster", "proc", "submitted", "occasion"))
+def _occasion_of(entry: Entry) -> object:
+    return entry.job, entry.submitted, entry.occasion
 
 
-def _taken(rows: Sequence[dict[str, Any]]) -> tuple[_Choice, list[dict[str, Any]]]:
+def _taken(entries: Sequence[Entry]) -> tuple[_Choice, list[Entry]]:
     """The first decision of each kind, and the entries at which the candidate is asked. Acting outranks advice."""
-    firsts: dict[str, dict[str, Any]] = {}
-    for row in sorted(rows, key=lambda row: row["outcome"] == Outcome.ADVISED):
-        if row["kind"] != Kind.NONE:
-            firsts.setdefault(row["kind"], row)
+    firsts: dict[Kind, Entry] = {}
+    for entry in sorted(entries, key=lambda entry: entry.decision.outcome is Outcome.ADVISED):
+        if entry.decision.kind is not Kind.NONE:
+            firsts.setdefault(entry.decision.kind, entry)
     decisions = [
-        Decision(
-            Kind(row["kind"]),
-            Outcome.ADVISED if row["outcome"] == Outcome.ADVISED and _PAUSED not in row["reason"] else Outcome.PENDING,
-            row["reason"],
-            row["rule"],
-            Change(row["attribute"], row["before"], row["after"]) if row["attribute"] else None,
-        )
-        for row in firsts.values()
+        replace(each, outcome=Outcome.PENDING) if each.reason[-1].code == "paused" else each
+        for each in (entry.decision for entry in firsts.values())
     ]
-    main = [row for row in firsts.values() if row["kind"] not in ASIDES]
-    waits = [row for row in rows if row["outcome"] == Outcome.WAITING]
-    by_the_gate = any(row["reason"].startswith(_BY_THE_GATE) for row in waits)
+    main = [entry for kind, entry in firsts.items() if kind not in ASIDES]
+    waits = [entry.decision for entry in entries if entry.decision.outcome is Outcome.WAITING]
+    own_timing = entries[0].occasion.startswith(f"{HELD}/") and not any(
+        each.reason[0].code in _BY_THE_GATE for each in waits
+    )
     asked = [
         # Its figures are those of the decision, and its clock starts when the occasion was first judged.
-        row | {"time": rows[0]["time"]}
-        if waits and row in main and not by_the_gate and row["occasion"][0] == "5"
-        else row
-        for row in firsts.values()
+        entry._replace(time=entries[0].time) if waits and own_timing and entry in main else entry
+        for entry in firsts.values()
     ]
-    timed = main and not by_the_gate and main[0]["occasion"][0] == "5" and (waits or main[0] is rows[0])
-    choice = _Choice(decisions, rows[-1]["reason"], main[0]["time"] if timed else None)
-    return choice, asked if main else [*asked, rows[-1]]
+    timed = main and own_timing and (waits or main[0] is entries[0])
+    choice = _Choice(decisions, reason_text(entries[-1].decision.reason), main[0].time if timed else None)
+    return choice, asked if main else [*asked, entries[-1]]
 
 
-def _stored(row: dict[str, Any]) -> Occasion | None:
-    job = inspection(classad2.ClassAd(ad_text(row["ad"])))
+def _stored(journal: Journal, entry: Entry) -> Occasion | None:
+    order = journal.order_of(entry)
+    job = inspection(classad2.ClassAd(order.job.text), order.job.in_queue)
     if job is None:
         return None
-    beside = json.loads(row["seen"] or "{}")
-    job = job._replace(**{name: beside[name] for name in NOT_IN_THE_AD if name in beside})
-    seen = Seen(**{name: _tuples(value) for name, value in beside.items() if name in Seen._fields})
-    return Occasion(row["schedd"], job, row["time"], seen, beside.get("last_error"), row["lineage"], row["id"])
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+    job = job._replace(dag_held=order.job.dag_held, largest_slot=order.job.largest_slot)
+    return Occasion(entry.schedd, job, entry.time, order.evidence, entry.lineage, entry.id)
 
 
 def _left_the_state(db: Database, occasion: Occasion, after: float) -> float | None:
@@ -191,14 +189,16 @@ def _left_the_state(db: Database, occasion: Occasion, after: float) -> float | N
 
 def _candidate(policy: Policy, journal: Journal, occasion: Occasion, until: float) -> _Choice:
     """Sits out the candidate's own waits, for as long as the job stayed as it was."""
-    job: Inspection = occasion.job
+    job, evidence = occasion.job, occasion.evidence
     lineage = occasion.lineage or journal.lineage_of(occasion.schedd, job.ad)
     past = [
-        entry._replace(outcome=Outcome.DONE) if entry.outcome in (Outcome.PENDING, Outcome.UNKNOWN) else entry
+        entry._replace(outcome=Outcome.DONE) if entry.outcome in UNSETTLED else entry
         for entry in journal.past(lineage, job.ad, occasion.entry, occasion.time)
         if not (entry.own and entry.occasion == job.occasion) or (entry.kind in EDITS and entry.outcome is Outcome.DONE)
     ]
-    case = Case(occasion.schedd, job, past, occasion.time, occasion.last_error, occasion.seen)
+    hold = job.ad.hold(evidence.last_error)
+    known, diagnosis = job_from(occasion.schedd, job.ad), hold and policy.classify(hold)
+    case = Case(job, known, diagnosis, evidence, lineage, past, occasion.time)
     for _ in range(_MOST_WAITS):
         decisions = decide(policy, case)
         last = decisions[-1] if decisions else None
@@ -207,7 +207,7 @@ def _candidate(policy: Policy, journal: Journal, occasion: Occasion, until: floa
         case = replace(case, now=last.look_again)
     acted = last is not None and last.kind not in (Kind.NONE, *ASIDES)
     doing = [each for each in decisions if each.kind is not Kind.NONE]
-    return _Choice(doing, last.reason if last else None, case.now if acted else None)
+    return _Choice(doing, reason_text(last.reason) if last else "", case.now if acted else None)
 
 
 def _blind_spots(in_force: Policy, candidate: Policy) -> Iterator[str]:

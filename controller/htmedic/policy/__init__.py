@@ -1,1 +1,1 @@
-"""Hold causes, sizing, rules and the safety gate. Facts and a time go in, decisions come out: no I/O and no clock."""
+"""What to do: the engine, its agenda, rules and gate, and the policy file's model. No I/O and no clock."""

@@ -1,14 +1,17 @@
 """One job as it is put before the rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import classad2
 
-from htmedic.policy.decisions import EDITS, TRIED, Inspection, Kind, Past
-from htmedic.policy.seen import Seen
+from htmedic.diagnosis.evidence import Evidence
+from htmedic.policy.decisions import EDITS, TRIED, UNSETTLED, Kind, Past
+from htmedic.pool.holds import Diagnosis, Hold
+from htmedic.pool.inspections import Inspection
+from htmedic.pool.jobs import Job
 
 MOST_EXCUSED = 10  # retries for a lineage that a node was to blame for; any more count like the others
 
@@ -17,12 +20,25 @@ MOST_EXCUSED = 10  # retries for a lineage that a node was to blame for; any mor
 class Case:
     """Everything that a decision rests on."""
 
-    schedd: str
     job: Inspection
+    known: Job  # as the pool has it, with its attempts
+    diagnosis: Diagnosis | None  # of its hold
+    evidence: Evidence
+    lineage: str
     past: Sequence[Past]
     now: float
-    last_error: str | None = None
-    seen: Seen = field(default_factory=Seen)
+
+    @property
+    def schedd(self) -> str:
+        return self.known.schedd
+
+    @cached_property
+    def hold(self) -> Hold | None:
+        return self.job.ad.hold(self.evidence.last_error)
+
+    @property
+    def unsettled(self) -> list[Past]:
+        return [entry for entry in self.past if entry.outcome in UNSETTLED and entry.kind is not Kind.NOTIFY]
 
     @cached_property
     def classad(self) -> Any:

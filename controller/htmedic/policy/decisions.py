@@ -1,54 +1,13 @@
-"""What rules are given, and what they return."""
+"""What rules return, and what comes of it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from htmedic.policy.seen import Avoid
-from htmedic.pool.ads import JobAd
-from htmedic_protocol.units import format_duration, format_size
+from htmedic.diagnosis.findings import Finding, finding
+from htmedic.pool.inspections import Avoid
 
-MEMORY, DISK = "RequestMemory", "RequestDisk"
-JOB_DURATION, EXECUTE_DURATION = "AllowedJobDuration", "AllowedExecuteDuration"
-MAX_RETRIES = "JobMaxRetries"
-
-
-class Inspection(NamedTuple):
-    """A job as the schedd described it just before a decision."""
-
-    ad: JobAd
-    text: str = "[]"  # the ClassAd: whole if the job may be removed, otherwise the attributes that were asked for
-    in_queue: bool = True
-    universe: int | None = 5
-    resident_mb: int | None = None  # exact, where MemoryUsage is rounded up
-    slot_disk_kb: int | None = None
-    disk_usage_kb: int | None = None
-    job_duration_s: int | None = None
-    execute_duration_s: int | None = None
-    opted_out: bool = False
-    self_managed: str | None = None  # the submit command by which it repairs itself
-    uncloneable: str | None = None  # the kind of job, if it is one that must never be cloned
-    dag_held: bool = False
-    largest_memory_mb: int | None = (
-        None  # that any slot which it can match offers: 0 if none matches, None if not known
-    )
-    largest_disk_kb: int | None = None
-    transferring: bool = False
-    max_retries: int | None = None
-    avoids: Avoid = ()
-
-    @property
-    def occasion(self) -> str:
-        """Names one hold, or one stay in another state. NumHolds alone would not do, as the owner can reset it."""
-        return f"{self.ad.status}/{self.ad.holds}/{self.ad.entered}"
-
-    def value_of(self, attribute: str) -> int | None:
-        return {
-            MEMORY: self.ad.request_memory_mb,
-            DISK: self.ad.request_disk_kb,
-            JOB_DURATION: self.job_duration_s,
-            EXECUTE_DURATION: self.execute_duration_s,
-        }[attribute]
+Reason = tuple[Finding, ...]  # the clauses of one sentence
 
 
 class Kind(StrEnum):
@@ -92,28 +51,17 @@ class Change(NamedTuple):
     before: int | None
     after: int
 
-    def __str__(self) -> str:
-        return f"{submit_command(self.attribute)} from {self.shown(self.before)} to {self.shown(self.after)}"
-
-    def shown(self, value: int | None) -> str:
-        return "nothing" if value is None else format_amount(self.attribute, value)
-
-    @property
-    def submit_line(self) -> str:
-        value = {MEMORY: f"{self.after} MB", DISK: f"{-(-self.after // 1024)} MB"}.get(self.attribute, self.after)
-        return f"{submit_command(self.attribute)} = {value}"
+    def as_finding(self) -> Finding:
+        if self.before == self.after:
+            return finding("asks_already", attribute=self.attribute, after=self.after)
+        return finding("lower" if self.after < (self.before or 0) else "raise", **self._asdict())
 
 
-def submit_command(attribute: str) -> str:
-    if attribute == MAX_RETRIES:
-        return "max_retries"
-    return "".join("_" + letter.lower() if letter.isupper() else letter for letter in attribute).lstrip("_")
-
-
-def format_amount(attribute: str, value: float) -> str:
-    if attribute in (MEMORY, DISK):
-        return format_size(value if attribute == MEMORY else value / 1024)
-    return f"{value:g}" if attribute == MAX_RETRIES else format_duration(value)
+class Result(NamedTuple):
+    entry: int  # in the journal
+    outcome: Outcome
+    detail: str | None = None
+    new_cluster: int | None = None
 
 
 class Past(NamedTuple):
@@ -126,7 +74,7 @@ class Past(NamedTuple):
     kind: Kind
     outcome: Outcome
     time: float
-    reason: str
+    reason: Reason
     change: Change | None
     free: bool = False
 
@@ -135,7 +83,7 @@ class Past(NamedTuple):
 class Decision:
     kind: Kind
     outcome: Outcome  # PENDING if it is to be carried out
-    reason: str
+    reason: Reason
     rule: str | None = None
     change: Change | None = None
     look_again: float | None = None
@@ -145,9 +93,9 @@ class Decision:
     avoid: Avoid = ()
 
 
-def leave(reason: str, rule: str | None = None, look_again: float | None = None) -> Decision:
-    return Decision(Kind.NONE, Outcome.LEFT, reason, rule, look_again=look_again)
+def leave(why: Finding, rule: str | None = None, look_again: float | None = None) -> Decision:
+    return Decision(Kind.NONE, Outcome.LEFT, (why,), rule, look_again=look_again)
 
 
-def wait(reason: str, rule: str | None, until: float) -> Decision:
-    return Decision(Kind.NONE, Outcome.WAITING, reason, rule, look_again=until)
+def wait(why: Finding, rule: str | None, until: float) -> Decision:
+    return Decision(Kind.NONE, Outcome.WAITING, (why,), rule, look_again=until)

@@ -10,8 +10,12 @@ from urllib.parse import urlsplit
 import classad2
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
-from htmedic.diagnosis.holds import Cause, Diagnosis, diagnose, has_no_reason
-from htmedic.policy.inquiry import NEVER_RECLASSIFIED, HoldPattern, Inquiry
+from htmedic.diagnosis.criteria import Criteria
+from htmedic.diagnosis.detectors import DETECTORS, Detector
+from htmedic.diagnosis.detectors.stalled import Stalled
+from htmedic.diagnosis.holds import classify
+from htmedic.diagnosis.thresholds import Thresholds
+from htmedic.pool.holds import Cause, Diagnosis, Hold
 from htmedic.pool.jobs import State
 from htmedic.toml_model import DurationS, Section, SizeMb, one_or_many
 
@@ -34,12 +38,6 @@ class Action(StrEnum):
     AVOID = "avoid"
     NOTIFY = "notify"
     LEAVE = "leave"
-
-
-class Finding(StrEnum):
-    STALLED = "stalled"
-    EXTRA_CORES = "extra_cores"
-    IDLE_CORES = "idle_cores"
 
 
 _STATES_OF = {
@@ -68,6 +66,12 @@ def _rule_name(text: str) -> str:
     return text
 
 
+def _finding_code(text: str) -> str:
+    if text not in DETECTORS:
+        raise ValueError(f'"{text}" is not a finding; write one of {", ".join(DETECTORS)}')
+    return text
+
+
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
@@ -93,6 +97,7 @@ def _web_address(text: str) -> str:
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Globs = Annotated[tuple[str, ...], one_or_many()]
 Codes = Annotated[tuple[StrictInt, ...], one_or_many()]
+FindingCode = Annotated[str, AfterValidator(_finding_code), Field(json_schema_extra={"enum": [*DETECTORS]})]
 Count = Annotated[StrictInt, Field(ge=0)]
 
 
@@ -105,12 +110,12 @@ class HoldSelector(Section):
     subcode: Codes = ()
     reason: Pattern | None = None
 
-    @property
-    def pattern(self) -> HoldPattern:
-        return HoldPattern(self.code, self.subcode, self.reason)
-
-    def selects_hold(self, code: int | None, subcode: int | None, reason: str | None) -> bool:
-        return self.pattern.selects(code, subcode, reason)
+    def selects(self, hold: Hold) -> bool:
+        return (
+            (not self.code or hold.code in self.code)
+            and (not self.subcode or hold.subcode in self.subcode)
+            and (self.reason is None or re.search(self.reason, (hold.reason or "")[:4096], re.IGNORECASE) is not None)
+        )
 
 
 class SiteHold(HoldSelector):
@@ -133,7 +138,7 @@ class Rule(HoldSelector):
 
     state: Annotated[Literal["held", "idle", "running", "failed"] | None, BeforeValidator(_lower)] = None
     cause: Annotated[tuple[Cause, ...], one_or_many(_lower)] = ()
-    finding: Annotated[tuple[Finding, ...], one_or_many(_lower)] = ()
+    finding: Annotated[tuple[FindingCode, ...], one_or_many(_lower)] = ()
     gpus: StrictBool = False  # a finding counts for jobs with GPUs too
     schedd: Globs = ()
     owner: Globs = ()
@@ -141,6 +146,7 @@ class Rule(HoldSelector):
     when: Annotated[str, AfterValidator(_expression)] | None = None
     after: DurationS = 0
     exhausted: StrictBool = False
+    over_ceiling: StrictBool = False  # an earlier rule has given up because the request would pass its ceiling
     self_managed: StrictBool = False
 
     max_attempts: Count = 3
@@ -159,7 +165,7 @@ class Rule(HoldSelector):
 
     @property
     def is_about_holds(self) -> bool:
-        return bool(self.cause or self.code or self.subcode or self.reason or self.exhausted)
+        return bool(self.cause or self.code or self.subcode or self.reason or self.exhausted or self.over_ceiling)
 
     @property
     def job_state(self) -> State:
@@ -206,16 +212,6 @@ class Limits(Section):
     breaker_window: DurationS = 600
 
 
-class Detect(Section):
-    leak_after: DurationS = 600
-    extra_cores: Annotated[float, Field(gt=1)] = 1.75
-    idle_cores: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    fast_failure: Annotated[DurationS, Field(gt=0)] = 120
-    node_failures: Annotated[StrictInt, Field(ge=2, le=50)] = 5
-    avoid_for: Annotated[DurationS, Field(ge=1, le=7 * 86400)] = 7200
-    avoid_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-
-
 class Notify(Section):
     url: Annotated[str, AfterValidator(_web_address)] | None = None
     timeout: Annotated[DurationS, Field(gt=0, le=60)] = 5
@@ -225,7 +221,7 @@ class Policy(Section):
     act: StrictBool = False
     scope: Scope = Scope()
     limits: Limits = Limits()
-    detect: Detect = Detect()
+    detect: Thresholds = Thresholds()
     notify: Notify = Notify()
     hold: tuple[SiteHold, ...] = ()
     rule: tuple[Rule, ...] = ()
@@ -258,33 +254,35 @@ class Policy(Section):
     def acts(self) -> bool:
         return any(self.mode_of(rule) is Mode.ACT for rule in self.rule)
 
-    def inquiry(self, whole: bool = False) -> Inquiry:
-        in_force = (rule for rules in self.rules_by_state.values() for rule in rules)
-        return Inquiry(
-            whole or any(rule.action in (Action.REMOVE, Action.RESUBMIT) for rule in in_force),
-            tuple(rule.when for rule in self.rule if rule.when),
-            self.limits.check_slots,
-            self.limits.check_slots and bool(self.rules_that(Action.SIZE)),
-            tuple((hold.pattern, hold.cause) for hold in self.hold),
+    def acts_by(self, action: Action) -> bool:
+        return any(self.mode_of(rule) is Mode.ACT for rule in self.rules_that(action))
+
+    @property
+    def stops_stalled_jobs(self) -> bool:
+        rules = (rule for rule in self.rules_by_state[State.RUNNING] if Stalled.code in rule.finding)
+        return any(
+            self.mode_of(rule) is Mode.ACT and rule.action not in (Action.NOTIFY, Action.LEAVE) for rule in rules
         )
 
-    def diagnose(
-        self, code: int | None, subcode: int | None, reason: str | None, last_error: str | None = None
-    ) -> Diagnosis:
-        """A hold that gives no reason takes it from the events before it. No site can redefine a person's hold."""
-        reason = last_error if has_no_reason(reason) and last_error else reason
-        built_in = diagnose(code, subcode, reason)
-        if built_in.cause not in NEVER_RECLASSIFIED:
-            for hold in self.hold:
-                if hold.selects_hold(code, subcode, reason):
-                    remedy = hold.remedy or _SITE_REMEDIES.get(hold.cause, built_in.remedy)
-                    summary = f"of a hold that this site classes as {hold.cause}"
-                    return Diagnosis(hold.cause, summary, remedy, needs_naming=hold.cause is Cause.UNKNOWN)
+    def classify(self, hold: Hold) -> Diagnosis:
+        """No site can redefine a person's hold."""
+        built_in = classify(hold)
+        for own in self.hold if built_in.cause not in (Cause.USER, Cause.SPOOLING) else ():
+            if own.selects(hold):
+                return Diagnosis(own.cause, f"site_{own.cause}", own.cause is Cause.UNKNOWN, built_in.code, own.remedy)
         return built_in
 
+    def detectors_of(self, rule: Rule) -> list[Detector]:
+        return [DETECTORS[code](rule.after, self.detect) for code in rule.finding]
 
-_SITE_REMEDIES = {
-    Cause.MEMORY: "Raise request_memory.",
-    Cause.DISK: "Raise request_disk.",
-    Cause.TRANSIENT: "Release it to try again.",
-}
+    @cached_property
+    def criteria(self) -> Criteria:
+        found = [(each, rule.gpus) for rule in self.rules_by_state[State.RUNNING] for each in self.detectors_of(rule)]
+        return Criteria(
+            self.detect,
+            self.classify,
+            detectors=tuple(each for each, _ in found),
+            gpu_detectors=tuple(each for each, gpus in found if gpus),
+            blames_nodes=bool(self.rules_that(Action.AVOID)),
+            sizes_siblings=self.acts_by(Action.SIZE),
+        )

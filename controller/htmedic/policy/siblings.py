@@ -4,33 +4,23 @@ Without `lower`, no job ends up with less than its owner asked for. A raise of h
 first one is a guess made before any sibling has finished.
 """
 
-from itertools import islice
+from collections.abc import Iterator, Sequence
 
+from htmedic.diagnosis.findings import finding
+from htmedic.diagnosis.siblings import lesson_size
 from htmedic.policy.case import Case
-from htmedic.policy.decisions import MEMORY, TRIED, Change, Decision, Kind, Outcome
+from htmedic.policy.decisions import TRIED, Change, Decision, Kind, Outcome
 from htmedic.policy.model import Rule
 from htmedic.pool.families import Family
+from htmedic.pool.inspections import MEMORY
+from htmedic.pool.jobs import Job
 from htmedic.pool.lesson import size_for
 from htmedic.pool.state import Pool
-from htmedic.pool.usage import peak_mb
 
-_RUNNING_COMPARED = 100
+_SIZED_A_SECOND = 10_000  # idle jobs of one family
+_NEXT_TO_START = 50  # or as many as are running. Those behind them are edited only for a large change
+_LARGE_CHANGE = 1.25
 _KEPT_FOR_RAISES = 2  # of a job's edits, so that a request which was lowered can go back up
-
-
-def lesson_size(pool: Pool, family: Family, asked_mb: int) -> int | None:
-    """The request that the family's lesson gives for a job that asked for this, lowering allowed."""
-    if family.lesson is None:
-        return None
-    sizes = family.sizes = family.sizes or {}
-    if (step := size_for(asked_mb)) not in sizes:
-        size = family.lesson.request_for(step, len(family.running))
-        if size is not None and size < step:
-            # Short jobs finish first, and are often small. Those still running have a say too.
-            peaks = sorted(filter(None, map(peak_mb, map(pool.last_run, islice(family.running, _RUNNING_COMPARED)))))
-            size = min(step, max(size, size_for(peaks[len(peaks) * 3 // 4]))) if peaks else size
-        sizes[step] = size
-    return sizes[step]
 
 
 def size_to_ask(current_mb: int, asked_mb: int, lesson_mb: int | None, lower: bool) -> int | None:
@@ -42,12 +32,31 @@ def size_to_ask(current_mb: int, asked_mb: int, lesson_mb: int | None, lower: bo
     return None if size_for(wanted) == size_for(current_mb) else wanted
 
 
+def jobs_to_resize(pool: Pool, family: Family, rules: Sequence[Rule], now: float) -> Iterator[Job]:
+    """Its idle jobs that the rules should look at. Each is noted with the size that it may get, and so comes up once."""
+    family.next_sizing, family.sizes = now + len(family.idle) / _SIZED_A_SECOND, None
+    lower, front = any(rule.lower for rule in rules), max(_NEXT_TO_START, len(family.running))
+    sizes: dict[tuple[int, int], int | None] = {}  # a large batch has few different requests
+    for place, (job, offered) in enumerate(family.idle.items() if rules else ()):
+        asked, current = job.first_request_mb, offered or job.request_memory_mb
+        if not asked or not current:
+            continue
+        if (asked, current) not in sizes:
+            sizes[asked, current] = size_to_ask(current, asked, lesson_size(pool, family, asked), lower)
+        if (wanted := sizes[asked, current]) is None:
+            continue
+        untouched = current == asked and wanted > asked
+        if place < front or untouched or max(wanted, current) >= _LARGE_CHANGE * min(wanted, current):
+            family.idle[job] = wanted
+            yield job
+
+
 def resize(rule: Rule, case: Case, outcome: Outcome, check_slots: bool) -> Decision | None:
-    ad, seen = case.job.ad, case.seen
-    current, asked = ad.request_memory_mb, seen.asked_mb
+    ad, evidence = case.job.ad, case.evidence
+    current, asked = ad.request_memory_mb, evidence.asked_mb
     if not current or not asked:
         return None
-    wanted = size_to_ask(current, asked, seen.siblings_mb, rule.lower)
+    wanted = size_to_ask(current, asked, evidence.siblings_mb, rule.lower)
     if wanted is None:
         return None
     changes = [entry for entry in case.past if entry.change and entry.change.attribute == MEMORY]
@@ -57,14 +66,14 @@ def resize(rule: Rule, case: Case, outcome: Outcome, check_slots: bool) -> Decis
     counted = TRIED if outcome is Outcome.PENDING else {Outcome.ADVISED}
     edits_left = rule.max_attempts - sum(e.own and e.rule == rule.name and e.outcome in counted for e in changes)
     if wanted > current:
-        largest = case.job.largest_memory_mb if check_slots else wanted
+        largest = case.job.largest_slot if check_slots else wanted
         change = Change(MEMORY, current, min(wanted, rule.max_memory, largest or 0))
         if size_for(change.after) <= size_for(current) or edits_left <= 0:
             return None
-        return Decision(
-            Kind.RAISE, outcome, f"its siblings need more memory; raise {change}", rule.name, change, free=True
-        )
+        reason = (finding("siblings_need_more"), change.as_finding())
+        return Decision(Kind.RAISE, outcome, reason, rule.name, change, free=True)
     if ad.claimed is not None or edits_left <= _KEPT_FOR_RAISES or any(e.rule != rule.name for e in applied):
         return None  # it has a history of its own
     change = Change(MEMORY, current, wanted)
-    return Decision(Kind.LOWER, outcome, f"its siblings need less memory; lower {change}", rule.name, change, free=True)
+    reason = (finding("siblings_need_less"), change.as_finding())
+    return Decision(Kind.LOWER, outcome, reason, rule.name, change, free=True)

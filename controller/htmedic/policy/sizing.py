@@ -8,21 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htmedic.diagnosis.holds import Cause, stated_duration_s, stated_limit_mb, stated_usage_mb
-from htmedic.policy.decisions import (
-    DISK,
-    EXECUTE_DURATION,
-    JOB_DURATION,
-    MEMORY,
-    Change,
-    Inspection,
-    Outcome,
-    Past,
-    format_amount,
-    submit_command,
-)
+from htmedic.diagnosis.evidence import Evidence
+from htmedic.diagnosis.findings import Finding, finding
+from htmedic.diagnosis.holds import stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.policy.decisions import Change, Outcome, Past
 from htmedic.policy.model import Rule
-from htmedic.policy.seen import Seen
+from htmedic.pool.holds import Cause, Hold
+from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Inspection
 
 _HEADROOM = 1.1  # over a usage that HTCondor measured above the limit
 
@@ -46,30 +38,29 @@ class Raise(NamedTuple):
 
 
 class CannotRaise(NamedTuple):
-    why: str
+    why: Finding
     for_now: bool = False  # the pool may change
     over_ceiling: bool = False
 
 
-def shortage_of(job: Inspection, cause: Cause, rule: Rule) -> Shortage | None:
-    ad = job.ad
+def shortage_of(job: Inspection, hold: Hold, cause: Cause, rule: Rule) -> Shortage | None:
     if cause is Cause.MEMORY:
-        limit = max(ad.slot_memory_mb or 0, stated_limit_mb(ad.reason) or 0)
-        usage = max(stated_usage_mb(ad.reason) or 0, job.resident_mb or 0)
-        return Shortage(MEMORY, limit, usage, rule.max_memory, job.largest_memory_mb)
+        limit = max(job.ad.slot_memory_mb or 0, stated_limit_mb(hold.reason) or 0)
+        usage = max(stated_usage_mb(hold.reason) or 0, job.resident_mb or 0)
+        return Shortage(MEMORY, limit, usage, rule.max_memory, job.largest_slot)
     if cause is Cause.DISK:
-        return Shortage(DISK, job.slot_disk_kb, job.disk_usage_kb, rule.max_disk * 1024, job.largest_disk_kb)
-    if cause is Cause.RUNTIME and ad.hold_code in (46, 47):
-        attribute = JOB_DURATION if ad.hold_code == 46 else EXECUTE_DURATION
-        return Shortage(attribute, stated_duration_s(ad.reason), None, int(rule.max_runtime), math.inf)
+        return Shortage(DISK, job.slot_disk_kb, job.disk_usage_kb, rule.max_disk * 1024, job.largest_slot)
+    if cause is Cause.RUNTIME and hold.code in (46, 47):
+        attribute = JOB_DURATION if hold.code == 46 else EXECUTE_DURATION
+        return Shortage(attribute, stated_duration_s(hold.reason), None, int(rule.max_runtime), math.inf)
     return None
 
 
-def informed(shortage: Shortage, rule: Rule, seen: Seen, by_siblings: bool) -> Shortage:
+def informed(shortage: Shortage, rule: Rule, evidence: Evidence, by_siblings: bool) -> Shortage:
     """What the growth curve and the siblings add. A projection is trusted for two steps at most."""
-    projected = min((seen.projected_mb or 0) * _HEADROOM, (shortage.limit or 0) * rule.factor**2)
-    advised = max(math.ceil(projected), (seen.siblings_mb or 0) * by_siblings)
-    return shortage._replace(gently=seen.levelled_off, advised=advised)
+    projected = min((evidence.projected_mb or 0) * _HEADROOM, (shortage.limit or 0) * rule.factor**2)
+    advised = max(math.ceil(projected), (evidence.siblings_mb or 0) * by_siblings)
+    return shortage._replace(gently=evidence.levelled_off, advised=advised)
 
 
 def after_a_kill(limit: int, factor: float, gently: bool = False, advised: int = 0) -> int:
@@ -86,34 +77,30 @@ def next_request(
     job: Inspection, shortage: Shortage, rule: Rule, past: Sequence[Past], check_slots: bool
 ) -> Raise | CannotRaise:
     attribute, limit, usage, ceiling, largest, gently, advised = shortage
-    name, current = submit_command(attribute), job.value_of(attribute)
+    current = job.value_of(attribute)
     if not limit:
-        return CannotRaise("the queue does not say what limit it ran under, so there is nothing to raise from")
-
-    def shown(value: float) -> str:
-        return format_amount(attribute, value)
-
+        return CannotRaise(finding("no_limit_known"))
     floor = floor_from(past, attribute)
     wanted = max(after_a_kill(limit, rule.factor, gently, advised), math.ceil((usage or 0) * _HEADROOM), floor)
     if attribute == MEMORY and rule.memory is not None:
         wanted = rule.memory
         if wanted <= limit:
-            return CannotRaise(f"{shown(wanted)} is no more than the {shown(limit)} that it has already outgrown")
+            return CannotRaise(finding("outgrown_already", attribute=attribute, wanted=wanted, limit=limit))
     enough = max(limit, usage or 0)
-    if ceiling <= enough or (wanted > ceiling and not rule.try_ceiling):
-        need = (
-            f"it needs more than {shown(enough)}" if ceiling <= enough else f"the next request would be {shown(wanted)}"
+    if ceiling <= enough:
+        return CannotRaise(
+            finding("at_ceiling", attribute=attribute, enough=enough, ceiling=ceiling), over_ceiling=True
         )
-        return CannotRaise(f"{need}, and the ceiling for {name} is {shown(ceiling)}", over_ceiling=True)
+    if wanted > ceiling and not rule.try_ceiling:
+        why = finding("would_pass_ceiling", attribute=attribute, wanted=wanted, ceiling=ceiling)
+        return CannotRaise(why, over_ceiling=True)
     wanted = min(wanted, ceiling)
     if check_slots:
         if largest is None:
-            return CannotRaise("the collector has not said which slots the pool has", for_now=True)
+            return CannotRaise(finding("slots_unknown"), for_now=True)
         if largest <= enough:
-            offer = f"the largest slot that it can match has {shown(largest)}" if largest else "it matches no slot"
-            return CannotRaise(f"it needs more than {shown(enough)}, and {offer}", for_now=True)
+            return CannotRaise(finding("no_larger_slot", attribute=attribute, enough=enough, largest=largest), True)
         if (current or 0) > largest:
-            why = f"its {name} of {shown(current or 0)} is more than any slot that it can match has ({shown(largest)})"
-            return CannotRaise(why, for_now=True)
+            return CannotRaise(finding("beyond_slots", attribute=attribute, current=current, largest=largest), True)
         wanted = int(min(wanted, largest))
     return Raise(Change(attribute, current, max(wanted, current or 0)), limit, inherited=floor > limit)

@@ -1,31 +1,30 @@
 """Steers a job away from the suspect nodes that its family has failed on."""
 
+from htmedic.diagnosis.findings import finding
 from htmedic.policy.case import Case
-from htmedic.policy.decisions import MAX_RETRIES, TRIED, Change, Decision, Kind, Outcome
+from htmedic.policy.decisions import TRIED, Change, Decision, Kind, Outcome
 from htmedic.policy.model import Rule
-
-_NAMED = 3
+from htmedic.pool.inspections import MAX_RETRIES
 
 
 def is_steered(case: Case) -> bool:
-    return all(pair in case.job.avoids for pair in case.seen.avoid)
+    return all(pair in case.job.avoids for pair in case.evidence.avoid)
 
 
 def is_blamed_on_a_node(case: Case) -> bool:
-    return any(node == case.seen.failed_on for node, _ in case.seen.avoid)
+    return any(node == case.evidence.failed_on for node, _ in case.evidence.avoid)
 
 
 def steer(rule: Rule, case: Case, outcome: Outcome) -> Decision | None:
     """Also gives back the max_retries that the job has lost there."""
-    avoid, retries = case.seen.avoid, case.job.max_retries
+    avoid, retries = case.evidence.avoid, case.job.max_retries
     earlier = [entry for entry in case.past if entry.own and entry.kind is Kind.AVOID]
     changes = (entry.change for entry in earlier if entry.outcome is Outcome.DONE)
-    owed = case.seen.exits_there - sum(change.after - (change.before or 0) for change in changes if change)
+    owed = case.evidence.exits_there - sum(change.after - (change.before or 0) for change in changes if change)
     change = Change(MAX_RETRIES, retries, retries + owed) if retries and owed > 0 else None
     if not avoid or (is_steered(case) and not change):
         return None
     if sum(entry.outcome in TRIED for entry in earlier) >= rule.max_attempts:
         return None
-    nodes = ", ".join(node for node, _ in avoid[:_NAMED]) + f" and {len(avoid) - _NAMED} more" * (len(avoid) > _NAMED)
-    reason = f"jobs like it fail on {nodes} through no fault of their own" + (f"; raise {change}" if change else "")
+    reason = (finding("bad_nodes", nodes=[node for node, _ in avoid]), *([change.as_finding()] if change else []))
     return Decision(Kind.AVOID, outcome, reason, rule.name, change, free=True, avoid=avoid)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import LocalId, State, state_after_exit
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING_OUTPUT, SUSPENDED = range(1, 8)
@@ -51,6 +52,9 @@ class JobAd(NamedTuple):
         if self.status == COMPLETED:
             return state_after_exit(self.exit_code, self.signal is not None)
         return _STATES.get(self.status, State.UNKNOWN)
+
+    def hold(self, last_error: str | None = None) -> Hold | None:
+        return Hold.of(self.hold_code, self.hold_subcode, self.reason, last_error) if self.status == HELD else None
 
 
 class Snapshot(NamedTuple):

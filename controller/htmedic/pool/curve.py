@@ -1,6 +1,5 @@
 """A run's memory and CPU time over its whole life, in a few points packed into bytes, as a pool has many runs."""
 
-import math
 import struct
 from typing import NamedTuple
 
@@ -18,16 +17,12 @@ def points_of(curve: bytes) -> list[Point]:
     return list(map(Point._make, _POINT.iter_unpack(curve)))
 
 
-def cores_until(
-    curve: bytes, age_s: float, cpu_s: float, longest_s: float = math.inf
-) -> tuple[tuple[float, float], ...]:
-    """For each point, latest first: the seconds since, and the mean cores in use over them."""
-    means = [
-        (span_s, (cpu_s - then_cpu_s) / span_s if cpu_s > then_cpu_s else 0.0)
-        for then_s, _, then_cpu_s in _POINT.iter_unpack(curve)
-        if 1 <= (span_s := age_s - then_s) <= longest_s
-    ]
-    return tuple(means[::-1])
+def mean_cores(curve: bytes, age_s: float, cpu_s: float, shortest_s: float, longest_s: float) -> float | None:
+    """The cores in use since the latest point that lies between these two spans back, if there is one."""
+    for then_s, _, then_cpu_s in reversed([*_POINT.iter_unpack(curve)]):
+        if max(1, shortest_s) <= (span_s := age_s - then_s) <= longest_s:
+            return float(max(0, cpu_s - then_cpu_s) / span_s)
+    return None
 
 
 def extended(curve: bytes, age_s: float, demand_mb: float, cpu_s: float) -> bytes:

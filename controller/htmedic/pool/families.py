@@ -32,7 +32,6 @@ def family_key(job: Job) -> FamilyKey | None:
 class Success(NamedTuple):
     started: float
     node: str
-    lasted_s: float
 
 
 class Starts(NamedTuple):
@@ -93,8 +92,9 @@ class Suspect:
     since: float
     until: int
     first_failure: float
-    failures: int
-    reason: str
+    failures: int  # so far
+    streak: int  # the failures that made it suspect
+    successes: int  # of siblings on other nodes meanwhile
     examples: list[str]  # job ids
     avoided: bool  # False if the cap on the share of the fleet had been reached
     families: list[FamilyKey]  # those that have failed there

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 
+from htmedic.pool.holds import Diagnosis, Hold
+
 LocalId = tuple[int, int]  # cluster and proc
 
 
@@ -32,7 +34,7 @@ class Ending(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Review(IntEnum):
+class Reviewed(IntEnum):
     """How far an ended attempt has been taken into account."""
 
     NOT_YET = 0
@@ -61,7 +63,7 @@ class Attempt:
     usage_mb: int | None = None  # HTCondor's own figure
     cpu_s: float | None = None
     run: int | None = None  # the agent's key for it on `node`
-    review: int = Review.NOT_YET
+    review: int = Reviewed.NOT_YET
     verdict: str | None = None  # if it ended in a memory kill
     growth_mb_s: float | None = None  # up to that kill, if steady; 0 if it was levelling off
 
@@ -92,23 +94,32 @@ class Job:
     hold_subcode: int | None = None
     reason: str | None = None  # why it is held, or was removed
     last_error: str | None = None  # from the events since it last started or was released
-    cause: str | None = None  # of its hold, as the policy classifies it
     exit_code: int | None = None
     signal: int | None = None
     dag_id: int | None = None
     dag_node: str | None = None
     first_request_mb: int | None = None  # as its owner made it, before any edit that htmedic saw
     attempts: list[Attempt] = field(default_factory=list)  # by start time
+    diagnosis: Diagnosis | None = None  # of its hold
 
     @property
     def id(self) -> str:
         return f"{self.schedd}#{self.cluster}.{self.proc}"
 
+    @property
+    def local_id(self) -> LocalId:
+        return self.cluster, self.proc
+
+    @property
+    def hold(self) -> Hold | None:
+        held = self.state is State.HELD
+        return Hold.of(self.hold_code, self.hold_subcode, self.reason, self.last_error) if held else None
+
     def enter(self, state: State, time: float) -> None:
         """Clears what belonged to the state that it leaves."""
         if state is not self.state:
             self.state, self.since = state, time
-            self.hold_code = self.hold_subcode = self.reason = self.cause = self.exit_code = self.signal = None
+            self.hold_code = self.hold_subcode = self.reason = self.diagnosis = self.exit_code = self.signal = None
 
     def add_attempt(self, started: float) -> Attempt:
         """An attempt whose end was never reported is over once the next begins."""

@@ -17,6 +17,7 @@ _FEWEST_TO_RAISE = 3
 _FEWEST_TO_LOWER = 5
 _OUTLIER_SHARE = 0.05  # with no more than this share too large for a request, the request was right
 _BOLD_MB = 2048
+_RUNTIMES_KEPT = 64
 
 
 def size_for(mb: float) -> int:
@@ -27,11 +28,12 @@ def size_for(mb: float) -> int:
 
 @dataclass(slots=True)
 class Lesson:
-    """Each is a weight by size in MB."""
+    """Each of the first three is a weight by size in MB."""
 
     peaks: dict[int, float] = field(default_factory=dict)
     kills: dict[int, float] = field(default_factory=dict)  # of jobs that have not finished since
     fits: dict[int, float] = field(default_factory=dict)  # limits within which jobs finished unmeasured
+    runtimes_s: list[int] = field(default_factory=list)  # of the latest to finish
 
     def killed(self, limit_mb: int, earlier_limit_mb: int | None = None) -> None:
         """`earlier_limit_mb` killed the same job before."""
@@ -53,6 +55,9 @@ class Lesson:
     def finished_unmeasured(self, limit_mb: int) -> None:
         """It shows that a kill was an outlier, and nothing about what to ask for."""
         _add(self.fits, size_for(limit_mb))
+
+    def ran_for(self, seconds: float) -> None:
+        self.runtimes_s = [*self.runtimes_s[1 - _RUNTIMES_KEPT :], round(seconds)]
 
     def request_for(self, asked_mb: int, running: int) -> int | None:
         """For a sibling whose owner asked for `asked_mb`; it may be less. None if there is nothing to go by."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from htmedic.pool.curve import extended
+from htmedic.pool.curve import extended, mean_cores
 from htmedic.pool.sharing import shared
 from htmedic_protocol.messages import NodeStatus
 from htmedic_protocol.metrics import Sample
@@ -19,6 +19,7 @@ _IDLE_CPU_MS_A_SECOND = 0.5  # a wedged program's timers use less than this
 _SKEW_BELIEVED_AT_ONCE_S = 60.0
 _DELAYS_KEPT = 32  # more than the batches that an agent can have waiting in the queue of a stalled controller
 _LONGEST_INTERVAL_S = 3600
+_STARTING_S = 5  # a cgroup is a moment older than the news that its job runs
 
 
 class Latest(NamedTuple):
@@ -127,6 +128,14 @@ class Run:
             return 0.0
         return last.sampled - self.progressed
 
+    def mean_cores(self, over_s: float, running_since: float) -> float | None:
+        """Over at least that long. A long run's points are hours apart, and a mean must not reach into a suspension."""
+        last = self.latest
+        if last.sampled is None or last.cpu_ms is None:
+            return None
+        longest_s = last.sampled - running_since + _STARTING_S
+        return mean_cores(self.curve, last.sampled - self.started, last.cpu_ms / 1000, over_s, longest_s)
+
     def _has_moved(self, cpu_ms: int | None, io_kib: int | None, time: float) -> bool:
         if cpu_ms is None or self.looked_cpu_ms is None or self.looked is None or io_kib != self.looked_io_kib:
             return True
@@ -195,8 +204,12 @@ class Node:
         if abs(offset_s - self.clock_offset_s) > _SKEW_WORTH_CORRECTING_S:
             self.clock_offset_s = offset_s if abs(offset_s) > _SKEW_WORTH_CORRECTING_S else 0.0
 
+    @property
+    def patience_s(self) -> float:
+        return silence_allowed_s(self.status.interval_ms / 1000 if self.status else 10)
+
     def is_reporting(self, now: float) -> bool:
-        return now - self.seen <= silence_allowed_s(self.status.interval_ms / 1000 if self.status else 10)
+        return now - self.seen <= self.patience_s
 
 
 def silence_allowed_s(interval_s: float) -> float:

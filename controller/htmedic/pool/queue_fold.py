@@ -22,6 +22,13 @@ _stored = attrgetter(
 )  # fmt: skip
 
 
+def job_from(schedd: str, ad: JobAd) -> Job:
+    """All that its ad alone tells."""
+    job = Job(schedd, ad.cluster, ad.proc)
+    fold_ad(job, ad, 0)
+    return job
+
+
 def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     """An `outdated` ad, overtaken by an event, describes the job but not its state. True if anything changed."""
     before, first_sight = _stored(job), not job.queue_time

@@ -1,4 +1,4 @@
-"""The whole pool: facts and a time go in, and what has changed is collected for the store and for the rules.
+"""The whole pool: facts and a time go in, and what has changed is collected for the store and for the engine.
 
 Events move a job's state, and the queue has the last word: an ad is overruled only by an event that arrived while the
 query was under way, so the next query settles any disagreement.
@@ -32,6 +32,7 @@ KEEP_SETTLED_S = 120  # the same, for a job that has completed, which no rule as
 SAVE_USAGE_EVERY_S = 60
 _USAGE_SAVES_A_SECOND = 2500  # beyond this many, a large pool's are saved less often
 _SAVES_PUT_OFF = 3  # at most, while the controller is behind
+_SAVE_NODE_EVERY_S = 3
 _YOUNG_S = 30  # a run is saved at each sample for this long
 _WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
 _LARGEST_ID = 1 << 31
@@ -47,7 +48,7 @@ class Archive(Protocol):
     def lesson(self, family: FamilyKey) -> Lesson | None: ...
 
 
-class Fact(NamedTuple):
+class JobNews(NamedTuple):
     """An event or a queue difference, as it is kept."""
 
     job: Job
@@ -61,29 +62,26 @@ class Changes:
     measured: set[Job] = field(default_factory=set)  # only HTCondor's figure for their memory, or their runs, changed
     runs: set[Run] = field(default_factory=set)
     nodes: set[Node] = field(default_factory=set)
-    facts: list[Fact] = field(default_factory=list)
+    facts: list[JobNews] = field(default_factory=list)
     families: set[Family] = field(default_factory=set)  # whose lesson has changed
     usage: list[Usage] = field(default_factory=list)
     suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
 
 
 @dataclass
-class Queue:
+class KnownQueue:
     """One schedd's jobs."""
 
     jobs: dict[LocalId, Job] = field(default_factory=dict)
-    moved: set[LocalId] = field(default_factory=set)  # entered a state, or a new hold, since the rules last looked
     undescribed: set[LocalId] = field(
         default_factory=set
     )  # to be looked up: no query has seen them, or one lacked them
-    flagged: set[LocalId] = field(default_factory=set)  # for the rules, though their state has not changed
     held: set[Job] = field(default_factory=set)
     _queries: list[set[LocalId]] = field(default_factory=list)
 
-    def begin_query(self) -> set[LocalId]:
-        """The returned set collects the jobs that news reaches until `end_query`."""
-        self._queries.append(set())
-        return self._queries[-1]
+    def begin_query(self, overtaken: set[LocalId]) -> None:
+        """The set collects the jobs that news reaches until `end_query`."""
+        self._queries.append(overtaken)
 
     def end_query(self, overtaken: set[LocalId]) -> None:
         self._queries = [query for query in self._queries if query is not overtaken]
@@ -95,14 +93,15 @@ class Queue:
 
 class Pool:
     def __init__(self, archive: Archive | None = None, last_serial: int = 0) -> None:
-        self.queues: dict[str, Queue] = defaultdict(Queue)
+        self.queues: dict[str, KnownQueue] = defaultdict(KnownQueue)
         self.nodes: dict[str, Node] = {}
         self.families: dict[FamilyKey, Family] = {}
         self.suspects: dict[str, Suspect] = {}  # by node, also for a while after they have expired
         self.quiet: dict[Job, bool] = {}  # running jobs half-way to a stall, and whether they have got there
-        self.stirred: dict[Job, None] = {}  # those with news that the watch has not taken in, in order
         self.changes = Changes()
         self.behind = False  # batches are queueing, so what can wait should
+        self.lag_s = 0.0  # how far its runs may be behind their samples, as they are in a pool read from the store
+        self._changed: dict[Job, bool] = {}
         self._archive = archive
         self._last_serial = last_serial
         self._claims = Claims()
@@ -110,8 +109,8 @@ class Pool:
         self._finished: set[Job] = set()
         self._running = 0  # by the nodes' own counts
 
-    def restore(self, jobs: Iterable[Job], nodes: Iterable[Node], runs: Iterable[Run]) -> None:
-        self.nodes = {node.name: node for node in nodes}
+    def restore(self, jobs: Iterable[Job], nodes: Iterable[Node] = (), runs: Iterable[Run] = ()) -> None:
+        self.nodes |= {node.name: node for node in nodes}
         self._running = sum(node.running for node in self.nodes.values())
         unjoined = dict.fromkeys(runs)
         for each in unjoined:
@@ -126,6 +125,11 @@ class Pool:
                     run.slot = attempt.slot if attempt.slot == run.slot else run.slot
         for each in unjoined:
             self._claim(each)
+
+    def collect_changed(self) -> dict[Job, bool]:
+        """The jobs that have had news since the last call, each with whether the rules may now see it otherwise."""
+        changed, self._changed = self._changed, {}
+        return changed
 
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or self.nodes.setdefault(name, Node(name))
@@ -157,11 +161,20 @@ class Pool:
         node = self.nodes.get(attempt.node or "")
         return node.runs.get(attempt.run) if node and attempt.run is not None else None
 
+    def take_batch(self, name: str, sent: float, arrived: float, clock: int, missing: int, now: float) -> None:
+        node = self.node(name)
+        node.heard(sent, arrived, clock)
+        if missing:
+            node.missing_batches, node.last_gap = min(node.missing_batches + missing, 1 << 62), now
+        if missing or now - node.saved > _SAVE_NODE_EVERY_S:
+            node.saved = now
+            self.changes.nodes.add(node)
+
     def take_event(self, schedd: str, event: Event) -> None:
         if event.code not in FOLDED or not (0 <= event.proc < _LARGEST_ID and 0 < event.cluster < _LARGEST_ID):
             return
         queue, local_id = self.queues[schedd], (event.cluster, event.proc)
-        job = self._find(schedd, local_id)
+        job = self.find(schedd, local_id)
         if job is None or starts_another_job(job, event):
             job = self._create(schedd, local_id)
         elif job.queue_time and job.submitted and event.time < job.submitted - 3600:
@@ -176,20 +189,19 @@ class Pool:
             return
         self.changes.jobs.add(job)
         job.event_time = max(job.event_time, event.time)
-        self.changes.facts.append(Fact(job, event.time, event))
+        self.changes.facts.append(JobNews(job, event.time, event))
         if not outdated:
             queue.overtake_queries(local_id)
-        if job.state is not before or event.code == Code.HELD:
-            queue.moved.add(local_id)
         if not job.queue_time:
             queue.undescribed.add(local_id)
-        self._index(job)
+        self._index(job, moved=job.state is not before or event.code == Code.HELD)
 
     def take_snapshot(self, schedd: str, snapshot: Snapshot, overtaken: set[LocalId] | None = None) -> None:
         queue = self.queues[schedd]
         for ad in snapshot.ads:
             local_id = (ad.cluster, ad.proc)
-            job = self._find(schedd, local_id)
+            queue.undescribed.discard(local_id)
+            job = self.find(schedd, local_id)
             if job is not None and _is_another_job(job, ad):
                 if ad.state not in ACTIVE and ad.submitted < (job.submitted or 0):
                     continue  # history's record of an earlier job with this id
@@ -198,21 +210,26 @@ class Pool:
             job = job or self._create(schedd, local_id)
             outdated = overtaken is not None and local_id in overtaken and job.state is not State.UNKNOWN
             before = (job.state, job.holds if job.state is State.HELD else None)
+            first_sight = not job.queue_time
             if fold_ad(job, ad, snapshot.as_of, outdated):
                 self.changes.jobs.add(job)
-                if before != (job.state, job.holds if job.state is State.HELD else None):
-                    queue.moved.add(local_id)
-                    self.changes.facts.append(Fact(job, ad.entered or snapshot.as_of, ad))
+                if moved := before != (job.state, job.holds if job.state is State.HELD else None):
+                    self.changes.facts.append(JobNews(job, ad.entered or snapshot.as_of, ad))
                     queue.overtake_queries(local_id)
-                self._index(job)
-            queue.undescribed.discard(local_id)
+                self._index(job, moved or (first_sight and job.state is State.IDLE))
             if outdated and job.state is not ad.state and max(job.event_time, ad.entered or 0) < snapshot.as_of - 1:
                 queue.undescribed.add(local_id)  # old news overtook it, and the change is too old for a poll to find
 
-    def absent(self, schedd: str, present: set[LocalId], overtaken: set[LocalId]) -> list[LocalId]:
-        """Jobs thought to be in the queue that a full listing lacks. History may say how they ended."""
-        jobs = self.queues[schedd].jobs
-        return [key for key in jobs.keys() - present - overtaken if jobs[key].state in ACTIVE]
+    def take_listing(self, schedd: str, present: set[LocalId], overtaken: set[LocalId]) -> None:
+        """History may say how the jobs that it lacks have ended."""
+        queue = self.queues[schedd]
+        absent = (key for key in queue.jobs.keys() - present - overtaken if queue.jobs[key].state in ACTIVE)
+        queue.undescribed.update(absent, present - queue.jobs.keys())
+
+    def take_missing(self, schedd: str, local_ids: Iterable[LocalId]) -> None:
+        """For jobs that are not as they were last described."""
+        queue = self.queues[schedd]
+        queue.undescribed.update(key for key in local_ids if key in queue.jobs)
 
     def take_vanished(self, schedd: str, local_ids: Iterable[LocalId], now: float) -> None:
         """For jobs that are in neither the queue nor its history."""
@@ -266,6 +283,10 @@ class Pool:
             if news:
                 self.changes.nodes.add(node)
 
+    def nodes_in_turn(self, second: int) -> list[Node]:
+        """Each node once a minute."""
+        return list(self.nodes.values())[second % 60 :: 60]
+
     def tidy(self, now: float, nodes: Iterable[Node], jobs: bool = True) -> None:
         """Let go of finished jobs, and of these nodes' finished runs. Whatever is unsaved stays."""
         long_ago, lately = now - KEEP_FINISHED_S, now - KEEP_SETTLED_S
@@ -293,12 +314,12 @@ class Pool:
             self._claims.discard(run)
             del self.nodes[run.node].runs[run.key]
 
-    def _find(self, schedd: str, local_id: LocalId) -> Job | None:
+    def find(self, schedd: str, local_id: LocalId) -> Job | None:
         jobs = self.queues[schedd].jobs
         job = jobs.get(local_id)
         if job is None and self._archive and (job := self._archive.job(schedd, local_id)):
             jobs[local_id] = job
-            self._finished.add(job)
+            self._index(job)
         return job
 
     def _create(self, schedd: str, local_id: LocalId) -> Job:
@@ -315,8 +336,8 @@ class Pool:
             self.changes.jobs.add(job)
             self._index(job)
 
-    def _index(self, job: Job) -> None:
-        self.stirred[job] = None
+    def _index(self, job: Job, moved: bool = False) -> None:
+        self._changed[job] = moved or self._changed.get(job, False)
         held = self.queues[job.schedd].held
         (held.add if job.state is State.HELD else held.discard)(job)
         (self._finished.discard if job.state in ACTIVE else self._finished.add)(job)
@@ -340,11 +361,11 @@ class Pool:
         job = self._job_in_slot.get(claim)
         if run.claimed_job:
             schedd, cluster, proc, _ = parse_job_id(claim)
-            job = self._find(schedd, (cluster, proc or 0)) if schedd in self.queues and schedd else None
+            job = self.find(schedd, (cluster, proc or 0)) if schedd in self.queues and schedd else None
         if job:
             self._join(job)
             if run.ended is not None:
-                self.stirred[job] = None
+                self._changed.setdefault(job, False)
 
     def _settle(self, run: Run, now: float) -> None:
         """A run that has long been its job's needs no claim. It makes a new one when it ends."""

@@ -5,8 +5,8 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from htmedic.diagnosis.holds import has_no_reason
 from htmedic.pool.event_fold import fold_event, starts_another_job
+from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.reports.checkpoint import pack, unpack
 from htmedic_protocol.eventlog.events import Code, Event
@@ -48,7 +48,7 @@ class JobBook:
         self._keep_exits = keep_exits
         self.jobs: dict[LocalId, Job] = {}
         self.changed: dict[LocalId, Job] = {}  # for the caller to clear
-        self.last_holds: dict[LocalId, tuple[int | None, int | None, str | None]] = {}  # of jobs removed while held
+        self.last_holds: dict[LocalId, Hold] = {}  # of jobs removed while held
         self.growing: set[int] = set()  # clusters that may still materialize jobs
         self.closed: dict[int, str | None] = {}  # what the removal of such a cluster said; never saved
         self.reused: set[LocalId] = set()
@@ -129,7 +129,7 @@ class JobBook:
         elif code == Code.ABORTED and job.state in _EXITED and self._keep_exits:
             return  # it lingered in the queue, as a spooled job does, and removing it undoes none of its work
         elif code == Code.ABORTED and job.state is _HELD:
-            self.last_holds[key] = (job.hold_code, job.hold_subcode, hold_reason_of(job))
+            self.last_holds[key] = Hold.of(job.hold_code, job.hold_subcode, job.reason, job.last_error)
         fold_event(job, event, outdated)
         if len(job.attempts) > _KEPT_ATTEMPTS:
             self._earlier[key] = _add_up(self._earlier.get(key, _NO_TOTALS), [job.attempts.pop(0)])
@@ -145,7 +145,8 @@ class JobBook:
     @classmethod
     def restored(cls, saved: Sequence[Any]) -> "JobBook":
         book = cls()
-        book._packed, book._earlier, book.last_holds = map(dict, saved[:3])
+        book._packed, book._earlier = map(dict, saved[:2])
+        book.last_holds = {key: Hold(*hold) for key, hold in saved[2]}
         book.growing, book.reused, book.garbled = map(set, saved[3:])
         return book
 
@@ -168,11 +169,6 @@ def _unpacked(packed: bytes) -> Job:
     for attempt in job.attempts:
         attempt.ending = attempt.ending and Ending(attempt.ending)
     return job
-
-
-def hold_reason_of(job: Job) -> str | None:
-    """A hold with no reason of its own is explained by the error just before it."""
-    return (job.last_error or job.reason) if has_no_reason(job.reason) else job.reason
 
 
 def _some(ids: set[LocalId]) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import classad2
 
-from htmedic.policy.decisions import Inspection
 from htmedic.pool.ads import HELD
+from htmedic.pool.inspections import Inspection
 from htmedic.schedd.ads import inspection, integer, text
 from htmedic.schedd.queue import ClassAd
 from htmedic_protocol.errors import HtmedicError

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from htmedic.pool.jobs import ACTIVE, Job, LocalId, State
 from htmedic.reports.checkpoint import Unusable, load_checkpoint, save_checkpoint
-from htmedic.reports.job_book import JobBook, hold_reason_of
+from htmedic.reports.job_book import JobBook
 from htmedic.reports.log_file import Rewritten
 from htmedic.reports.log_set import LogSet, Progress
 
@@ -181,7 +181,7 @@ class JobTracker:
             job.signal,
             job.hold_code,
             job.hold_subcode,
-            hold_reason_of(job) if job.state is _HELD else None,
+            job.hold.reason if job.state is _HELD and job.hold else None,
             job.usage_mb,
             cpu_s,
             round(wall_s, 3) if wall_s and wall_s % 1 else wall_s,

@@ -4,8 +4,8 @@ import re
 
 import classad2
 
-from htmedic.policy.decisions import Inspection
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, JobAd
+from htmedic.pool.inspections import Inspection
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.steering import avoided_nodes
 
@@ -126,15 +126,15 @@ def _self_managed(ad: ClassAd) -> str | None:
 
 def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:
     if job.dag_id is not None:
-        return "a DAG node"
+        return "dag_node"
     if universe == _SCHEDULER:
-        return "a scheduler-universe job"
+        return "scheduler"
     if universe == _GRID:  # it is not matched, so nothing but its hold would keep a spare clone from running
-        return "a grid job"
+        return "grid"
     if universe == _PARALLEL or value(ad, "WantParallelScheduling") is True:
-        return "a parallel job"
+        return "parallel"
     if "JobMaterializeDigestFile" in ad:
-        return "a late-materialized job"
+        return "late_materialized"
     if "StageInStart" in ad or "StageInFinish" in ad or "SUBMIT_Iwd" in ad or job.hold_code == 16:
-        return "a spooled job"
+        return "spooled"
     return None

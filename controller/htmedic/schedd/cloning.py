@@ -15,12 +15,13 @@ from contextlib import suppress
 
 import classad2
 
-from htmedic.policy.decisions import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Outcome
+from htmedic.policy.decisions import Outcome, Result
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED
+from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY
 from htmedic.schedd.ads import RESUBMIT_OF, integer, text, value
+from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.clone_ad import STASHES, corrections, disarmed, inherited, safe_for_submit
 from htmedic.schedd.constraints import these_jobs, these_jobs_if
-from htmedic.schedd.orders import NOTE, Judged, Order, Result
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads, old_syntax
 
@@ -38,40 +39,41 @@ _ABANDONED_S = 900
 _MOST_CLONES = 100
 
 
-def resubmit(queue: Queue, order: Order, act: bool) -> Result:
-    job, failure = order.job, None
+def resubmit(queue: Queue, call: Call, act: bool) -> Result:
+    job, failure = call.job, None
     if act:
         try:
-            _make_clone(queue, order)
+            _make_clone(queue, call)
         except ScheddError as error:
             failure = str(error)  # the submit may have committed all the same
         except UnicodeError:
             failure = "its ad holds text that is not UTF-8, which HTCondor's bindings cannot copy; release it instead"
-    mine = [clone for clone in _clones(queue, job, order.owner) if text(clone, _TOKEN) == order.token]
+    mine = [clone for clone in _clones(queue, job, call.owner) if text(clone, _TOKEN) == call.token]
     for clone in mine:
         if _is_waiting(clone) and value(clone, _READY) is not True:
             _discard(queue, clone)
-    winner = _finish(queue, job, order.owner)
+    winner = _finish(queue, job, call.owner)
     if winner is None:  # with no history, the original's removal leaves no trace once it is unpinned
         winner = next((ad["ClusterId"] for ad in mine if not _is_waiting(ad) and value(ad, _READY) is True), None)
     if winner is None:
         if job.status != HELD or queue.query(_still(job), ["ClusterId"]):
-            return Result(order.entry, Outcome.FAILED, failure or "no clone could be made; the job is as it was")
-        return Result(order.entry, Outcome.SUPERSEDED, "someone removed, released or held it first")
+            return Result(call.entry, Outcome.FAILED, failure or "no clone could be made; the job is as it was")
+        return Result(call.entry, Outcome.SUPERSEDED, "someone removed, released or held it first")
     queued, gone = find_ads(queue, [(winner, 0)], _CLONE_FACTS)
     if any(_is_waiting(ad) for ad in queued):
-        return Result(order.entry, Outcome.UNKNOWN, f"the clone {winner}.0 could not be released")
-    if any(text(ad, _TOKEN) != order.token for ad in (*queued, *gone)):
-        return Result(order.entry, Outcome.SUPERSEDED, f"it had already been resubmitted as {winner}.0", winner)
-    return Result(order.entry, Outcome.DONE, f"resubmitted as {winner}.0", winner)
+        return Result(call.entry, Outcome.UNKNOWN, f"the clone {winner}.0 could not be released")
+    if any(text(ad, _TOKEN) != call.token for ad in (*queued, *gone)):
+        return Result(call.entry, Outcome.SUPERSEDED, f"it had already been resubmitted as {winner}.0", winner)
+    return Result(call.entry, Outcome.DONE, f"resubmitted as {winner}.0", winner)
 
 
 def finish_resubmits(queue: Queue) -> None:
     """For clones whose submit committed late, or whose controller is gone, and for originals that are still pinned."""
     unready = f"{_WAITING} && {_TOKEN} =!= undefined && {_READY} =!= true && time() - QDate > {_ABANDONED_S}"
-    queue.act(Verb.REMOVE, f"ProcId == 0 && {unready}", _SPARE)
-    originals = set()
-    for clone in queue.query(f"{_WAITING} && {RESUBMIT_OF} =!= undefined", _CLONE_FACTS):
+    originals, waiting = set(), queue.query(f"{_WAITING} && {RESUBMIT_OF} =!= undefined", _CLONE_FACTS)
+    if waiting:
+        queue.act(Verb.REMOVE, f"ProcId == 0 && {unready}", _SPARE)
+    for clone in waiting:
         if judged := _judged_by(clone):
             originals.add((judged, text(clone, "Owner")))
     for ad in queue.query(_PIN, _ORIGINAL_FACTS):
@@ -115,17 +117,17 @@ def _clones(queue: Queue, job: Judged, owner: str | None) -> list[ClassAd]:
     ]
 
 
-def _make_clone(queue: Queue, order: Order) -> None:
-    job = order.job
+def _make_clone(queue: Queue, call: Call) -> None:
+    job = call.job
     if job.status == HELD:
         originals = queue.query(_still(job))
         if not originals:
             return
         original = originals[0]
     else:
-        original = classad2.ClassAd(order.ad_text)
+        original = classad2.ClassAd(call.ad_text)
     wanted = disarmed(inherited(original))
-    if change := order.change:
+    if change := call.change:
         wanted = {name: source for name, source in wanted.items() if name.lower() != change.attribute.lower()}
         wanted[change.attribute] = f"{max(change.after, integer(original, change.attribute) or 0):d}"
     leave_in_queue = wanted.get("LeaveJobInQueue", "false")
@@ -136,9 +138,9 @@ def _make_clone(queue: Queue, order: Order) -> None:
         if not queue.edit(_still(job), "LeaveJobInQueue", pin):
             return
 
-    clones = _clones(queue, job, order.owner)
+    clones = _clones(queue, job, call.owner)
     if job.status == HELD:
-        usable = [clone for clone in clones if text(clone, _TOKEN) == order.token and _is_waiting(clone)]
+        usable = [clone for clone in clones if text(clone, _TOKEN) == call.token and _is_waiting(clone)]
     else:
         usable = [clone for clone in clones if _is_waiting(clone) or value(clone, _READY) is True]
     if usable and value(usable[0], _READY) is True:
@@ -146,12 +148,12 @@ def _make_clone(queue: Queue, order: Order) -> None:
     if usable:
         cluster = usable[0]["ClusterId"]
     else:
-        marks = {RESUBMIT_OF: _name(job), _JUDGED: '"' + " ".join(map(str, job[3:])) + '"', _TOKEN: f'"{order.token}"'}
+        marks = {RESUBMIT_OF: _name(job), _JUDGED: '"' + " ".join(map(str, job[3:])) + '"', _TOKEN: f'"{call.token}"'}
         plain = {name: source for name, source in wanted.items() if safe_for_submit(source)}
-        cluster = queue.submit_held(plain | marks | {NOTE: order.quoted_note, _INERT: "true"})
+        cluster = queue.submit_held(plain | marks | {NOTE: call.quoted_note, _INERT: "true"})
     _complete(queue, cluster, wanted)
     if job.status != HELD:  # a racing caller's clone may be the older one, and its caller dead
-        for clone in _clones(queue, job, order.owner):
+        for clone in _clones(queue, job, call.owner):
             if clone["ClusterId"] < cluster and _is_waiting(clone):
                 _complete(queue, clone["ClusterId"], wanted)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, JobAd
+from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import State
 from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, integer, job_ad, text, value
 from htmedic.schedd.condor import CondorQueue, bindings, calling
@@ -25,7 +26,7 @@ _NODE_LOST = (1002, 1006, 1007, 1008, 1012)
 class Member(NamedTuple):
     ad: JobAd
     started: bool
-    last_hold: tuple[int | None, int | None, str | None] | None  # if it was removed while held
+    last_hold: Hold | None  # if it was removed while held
     interruption: str | None  # if it was removed while waiting to run again: why it had been stopped, or ""
     node_lost: bool
     slot_disk_kb: int | None
@@ -93,7 +94,7 @@ def _member(ad: ClassAd, job: JobAd) -> Member:
         signal = (integer(ad, "ExitSignal") or 0) if value(ad, "ExitBySignal") is True else None
         exit_code = integer(ad, "ExitCode") if signal is None else None
         job = job._replace(status=COMPLETED, reason=None, exit_code=exit_code, signal=signal)
-    hold = (integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode"), text(ad, "LastHoldReason"))
+    hold = Hold(integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode"), text(ad, "LastHoldReason"))
     started, shadow_died = bool(integer(ad, "NumJobStarts")), bool(integer(ad, "NumShadowExceptions"))
     vacated = integer(ad, "VacateReasonCode")  # which old releases do not give
     # A hold vacates a job too, and the ad does not say which of the two came last.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import classad2
 
-from htmedic.policy.decisions import DISK, MEMORY
 from htmedic.pool.ads import JobAd
+from htmedic.pool.inspections import DISK, MEMORY
 from htmedic.schedd.ads import integer, text, value
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError

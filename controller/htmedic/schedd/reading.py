@@ -5,17 +5,15 @@ from typing import NamedTuple
 
 import classad2
 
-from htmedic.diagnosis.holds import Cause
-from htmedic.policy.decisions import DISK, MEMORY, Inspection
 from htmedic.policy.inquiry import Inquiry
 from htmedic.pool.ads import HELD, Snapshot
-from htmedic.pool.jobs import LocalId, State
+from htmedic.pool.inspections import Inspection
+from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, integer, job_ad
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import SlotFinder
 from htmedic.schedd.queue import ClassAd, Queue
 
-_REQUESTS = {Cause.MEMORY: MEMORY, Cause.DISK: DISK}
 _MOST_FROM_HISTORY = 10_000
 slot_finder = SlotFinder()
 
@@ -23,10 +21,6 @@ slot_finder = SlotFinder()
 class Inspected(NamedTuple):
     jobs: list[Inspection]
     as_of: int
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return Snapshot([job.ad for job in self.jobs], self.as_of)
 
 
 def _as_of(ads: Sequence[ClassAd]) -> int:
@@ -81,32 +75,20 @@ def old_syntax(ad: ClassAd) -> dict[str, str]:
     return {name: source for name, _, source in pairs if source}
 
 
-def inspect(queue: Queue, wanted: Sequence[LocalId] | str, inquiry: Inquiry, history: bool = False) -> Inspected:
-    """Everything that a decision needs, for the given jobs or for those that match a constraint."""
+def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
+    """Everything that a decision needs."""
     projection = () if inquiry.whole else [*INSPECTED, *_references(inquiry.conditions), "ServerTime"]
-    gone: list[ClassAd] = []
-    if isinstance(wanted, str) or not history:
-        queued = queue.query(wanted if isinstance(wanted, str) else these_jobs(wanted), projection)
+    if inquiry.history:
+        queued, gone = find_ads(queue, list(inquiry.jobs), projection)
     else:
-        queued, gone = find_ads(queue, wanted, projection)
+        queued, gone = queue.query(these_jobs(inquiry.jobs), projection), []
     pairs = [(ad, job) for ad in queued if (job := inspection(ad))]
     held_dags = _held_dags(queue, {job.ad.dag_id for _, job in pairs if job.ad.dag_id is not None})
     jobs = list(filter(None, (inspection(ad, in_queue=False) for ad in gone)))
     for ad, job in pairs:
-        if job.ad.dag_id in held_dags:
-            job = job._replace(dag_held=True)
-        if job.ad.state is State.HELD and inquiry.slots_for_held:
-            cause = inquiry.cause_of(job.ad.hold_code, job.ad.hold_subcode, job.ad.reason)
-            if request := _REQUESTS.get(cause):
-                largest = slot_finder.largest(queue, ad, job.ad, request)
-                job = (
-                    job._replace(largest_memory_mb=largest)
-                    if request == MEMORY
-                    else job._replace(largest_disk_kb=largest)
-                )
-        elif job.ad.state is State.IDLE and inquiry.slots_for_idle:
-            job = job._replace(largest_memory_mb=slot_finder.largest(queue, ad, job.ad, MEMORY))
-        jobs.append(job)
+        request = inquiry.jobs.get(job.ad.local_id)
+        largest = slot_finder.largest(queue, ad, job.ad, request) if request else None
+        jobs.append(job._replace(dag_held=job.ad.dag_id in held_dags, fitted=request, largest_slot=largest))
     return Inspected(jobs, _as_of(queued))
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 import classad2
 
-from htmedic.policy.seen import NODE_NAME, Avoid
+from htmedic.pool.inspections import NODE_NAME, Avoid
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue

@@ -20,7 +20,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from htmedic.store.database import STATE_FILE, Database, connect, read_meta, transaction, write_meta
+from htmedic.store.database import STATE_FILE, Database, connect, migrate, read_meta, transaction, write_meta
 from htmedic.store.history import (
     MINUTES,
     RAW,
@@ -223,9 +223,11 @@ def finish_restore(state_dir: Path) -> None:
 
 def _carry_over(present: Path, restored: Path) -> None:
     """What was done to jobs since the backup still counts against their attempts, and a pause stays in force."""
-    with closing(connect(present, read_only=True)) as old, closing(connect(restored)) as new:
+    with closing(connect(present)) as old, closing(connect(restored)) as new:
         if paused := read_meta(old, "paused"):
             write_meta(new, "paused", paused)
+        migrate(old)
+        migrate(new)
         names = "SELECT name FROM pragma_table_info('journal') WHERE name != 'id'"
         shared = [name for (name,) in new.execute(names) if (name,) in old.execute(names).fetchall()]
         columns, blanks = ", ".join(f'"{name}"' for name in shared), ", ".join("?" * len(shared))

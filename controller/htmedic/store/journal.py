@@ -4,37 +4,72 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from typing import NamedTuple
 
-from htmedic.policy.decisions import Change, Decision, Inspection, Kind, Outcome, Past
-from htmedic.policy.seen import Seen
+import msgspec
+
+from htmedic.diagnosis.evidence import Evidence
+from htmedic.diagnosis.findings import Finding
+from htmedic.policy.decisions import Change, Decision, Kind, Outcome, Past, Result
+from htmedic.policy.gate import Gate
+from htmedic.policy.orders import Order
 from htmedic.pool.ads import JobAd
-from htmedic.store.database import Database, placeholders, read_meta, select, transaction, write_meta
+from htmedic.pool.inspections import Inspection
+from htmedic.store.database import Database, Row, placeholders, read_meta, select, transaction, write_meta
 
-AUTOMATIC = "htmedic"  # the `who` of a rule that acts by itself
-
+DECISION = "rule, kind, outcome, reason_codes, attribute, before, after"  # the columns that `decision_in` reads
+_ENTRY = f"""
+    id, time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, detail, settled, new_cluster, pid,
+    evidence_codes, {DECISION}
+"""
+_WRITTEN = f"""
+    time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
+    judged, token, note, notify, pid, ad, free, failed_on, avoid, seen
+"""
+_INSERT = f"INSERT INTO journal (reason, evidence, {_WRITTEN}) VALUES ('', '[]', {placeholders(_WRITTEN.split())})"
+_JUDGED = ("cluster", "proc", "submitted", "status", "holds", "hold_code", "entered")
+_NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot")
+_EVIDENCE = [field.name for field in fields(Evidence) if field.name != "findings"]
 _KEPT_PAUSES = 1000
-_COLUMNS = """
-    time schedd cluster proc submitted owner lineage occasion rule who kind outcome reason attribute before after
-    evidence judged token note notify pid ad free failed_on avoid seen
-""".split()
-NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_memory_mb", "largest_disk_kb")
-_INSERT = f"INSERT INTO journal ({', '.join(_COLUMNS)}) VALUES ({placeholders(_COLUMNS)})"
 
 
 class Entry(NamedTuple):
+    id: int
+    time: float
     schedd: str
-    job: Inspection
+    cluster: int
+    proc: int
+    submitted: int
+    owner: str | None
     lineage: str
-    decision: Decision
+    occasion: str
     who: str
-    evidence: Sequence[str]
-    judged: Sequence[int | None]
-    token: str
-    note: str
-    last_error: str | None = None
-    seen: Seen = Seen()
+    automatic: bool
+    detail: str | None
+    settled: float | None
+    new_cluster: int | None
+    pid: int  # of the process that wrote it
+    findings: tuple[Finding, ...]
+    decision: Decision  # with the outcome as it now stands
+
+    @property
+    def job(self) -> str:
+        return f"{self.schedd}#{self.cluster}.{self.proc}"
+
+    @property
+    def new_job(self) -> str | None:
+        return f"{self.schedd}#{self.new_cluster}.0" if self.new_cluster else None
+
+
+def decision_in(row: Row) -> Decision:
+    change = Change(row["attribute"], row["before"], row["after"]) if row["attribute"] else None
+    return Decision(Kind(row["kind"]), Outcome(row["outcome"]), _findings(row["reason_codes"]), row["rule"], change)
+
+
+def _findings(stored: str) -> tuple[Finding, ...]:
+    return tuple(map(Finding._make, json.loads(stored)))
 
 
 class Journal:
@@ -60,34 +95,53 @@ class Journal:
     def past(self, lineage: str, ad: JobAd, before_entry: int | None = None, before: float = math.inf) -> list[Past]:
         """All of it, or as it stood before an entry or, failing that, a time."""
         rows = self.db.execute(
-            "SELECT cluster, proc, submitted, occasion, rule, kind, outcome, coalesce(settled, time), reason, free,"
+            "SELECT cluster, proc, submitted, occasion, rule, kind, outcome, coalesce(settled, time), reason_codes, free,"
             " attribute, before, after FROM journal WHERE lineage = ? AND coalesce(id < ?, time < ?) ORDER BY id",
             (lineage, before_entry, before),
         )
         return [
             Past(
                 (cluster, proc, submitted) == ad[:3], occasion, f"{cluster}.{proc}", rule, Kind(kind), Outcome(outcome),
-                time, reason, Change(*change) if change[0] else None, bool(free),
+                time, _findings(reason), Change(*change) if change[0] else None, bool(free),
             )
             for cluster, proc, submitted, occasion, rule, kind, outcome, time, reason, free, *change in rows
         ]  # fmt: skip
 
-    def write(self, entries: Iterable[Entry], now: float) -> list[int]:
-        ids, pid = [], os.getpid()
-        with transaction(self.db):
-            for schedd, job, lineage, decision, who, evidence, judged, token, note, last_error, seen in entries:
-                ad = job.ad
-                row = (
-                    now, schedd, ad.cluster, ad.proc, ad.submitted, ad.owner, lineage, job.occasion, decision.rule, who,
-                    decision.kind, decision.outcome, decision.reason, *(decision.change or (None, None, None)),
-                    json.dumps(evidence), json.dumps(judged), token, note, decision.notify, pid,
-                    zlib.compress(job.text.encode(errors="replace"), 1), decision.free, seen.failed_on,
-                    json.dumps(decision.avoid) if decision.avoid else None, _beside_the_ad(job, last_error, seen),
-                )  # fmt: skip
-                ids.append(self.db.execute(_INSERT, row).lastrowid or 0)
-        return ids
+    def entries(self, rest: str, parameters: Sequence[object] = ()) -> Iterator[Entry]:
+        """`rest` is the SQL that follows WHERE."""
+        for row in select(self.db, f"SELECT {_ENTRY} FROM journal WHERE {rest}", parameters):
+            yield Entry._make((*row[: len(Entry._fields) - 2], _findings(row["evidence_codes"]), decision_in(row)))
 
-    def settle(self, results: Iterable[tuple[int, Outcome, str | None, int | None]], now: float) -> None:
+    def order_of(self, entry: Entry) -> Order:
+        """Its job has the ad's text, and of the plain values only those that a call compares."""
+        query = "SELECT judged, ad, seen, token, note, notify, avoid FROM journal WHERE id = ?"
+        judged, ad, seen, token, note, notify, avoid = self.db.execute(query, (entry.id,)).fetchone()
+        beside = {name: value for name, value in json.loads(seen).items() if name in _NOT_IN_THE_AD}
+        ad_then = JobAd(owner=entry.owner, **dict(zip(_JUDGED, json.loads(judged), strict=True)))
+        decision = replace(entry.decision, notify=bool(notify), avoid=tuple(map(tuple, json.loads(avoid or "[]"))))
+        return Order(
+            entry.schedd, Inspection(ad_then, _ad_text(ad), **beside), entry.lineage, decision,
+            msgspec.json.decode(seen, type=Evidence, strict=False), entry.who, bool(entry.automatic),
+            entry=entry.id, token=token, note=note,
+        )  # fmt: skip
+
+    def write(self, orders: Iterable[Order], now: float) -> None:
+        """Gives each order its `entry`."""
+        pid = os.getpid()
+        with transaction(self.db):
+            for order in orders:
+                ad, decision, evidence = order.job.ad, order.decision, order.evidence
+                row = (
+                    now, order.schedd, *ad[:3], ad.owner, order.lineage, order.job.occasion, order.who, order.automatic,
+                    decision.rule, decision.kind, decision.outcome, json.dumps(decision.reason),
+                    *(decision.change or (None, None, None)), json.dumps(evidence.findings),
+                    json.dumps([getattr(ad, name) for name in _JUDGED]), order.token, order.note, decision.notify, pid,
+                    zlib.compress(order.job.text.encode(errors="replace"), 1), decision.free, evidence.failed_on,
+                    json.dumps(decision.avoid) if decision.avoid else None, _beside_the_ad(order),
+                )  # fmt: skip
+                order.entry = self.db.execute(_INSERT, row).lastrowid or 0
+
+    def settle(self, results: Iterable[Result], now: float) -> None:
         """An outcome that is known already stands."""
         with transaction(self.db):
             self.db.executemany(
@@ -103,32 +157,27 @@ class Journal:
             (node, since),
         )
 
-    def unsettled(self, schedd: str) -> list[dict[str, Any]]:
+    def unsettled(self, schedd: str) -> list[Entry]:
         """Asked very often, and there are seldom any. Merely naming every column costs more than the search."""
-        rows = "FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ?"
-        some = self.db.execute(f"SELECT 1 {rows} LIMIT 1", (schedd,)).fetchall()
-        return select(self.db, f"SELECT * {rows} ORDER BY id", (schedd,)) if some else []
+        where = "outcome IN ('pending', 'unknown') AND schedd = ?"
+        some = self.db.execute(f"SELECT 1 FROM journal WHERE {where} LIMIT 1", (schedd,)).fetchall()
+        return list(self.entries(f"{where} ORDER BY id", (schedd,))) if some else []
 
     def open_since(self, time: float) -> int:
         """How many entries from before this time have no outcome yet."""
         query = "SELECT count(*) FROM journal WHERE outcome IN ('pending', 'unknown') AND +time < ?"
         return int(self.db.execute(query, (time,)).fetchone()[0])
 
-    def tried_since(self, time: float) -> list[tuple[str, str | None, str, Kind, float]]:
-        """Automatic actions, for the rate limits after a restart."""
-        rows = self.db.execute(
-            "SELECT schedd, owner, rule, kind, time FROM journal WHERE time > ? AND rule IS NOT NULL"
+    def gate(self, now: float, open_elsewhere: bool = False) -> Gate:
+        """As the last process left it: the pause and the rate limits outlive a restart."""
+        gate = Gate(self.paused_by() is not None, open_elsewhere)
+        for schedd, owner, rule, kind, time in self.db.execute(
+            "SELECT schedd, owner, rule, kind, time FROM journal WHERE time > ? AND automatic"
             " AND outcome NOT IN ('advised', 'waiting', 'left') ORDER BY time",
-            (time,),
-        )
-        return [(schedd, owner, rule, Kind(kind), when) for schedd, owner, rule, kind, when in rows]
-
-    def notices(self, entries: Sequence[int]) -> list[dict[str, Any]]:
-        query = (
-            "SELECT id, time, schedd || '#' || cluster || '.' || proc AS job, owner, rule, kind, reason, detail, notify"
-            " FROM journal WHERE id IN (SELECT value FROM json_each(?))"
-        )
-        return select(self.db, query, (json.dumps(entries),))
+            (now - 60,),
+        ):
+            gate.count(schedd, owner, rule, Kind(kind), time)
+        return gate
 
     def clone_of(self, schedd: str, ad: JobAd) -> int | None:
         query = "SELECT max(new_cluster) FROM journal WHERE cluster = ? AND proc = ? AND submitted = ? AND schedd = ?"
@@ -144,17 +193,17 @@ class Journal:
         rows = self.db.execute(query, (f"dag#{schedd}#", f"dag#{schedd}$"))
         return {lineage.split("#", 5)[5] for (lineage,) in rows}
 
-    def kept_ad(self, schedd: str, cluster: int, proc: int) -> tuple[str, float] | None:
-        """The whole ad of a job that htmedic removed, and when."""
+    def kept_ad(self, schedd: str, cluster: int, proc: int) -> str | None:
+        """The whole ad of a job that htmedic removed."""
         row = self.db.execute(
-            "SELECT ad, time FROM journal WHERE cluster = ? AND proc = ? AND schedd = ? AND kind = 'remove'"
+            "SELECT ad FROM journal WHERE cluster = ? AND proc = ? AND schedd = ? AND kind = 'remove'"
             " AND outcome = 'done' ORDER BY id DESC",
             (cluster, proc, schedd),
         ).fetchone()
-        return (ad_text(row[0]), row[1]) if row else None
+        return _ad_text(row[0]) if row else None
 
-    def paused_by(self) -> dict[str, Any] | None:
-        paused: dict[str, Any] | None = read_meta(self.db, "paused")
+    def paused_by(self) -> dict[str, object] | None:
+        paused: dict[str, object] | None = read_meta(self.db, "paused")
         return paused
 
     def set_paused(self, who: str, now: float, paused: bool = True) -> None:
@@ -164,11 +213,10 @@ class Journal:
             write_meta(self.db, "paused", {"who": who, "since": now} if paused else None)
 
 
-def _beside_the_ad(job: Inspection, last_error: str | None, seen: Seen) -> str:
-    known = {name: value for name, value in seen._asdict().items() if value}
-    known |= {name: getattr(job, name) for name in NOT_IN_THE_AD} | {"last_error": last_error}
-    return json.dumps({name: value for name, value in known.items() if value is not None}, separators=(",", ":"))
+def _beside_the_ad(order: Order) -> str:
+    known = {name: value for name in _EVIDENCE if (value := getattr(order.evidence, name))}
+    return msgspec.json.encode(known | {name: getattr(order.job, name) for name in _NOT_IN_THE_AD}).decode()
 
 
-def ad_text(stored: bytes) -> str:
+def _ad_text(stored: bytes) -> str:
     return zlib.decompress(stored).decode()

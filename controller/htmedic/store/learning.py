@@ -3,6 +3,8 @@
 import json
 from dataclasses import asdict
 
+import msgspec
+
 from htmedic.pool.families import FamilyKey, Suspect
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.state import Changes
@@ -19,7 +21,9 @@ _ADD_USAGE += " ON CONFLICT DO UPDATE SET " + ", ".join(
 
 def save(db: Database, changes: Changes, now: float) -> None:
     lessons = (
-        (json.dumps(family.key), now, json.dumps(asdict(family.lesson))) for family in changes.families if family.lesson
+        (json.dumps(family.key), now, msgspec.json.encode(family.lesson).decode())
+        for family in changes.families
+        if family.lesson
     )
     db.executemany("REPLACE INTO lessons VALUES (?, ?, ?)", lessons)
     db.executemany(_ADD_USAGE, changes.usage)
@@ -29,12 +33,7 @@ def save(db: Database, changes: Changes, now: float) -> None:
 
 def read_lesson(db: Database, family: FamilyKey) -> Lesson | None:
     row = db.execute("SELECT lesson FROM lessons WHERE family = ?", (json.dumps(family),)).fetchone()
-    if row is None:
-        return None
-    stored = json.loads(row[0])
-    return Lesson(
-        *({int(size): weight for size, weight in stored[name].items()} for name in ("peaks", "kills", "fits"))
-    )
+    return msgspec.json.decode(row[0], type=Lesson) if row else None
 
 
 def read_suspects(db: Database) -> dict[str, Suspect]:

@@ -1,6 +1,13 @@
 """The tables of `state.db`. Migration N takes a store from version N to N + 1; a released one is never edited."""
 
-MIGRATIONS = [
+import sqlite3
+from collections.abc import Callable
+
+from htmedic.store import format_2
+
+Migration = str | Callable[[sqlite3.Connection], None]
+
+MIGRATIONS: list[Migration] = [
     """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -123,4 +130,5 @@ MIGRATIONS = [
             ON CONFLICT DO UPDATE SET entries = entries + 1;
     END;
     """,
+    format_2.migrate,
 ]

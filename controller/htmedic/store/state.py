@@ -10,19 +10,19 @@ from typing import Any
 import msgspec
 
 from htmedic.diagnosis.hold_groups import group_key
-from htmedic.pool.families import FamilyKey
+from htmedic.pool.families import FamilyKey, family_key
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Latest, Node, Run, pack
 from htmedic.pool.sharing import shared
-from htmedic.pool.state import KEEP_FINISHED_S, Changes, Fact, Pool
+from htmedic.pool.state import KEEP_FINISHED_S, SAVE_USAGE_EVERY_S, Changes, JobNews, Pool
 from htmedic.store import learning
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
 
-_JOB = [field.name for field in fields(Job) if field.name != "attempts"]
-_JOB_ROW = [*_JOB, "hold_group", "attempts", "node", "run"]
+_JOB = [field.name for field in fields(Job) if field.name not in ("attempts", "diagnosis")]
+_JOB_ROW = [*_JOB, "diagnosis", "cause", "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
 _RUN = [field.name for field in fields(Run) if field.name not in ("packed", "young")]
 _RUN_ROW = [*_RUN, *Latest._fields]
@@ -54,11 +54,32 @@ class StateStore:
 
     def load(self, now: float) -> Pool:
         recent = now - KEEP_FINISHED_S
-        pool = Pool(self, read_meta(self.db, "last_serial", 0))
+        pool = self._empty_pool()
         jobs = self._jobs(f"state IN ({_ACTIVE}) OR (state IN ({_ENDED}) AND since > ?)", (recent,))
         pool.restore(jobs, self._nodes(), self._runs("ended IS NULL OR last_received > ?", (recent,)))
+        return pool
+
+    def load_lazily(self) -> Pool:
+        """For a command that looks at a few jobs, perhaps beside a running controller. Each is read when it is met."""
+        pool = self._empty_pool()
+        pool.restore((), self._nodes())
+        pool.lag_s = 2 * SAVE_USAGE_EVERY_S
+        return pool
+
+    def _empty_pool(self) -> Pool:
+        pool = Pool(self, read_meta(self.db, "last_serial", 0))
         pool.suspects = learning.read_suspects(self.db)
         return pool
+
+    def load_running_siblings(self, pool: Pool) -> None:
+        """Of the jobs that the pool has."""
+        families = {
+            key: job for queue in pool.queues.values() for job in queue.jobs.values() if (key := family_key(job))
+        }
+        alike = "owner = ? AND state IN ('running', 'suspended') AND schedd = ? AND command IS ?"
+        for names in {(job.owner, job.schedd, job.command) for job in families.values()}:
+            siblings = [job for job in self._jobs(alike, names) if family_key(job) in families]
+            pool.restore(job for job in siblings if job.local_id not in pool.queues[job.schedd].jobs)
 
     def marks(self) -> Marks:
         return {(node, spool): number for node, spool, number in self.db.execute("SELECT * FROM marks")}
@@ -203,11 +224,16 @@ def _run_from(row: tuple[Any, ...]) -> Run:
 
 def _job_row(job: Job) -> tuple[Any, ...]:
     last = job.attempts[-1] if job.attempts else None
-    group = group_key(job.cause or "unknown", job.reason, job.last_error) if job.state is State.HELD else None
-    return (*_job_values(job), group, len(job.attempts), last and last.node, last and last.run)
+    diagnosis, hold = job.diagnosis, job.hold
+    held = (
+        (json.dumps(diagnosis), diagnosis.cause, group_key(diagnosis.cause, hold.reason))
+        if diagnosis and hold
+        else None
+    )
+    return (*_job_values(job), *(held or (None, None, None)), len(job.attempts), last and last.node, last and last.run)
 
 
-def _fact_row(fact: Fact) -> tuple[Any, ...]:
+def _fact_row(fact: JobNews) -> tuple[Any, ...]:
     if isinstance(fact.news, Event):
         source, news = "event", {name: getattr(fact.news, name) for name in _EVENT}
     else:

@@ -1,10 +1,8 @@
 """The pool's totals over time, in `trends.db`. The console's process keeps it, and deleting it loses only charts."""
 
-import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from htmedic.store.database import connect, transaction
 from htmedic.store.history import is_damage, set_aside
@@ -18,15 +16,15 @@ CREATE TABLE IF NOT EXISTS points (time INTEGER PRIMARY KEY, figures TEXT NOT NU
 """
 
 
-def add_point(state_dir: Path, point: dict[str, Any]) -> None:
-    """Older points are thinned to one in five minutes, and expire."""
-    path, now = state_dir / TRENDS_FILE, int(point["time"])
+def add_point(state_dir: Path, now: int, figures: str) -> None:
+    """`figures` is JSON. Older points are thinned to one in five minutes, and expire."""
+    path = state_dir / TRENDS_FILE
     old = (now - _KEEP_ALL_S) // _THINNED_TO_S * _THINNED_TO_S
     try:
         with closing(connect(path)) as db:
             db.executescript(_SCHEMA)
             with transaction(db):
-                db.execute("REPLACE INTO points VALUES (?, ?)", (now, json.dumps(point)))
+                db.execute("REPLACE INTO points VALUES (?, ?)", (now, figures))
                 db.execute("DELETE FROM points WHERE time < ? OR time > ?", (now - KEEP_TRENDS_S, now + 86400))
                 db.execute(
                     "DELETE FROM points WHERE time >= ?1 AND time < ?2"
@@ -39,7 +37,7 @@ def add_point(state_dir: Path, point: dict[str, Any]) -> None:
         set_aside(path, error)
 
 
-def read_points(state_dir: Path, first: float, last: float, most: int = 360) -> list[dict[str, Any]]:
+def read_points(state_dir: Path, first: float, last: float, most: int = 360) -> list[str]:
     """Evenly spaced, oldest first, and always with the newest."""
     try:
         with closing(connect(state_dir / TRENDS_FILE, read_only=True)) as db:
@@ -47,6 +45,6 @@ def read_points(state_dir: Path, first: float, last: float, most: int = 360) -> 
             chosen = "SELECT max(time) FROM points WHERE time BETWEEN ? AND ? GROUP BY time / ?"
             query = f"SELECT figures FROM points WHERE time IN ({chosen}) ORDER BY time"
             rows = db.execute(query, (first, last, int(max(0, last - begun) // most) + 1))
-            return [json.loads(figures) for (figures,) in rows]
+            return [figures for (figures,) in rows]
     except sqlite3.DatabaseError:  # not made yet, or damaged and about to be replaced
         return []

@@ -1,4 +1,4 @@
-"""Read-only answers from a store, as JSON values. The API serves them, and the CLI shows them."""
+"""Read-only answers from a store, as the models in `answers`. The API serves them, and the CLI shows them."""
 
 from htmedic_protocol.errors import HtmedicError
 

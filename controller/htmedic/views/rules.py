@@ -8,18 +8,19 @@ from pydantic import BaseModel
 
 from htmedic.policy.model import Action
 from htmedic.views.actions import decided_since
-from htmedic.views.source import Source
+from htmedic.views.answers.acting import RuleInForce, Rules
+from htmedic.views.reading import Reader
 from htmedic_protocol.units import format_duration, format_size, parse_duration_s, parse_size_mb
 
 _CEILINGS = {"memory": "max_memory", "disk": "max_disk", "runtime": "max_runtime"}
 
 
-def rules(source: Source) -> dict[str, Any]:
+def rules(reader: Reader) -> Rules:
     """In the order in which they are tried. `settings` and `limits` are written as in a policy file."""
-    policy = source.policy
+    policy = reader.policy
     day, ever = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
     for counts, since in ((day, time.time() - 86400), (ever, 0)):
-        for name, _, outcome, count in decided_since(source, since):
+        for name, _, outcome, count in decided_since(reader, since):
             counts[name][outcome] += count
     listed = []
     for rule in policy.rule:
@@ -29,28 +30,28 @@ def rules(source: Source) -> dict[str, Any]:
             shown.add("max_attempts")
         if rule.action is Action.RAISE:
             shown |= {"factor", *(key for cause, key in _CEILINGS.items() if not rule.cause or cause in rule.cause)}
-        last = source.db.execute(
+        last = reader.db.execute(
             "SELECT time FROM journal WHERE rule = ? ORDER BY id DESC LIMIT 1", (rule.name,)
         ).fetchone()
         listed.append(
-            {
-                "name": rule.name,
-                "mode": policy.mode_of(rule),
-                "action": rule.action,
-                "state": rule.job_state,
-                "settings": _written(rule, shown - {"name", "mode", "action", "state"}),
-                "last_day": dict(day[rule.name]),
-                "ever": dict(ever[rule.name]),
-                "last": last and last[0],
-            }
+            RuleInForce(
+                name=rule.name,
+                mode=policy.mode_of(rule),
+                action=rule.action,
+                state=rule.job_state,
+                settings=_written(rule, shown - {"name", "mode", "action", "state"}),
+                last_day=day[rule.name],
+                ever=ever[rule.name],
+                last=last and last[0],
+            )
         )
-    return {
-        "rules": listed,
-        "limits": _written(policy.limits),
-        "detect": _written(policy.detect),
-        "scope": _written(policy.scope),
-        "site_holds": [{key: text for key, text in _written(hold).items() if text} for hold in policy.hold],
-    }
+    return Rules(
+        rules=listed,
+        limits=_written(policy.limits),
+        detect=_written(policy.detect),
+        scope=_written(policy.scope),
+        site_holds=[{key: text for key, text in _written(hold).items() if text} for hold in policy.hold],
+    )
 
 
 def _written(section: BaseModel, names: set[str] | None = None) -> dict[str, str]:

@@ -1,19 +1,31 @@
 """One job's story across its attempts, its resubmissions and the other tries of its DAG node."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from htmedic.store.database import select
 from htmedic.views import NotFound
+from htmedic.views.actions import lineage_entries, shown
+from htmedic.views.answers.jobs import (
+    JobDetail,
+    JobHeader,
+    Mark,
+    NestedProcess,
+    ProcessTree,
+    Relative,
+    Timeline,
+    TimelineAttempt,
+    TreeProcess,
+)
 from htmedic.views.job import job
-from htmedic.views.jobs import job_id
-from htmedic.views.source import Source
-from htmedic.views.wording import sentence
+from htmedic.views.jobs import find_job, job_id
+from htmedic.views.reading import Reader
+from htmedic.views.wording.entries import sentence
 from htmedic_protocol.eventlog.events import Code
 
 _MOST_RELATIVES = 8
 _MOST_MARKS = 300
-_EVENTS = {
+_EVENTS: dict[int | None, str] = {
     Code.SUBMIT: "submitted",
     Code.EXECUTE: "started",
     Code.EXECUTABLE_ERROR: "could not start",
@@ -34,100 +46,89 @@ _SAME_NEWS_S = 3
 _ROUNDING_S = 0.0005  # so that a tree's own time, as a float, chooses that tree
 
 
-def timeline(source: Source, id: str, points: int = 400, at: float | None = None) -> dict[str, Any]:
+def timeline(reader: Reader, id: str, points: int = 400, at: float | None = None) -> Timeline:
     """`tree` is the process tree that was current `at` that time, or else the largest of the job's last attempt."""
     at = at and at + _ROUNDING_S
-    own = job(source, id, points, at)
+    own = job(reader, id, points, at)
     family = [own]
-    for name in _relatives(source, own)[-_MOST_RELATIVES:]:
+    for name in _relatives(reader, own)[-_MOST_RELATIVES:]:
         with suppress(NotFound):  # it has expired, or is a copy that has not been seen yet
-            family.append(job(source, name, points, at))
-    family.sort(key=lambda each: (each["cluster"], each["proc"]))
-    attempts = [
-        attempt | {"job": each["id"], "request_cpus": each["request_cpus"]}
-        for each in family
-        for attempt in each["attempts"]
-    ]
+            family.append(job(reader, name, points, at))
+    family.sort(key=lambda each: (each.cluster, each.proc))
     marks = [mark for each in family for mark in _events(each)]
     marks += [
-        {"time": entry["time"], "job": entry["job"], "what": "decision", "text": sentence(entry), "entry": entry}
-        for entry in (*own["actions"], *own["decisions"])
+        Mark(time=entry.time, job=entry.job, what="decision", text=sentence(entry), entry=shown(entry))
+        for entry in lineage_entries(reader, find_job(reader, id))
     ]
-    bulky = ("attempts", "actions", "decisions", "events")
-    return {
-        "job": {name: value for name, value in own.items() if name not in bulky},
-        "family": [{"id": each["id"], "state": each["state"]} for each in family],
-        "tree": _tree(attempts, own["id"], at),
-        "attempts": [
-            {name: value for name, value in attempt.items() if not name.startswith("processes")} for attempt in attempts
+    return Timeline(
+        job=JobHeader.of(own),
+        family=[Relative.of(each) for each in family],
+        tree=_tree(family, own.id, at),
+        attempts=[
+            TimelineAttempt.of(attempt, job=each.id, request_cpus=each.request_cpus)
+            for each in family
+            for attempt in each.attempts
         ],
         # An event's time is cut to the second, so the release that an action causes can seem to come before it.
-        "marks": sorted(marks, key=lambda mark: (int(mark["time"]), _rank(mark)))[-_MOST_MARKS:],
-    }
+        marks=sorted(marks, key=lambda mark: (int(mark.time), _rank(mark)))[-_MOST_MARKS:],
+    )
 
 
-def _rank(mark: dict[str, Any]) -> int:
-    return 1 if mark["what"] == "decision" else 2 if mark["what"] in ("released", "removed", "started") else 0
+def _rank(mark: Mark) -> float:
+    if mark.entry:
+        return 1.5 if mark.entry.kind == "none" else 1
+    return 2 if mark.what in ("released", "removed", "started") else 0
 
 
-def _relatives(source: Source, own: dict[str, Any]) -> list[str]:
+def _relatives(reader: Reader, own: JobDetail) -> list[str]:
     query = "SELECT schedd, cluster, proc FROM jobs WHERE dag_id = ? AND dag_node = ? AND +schedd = ? AND +proc = ?"
-    tries = select(source.db, query, (own["dag_id"], own["dag_node"], own["schedd"], own["proc"]))
-    return [name for name in dict.fromkeys([*own["lineage"], *map(job_id, tries)]) if name != own["id"]]
+    tries = select(reader.db, query, (own.dag_id, own.dag_node, own.schedd, own.proc))
+    return [name for name in dict.fromkeys([*own.lineage, *map(job_id, tries)]) if name != own.id]
 
 
-def _events(each: dict[str, Any]) -> list[dict[str, Any]]:
+def _events(each: JobDetail) -> list[Mark]:
     """The log's events, and the queue's changes that no event reported."""
-    marks: list[dict[str, Any]] = []
-    for event in sorted(each["events"], key=lambda event: event["source"] != "event")[-10 * _MOST_MARKS :]:
-        what = _EVENTS.get(event.get("code")) if event["source"] == "event" else event["state"]
-        text = event.get("reason") or ""
+    marks: list[Mark] = []
+    for event in sorted(each.events, key=lambda event: event.source != "event")[-10 * _MOST_MARKS :]:
+        what, text = _EVENTS.get(event.code) if event.source == "event" else event.state, event.reason or ""
         if what == "ended":
-            what = "completed" if event.get("exit_code") == 0 else "failed"
+            what = "completed" if event.exit_code == 0 else "failed"
         if what in ("completed", "failed"):
-            text = (
-                f"signal {event['signal']}"
-                if event.get("signal")
-                else f"exit code {event.get('exit_code', 'not known')}"
-            )
+            exit_code = "not known" if event.exit_code is None else event.exit_code
+            text = f"signal {event.signal}" if event.signal else f"exit code {exit_code}"
         elif what in ("started", "running"):
-            what, text = "started", f"on {event['slot']}" if event.get("slot") else ""
+            what, text = "started", f"on {event.slot}" if event.slot else ""
         same = ("submitted", "released", "evicted", "error", "lost") if what == "idle" else (what,)
-        told = event["source"] != "event" and any(
-            mark["what"] in same and abs(mark["time"] - event["time"]) <= _SAME_NEWS_S for mark in marks
+        told = event.source != "event" and any(
+            mark.what in same and abs(mark.time - event.time) <= _SAME_NEWS_S for mark in marks
         )
         if what and not told:
-            marks.append({"time": event["time"], "job": each["id"], "what": what, "text": text, "entry": None})
+            marks.append(Mark(time=event.time, job=each.id, what=what, text=text))
     return marks
 
 
-def _tree(attempts: list[dict[str, Any]], own_id: str, at: float | None) -> dict[str, Any] | None:
-    seen = [attempt for attempt in attempts if attempt["processes_time"]]
-    preferred = [each for each in seen if (each["job"] == own_id if at is None else each["tree_times"][0] <= at)]
+def _tree(family: Sequence[JobDetail], own_id: str, at: float | None) -> ProcessTree | None:
+    seen = [(each.id, attempt) for each in family for attempt in each.attempts if attempt.processes_time]
     if not seen:
         return None
-    attempt = preferred[-1] if preferred else seen[0]
-    return {
-        "job": attempt["job"],
-        "attempt": attempt["number"],
-        "time": attempt["processes_time"],
-        "total": attempt["processes_total"],
-        "processes": nested(attempt["processes"]),
-    }
+    preferred = [pair for pair in seen if (pair[0] == own_id if at is None else pair[1].tree_times[0] <= at)]
+    name, attempt = preferred[-1] if preferred else seen[0]
+    time, total = attempt.processes_time or 0, attempt.processes_total or 0
+    return ProcessTree(job=name, attempt=attempt.number, time=time, total=total, processes=nested(attempt.processes))
 
 
-def nested(processes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each after its parent, with its `depth`. A node can claim any parent, so loops are possible."""
-    pids = {process["pid"] for process in processes}
-    children: dict[int, list[dict[str, Any]]] = {}
+def nested(processes: Sequence[TreeProcess]) -> list[NestedProcess]:
+    """Each after its parent. A node can claim any parent, so loops are possible."""
+    pids = {process.pid for process in processes}
+    children: dict[int, list[TreeProcess]] = {}
     for process in processes:
-        children.setdefault(process["parent"], []).append(process)
-    listed: dict[int, dict[str, Any]] = {}
-    for root in sorted(processes, key=lambda process: process["parent"] in pids):
+        children.setdefault(process.parent, []).append(process)
+    listed: dict[int, NestedProcess] = {}
+    for root in sorted(processes, key=lambda process: process.parent in pids):
         waiting = [(root, 0)]
         while waiting:
             process, depth = waiting.pop()
-            if process["pid"] not in listed:
-                listed[process["pid"]] = process | {"depth": depth}
-                waiting += [(child, depth + 1) for child in reversed(children.get(process["pid"], []))]
+            if process.pid not in listed:
+                listed[process.pid] = NestedProcess.of(process, depth=depth)
+                waiting += [(child, depth + 1) for child in reversed(children.get(process.pid, []))]
     return list(listed.values())

@@ -10,10 +10,11 @@ from typing import Any, Literal
 from htmedic.diagnosis.kills import Verdict
 from htmedic.pool.lesson import STEP_MB, size_for
 from htmedic.pool.usage import Usage, batch_label
-from htmedic.views.jobs import matching
-from htmedic.views.source import Source
+from htmedic.views.answers.batches import BatchWaste, OwnerWaste, Reserved, Waste
+from htmedic.views.reading import Reader
+from htmedic.views.selection import name_term
 
-Order = Literal["memory", "cores"]
+Ranking = Literal["memory", "cores"]
 WEEK_S = 7 * 86400
 _COVERED = 0.98  # of the jobs, by the request that is advised
 _MARGIN = 1.1
@@ -63,10 +64,10 @@ class _Total:
         if usage.need_mb:
             self.needs[usage.need_mb] += usage.attempts
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Reserved:
         hours = {name.replace("core_s", "core_hours"): self.sums[name] / 3600 for name in _SUMS[2:5]}
         hours |= {name.replace("mb_s", "gb_hours"): self.sums[name] / 3600 / 1024 for name in _SUMS[5:]}
-        return {name: self.sums[name] for name in _SUMS[:2]} | {name: round(value, 6) for name, value in hours.items()}
+        return Reserved.model_validate(self.sums | {name: round(value, 6) for name, value in hours.items()})
 
     def submit_lines(self) -> list[str]:
         return [*self._memory_line(), *self._cpus_line(), *[LEAKS] * self.leaks]
@@ -96,27 +97,27 @@ class _Total:
 
 
 def waste(
-    source: Source,
+    reader: Reader,
     since: float | None = None,
     owner: str | None = None,
     schedd: str | None = None,
-    order: Order = "memory",
+    order: Ranking = "memory",
     limit: int = 20,
-) -> dict[str, Any]:
+) -> Waste:
     """The worst first, by GB-hours or by core-hours, unused and lost together. `since` is a time; by default a week ago.
 
     An attempt counts in full, in the hour in which it ended. An owner's `submit_lines` are those of their worst `batch`.
     """
     since = time.time() - WEEK_S if since is None else since
     given = {name: value for name, value in (("owner", owner), ("schedd", schedd)) if value is not None}
-    where = "".join(f" AND {matching(name, value)}" for name, value in given.items())
-    ended = map(Usage._make, source.db.execute(_ENDED.format(where), (since // 3600, *given.values())))
-    running = _running(source.db.execute(_RUNNING.format(where), (*given.values(),)))
+    where = "".join(f" AND {name_term(name, value)}" for name, value in given.items())
+    ended = map(Usage._make, reader.db.execute(_ENDED.format(where), (since // 3600, *given.values())))
+    running = _running(reader.db.execute(_RUNNING.format(where), (*given.values(),)))
     total, owners, batches = _Total(), defaultdict[str, _Total](_Total), defaultdict[tuple[str, ...], _Total](_Total)
     for usage in (*ended, *running):
         for each in (total, owners[usage.owner], batches[usage.schedd, usage.owner, usage.batch]):
             each.add(usage)
-    for name, user, batch, cluster in source.db.execute(_LEAKS, (Verdict.LEAK, since)):
+    for name, user, batch, cluster in reader.db.execute(_LEAKS, (Verdict.LEAK, since)):
         if leaking := batches.get((name, user, batch_label(batch, cluster))):
             leaking.leaks = True
 
@@ -125,24 +126,22 @@ def waste(
     def wasted(each: _Total) -> float:
         return each.sums[f"unused_{unit}"] + each.sums[f"lost_{unit}"]
 
-    def batch_row(key: tuple[str, ...]) -> dict[str, Any]:
-        each = batches[key]
+    def batch_row(key: tuple[str, ...]) -> BatchWaste:
+        each, names = batches[key], dict(zip(("schedd", "owner", "batch"), key, strict=True))
         asked = {"request_memory_mb": each.greatest["request_mb"], "request_cpus": each.greatest["request_cpus"]}
-        names = dict(zip(("schedd", "owner", "batch"), key, strict=True))
-        return names | each.figures() | asked | {"submit_lines": each.submit_lines()}
+        return BatchWaste.of(each.figures(), **names, **asked, submit_lines=each.submit_lines())
 
     ranked = sorted(batches, key=lambda key: (-wasted(batches[key]), key))
     worst = {key[1]: key for key in reversed(ranked)}
-    return {
-        "since": since,
-        "total": total.figures(),
-        "owners": [
-            {"owner": name, **owners[name].figures(), "batch": worst[name][2]}
-            | {"submit_lines": batches[worst[name]].submit_lines()}
+    return Waste(
+        since=since,
+        total=total.figures(),
+        owners=[
+            OwnerWaste.of(batch_row(worst[name]), **vars(owners[name].figures()))
             for name in sorted(owners, key=lambda name: (-wasted(owners[name]), name))[:limit]
         ],
-        "batches": [batch_row(key) for key in ranked[:limit]],
-    }
+        batches=[batch_row(key) for key in ranked[:limit]],
+    )
 
 
 def _running(rows: Iterable[tuple[Any, ...]]) -> Iterator[Usage]:

@@ -8,15 +8,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htmedic.diagnosis.holds import Cause, diagnose, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.holds import classify, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.pool.holds import Cause, Hold
 from htmedic.pool.jobs import Ending, Job, State
 from htmedic.reports.autopsy.tasks import MOST_TASKS, UNKNOWN, Array, Task, some
-from htmedic.reports.job_book import JobBook, hold_reason_of
+from htmedic.reports.job_book import JobBook
 from htmedic.reports.log_set import LogSet, Progress
 from htmedic.schedd.cluster import Cluster, Member
 from htmedic_protocol.errors import HtmedicError
-
-Hold = tuple[int | None, int | None, str | None]
 
 _FACTOR = 2  # as in the built-in policy
 _MISSED_DEFERRAL = 20
@@ -91,7 +90,7 @@ def _of_member(member: Member) -> _Facts:
         ad.state,
         ad.exit_code,
         ad.signal,
-        (ad.hold_code, ad.hold_subcode, ad.reason) if ad.state is State.HELD else member.last_hold,
+        ad.hold() or member.last_hold,
         ad.reason,
         member.started,
         None if why is None else (Ending.LOST if member.node_lost else Ending.EVICTED, why),
@@ -106,7 +105,7 @@ def _of_job(job: Job, last_hold: Hold | None) -> _Facts:
         job.state,
         job.exit_code,
         job.signal,
-        (job.hold_code, job.hold_subcode, hold_reason_of(job)) if job.state is State.HELD else last_hold,
+        job.hold or last_hold,
         job.reason,
         last is not None,
         (last.ending, last.reason) if last and last.ending in (Ending.EVICTED, Ending.LOST) and last.ending else None,
@@ -122,13 +121,15 @@ def _task(job: _Facts) -> Task:
     if job.state is State.IDLE:
         return Task("REQUEUED" if job.started else "PENDING")
     if job.state is State.HELD and job.hold:
-        return (_trouble(job, job.hold) or Task("PENDING", job.hold[2]))._replace(held=True)
+        return (_trouble(job, job.hold) or Task("PENDING", job.hold.reason))._replace(held=True)
     if _RESUBMITTED.search(job.removal or ""):
         return Task("REQUEUED", job.removal, replaced=True)
     if job.hold and (task := _trouble(job, job.hold)):
         return task
-    if diagnose(0, None, job.removal).cause in (Cause.MEMORY, Cause.RUNTIME) and not _BY_HAND.search(job.removal or ""):
-        return _trouble(job, (0, None, job.removal)) or Task("CANCELLED", job.removal)  # a periodic_remove
+    if classify(removal := Hold(0, None, job.removal)).cause in (Cause.MEMORY, Cause.RUNTIME) and not _BY_HAND.search(
+        job.removal or ""
+    ):
+        return _trouble(job, removal) or Task("CANCELLED", job.removal)  # a periodic_remove
     if job.interruption:
         ending, why = job.interruption
         return (
@@ -142,7 +143,7 @@ def _task(job: _Facts) -> Task:
 def _trouble(job: _Facts, hold: Hold) -> Task | None:
     """None for a hold that says nothing against the job."""
     code, _, reason = hold
-    cause = diagnose(*hold).cause
+    cause = classify(hold).cause
     if cause in (Cause.USER, Cause.SPOOLING):
         return None
     if cause is Cause.MEMORY:

@@ -1,0 +1,145 @@
+"""Everything that keeps the engine going: a loop for each of the pool's schedds, the passing of time, and the store."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from htmedic.control.listings import Listings
+from htmedic.control.notifying import Notifier
+from htmedic.control.saving import Saver
+from htmedic.control.schedd_driver import ScheddDriver
+from htmedic.control.settings import DriverSettings
+from htmedic.control.syncing import SyncLoop
+from htmedic.policy import facts
+from htmedic.policy.engine import Engine
+from htmedic.policy.model import Policy, any_glob
+from htmedic.schedd.queue import ScheddError, Site, list_schedds
+from htmedic.schedd.worker import Worker
+from htmedic.store.database import read_meta, write_meta
+from htmedic.store.journal import Journal
+from htmedic_protocol.text import counted
+
+_TICK_S = 0.25
+_LOOK_EVERY_S = 60
+_LOOK_AT_MOST_EVERY_S = 3
+_FORGET_AFTER_S = 7 * 86400
+_LONG_OPEN_S = 600
+_LISTER_NICE = 10  # with few cores, listings must not slow the one thread that takes everything in
+
+log = structlog.get_logger()
+
+
+class Drivers:
+    """Make it inside a running asyncio loop. Schedds are found through the collector, and remembered across restarts."""
+
+    def __init__(
+        self,
+        site: Site,
+        engine: Engine,
+        saver: Saver,
+        settings: DriverSettings,
+        worker: Callable[..., Worker[Any]] = Worker,
+    ) -> None:
+        self.engine, self.journal = engine, Journal(saver.store.db)
+        self.loops: dict[str, SyncLoop] = {}
+        self.problems: dict[str, str | None] = {}
+        self._site, self._saver, self._settings, self._worker = site, saver, settings, worker
+        self._collector = worker(site, "the collector", settings.call_timeout)
+        self._listed: dict[str, float] = read_meta(saver.store.db, "schedds", {})  # when the collector last listed each
+        self._wanted = asyncio.Event()
+        self._listings, self._notifier = Listings(), Notifier(engine, self.journal)
+        self._seconds, self._next_second = 0, 0.0
+        self._breaker_was_open = False
+        self.adopt(engine.policy)
+        self._follow_schedds()
+        self._tasks = [asyncio.create_task(self._discover()), asyncio.create_task(self._keep_time())]
+
+    def schedds(self) -> dict[str, ScheddDriver]:
+        return {name: loop.driver for name, loop in self.loops.items()}
+
+    def adopt(self, policy: Policy) -> None:
+        self.engine.take(facts.PolicyChanged(policy), time.time())
+        self._saver.meta["policy"] = policy.model_dump(mode="json")
+
+    def notice_pause(self) -> None:
+        """The pause lives in the store, where a command that found no controller running may also have put it."""
+        self.engine.take(facts.PauseRead(self.journal.paused_by() is not None), time.time())
+
+    def look_for_schedds(self) -> None:
+        self._wanted.set()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        self._collector.close()
+        for loop in self.loops.values():
+            loop.close()
+
+    async def _keep_time(self) -> None:
+        while True:
+            try:
+                self._tick()
+            except sqlite3.Error as error:
+                log.debug("housekeeping failed", error=str(error))  # the next commit will report it
+            except Exception:  # the next round must go on
+                log.exception("unexpected fault")
+            self._saver.save_if_due()
+            await asyncio.sleep(_TICK_S)
+
+    def _tick(self) -> None:
+        engine, now = self.engine, time.time()
+        engine.take(facts.TimePassed(self._saver.is_behind), now)
+        if engine.gate.breaker_open != self._breaker_was_open:
+            self._breaker_was_open = engine.gate.breaker_open
+            log.warning(f"the breaker has {'opened' if engine.gate.breaker_open else 'closed'}")
+        for alert in engine.collect_alerts():
+            self._notifier.alert(alert)
+            if alert.excused:
+                self.journal.excuse(alert.suspect.node, alert.suspect.first_failure)
+        if time.monotonic() >= self._next_second:
+            self._seconds, self._next_second = self._seconds + 1, time.monotonic() + 1
+            self.notice_pause()
+            count = self.journal.open_since(now - _LONG_OPEN_S)
+            unknown = (
+                f"the outcome of {counted(count, 'action')} is still not known; see htmedic actions --outcome unknown"
+            )
+            self.problems["journal"] = unknown if count else None
+            nodes = [node.name for node in engine.pool.nodes_in_turn(self._seconds)]
+            self._saver.store.expire(now - self._settings.keep_jobs, nodes)
+
+    def _follow_schedds(self) -> None:
+        for name, listed in list(self._listed.items()):
+            answered = self.loops[name].driver.answered or 0 if name in self.loops else time.time()
+            if max(listed, answered) < time.time() - _FORGET_AFTER_S and not self.problems.get("collector"):
+                log.warning("a schedd has been gone for a week and is forgotten", schedd=name)
+                self.loops.pop(name).close()
+                self.engine.take(facts.ScheddForgotten(name), time.time())
+                del self._listed[name]
+            elif name not in self.loops and any_glob(self._settings.schedds, name):
+                queue, timeout_s = self._site.queue(name), self._settings.call_timeout
+                workers = self._worker(queue, name, timeout_s), self._worker(queue, name, 5 * timeout_s, _LISTER_NICE)
+                driver = ScheddDriver(name, *workers, self.engine, self.journal)
+                self.loops[name] = SyncLoop(driver, self.engine, self._settings, self._listings)
+
+    async def _discover(self) -> None:
+        while True:
+            try:
+                self._listed |= dict.fromkeys(await self._collector.call(list_schedds), time.time())
+                self.problems["collector"] = None if self._listed else "the collector lists no schedd"
+                self._follow_schedds()
+                write_meta(self._saver.store.db, "schedds", self._listed)
+            except (ScheddError, sqlite3.Error) as error:
+                if str(error) != self.problems.get("collector"):
+                    log.warning("cannot list the pool's schedds", error=str(error))
+                self.problems["collector"] = str(error)
+            self._collector.rest()
+            await asyncio.sleep(_LOOK_AT_MOST_EVERY_S)
+            self._wanted.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_AT_MOST_EVERY_S if self.problems["collector"] else _LOOK_EVERY_S):
+                    await self._wanted.wait()

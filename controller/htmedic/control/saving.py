@@ -1,0 +1,62 @@
+"""Writes what the engine has changed. A batch is acknowledged only once what it brought is on disk."""
+
+import sqlite3
+import time
+
+import structlog
+
+from htmedic.ingest.server import Server
+from htmedic.pool.state import Changes, Pool
+from htmedic.store.history import HistoryWriter
+from htmedic.store.state import StateStore
+
+_PAUSE_S = (0.05, 0.3)  # the least and the most between commits
+_PAUSE_BEHIND_S = (0.3, 0.5)
+_BEHIND_AT_NODES = 500
+
+log = structlog.get_logger()
+
+
+class Saver:
+    def __init__(
+        self, store: StateStore, pool: Pool, history: HistoryWriter | None = None, server: Server | None = None
+    ):
+        self.store = store
+        self.meta: dict[str, object] = {}  # to be written with the next commit
+        self.error: str | None = None
+        self._pool, self._history, self._server = pool, history, server
+        self._next = 0.0
+
+    @property
+    def is_behind(self) -> bool:
+        return self._server is not None and self._server.nodes_waiting >= _BEHIND_AT_NODES
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.meta or self._pool.changes.jobs or (self._server and self._server.owes_acknowledgements))
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._next and self.has_changes:
+            self.save()
+
+    def save(self) -> None:
+        """If the disk refuses, everything stays in memory for the next try, and nothing is acknowledged."""
+        began = time.monotonic()
+        try:
+            if self._history:
+                self._history.commit()
+            self.store.save(self._pool.changes, self._server.marks if self._server else {}, self.meta, time.time())
+        except (sqlite3.Error, OSError) as error:
+            if self.error is None:
+                log.error("cannot write to the state folder; agents keep their data meanwhile", error=str(error))
+            self.error, self._next = str(error), time.monotonic() + 1
+            return
+        if self.error is not None:
+            log.info("the state folder can be written again")
+        self._pool.changes, self.error = Changes(), None
+        self.meta.clear()
+        if self._server:
+            self._server.acknowledge()
+        # From its end: after a long commit, another at once would leave no time to receive.
+        least_s, most_s = _PAUSE_BEHIND_S if self.is_behind else _PAUSE_S
+        self._next = time.monotonic() + min(max(least_s, 4 * (time.monotonic() - began)), most_s)

@@ -1,0 +1,371 @@
+"""The one place where jobs are judged. Facts and a time go in, and orders come out.
+
+The controller, the commands that work without one, dry runs and the tests all drive this object, so none of them gathers
+evidence or applies a safety check of its own. It has no clock, and it writes nothing. What is too old to be in memory it
+asks of the `Memory` and the pool's `Archive` that it is given.
+
+A driver's round is: `due`, ask the schedd for the `inquiry`, `take` the ads, `judge`, journal the orders, and make each
+call for which `may_go_on`.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from htmedic.diagnosis.detectors import DETECTORS
+from htmedic.diagnosis.evidence import gather
+from htmedic.diagnosis.reviews import Attention, Reviews
+from htmedic.diagnosis.scanning import Scan
+from htmedic.diagnosis.suspects import Suspects
+from htmedic.policy import facts
+from htmedic.policy.agenda import FIRST, NEXT, Agenda
+from htmedic.policy.by_hand import Wish, grant
+from htmedic.policy.case import Case
+from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Decision, Kind, Outcome, Past
+from htmedic.policy.gate import Gate
+from htmedic.policy.inquiry import Inquiry
+from htmedic.policy.model import Action, Mode, Policy
+from htmedic.policy.orders import CONTROLLER, Alert, Order
+from htmedic.policy.protections import protection_from, protection_of
+from htmedic.policy.rules import decide
+from htmedic.policy.siblings import jobs_to_resize
+from htmedic.pool.ads import HELD, IDLE, JobAd
+from htmedic.pool.families import Family, Suspect
+from htmedic.pool.holds import PEOPLES_CODES, Cause, Diagnosis, Hold
+from htmedic.pool.inspections import DISK, MEMORY, Inspection
+from htmedic.pool.jobs import Job, LocalId, State
+from htmedic.pool.queue_fold import job_from
+from htmedic.pool.state import Pool
+
+JOBS_A_ROUND = 2500
+_FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
+_A_MOMENT_S = 0.2
+_REQUESTS = {Cause.MEMORY: MEMORY, Cause.DISK: DISK}
+
+
+class Memory(Protocol):
+    """What has been decided before."""
+
+    def lineage_of(self, schedd: str, ad: JobAd) -> str: ...
+
+    def past(self, lineage: str, ad: JobAd) -> list[Past]: ...
+
+    def clone_of(self, schedd: str, ad: JobAd) -> int | None: ...
+
+    def raised_dag_nodes(self, schedd: str) -> set[str]: ...
+
+
+class Engine:
+    """Drivers may read `policy`, `pool` and `gate`. Only `take` changes them."""
+
+    def __init__(self, policy: Policy, pool: Pool, gate: Gate, memory: Memory, who: str = CONTROLLER) -> None:
+        self.policy, self.pool, self.gate = policy, pool, gate
+        self._memory, self._who = memory, who
+        self._suspects = Suspects(pool)
+        self._reviews, self._scan = Reviews(pool, self._suspects), Scan(pool, self._suspects)
+        self._agendas: dict[str, Agenda] = defaultdict(Agenda)
+        self._in_sync: set[str] = set()
+        self._to_size: set[Family] = set()
+        self._raised_dag_nodes: dict[str, set[str]] = {}
+        self._alerts: list[Alert] = []
+        self._seconds, self._last_second = 0, 0.0
+
+    def take(self, fact: facts.Fact, now: float) -> None:
+        pool = self.pool
+        match fact:
+            case facts.NodeHeard(node, sent, arrived, clock, missing, sweep):
+                pool.take_batch(node, sent, arrived, clock, missing, now)
+                if sweep:
+                    pool.take_sweep(pool.nodes[node], sweep, now)
+            case facts.EventsLogged(schedd, events):
+                for event in events:
+                    pool.take_event(schedd, event)
+            case facts.QuerySent(schedd, overtaken):
+                pool.queues[schedd].begin_query(overtaken)
+            case facts.QueryEnded(query):
+                pool.queues[query.schedd].end_query(query.overtaken)
+            case facts.AdsRead(query, snapshot, asked, history_searched):
+                pool.take_snapshot(query.schedd, snapshot, query.overtaken)
+                missing_jobs = set(asked) - {ad.local_id for ad in snapshot.ads} if asked else set()
+                if history_searched:
+                    pool.take_vanished(query.schedd, missing_jobs - query.overtaken, now)
+                else:
+                    pool.take_missing(query.schedd, missing_jobs)
+            case facts.QueueListed(query, present):
+                pool.take_listing(query.schedd, present, query.overtaken)
+            case facts.JobsMatched(schedd, jobs):
+                for job in jobs:
+                    if job not in self._agendas[schedd]:  # where it may be waiting for its turn
+                        self._agendas[schedd].add(job, FIRST)
+            case facts.SyncChanged(schedd, False):
+                self._in_sync.discard(schedd)
+            case facts.SyncChanged(schedd, True):
+                self._judge_afresh(schedd, now, everything=schedd not in self._in_sync)
+                self._in_sync.add(schedd)
+            case facts.ScheddForgotten(schedd):
+                self._in_sync.discard(schedd)
+                pool.take_vanished(schedd, list(pool.queues[schedd].jobs), now)
+            case facts.OrdersAnswered(orders):
+                for order in orders:
+                    self._follow_up(order)
+            case facts.PolicyChanged(policy):
+                self.policy = policy
+                for queue in pool.queues.values():
+                    for held in queue.held:
+                        self._classify(held)
+                self._start_over(now)
+            case facts.PauseRead(paused) if paused != self.gate.paused:
+                self.gate.paused = paused
+                self._start_over(now)
+            case facts.TimePassed(behind):
+                pool.behind = behind
+                self._pass_time(now)
+        self._take_changes(now)
+
+    def is_in_sync(self, schedd: str) -> bool:
+        return schedd in self._in_sync
+
+    def has_due(self, schedd: str, now: float) -> bool:
+        return schedd in self._in_sync and self._agendas[schedd].has_due(now)
+
+    def due(self, schedd: str, now: float) -> list[LocalId]:
+        """Takes them off the agenda. Those whose state has changed come first."""
+        self._review(now)
+        return self._agendas[schedd].take_due(now, JOBS_A_ROUND) if schedd in self._in_sync else []
+
+    def search(self) -> str:
+        """A constraint for the jobs that some rule is about, and that nothing else brings to notice. It may be empty."""
+        unprompted = (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID)
+        return " || ".join(
+            f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)} && ({rule.when or 'true'}))"
+            for status, state in enumerate((State.IDLE, State.RUNNING), IDLE)
+            for rule in self.policy.rules_by_state[state]
+            if rule.action not in unprompted and not rule.finding
+        )
+
+    def inquiry(self, schedd: str, wanted: Iterable[LocalId]) -> Inquiry:
+        """What must be asked of the schedd before these jobs can be judged."""
+        known = {key: self.pool.queues[schedd].jobs.get(key) for key in wanted}
+        rules = [rule for rules in self.policy.rules_by_state.values() for rule in rules]
+        return Inquiry(
+            {key: self._request_to_fit(job.state, job.diagnosis) if job else None for key, job in known.items()},
+            tuple(rule.when for rule in self.policy.rule if rule.when),
+            whole=any(rule.action in (Action.REMOVE, Action.RESUBMIT) for rule in rules),
+            history=any(job and job.state is State.FAILED for job in known.values()),
+        )
+
+    def hold_of(self, schedd: str, ad: JobAd) -> Hold | None:
+        job = self.pool.find(schedd, ad.local_id) if ad.status == HELD else None
+        return ad.hold(job.last_error if job else None)
+
+    def judge(self, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Order]:
+        """Whatever the events said, the rules see only what the queue says now. A job that is not ready gets no order."""
+        if schedd not in self._in_sync:
+            return []  # the listing that is coming will bring them up again
+        agenda, orders = self._agendas[schedd], []
+        cases = self._cases(schedd, jobs, now)
+        for case in cases:
+            if self._is_unready(case):
+                agenda.add(case.job.ad.local_id, now + _A_MOMENT_S)
+        for case, decision in self._decisions([case for case in cases if not self._is_unready(case)], now):
+            decision = self.gate.admit(self.policy, decision, schedd, case.job.ad.owner, now)
+            if decision.look_again and decision.outcome is not Outcome.PENDING:
+                agenda.add(case.job.ad.local_id, math.ceil(decision.look_again))
+            orders.append(self._order(case, decision))
+        return orders
+
+    def dry_run(self, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Order]:
+        """What `judge` would order, as advice. It waits neither for the rate limits nor for a last sample."""
+        orders = []
+        for case, decision in self._decisions(self._cases(schedd, jobs, now), now):
+            decision = self.gate.screen(decision, now)
+            advice = replace(decision, outcome=Outcome.ADVISED) if decision.outcome is Outcome.PENDING else decision
+            orders.append(self._order(case, advice))
+        return orders
+
+    def grant(self, wish: Wish, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Order]:
+        """One order for each job, to be carried out only if the person confirms it."""
+        orders = []
+        for case in self._cases(schedd, jobs, now):
+            clone = self._memory.clone_of(schedd, case.job.ad) if wish.action == "resubmit" else None
+            decision = grant(self.policy, wish, case, clone)
+            orders.append(Order(schedd, case.job, case.lineage, decision, case.evidence, wish.who, automatic=False))
+        return orders
+
+    def may_go_on(self, order: Order, now: float) -> bool:
+        """Asked before every call, also after a restart. Since it was made, the policy or the job may have changed."""
+        if not order.automatic:
+            return True
+        job, decision = order.latest or order.job, replace(order.decision, outcome=Outcome.PENDING)
+        rule = next((rule for rule in self.policy.rule if rule.name == decision.rule), None)
+        if rule is None or self.policy.mode_of(rule) is not Mode.ACT:
+            return False
+        if protection_of(self.policy, order.schedd, job, None):
+            return False
+        if decision.kind is not Kind.NOTIFY and protection_from(rule, job):
+            return False
+        return self.gate.screen(decision, now).outcome is Outcome.PENDING
+
+    def collect_alerts(self) -> list[Alert]:
+        alerts, self._alerts = self._alerts, []
+        return alerts
+
+    def _take_changes(self, now: float) -> None:
+        if changed := self.pool.collect_changed():
+            self._reviews.note(changed)
+            for job, moved in changed.items():
+                reclassified = job.state is State.HELD and self._classify(job)
+                if (moved or reclassified) and self._concerns_the_rules(job, now):
+                    self._agendas[job.schedd].add(job.local_id, FIRST)
+
+    def _classify(self, job: Job) -> bool:
+        """True if its hold now means something else."""
+        before, job.diagnosis = job.diagnosis, job.hold and self.policy.classify(job.hold)
+        if job.diagnosis != before:
+            self.pool.changes.jobs.add(job)
+        return job.diagnosis != before
+
+    def _concerns_the_rules(self, job: Job, now: float) -> bool:
+        if job.state is State.FAILED:
+            return bool(self.policy.rules_by_state[job.state]) and job.since > now - _FAILED_JOBS_WITHIN_S
+        if job.state is State.IDLE and not job.attempts:
+            return (job.dag_node or (job.notes or "").removeprefix("DAG Node: ")) in self._raised_on(job.schedd)
+        return job.state is State.HELD
+
+    def _raised_on(self, schedd: str) -> set[str]:
+        if schedd not in self._raised_dag_nodes:
+            self._raised_dag_nodes[schedd] = self._memory.raised_dag_nodes(schedd)
+        return self._raised_dag_nodes[schedd]
+
+    def _start_over(self, now: float) -> None:
+        self.gate.forget_turns()
+        for schedd in self._in_sync:
+            self._judge_afresh(schedd, now, everything=True)
+
+    def _judge_afresh(self, schedd: str, now: float, everything: bool) -> None:
+        """Its held and failed jobs. With `everything`, also those that were put to the rules for another reason."""
+        for job in self.pool.queues[schedd].jobs.values():
+            if job.state in (State.HELD, State.FAILED) and self._concerns_the_rules(job, now):
+                self._agendas[schedd].add(job.local_id, FIRST)
+        if not everything:
+            return
+        self._scan.start_soon()
+        for family in self.pool.families.values():
+            if family.key.schedd == schedd:
+                family.running = dict.fromkeys(family.running, 0.0)
+                if family.lesson:
+                    family.idle, family.next_sizing = dict.fromkeys(family.idle), 0.0
+                    self._to_size.add(family)
+        for suspect in self.pool.suspects.values():
+            if suspect.until > now:
+                self._look_at(self._suspects.jobs_to_steer(suspect))
+
+    def _look_at(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._agendas[job.schedd].add(job.local_id, NEXT)
+
+    def _attend(self, attention: Attention) -> None:
+        self._look_at(attention.jobs)
+        self._to_size |= attention.families
+
+    def _review(self, now: float) -> None:
+        self._take_changes(now)
+        self._attend(self._reviews.step(self.policy.criteria, now))
+        for family in [family for family in self._to_size if family.next_sizing <= now]:
+            self._to_size.discard(family)
+            self._look_at(jobs_to_resize(self.pool, family, self.policy.rules_that(Action.SIZE), now))
+
+    def _pass_time(self, now: float) -> None:
+        self._review(now)
+        self._attend(self._scan.step(self.policy.criteria, now))
+        for suspect in dict.fromkeys(self._suspects.weigh(self.policy.detect, now)):
+            self._look_at(self._suspects.jobs_to_steer(suspect))
+            if suspect.since == now:
+                self._alerts.append(self._alert(suspect))
+        if abs(now - self._last_second) >= 1:
+            self._seconds, self._last_second = self._seconds + 1, now
+            self.pool.tidy(now, self.pool.nodes_in_turn(self._seconds), jobs=self._seconds % 60 == 0)
+            self._set_breaker(now)
+
+    def _alert(self, suspect: Suspect) -> Alert:
+        rules = self.policy.rules_that(Action.AVOID)
+        acting = [rule for rule in rules if self.policy.mode_of(rule) is Mode.ACT]
+        telling = acting or [rule for rule in rules if rule.notify]
+        steered = bool(acting) and suspect.avoided and not self.gate.paused
+        return Alert(suspect, steered, bool(acting), telling[0].name if telling and self.policy.notify.url else None)
+
+    def _set_breaker(self, now: float) -> None:
+        pool, limits = self.pool, self.policy.limits
+        stalled = len(pool.quiet) if self.policy.stops_stalled_jobs else 0
+        newly_held = running = 0
+        if stalled + sum(len(queue.held) for queue in pool.queues.values()) >= limits.breaker_jobs:
+            since, held = now - limits.breaker_window, (job for queue in pool.queues.values() for job in queue.held)
+            newly_held = sum(job.since > since and job.hold_code not in PEOPLES_CODES for job in held)
+            running = sum(len(family.running) for family in pool.families.values())
+        self.gate.set_breaker(limits, newly_held + stalled, max(0, running - stalled))
+
+    def _request_to_fit(self, state: State, diagnosis: Diagnosis | None) -> str | None:
+        if not self.policy.limits.check_slots:
+            return None
+        if state is State.IDLE and self.policy.rules_that(Action.SIZE):
+            return MEMORY
+        return _REQUESTS.get(diagnosis.cause) if diagnosis else None
+
+    def _cases(self, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Case]:
+        self._review(now)
+        cases = []
+        for job in jobs:
+            known = self.pool.queues[schedd].jobs.get(job.ad.local_id)
+            if known is None or known.submitted != job.ad.submitted:  # an ad that the journal kept
+                known = job_from(schedd, job.ad)
+            hold, lineage = job.ad.hold(known.last_error), self._memory.lineage_of(schedd, job.ad)
+            diagnosis = (
+                known.diagnosis if hold == known.hold and known.diagnosis else hold and self.policy.classify(hold)
+            )
+            evidence = gather(self.pool, self.policy.criteria, known, job.ad, now)
+            cases.append(Case(job, known, diagnosis, evidence, lineage, self._memory.past(lineage, job.ad), now))
+        return cases
+
+    def _is_unready(self, case: Case) -> bool:
+        job, diagnosis = case.job, case.diagnosis
+        if case.known.state is State.FAILED and job.ad.state is State.RUNNING:  # the log is ahead of the queue
+            return True
+        if self._request_to_fit(job.ad.state, diagnosis) not in (None, job.fitted):  # it changed while it was asked for
+            return job.in_queue
+        return diagnosis is not None and diagnosis.cause is Cause.MEMORY and self._reviews.awaits_verdict(case.known)
+
+    def _decisions(self, cases: Sequence[Case], now: float) -> list[tuple[Case, Decision]]:
+        judged = (case for case in cases if case.job.in_queue or case.job.ad.state is State.FAILED)
+        decisions = [(case, decision) for case in judged for decision in decide(self.policy, case)]
+        if self._in_sync and any(decision.kind in DESTRUCTIVE for _, decision in decisions):
+            self._set_breaker(now)  # these very holds may be what opens it
+        return decisions
+
+    def _order(self, case: Case, decision: Decision) -> Order:
+        repeated = decision.outcome is not Outcome.PENDING and _repeats(decision, case.this_occasion)
+        return Order(case.schedd, case.job, case.lineage, decision, case.evidence, self._who, repeated=repeated)
+
+    def _follow_up(self, order: Order) -> None:
+        ad, decision, agenda = order.job.ad, order.decision, self._agendas[order.schedd]
+        if decision.change and ad.dag_node:
+            self._raised_on(order.schedd).add(ad.dag_node)
+        if order.result is None:
+            return
+        done = order.result.outcome is Outcome.DONE
+        if done and (ad.status == IDLE or decision.kind in DESTRUCTIVE):  # changes that a poll would not show
+            self.pool.take_missing(order.schedd, [ad.local_id])
+        if not done or (ad.status == HELD and decision.kind is Kind.AVOID):  # which may now be released
+            agenda.add(ad.local_id, FIRST)
+
+
+def _repeats(decision: Decision, earlier: Sequence[Past]) -> bool:
+    def essence(each: Decision | Past) -> object:
+        """A detector's figures may drift for as long as its finding lasts."""
+        reason = [clause.code if clause.code in DETECTORS else clause for clause in each.reason]
+        return each.rule, each.kind, each.outcome, reason
+
+    if decision.kind in ASIDES or decision.outcome is Outcome.WAITING:
+        return essence(decision) in map(essence, earlier)
+    return [essence(each) for each in earlier if each.kind not in ASIDES][-1:] == [essence(decision)]

@@ -1,0 +1,88 @@
+"""What the engine takes in."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from htmedic.policy.model import Policy
+from htmedic.policy.orders import Order
+from htmedic.pool.ads import Snapshot
+from htmedic.pool.jobs import LocalId
+from htmedic_protocol.eventlog.events import Event
+from htmedic_protocol.messages import Sweep
+
+
+class NodeHeard(NamedTuple):
+    node: str
+    sent: float
+    arrived: float
+    clock: int = 0
+    missing: int = 0  # batches that were lost before this one
+    sweep: Sweep | None = None
+
+
+class EventsLogged(NamedTuple):
+    schedd: str
+    events: Sequence[Event]
+
+
+@dataclass(frozen=True)
+class QuerySent:
+    """Until `QueryEnded`, it collects the jobs whose news overtakes its answer."""
+
+    schedd: str
+    overtaken: set[LocalId] = field(default_factory=set)
+
+
+class QueryEnded(NamedTuple):
+    query: QuerySent
+
+
+class AdsRead(NamedTuple):
+    query: QuerySent
+    snapshot: Snapshot
+    asked: Collection[LocalId] = ()  # any of these that did not come is to be looked up
+    history_searched: bool = False  # then any that did not come is gone for good
+
+
+class QueueListed(NamedTuple):
+    query: QuerySent
+    present: set[LocalId]  # every job in the queue
+
+
+class JobsMatched(NamedTuple):
+    """Those that `Engine.search` found."""
+
+    schedd: str
+    jobs: set[LocalId]
+
+
+class SyncChanged(NamedTuple):
+    schedd: str
+    in_sync: bool  # a full listing has just been taken; or else a call has failed
+
+
+class ScheddForgotten(NamedTuple):
+    schedd: str
+
+
+class OrdersAnswered(NamedTuple):
+    orders: Sequence[Order]
+
+
+class PolicyChanged(NamedTuple):
+    policy: Policy
+
+
+class PauseRead(NamedTuple):
+    paused: bool
+
+
+class TimePassed(NamedTuple):
+    behind: bool = False  # agents' batches are queueing, so what can wait should
+
+
+Fact = (
+    NodeHeard | EventsLogged | QuerySent | QueryEnded | AdsRead | QueueListed | JobsMatched | SyncChanged
+    | ScheddForgotten | OrdersAnswered | PolicyChanged | PauseRead | TimePassed
+)  # fmt: skip

@@ -1,0 +1,45 @@
+"""A hold, and what it is taken to mean."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+PEOPLES_CODES = (1, 15, 16)
+# Subcodes of the holds that htmedic places. HTCondor gives them code 1, like anyone's condor_hold.
+HELD_BY_RULE, HELD_BY_HAND = 7701, 7702
+
+
+class Hold(NamedTuple):
+    code: int | None
+    subcode: int | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, code: int | None, subcode: int | None, reason: str | None, last_error: str | None) -> "Hold":
+        """A hold that gives no reason takes it from the error event before it."""
+        return cls(code, subcode, last_error if last_error and has_no_reason(reason) else reason)
+
+
+def has_no_reason(reason: str | None) -> bool:
+    return not reason or reason.strip().lower() in ("reason unspecified", "unspecified", "(null)")
+
+
+class Cause(StrEnum):
+    MEMORY = "memory"
+    DISK = "disk"
+    RUNTIME = "runtime"
+    TRANSIENT = "transient"
+    PERMANENT = "permanent"
+    USER = "user"
+    SPOOLING = "spooling"
+    UNKNOWN = "unknown"
+
+
+class Diagnosis(NamedTuple):
+    """It is stored, so a code never changes its meaning."""
+
+    cause: Cause
+    code: str
+    needs_naming: bool = False  # a policy placed it, or it is not understood: only a rule that names it may act on it
+    # For a hold that the site's policy classifies: the code that htmedic would have given it, and the site's advice.
+    built_in: str | None = None
+    remedy: str | None = None

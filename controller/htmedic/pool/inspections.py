@@ -1,0 +1,47 @@
+"""A job as its schedd describes it just before a decision."""
+
+import re
+from typing import NamedTuple
+
+from htmedic.pool.ads import JobAd
+
+MEMORY, DISK = "RequestMemory", "RequestDisk"
+JOB_DURATION, EXECUTE_DURATION = "AllowedJobDuration", "AllowedExecuteDuration"
+MAX_RETRIES = "JobMaxRetries"
+
+NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad
+Avoid = tuple[tuple[str, int], ...]  # nodes, each with the time until which it is avoided
+
+
+class Inspection(NamedTuple):
+    ad: JobAd
+    text: str = "[]"  # the ClassAd: whole if the job may be removed, otherwise the attributes that were asked for
+    in_queue: bool = True
+    universe: int | None = 5
+    resident_mb: int | None = None  # exact, where MemoryUsage is rounded up
+    slot_disk_kb: int | None = None
+    disk_usage_kb: int | None = None
+    job_duration_s: int | None = None
+    execute_duration_s: int | None = None
+    opted_out: bool = False
+    self_managed: str | None = None  # the submit command by which it repairs itself
+    uncloneable: str | None = None  # the kind of job, if it is one that must never be cloned
+    dag_held: bool = False
+    fitted: str | None = None  # the request, MEMORY or DISK, that was compared with the pool's slots
+    largest_slot: int | None = None  # what the largest that it can match offers: 0 if none matches, None if not known
+    transferring: bool = False
+    max_retries: int | None = None
+    avoids: Avoid = ()
+
+    @property
+    def occasion(self) -> str:
+        """Names one hold, or one stay in another state. NumHolds alone would not do, as the owner can reset it."""
+        return f"{self.ad.status}/{self.ad.holds}/{self.ad.entered}"
+
+    def value_of(self, attribute: str) -> int | None:
+        return {
+            MEMORY: self.ad.request_memory_mb,
+            DISK: self.ad.request_disk_kb,
+            JOB_DURATION: self.job_duration_s,
+            EXECUTE_DURATION: self.execute_duration_s,
+        }[attribute]

@@ -1,0 +1,62 @@
+"""As much of an order as a worker needs to make the call."""
+
+import re
+from typing import NamedTuple
+
+from htmedic.policy.decisions import Change, Kind
+from htmedic.pool.ads import HELD, IDLE, RUNNING, SUSPENDED, JobAd
+from htmedic.pool.inspections import Avoid
+from htmedic.pool.jobs import LocalId
+from htmedic.schedd.constraints import Condition
+
+NOTE = "HTMedicAction"
+
+
+class Judged(NamedTuple):
+    """The job as it was when the decision was made. No call touches it once it differs."""
+
+    cluster: int
+    proc: int
+    submitted: int
+    status: int
+    holds: int | None
+    hold_code: int | None
+    entered: int | None
+
+    @classmethod
+    def of(cls, ad: JobAd) -> "Judged":
+        return cls(ad.cluster, ad.proc, ad.submitted, ad.status, ad.holds, ad.hold_code, ad.entered)
+
+    @property
+    def local_id(self) -> LocalId:
+        return self.cluster, self.proc
+
+    def condition(self, may_move: bool = False) -> Condition:
+        """With `may_move`, a job that is not held may have started or stopped since."""
+        same: Condition = (("QDate", self.submitted), ("NumHolds", self.holds))
+        if may_move and self.status != HELD:
+            return (*same, (f"int(JobStatus == {IDLE} || JobStatus == {RUNNING} || JobStatus == {SUSPENDED})", 1))
+        same += (("JobStatus", self.status), ("EnteredCurrentStatus", self.entered))
+        return (*same, ("HoldReasonCode", self.hold_code)) if self.status == HELD else same
+
+
+class Call(NamedTuple):
+    entry: int  # in the journal
+    kind: Kind
+    job: Judged
+    owner: str | None
+    token: str  # goes into the reason that HTCondor records, which proves whose call took effect
+    note: str  # the rest of that reason
+    by_hand: bool = False
+    change: Change | None = None
+    ad_text: str | None = None  # what to clone, for a job that has left the queue
+    avoid: Avoid = ()
+
+    @property
+    def mark(self) -> str:
+        return f"htmedic[{self.token}]"
+
+    @property
+    def quoted_note(self) -> str:
+        """As a ClassAd string, for the attribute in which the job's owner can read it."""
+        return '"' + re.sub(r'[\x00-\x1f\x7f\\"$]', " ", self.note)[:500] + '"'

@@ -1,0 +1,110 @@
+"""The migration from format 1, which stored sentences, to format 2, which stores codes with figures.
+
+An old sentence keeps its exact words as the figure `words`, and gets the code by which the views now tell it from others.
+The columns `reason` and `evidence` stay, empty, so that an upgrade which is rolled back can carry new entries with it.
+"""
+
+import base64
+import json
+import re
+import sqlite3
+import struct
+
+import msgpack
+
+_COLUMNS = (
+    "ALTER TABLE jobs ADD COLUMN diagnosis TEXT",
+    "ALTER TABLE journal ADD COLUMN automatic INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE journal ADD COLUMN reason_codes TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE journal ADD COLUMN evidence_codes TEXT NOT NULL DEFAULT '[]'",
+)
+_PAUSED = " (htmedic is paused)"
+_CODES = {
+    "stalled": "it has stalled",
+    "extra_cores": "it has used far more",
+    "idle_cores": "it has used far fewer",
+    "rate_limit": "over the limit of",
+    "breaker_open": "the breaker is open",
+    "unsettled": "the outcome of an earlier action",
+    "will_retry": "the last try failed",
+    "held": "Hold ",
+    "memory_measured": r"The agent on \S+ saw ",
+    "growing": "Its memory was growing [^,]*, by [^,]*$",
+    "suspect_node": r"Node (?P<node>\S+) is suspect",
+}
+_ROWS_AT_ONCE = 5000
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    for statement in _COLUMNS:
+        db.execute(statement)
+    _code_journal(db)
+    _code_suspects(db)
+    _classify_holds(db)
+
+
+def _coded(words: str) -> list[object]:
+    for code, beginning in _CODES.items():
+        if match := re.match(beginning, words):
+            return [code, {"words": words, **match.groupdict()}]
+    return ["words", {"words": words}]
+
+
+def _code_journal(db: sqlite3.Connection) -> None:
+    read = "SELECT id, who, rule, reason, evidence, seen FROM journal WHERE id > ? ORDER BY id LIMIT ?"
+    write = """
+        UPDATE journal SET automatic = ?, reason_codes = ?, evidence_codes = ?, seen = ?, reason = '', evidence = '[]'
+        WHERE id = ?
+    """
+    entry = 0
+    while rows := db.execute(read, (entry, _ROWS_AT_ONCE)).fetchall():
+        for entry, who, rule, reason, evidence, seen in rows:
+            automatic = who == "htmedic" or (rule is not None and who.endswith("@remediate"))
+            clauses = [_coded(reason.removesuffix(_PAUSED)), *([["paused", {}]] if reason.endswith(_PAUSED) else [])]
+            findings = [_coded(line) for line in json.loads(evidence)]
+            db.execute(write, (automatic, json.dumps(clauses), json.dumps(findings), _evidence(seen), entry))
+
+
+def _evidence(seen: str | None) -> str:
+    old = json.loads(seen or "{}")
+    old["largest_slot"] = old.pop("largest_memory_mb", old.pop("largest_disk_kb", None))
+    if "fresh_until" in old:
+        old["run"] = _run(old["fresh_until"], old.pop("quiet_s", 0.0), old.pop("cores", []))
+    return json.dumps(old)
+
+
+def _run(sampled: float, quiet_s: float, cores: list[list[float]]) -> dict[str, object]:
+    """One that has been quiet for so long, and has these mean cores over these spans up to its last sample."""
+    age_s = max((span_s for span_s, _ in cores), default=0.0)
+    cpu_ms = round(1000 * max((span_s * mean for span_s, mean in cores), default=0.0))
+    points = (struct.pack("<fff", age_s - span_s, 0, cpu_ms / 1000 - span_s * mean) for span_s, mean in cores[::-1])
+    latest = msgpack.packb((sampled, None, None, None, None, None, cpu_ms, None, 0.0))
+    return {
+        **{"node": "", "key": 0, "started": sampled - age_s, "first_received": 0, "last_received": 0},
+        **{"looked": sampled, "looked_cpu_ms": cpu_ms, "progressed": sampled - quiet_s},
+        "curve": base64.b64encode(b"".join(points)).decode(),
+        "packed": base64.b64encode(latest).decode(),
+    }
+
+
+def _code_suspects(db: sqlite3.Connection) -> None:
+    for (stored,) in db.execute("SELECT value FROM meta WHERE key = 'suspects'").fetchall():
+        suspects = json.loads(stored)
+        for suspect in suspects:
+            counts = [int(count) for count in re.findall(r"\d+", suspect.pop("reason").replace(",", ""))]
+            suspect["streak"], suspect["successes"] = [*counts, 0, 0][:2]
+        db.execute("UPDATE meta SET value = ? WHERE key = 'suspects'", (json.dumps(suspects),))
+
+
+def _classify_holds(db: sqlite3.Connection) -> None:
+    held = "SELECT serial, hold_code, hold_subcode, reason, last_error FROM jobs WHERE state = 'held'"
+    if not (rows := db.execute(held).fetchall()):
+        return
+    # Here, as every process that opens a store would otherwise load pydantic.
+    from htmedic.policy.model import Policy
+    from htmedic.pool.holds import Hold
+
+    stored = db.execute("SELECT value FROM meta WHERE key = 'policy'").fetchone()
+    policy = Policy.model_validate_json(stored[0] if stored else "{}")
+    diagnoses = ((json.dumps(policy.classify(Hold.of(*hold))), serial) for serial, *hold in rows)
+    db.executemany("UPDATE jobs SET diagnosis = ? WHERE serial = ?", diagnoses)

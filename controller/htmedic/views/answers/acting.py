@@ -1,0 +1,110 @@
+"""The journal, previews and pauses."""
+
+from htmedic.views.answers import Answer, Counts
+
+
+class RequestChange(Answer):
+    attribute: str
+    before: int | None
+    after: int
+    """In the attribute's own unit."""
+    submit_line: str
+
+
+class JournalEntry(Answer):
+    job: str
+    id: int
+    time: float
+    owner: str | None
+    kind: str
+    outcome: str
+    reason: str
+    rule: str | None
+    who: str
+    detail: str | None
+    settled: float | None
+    change: RequestChange | None
+    evidence: list[str]
+    new_job: str | None
+
+
+class Actions(Answer):
+    actions: list[JournalEntry]
+
+
+class Pause(Answer):
+    who: str
+    since: float
+
+
+class PauseState(Answer):
+    paused: Pause | None
+
+
+class PauseChange(Answer):
+    time: float
+    who: str
+    paused: bool
+
+
+class Pauses(Answer):
+    pauses: list[PauseChange]
+
+
+class PlannedJob(Answer):
+    id: str
+    owner: str | None
+    state: str
+    kind: str
+    reason: str
+    warning: str | None
+
+
+class SkippedJob(Answer):
+    id: str
+    owner: str | None = None
+    state: str | None = None
+    why: str
+
+
+class Preview(Answer):
+    preview: str
+    """The key with which to apply it."""
+    action: str
+    count: int
+    jobs: list[PlannedJob]
+    skipped: list[SkippedJob]
+    warnings: list[str]
+
+
+class JobResult(Answer):
+    id: str
+    kind: str
+    outcome: str
+    detail: str | None
+    new_job: str | None
+
+
+class Applied(Answer):
+    results: list[JobResult]
+
+
+class RuleInForce(Answer):
+    name: str
+    mode: str
+    action: str
+    state: str
+    settings: dict[str, str]
+    """As a policy file writes them."""
+    last_day: Counts
+    """Its decisions by outcome."""
+    ever: Counts
+    last: float | None
+
+
+class Rules(Answer):
+    rules: list[RuleInForce]
+    limits: dict[str, str]
+    detect: dict[str, str]
+    scope: dict[str, str]
+    site_holds: list[dict[str, str]]

@@ -1,0 +1,92 @@
+"""Batches, and what they waste."""
+
+from htmedic.pool.jobs import State
+from htmedic.views.answers import Answer, Counts
+from htmedic.views.answers.holds import HoldGroup
+from htmedic.views.answers.jobs import ListedJob
+
+
+class IdRange(Answer):
+    """The procs of one cluster or, as in a DAG, consecutive clusters that each have only proc 0."""
+
+    schedd: str
+    cluster: int
+    last_cluster: int
+    first: int
+    last: int
+
+
+class BatchState(Answer):
+    state: State
+    count: int
+    ranges: list[IdRange]
+    unlisted: int
+    clusters: list[str] | None
+
+
+class RequestCount(Answer):
+    request_mb: int
+    jobs: int
+
+
+class MemoryBin(Answer):
+    from_mb: int
+    ended: int
+    running: int
+    killed: int
+
+
+class MemorySpread(Answer):
+    measured: int
+    killed: int
+    raised: int
+    median_mb: float | None
+    p95_mb: float | None
+    max_mb: float | None
+    requests: list[RequestCount]
+    """As submitted."""
+    bin_mb: int
+    bins: list[MemoryBin]
+
+
+class BatchSummary(Answer):
+    filters: dict[str, str | int]
+    """They select the same jobs in a list of jobs, and in a preview."""
+    total: int
+    owners: Counts
+    schedds: list[str]
+    states: list[BatchState]
+    memory: MemorySpread
+    holds: list[HoldGroup]
+    dag_nodes: list[ListedJob]
+
+
+class Reserved(Answer):
+    attempts: int
+    kills: int
+    core_hours: float
+    unused_core_hours: float
+    lost_core_hours: float
+    gb_hours: float
+    unused_gb_hours: float
+    lost_gb_hours: float
+
+
+class OwnerWaste(Reserved):
+    owner: str
+    batch: str
+    """An owner's worst."""
+    submit_lines: list[str]
+
+
+class BatchWaste(OwnerWaste):
+    schedd: str
+    request_memory_mb: int
+    request_cpus: int
+
+
+class Waste(Answer):
+    since: float
+    total: Reserved
+    owners: list[OwnerWaste]
+    batches: list[BatchWaste]

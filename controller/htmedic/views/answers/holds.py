@@ -1,0 +1,52 @@
+"""Held jobs and their groups."""
+
+from htmedic.views.answers import Answer, Counts
+
+
+class HoldMeaning(Answer):
+    cause: str
+    summary: str
+    """Completes "The job is held because ..."."""
+    remedy: str
+
+
+class HeldJob(HoldMeaning):
+    id: str
+    group: str
+    plan: str
+    reason: str | None
+    submit_line: str | None
+    owner: str | None
+    since: float
+    hold_code: int | None
+    hold_subcode: int | None
+
+
+class HoldGroup(HoldMeaning):
+    group: str
+    reason: str
+    """With hosts, paths and numbers folded away."""
+    example: str | None
+    examples: list[str]
+    count: int
+    oldest: float
+    owners: Counts
+    sampled: int
+    """How many of its jobs `advised`, `plans` and `submit_lines` count."""
+    advised: int
+    plans: Counts
+    submit_lines: Counts
+
+
+class Holds(Answer):
+    total: int
+    groups: list[HoldGroup]
+    jobs: dict[str, HeldJob]
+    """By `12.0`, or by `schedd#12.0` where two schedds have that id."""
+
+
+class HoldGroups(Answer):
+    total: int
+    causes: Counts
+    group_count: int
+    groups: list[HoldGroup]

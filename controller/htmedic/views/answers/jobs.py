@@ -1,0 +1,222 @@
+"""Jobs, alone and in lists."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ConfigDict, Field, create_model
+
+from htmedic.pool.jobs import State
+from htmedic.views.answers import Answer
+from htmedic.views.answers.acting import JournalEntry
+from htmedic.views.answers.holds import HoldMeaning
+from htmedic_protocol.metrics import COUNT, METRICS
+
+_Value = TypeVar("_Value")
+IfKnown = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
+
+
+class JobSummary(Answer):
+    id: str
+    schedd: str
+    cluster: int
+    proc: int
+    state: State
+    since: float
+    submitted: int | None
+    owner: str | None
+    batch: str | None
+    command: str | None
+    node: str | None
+    request_memory_mb: int | None
+    request_disk_kb: int | None
+    request_cpus: int | None
+    request_gpus: int | None
+    hold_code: int | None
+    hold_subcode: int | None
+    cause: str | None
+    reason: str | None
+    exit_code: int | None
+    signal: int | None
+    dag_id: int | None
+    dag_node: str | None
+    cores: float | None
+    sampled: float | None
+    memory_mb: float | None
+    """In use now."""
+    peak_memory_mb: float | None
+    kernel_peak_mb: float | None
+    """Includes page cache."""
+    approximate: bool
+    htcondor_memory_mb: int | None
+    htcondor_memory_time: float | None
+
+
+class ListedJob(JobSummary):
+    attempts: int
+
+
+class Jobs(Answer):
+    total: int
+    jobs: list[ListedJob]
+
+
+_FIGURES: Any = {
+    each.json_key: (int | None if each.unit is COUNT else float | None, None)
+    for each in METRICS.values()
+    if each.json_key
+}
+
+
+class SamplePoint(create_model("Figures", __base__=Answer, **_FIGURES)):  # type: ignore[misc]
+    time: float
+    cpu_s: float | None
+    frozen: bool
+
+
+class Culprit(Answer):
+    pid: int
+    command: str
+    state: str
+    memory_mb: float
+
+
+class TreeProcess(Culprit):
+    parent: int
+    uid: int | None
+    started: float
+    cpu_s: float
+    threads: int
+    orphan: bool
+    escaped: bool
+
+
+class Trouble(Answer):
+    verdict: str | None
+    """On its memory kill: `own_limit`, `victim`, `leak` or `unknown`."""
+    stalled: bool
+    growth_mb_per_hour: float | None
+    culprit: Culprit | None
+    diagnosis: str | None
+
+
+class AttemptFigures(Trouble):
+    number: int
+    node: str | None
+    slot: str | None
+    started: float
+    ended: float | None
+    ending: str | None
+    reason: str | None
+    exit_code: int | None
+    signal: int | None
+    hold_code: int | None
+    slot_memory_mb: int | None
+    request_memory_mb: int | None
+    htcondor_memory_mb: int | None
+    cpu_s: float | None
+    source: str | None = None
+    approximate: bool = False
+    peak_memory_mb: float | None
+    kernel_peak_mb: float | None = None
+    limit_mb: float | None = None
+    escaped_memory_mb: float | None = None
+    oom_kills: int | None = None
+    samples: list[SamplePoint]
+    tree_times: list[float]
+    unreadable_history: list[str]
+
+
+class AttemptDetail(AttemptFigures):
+    processes: list[TreeProcess]
+    processes_time: float | None
+    processes_total: int | None
+
+
+class JobEvent(Answer):
+    """An event of the log, or a difference in the queue, with whatever else that gave."""
+
+    model_config = ConfigDict(extra="allow")
+
+    time: float
+    source: str
+    code: IfKnown[int] = None
+    state: IfKnown[str] = None
+    reason: IfKnown[str] = None
+    slot: IfKnown[str] = None
+    exit_code: IfKnown[int] = None
+    signal: IfKnown[int] = None
+
+
+class JobHold(HoldMeaning):
+    last_error: str | None
+
+
+class JobHeader(JobSummary):
+    hold: JobHold | None
+    lineage: list[str]
+
+
+class JobDetail(JobHeader):
+    attempts: list[AttemptDetail]
+    actions: list[JournalEntry]
+    decisions: list[JournalEntry]
+    """Those to do nothing."""
+    events: list[JobEvent]
+
+
+class Relative(Answer):
+    id: str
+    state: State
+
+
+class NestedProcess(TreeProcess):
+    depth: int
+
+
+class ProcessTree(Answer):
+    job: str
+    attempt: int
+    time: float
+    total: int
+    processes: list[NestedProcess]
+
+
+class TimelineAttempt(AttemptFigures):
+    job: str
+    request_cpus: int | None
+
+
+class Mark(Answer):
+    time: float
+    job: str
+    what: str
+    text: str
+    entry: JournalEntry | None = None
+
+
+class Timeline(Answer):
+    job: JobHeader
+    family: list[Relative]
+    tree: ProcessTree | None
+    attempts: list[TimelineAttempt]
+    marks: list[Mark]
+
+
+class BlockingNode(Answer):
+    id: str
+    node: str | None
+    state: State
+    why: str
+
+
+class Why(Answer):
+    id: str
+    state: State
+    cause: str | None
+    sentences: list[str]
+    remedy: str | None
+    submit_line: str | None
+    blocking: list[BlockingNode]
+
+
+class WholeAd(Answer):
+    ad: dict[str, str] | None

@@ -1,0 +1,132 @@
+"""The controller, and the pool as a whole."""
+
+from htmedic.views.answers import Answer, Counts
+from htmedic.views.answers.acting import JournalEntry, Pause
+from htmedic.views.answers.holds import HoldGroups
+from htmedic.views.answers.nodes import SuspectNode
+
+
+class Me(Answer):
+    name: str
+    role: str
+    owner: str | None
+
+
+class Health(Answer):
+    ok: bool
+    detail: str | None = None
+
+
+class Notice(Answer):
+    kind: str
+    time: float
+    title: str
+    detail: str
+
+
+class ScheddStatus(Answer):
+    name: str
+    in_sync: bool
+    error: str | None
+    answered: float | None
+    reconciled: float | None
+    events: bool
+    """An agent is sending its event log."""
+    jobs: Counts = {}
+
+
+class RemoteWriteStatus(Answer):
+    store: str
+    behind_s: float
+    sent: int | None
+    refused: int | None
+    unplaced: int | None
+    mistimed: int | None
+    problem: str | None
+
+
+class ControllerStatus(Answer):
+    version: str = ""
+    started: float = 0.0
+    updated: float = 0.0
+    simulated: bool = False
+    listen: str = ""
+    policy_file: str | None = None
+    breaker_open: bool = False
+    problems: list[str] = []
+    notices: list[Notice] = []
+    schedds: list[ScheddStatus] = []
+    enrolled: int = 0
+    messages: Counts = {}
+    received: Counts = {}
+    remote_write: RemoteWriteStatus | None = None
+
+
+class NodeCounts(Answer):
+    enrolled: int
+    reporting: int
+
+
+class Status(ControllerStatus):
+    mode: str
+    """`advising`, `acting` or `paused`."""
+    paused: Pause | None
+    acting_rules: list[str]
+    jobs: Counts
+    holds: Counts
+    nodes: NodeCounts
+    actions_last_day: Counts
+
+
+class PoolUsage(Answer):
+    """Only of jobs with a fresh sample, so that a node with no agent does not look like waste."""
+
+    measured_jobs: int
+    reserved_mb: float
+    used_mb: float
+    reserved_cores: float
+    used_cores: float
+
+
+class FlaggedJobs(Answer):
+    rule: str
+    findings: list[str]
+    count: int
+    owners: Counts
+    examples: list[str]
+
+
+class Survey(Answer):
+    time: float
+    jobs: Counts
+    usage: PoolUsage
+    repaired: Counts = {}
+    """The jobs repaired in the last day, by their state now."""
+    kills: Counts = {}
+    flagged: list[FlaggedJobs] = []
+
+
+class Trend(PoolUsage):
+    time: float
+    idle: int
+    running: int
+    suspended: int
+    held: int
+
+
+class Concern(Answer):
+    kind: str
+    level: str
+    title: str
+    advice: str
+
+
+class Overview(Answer):
+    status: Status
+    attention: list[Concern]
+    suspects: list[SuspectNode]
+    holds: HoldGroups
+    agents: Counts
+    survey: Survey
+    trends: list[Trend]
+    actions: list[JournalEntry]

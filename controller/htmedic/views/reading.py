@@ -1,0 +1,59 @@
+"""A store as the views see it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from htmedic.policy.model import Policy
+from htmedic.policy.parsing import parse_policy
+from htmedic.store.database import Database, open_store
+from htmedic_protocol.metrics import KIB, MS
+
+_ONE_OWNER = """
+    PRAGMA temp_store = MEMORY;
+    CREATE TEMP VIEW jobs AS SELECT * FROM main.jobs WHERE owner = {owner};
+    CREATE TEMP VIEW journal AS SELECT * FROM main.journal WHERE owner = {owner};
+    CREATE TEMP VIEW usage AS SELECT * FROM main.usage WHERE owner = {owner};
+    CREATE TEMP VIEW attempts AS
+        SELECT * FROM main.attempts WHERE (SELECT owner FROM main.jobs WHERE jobs.serial = attempts.job) = {owner};
+    CREATE TEMP VIEW totals AS
+        SELECT schedd, state, coalesce(cause, '') AS cause, count(*) AS jobs FROM temp.jobs
+        GROUP BY state, schedd, jobs.cause;
+    CREATE TEMP VIEW journal_totals AS
+        SELECT CAST(time / 3600 AS INTEGER) AS hour, coalesce(rule, '') AS rule, kind, outcome, 1 AS entries FROM temp.journal;
+"""
+
+
+@dataclass
+class Reader:
+    """Make one for each request."""
+
+    db: Database
+    state_dir: Path | None = None  # None for a store that is only in memory, and so has no samples
+    owner: str | None = None  # set where `db` shows only this owner's jobs
+
+    @cached_property
+    def policy(self) -> Policy:
+        row = self.db.execute("SELECT value FROM meta WHERE key = 'policy'").fetchone()
+        return _policy(row[0] if row else None)
+
+
+@contextmanager
+def open_reader(state_dir: Path, owner: str | None = None) -> Iterator[Reader]:
+    """Every query sees the same moment. With `owner`, temporary views hide the tables, so no query can forget the limit."""
+    with closing(open_store(state_dir, read_only=True)) as db:
+        db.execute("PRAGMA mmap_size = 2000000000")  # a new connection has no cache of its own
+        if owner is not None:
+            db.executescript(_ONE_OWNER.format(owner=db.execute("SELECT quote(?)", (owner,)).fetchone()[0]))
+        db.execute("BEGIN")
+        yield Reader(db, state_dir, owner)
+
+
+@lru_cache(maxsize=2)
+def _policy(stored: str | None) -> Policy:
+    return Policy.model_validate_json(stored) if stored else parse_policy()
+
+
+mb, seconds = KIB.for_json, MS.for_json

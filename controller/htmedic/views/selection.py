@@ -1,0 +1,111 @@
+"""A selection of jobs. It means the same jobs in a list, a preview, an action and a link."""
+
+import glob
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from htmedic.diagnosis.hold_groups import group_key
+from htmedic.pool.ads import JobAd
+from htmedic.pool.holds import Cause, Diagnosis, Hold
+from htmedic.pool.jobs import State
+from htmedic.store.database import placeholders
+from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.jobid import JobId, host_of, parse_job_id
+
+Text = Annotated[str | None, Field(max_length=2000)]
+NamePattern = Annotated[Text, Field(description="A name, or a pattern with * and ?.")]
+Cluster = Annotated[int | None, Field(ge=0, le=1 << 40)]
+_States = Annotated[
+    tuple[State, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given or (), State | list[State] | None),
+]
+
+
+def is_pattern(text: str) -> bool:
+    """Brackets alone are part of a name, as in `scan[1]`. `[[]` is how a pattern spells one."""
+    return "*" in text or "?" in text or "[[]" in text
+
+
+def literal(name: str) -> str:
+    """The pattern that matches just this name."""
+    return glob.escape(name) if is_pattern(name) else name
+
+
+def name_matches(name: str | None, pattern: str | None) -> bool:
+    if pattern is None or name is None:
+        return pattern is None
+    return fnmatchcase(name, pattern) if is_pattern(pattern) else name == pattern
+
+
+def name_term(column: str, pattern: str) -> str:
+    """`name_matches` in SQL, with the pattern as its parameter. GLOB is quicker, and reads only brackets otherwise."""
+    if not is_pattern(pattern):
+        return f"{column} = ?"
+    return f"fnmatch({column}, ?)" if "[" in pattern else f"{column} GLOB ?"
+
+
+class Selection(BaseModel):
+    """Everything that is given must match."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    owner: NamePattern = None
+    batch: NamePattern = None
+    schedd: NamePattern = None
+    node: Annotated[NamePattern, AfterValidator(lambda name: name and name.lower())] = None
+    state: _States = ()
+    cause: Cause | None = None
+    group: Annotated[Text, Field(description="A key from `/hold-groups`.")] = None
+    cluster: Cluster = None
+    dag: Annotated[Cluster, Field(description="The cluster of a DAGMan job.")] = None
+    # These two are put to the schedds, so no list of stored jobs takes them.
+    ids: tuple[str, ...] = ()
+    constraint: Annotated[str | None, Field(description="A ClassAd expression, as for condor_q.")] = None
+
+    def given(self) -> dict[str, object]:
+        """As the parameters of a link, or the `selection` of a preview."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def but(self, **changes: object) -> "Selection":
+        return Selection.model_validate(self.given() | changes)
+
+    def job_ids(self) -> list[JobId]:
+        try:
+            return [parse_job_id(text) for text in self.ids]
+        except ValueError as error:
+            raise HtmedicError(str(error)) from None
+
+    def matches(self, ad: JobAd, hold: Hold | None, diagnosis: Diagnosis | None) -> bool:
+        """For an ad of a schedd that `schedd` matches, and that was found by `ids` and `constraint`."""
+        if self.cause or self.group:
+            if hold is None or diagnosis is None or self.cause not in (None, diagnosis.cause):
+                return False
+            if self.group not in (None, group_key(diagnosis.cause, hold.reason)):
+                return False
+        return (
+            (not self.state or ad.state in self.state)
+            and self.cluster in (None, ad.cluster)
+            and self.dag in (None, ad.dag_id)
+            and name_matches(ad.owner, self.owner)
+            and name_matches(ad.batch, self.batch)
+            and name_matches(ad.slot and host_of(ad.slot), self.node)
+        )
+
+    def sql(self) -> tuple[str, list[object]]:
+        """The same test of a row of `jobs`, and its parameters."""
+        names = {"owner": self.owner, "batch": self.batch, "schedd": self.schedd, "node": self.node}
+        exact = {"cause": self.cause, "hold_group": self.group, "cluster": self.cluster, "dag_id": self.dag}
+        terms = [name_term(f"jobs.{column}", value) for column, value in names.items() if value is not None]
+        terms += [f"jobs.{column} = ?" for column, value in exact.items() if value is not None]
+        if self.cause:
+            terms.append(f"jobs.state = '{State.HELD}'")
+        if self.state:
+            by_owner = "+" if self.owner and is_pattern(self.owner) else ""  # that index has the state too
+            terms.append(f"{by_owner}jobs.state IN ({placeholders(self.state)})")
+        values = [value for value in (*names.values(), *exact.values()) if value is not None]
+        return " AND ".join(terms) or "1", [*values, *self.state]
+
+
+EVERY_JOB = Selection()

@@ -1,0 +1,1 @@
+"""The one place where codes and figures become words. Nothing reads these words back."""

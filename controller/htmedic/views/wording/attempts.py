@@ -1,0 +1,46 @@
+"""The verdict on an attempt, and its stall."""
+
+from htmedic.diagnosis.kills import Verdict
+from htmedic_protocol.messages import Process
+from htmedic_protocol.text import shorten
+from htmedic_protocol.units import format_size
+
+_VERDICTS = {
+    Verdict.OWN_LIMIT: "it hit its own limit",
+    Verdict.VICTIM: "it was a victim of a node short of memory, and did not outgrow its own limit",
+    Verdict.LEAK: "its memory grows without end",
+    Verdict.UNKNOWN: "it is not known whether it hit its own limit or its node ran short",
+}
+_STATES = {
+    "D": "waiting for a disk or a file server",
+    "S": "asleep",
+    "T": "stopped by a signal",
+    "t": "stopped by a debugger",
+    "Z": "a zombie",
+    "R": "runnable",
+}
+_LONGEST_COMMAND = 120
+
+
+def verdict_text(verdict: Verdict, bystander: bool, growth_mb_s: float | None, culprit: Process | None) -> str:
+    text = _VERDICTS[verdict]
+    if verdict == Verdict.VICTIM and bystander:
+        text = "it was a bystander on a node short of memory; none of its own processes was killed"
+    if not growth_mb_s:
+        return text
+    span_s, span = (60, "a minute") if growth_mb_s > 0.2 else (3600, "an hour")
+    text += f"{'' if verdict == Verdict.LEAK else ', still growing'}, by {format_size(growth_mb_s * span_s)} {span}"
+    return f"{text}, in {_named(culprit)}" if culprit else text
+
+
+def stall_text(is_over: bool, culprit: Process | None) -> str:
+    text = "it stalled" if is_over else "it has stalled"
+    return (
+        f"{text}; {_named(culprit)} is {_STATES.get(culprit.state, 'stuck')} (state {culprit.state})"
+        if culprit
+        else text
+    )
+
+
+def _named(process: Process) -> str:
+    return f"process {process.pid} ({shorten(process.command, _LONGEST_COMMAND)})"

@@ -1,0 +1,31 @@
+"""A job's requests, as its submit file names them."""
+
+from htmedic.policy.decisions import Change
+from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MAX_RETRIES, MEMORY
+from htmedic_protocol.units import format_duration, format_size
+
+COMMANDS = {
+    MEMORY: "request_memory",
+    DISK: "request_disk",
+    JOB_DURATION: "allowed_job_duration",
+    EXECUTE_DURATION: "allowed_execute_duration",
+    MAX_RETRIES: "max_retries",
+}
+
+
+def amount(attribute: str, value: float | None) -> str:
+    """`value` is in the attribute's own unit."""
+    if value is None:
+        return "nothing"
+    if attribute in (MEMORY, DISK):
+        return format_size(value if attribute == MEMORY else value / 1024)
+    return f"{value:g}" if attribute == MAX_RETRIES else format_duration(value)
+
+
+def from_to(attribute: str, before: int | None, after: int) -> str:
+    return f"{COMMANDS[attribute]} from {amount(attribute, before)} to {amount(attribute, after)}"
+
+
+def submit_line(change: Change) -> str:
+    sizes = {MEMORY: f"{change.after} MB", DISK: f"{-(-change.after // 1024)} MB"}
+    return f"{COMMANDS[change.attribute]} = {sizes.get(change.attribute, change.after)}"
