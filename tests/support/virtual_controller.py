@@ -8,14 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from htmedic.control.drivers import Drivers
 from htmedic.control.saving import Saver
+from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.control.settings import DriverSettings
 from htmedic.operations.by_hand import ByHand
+from htmedic.operations.connecting import Connection, engine_on
 from htmedic.policy.by_hand import Wish
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import EventsLogged
 from htmedic.policy.parsing import parse_policy
 from htmedic.schedd.acting import perform
-from htmedic.store.database import open_store, scratch_store
+from htmedic.store.database import open_store, scratch_store, write_meta
 from htmedic.store.journal import Journal
 from htmedic.store.state import StateStore
 from htmedic.views.reading import Reader
@@ -124,6 +126,18 @@ class VirtualController:
 
     def apply(self, preview, who="operator"):
         return self.run(self.by_hand.apply(preview.preview, who)).results
+
+    def command(self, policy=None, who="htmedic"):
+        """What a command with no controller gets from `connect`, on this controller's store."""
+        engine, journal = engine_on(self.db, policy or self.policy, who), Journal(self.db)
+        always = asyncio.Event()
+        always.set()
+        workers = {name: InlineWorker(self.queue(name), always) for name in self.queues}
+        drivers = {name: ScheddDriver(name, worker, worker, engine, journal) for name, worker in workers.items()}
+        return Connection(engine, journal, drivers, [])
+
+    def note_status(self):
+        write_meta(self.db, "controller", {"updated": self.clock(), "breaker_open": self.engine.gate.breaker_open})
 
     def pause(self, paused=True):
         Journal(self.db).set_paused("operator", self.clock(), paused)
