@@ -241,3 +241,18 @@ def test_a_rule_to_leave_a_batch_alone_covers_it_in_every_state(virtual_pool):
     kept, _ = (pool.submit(f'JobBatchName = "{name}"')[0] for name in ("prod", "other"))
     pool.tend(after_s=61)
     assert list(pool.schedd.jobs.values()) == [kept]
+
+
+@pytest.mark.parametrize("error_comes", ["before the hold", "after the hold was judged"])
+def test_a_memory_hold_whose_reason_is_only_in_the_error_before_it_is_raised(virtual_pool, error_comes):
+    pool = virtual_pool(slots=[slot_ad("small", 3072)])
+    job = pool.start(*pool.submit("RequestMemory = 2048"))
+    pool.schedd._event(21, job, "Error from starter on slot1_1@node.example:\n\tmemory usage exceeded request_memory")
+    pool.schedd.hold(job, 21, 0, "Reason unspecified")
+    if error_comes != "before the hold":
+        late, pool.schedd.log[:] = list(pool.schedd.log), []
+        pool.tend()
+        assert job["JobStatus"] == HELD
+        pool.schedd.log += late[:-1]
+    pool.tend()
+    assert (job["JobStatus"], pool.requests()) == (IDLE, [3072])
