@@ -89,7 +89,7 @@ class BusyPool(VirtualPool):
         slot_ads = [slot_ad(machine.name, node_mb) for machine in self.machines]
         super().__init__(policy, act, slot_ads, state_dir, poll_interval=2, reconcile_interval=HOUR)
         self.stays = []  # all that have ended
-        self._programs, self._waiting, self._keys = {}, {}, itertools.count(1)
+        self._programs, self._waiting, self._keys = [], {}, itertools.count(1)
 
     def __enter__(self):
         super().__enter__().controller.work()
@@ -104,7 +104,8 @@ class BusyPool(VirtualPool):
         several = programs if isinstance(programs, list) else [programs]
         ads = self.schedd.submit({"RequestMemory": request_mb, "Owner": "alice"} | attributes, count=len(several))
         for ad, program in zip(ads, several, strict=True):
-            self._programs[local_id(ad)] = program
+            ad["Program"] = len(self._programs)  # which a clone inherits
+            self._programs.append(program)
         return ads if several is programs else ads[0]
 
     def run(self, seconds):
@@ -180,7 +181,7 @@ class BusyPool(VirtualPool):
         slot = next(name for number in itertools.count(1) if (name := f"slot1_{number}@{machine.name}") not in taken)
         limit_mb = -(-ad.eval("RequestMemory") // 128) * 128
         self.schedd.start(ad, slot, limit_mb)
-        program = self._programs[local_id(ad)]
+        program = self._programs[ad["Program"]]
         machine.stays.append(_Stay(ad, program, machine, slot, next(self._keys), self.clock.now, limit_mb))
 
     def _sweep(self, machine):
