@@ -2,10 +2,12 @@ import math
 
 import pytest
 
+from htmedic.diagnosis import scanning
+from htmedic.policy.facts import SyncChanged
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import COMPLETED, HELD, RUNNING
 from htmedic_protocol.errors import HtmedicError
-from tests.support.busy_pool import Program
+from tests.support.busy_pool import STEP_S, Program
 from tests.support.policies import rule
 from tests.support.virtual_pool import HOUR, MINUTE
 
@@ -132,3 +134,14 @@ def test_a_use_of_cores_far_from_the_request_is_flagged(busy_pool, cores, asked,
 def test_a_rule_that_makes_no_sense_is_refused(keys, words):
     with pytest.raises(HtmedicError, match=words):
         parse_policy(rule(**keys).encode())
+
+
+def test_a_schedd_that_keeps_falling_out_of_sync_does_not_keep_anothers_jobs_from_being_scanned(busy_pool, monkeypatch):
+    monkeypatch.setattr(scanning, "_SCANNED_A_STEP", (2, 2))
+    pool = busy_pool(rule(name="stalled", mode="advise", after="10m"), nodes=1, slots=9)
+    jobs, engine = pool.submit([HANGS] * 9), pool.controller.engine
+    for _ in range(HOUR // STEP_S):
+        for in_sync in (False, True):
+            engine.take(SyncChanged("flapping.example", in_sync), pool.clock.now)
+        pool.run(STEP_S)
+    assert [pool.actions(job) for job in jobs] == [[("notify", "advised")]] * 9

@@ -28,7 +28,8 @@ class Scan:
         self._next_start = self._jobs_a_step = 0.0
 
     def start_soon(self) -> None:
-        self._rest, self._next_start = None, 0.0
+        """One that is under way is finished first, or the jobs at its end might never be reached."""
+        self._next_start = 0.0
 
     def step(self, criteria: Criteria, now: float) -> Attention:
         attention = Attention()
