@@ -390,3 +390,15 @@ class TestEveryDecisionIsExplained:
         pool.tend(after_s=3600)
         pool.tend()
         assert all(len(pool.journal(job)) == 1 and pool.last_reason(job) for job in jobs)
+
+    def test_no_action_is_seen_before_the_hold_that_caused_it(self, virtual_pool):
+        """Here the log has told only of the eviction, and the queue is ahead of it."""
+        pool, seen = virtual_pool(), []
+        job = pool.start(*pool.submit())
+        pool.tend()
+        pool.schedd.evict(job)
+        pool.schedd.hold(job, 34, 102, "Job has gone over cgroup memory limit of 128 megabytes.")
+        pool.schedd.log.pop()
+        pool.controller.hook = lambda _method, call: seen.append(pool.job(job)) or call()
+        pool.tend()
+        assert (len(seen[0].actions), seen[0].state, seen[0].attempts[0].hold_code) == (1, "held", 34)

@@ -123,7 +123,7 @@ class Drivers:
             elif name not in self.loops and any_glob(self._settings.schedds, name):
                 queue, timeout_s = self._site.queue(name), self._settings.call_timeout
                 workers = self._worker(queue, name, timeout_s), self._worker(queue, name, 5 * timeout_s, _LISTER_NICE)
-                driver = ScheddDriver(name, *workers, self.engine, self.journal)
+                driver = ScheddDriver(name, *workers, self.engine, self.journal, self._saver)
                 self.loops[name] = SyncLoop(driver, self.engine, self._settings, self._listings)
 
     async def _discover(self) -> None:

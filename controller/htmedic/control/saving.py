@@ -1,11 +1,14 @@
 """Writes what the engine has changed. A batch is acknowledged only once what it brought is on disk."""
 
+import asyncio
 import sqlite3
 import time
+from collections.abc import Iterable
 
 import structlog
 
 from htmedic.ingest.server import Server
+from htmedic.pool.jobs import Job
 from htmedic.pool.state import Changes, Pool
 from htmedic.store.history import HistoryWriter
 from htmedic.store.state import StateStore
@@ -25,7 +28,7 @@ class Saver:
         self.meta: dict[str, object] = {}  # to be written with the next commit
         self.error: str | None = None
         self._pool, self._history, self._server = pool, history, server
-        self._next = 0.0
+        self._next = self._earliest = 0.0
 
     @property
     def is_behind(self) -> bool:
@@ -38,6 +41,18 @@ class Saver:
     def save_if_due(self) -> None:
         if time.monotonic() >= self._next and self.has_changes:
             self.save()
+
+    async def save_first(self, jobs: Iterable[Job | None]) -> None:
+        """Returns once these jobs are stored as they now are. It waits only to leave a busy controller time to receive."""
+        changes = self._pool.changes
+        if changes.jobs.isdisjoint(jobs):
+            return
+        if (wait_s := self._earliest - time.monotonic()) > 0:
+            await asyncio.sleep(wait_s)
+        if self._pool.changes is changes:
+            self.save()
+        if self._pool.changes is changes:
+            raise sqlite3.OperationalError(self.error)
 
     def save(self) -> None:
         """If the disk refuses, everything stays in memory for the next try, and nothing is acknowledged."""
@@ -59,4 +74,6 @@ class Saver:
             self._server.acknowledge()
         # From its end: after a long commit, another at once would leave no time to receive.
         least_s, most_s = _PAUSE_BEHIND_S if self.is_behind else _PAUSE_S
-        self._next = time.monotonic() + min(max(least_s, 4 * (time.monotonic() - began)), most_s)
+        ended = time.monotonic()
+        self._earliest = ended + min(4 * (ended - began), most_s)
+        self._next = max(self._earliest, ended + least_s)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from htmedic.control.executing import Executor
+from htmedic.control.saving import Saver
 from htmedic.policy import facts
 from htmedic.policy.decisions import Outcome
 from htmedic.policy.engine import JOBS_A_ROUND, Engine
@@ -27,13 +28,19 @@ class ScheddDriver:
     """`lister` takes full listings and searches history, so that those never make an action wait. It may be `worker`."""
 
     def __init__(
-        self, name: str, worker: Worker[Queue], lister: Worker[Queue], engine: Engine, journal: Journal
+        self,
+        name: str,
+        worker: Worker[Queue],
+        lister: Worker[Queue],
+        engine: Engine,
+        journal: Journal,
+        saver: Saver | None = None,
     ) -> None:
         self.name, self.worker, self.lister = name, worker, lister
         self.unavailable: str | None = None  # why nothing should be asked of it now
         self.answered: float | None = None
         self.has_acted = False  # until whoever polls the queue takes note
-        self._engine, self._journal = engine, journal
+        self._engine, self._journal, self._saver = engine, journal, saver
         self._executor = Executor(name, worker, engine, journal)
         self._clones_to_check = False
 
@@ -102,6 +109,9 @@ class ScheddDriver:
         return self._engine.judge(self.name, jobs, time.time())
 
     async def carry_out(self, orders: Sequence[Order]) -> None:
+        if self._saver:  # so that nobody sees an action before the hold that caused it
+            known = self._engine.pool.queues[self.name].jobs
+            await self._saver.save_first(known.get(order.job.ad.local_id) for order in orders if not order.repeated)
         await self._executor.carry_out(orders)
         self.has_acted |= any(order.result and order.result.outcome is Outcome.DONE for order in orders)
 

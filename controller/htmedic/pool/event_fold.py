@@ -16,7 +16,7 @@ from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, State, state_after
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import host_of
 
-_SAME_ENDING_S = 5  # a hold or a removal is logged just after the eviction that it causes
+SAME_ENDING_S = 5  # a hold or a removal is logged just after the eviction that it causes
 
 # Looking a member up on its enum is slow enough to show in a log of a million events.
 _IDLE, _RUNNING, _HELD, _REMOVED, _UNKNOWN = State.IDLE, State.RUNNING, State.HELD, State.REMOVED, State.UNKNOWN
@@ -185,7 +185,7 @@ def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
     if attempt is None:
         return
     ended = None if attempt.ending is _UNREPORTED else attempt.ended
-    if ended is not None and abs(time - ended) > _SAME_ENDING_S:
+    if ended is not None and abs(time - ended) > SAME_ENDING_S:
         return
     if event.cpu_s is not None:
         attempt.cpu_s = event.cpu_s

@@ -4,6 +4,7 @@ from operator import attrgetter
 from sys import intern
 
 from htmedic.pool.ads import JobAd
+from htmedic.pool.event_fold import SAME_ENDING_S
 from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, State
 from htmedic.pool.sharing import shared
 from htmedic_protocol.jobid import host_of
@@ -65,14 +66,20 @@ def _fold_attempt(job: Job, ad: JobAd, entered: float) -> bool:
         attempt.request_memory_mb = attempt.request_memory_mb or job.request_memory_mb
         if (ad.slot_memory_mb or 0) >= (ad.request_memory_mb or 0):  # otherwise it is left from the attempt before
             attempt.slot_memory_mb = attempt.slot_memory_mb or shared(ad.slot_memory_mb)
-    elif attempt.ended is None or attempt.ending is Ending.UNKNOWN:
-        changed |= attempt.ended is None
+    elif attempt.ended is None or attempt.ending is Ending.UNKNOWN or _hold_explains(attempt, ad, entered):
+        changed |= attempt.ended is None or attempt.ending is not Ending.UNKNOWN
         attempt.ended = attempt.ended or max(entered, attempt.started)
         attempt.ending = _ENDINGS.get(ad.state, Ending.UNKNOWN)
         attempt.reason, attempt.hold_code = ad.reason, ad.hold_code
         attempt.exit_code, attempt.signal = ad.exit_code, ad.signal
         attempt.slot_memory_mb = attempt.slot_memory_mb or ad.slot_memory_mb
     return changed
+
+
+def _hold_explains(attempt: Attempt, ad: JobAd, entered: float) -> bool:
+    """The log tells of an eviction first, and the queue can show the hold that caused it before the log does."""
+    vague = attempt.ending in (Ending.EVICTED, Ending.LOST)
+    return vague and ad.state is State.HELD and abs(entered - (attempt.ended or 0)) <= SAME_ENDING_S
 
 
 def _attempt_claimed_at(job: Job, ad: JobAd, claimed: int) -> Attempt | None:
