@@ -6,12 +6,11 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 import structlog
 
-from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink
+from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink, HelperReply
 from htmedic_agent.config import AgentConfig
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import now_ms
@@ -51,7 +50,7 @@ class Agent:
         self._uplink = Uplink(self.loop, [self._spool, self._reserve], config)
         self._sampler = Sampler(self.loop, proc, config.command_lines, self._run_started, self._run_ended)
         self._shippers: dict[str, LogShipper] = {}
-        self._host: dict[str, Any] = {}
+        self._host: HelperReply = {}
         self._condor_problem: str | None = None
         self._reported_problems: tuple[str, ...] = ()
         self._slots_asked_ms = 0
@@ -121,7 +120,7 @@ class Agent:
     def _run_ended(self) -> None:
         self._send_within(_SEND_AFTER_END_S)
 
-    def _answered(self, question: str, answer: dict[str, Any], asked_ms: int) -> None:
+    def _answered(self, question: str, answer: HelperReply, asked_ms: int) -> None:
         if "error" in answer:
             self._condor_problem = (
                 f"cannot ask the startd which job is in each slot ({answer['error']}); "

@@ -28,9 +28,9 @@ def _execute_dirs() -> list[str]:
     return sorted({_setting(name) for name in names - {"LOCAL_UNIV_EXECUTE"} if os.path.isdir(_setting(name))})
 
 
-def describe() -> dict[str, Any]:
+def describe(execute_dirs: list[str]) -> dict[str, object]:
     daemons = _setting("DAEMON_LIST").upper()
-    return {"execute_dirs": _execute_dirs(), "startd": "STARTD" in daemons, "schedd": "SCHEDD" in daemons}
+    return {"execute_dirs": execute_dirs, "startd": "STARTD" in daemons, "schedd": "SCHEDD" in daemons}
 
 
 def _starters(execute_dirs: list[str]) -> dict[str, int]:
@@ -47,7 +47,7 @@ def _starters(execute_dirs: list[str]) -> dict[str, int]:
     return starters
 
 
-def busy_slots(execute_dirs: list[str]) -> dict[str, Any]:
+def busy_slots(execute_dirs: list[str]) -> dict[str, object]:
     with open(_setting("STARTD_ADDRESS_FILE")) as file:
         startd = htcondor2.Collector(file.readline().strip())
     ads = startd.query(
@@ -64,7 +64,7 @@ def busy_slots(execute_dirs: list[str]) -> dict[str, Any]:
     return {"slots": slots}
 
 
-def event_logs() -> dict[str, Any]:
+def event_logs() -> dict[str, object]:
     """Each schedd on this host is asked, as a second one has its EVENT_LOG in its own environment."""
     host = _setting("FULL_HOSTNAME")
     try:
@@ -81,11 +81,11 @@ def event_logs() -> dict[str, Any]:
 def main() -> None:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    host = describe()
-    print(json.dumps(host), flush=True)
+    execute_dirs = _execute_dirs()
+    print(json.dumps(describe(execute_dirs)), flush=True)
     for line in sys.stdin:
         try:
-            answer = busy_slots(host["execute_dirs"]) if line.strip() == "slots" else event_logs()
+            answer = busy_slots(execute_dirs) if line.strip() == "slots" else event_logs()
         except Exception as error:  # the bindings raise several kinds, and all mean "no answer this time"
             answer = {"error": str(error)}
         print(json.dumps(answer), flush=True)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import now_ms
@@ -24,12 +24,19 @@ class BusySlot(NamedTuple):
     starter: int | None = None
 
 
+class HelperReply(TypedDict, total=False):
+    error: str
+    execute_dirs: list[str]
+    startd: bool
+    schedd: bool
+    logs: dict[str, str]
+    slots: list[tuple[str, str, int, int | None]]
+
+
 class CondorLink:
     """`on_answer(question, answer, asked_ms)`. The question `host` is answered unasked, whenever the child starts."""
 
-    def __init__(
-        self, loop: Loop, command: Sequence[str], on_answer: Callable[[str, dict[str, Any], int], None]
-    ) -> None:
+    def __init__(self, loop: Loop, command: Sequence[str], on_answer: Callable[[str, HelperReply, int], None]) -> None:
         self._loop = loop
         self._command = command
         self._on_answer = on_answer
@@ -105,10 +112,10 @@ class CondorLink:
         self._on_answer(question, {"error": f"the process that asks HTCondor {why}"}, asked_ms)
 
 
-def _answer_in(line: bytes) -> dict[str, Any] | None:
+def _answer_in(line: bytes) -> HelperReply | None:
     """HTCondor's library prints an occasional line of its own."""
     try:
         answer = json.loads(line)
     except ValueError:
         return None
-    return answer if isinstance(answer, dict) else None
+    return cast(HelperReply, answer) if isinstance(answer, dict) else None

@@ -65,7 +65,7 @@ def _event_logs(value: object) -> dict[str, Path]:
     return {schedd: Path(_text(path)) for schedd, path in value.items()}
 
 
-_PARSERS: dict[str, Callable[[Any], object]] = {
+_PARSERS: dict[str, Callable[[object], Any]] = {
     "state_dir": lambda value: Path(_text(value)),
     "controller": lambda value: endpoint(_text(value)),
     "controller_key": lambda value: parse_key(_text(value), "the value"),
@@ -80,7 +80,7 @@ def load_config(path: Path | None, flags: dict[str, object]) -> AgentConfig:
     """Flags that are not None override the file."""
     given = {key: (value, f"{path}: {key}") for key, value in _read(path).items()} if path else {}
     given |= {key: (value, "--" + key.replace("_", "-")) for key, value in flags.items() if value is not None}
-    settings: dict[str, Any] = {}
+    settings = {}
     for key, (value, where) in given.items():
         if key not in _PARSERS:
             close = difflib.get_close_matches(key, _PARSERS, 1)

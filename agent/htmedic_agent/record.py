@@ -8,9 +8,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink
+from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink, HelperReply
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import Procfs, now_ms
 from htmedic_agent.record_output import Reading, as_json, as_text
@@ -115,7 +115,7 @@ class Recorder:
         if not self._stopped():
             _warn(f"the job has left {run.slot}")
 
-    def _answered(self, question: str, answer: dict[str, Any], asked_ms: int) -> None:
+    def _answered(self, question: str, answer: HelperReply, asked_ms: int) -> None:
         if "error" in answer:
             self._problem = f"cannot ask the startd ({answer['error']})"
         elif question == "host":

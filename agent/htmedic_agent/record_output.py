@@ -5,7 +5,7 @@ import pwd
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from htmedic_protocol.messages import Process, ProcessFlag
 from htmedic_protocol.metrics import METRICS, Sample, SampleFlag
@@ -56,7 +56,7 @@ def as_text(reading: Reading, with_usage: bool) -> str:
 
 def as_json(reading: Reading) -> str:
     used_s, share = reading.usage()
-    found: dict[str, Any] = {
+    found: dict[str, object] = {
         "timestamp": reading.time,
         "global_job_id": reading.job,
         "slot": reading.slot,

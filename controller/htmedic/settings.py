@@ -1,7 +1,8 @@
 """The controller's settings, from a file and flags."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, Field, StrictBool
 
@@ -31,8 +32,8 @@ class Settings(ConsoleSettings, RemoteWriteSettings, DriverSettings):
     history_quota: Annotated[SizeMb, Field(ge=1)] = 20 * 1024
 
 
-def load_settings(path: Path | None, defaults: dict[str, Any], flags: dict[str, Any]) -> Settings:
+def load_settings(path: Path | None, defaults: Mapping[str, object], flags: Mapping[str, object]) -> Settings:
     """Flags that are not None override the file."""
     data, text = read_toml(path.read_bytes(), str(path)) if path else ({}, "")
-    settings = validate(Settings, defaults | data, text, str(path))
+    settings = validate(Settings, {**defaults, **data}, text, str(path))
     return settings.model_copy(update={key: value for key, value in flags.items() if value is not None})

@@ -26,7 +26,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-def read_toml(content: bytes, name: str) -> tuple[dict[str, Any], str]:
+def read_toml(content: bytes, name: str) -> tuple[dict[str, object], str]:
     """The data, and the text for `validate`."""
     try:
         text = decode(content, "strict")
@@ -50,7 +50,7 @@ def read_toml(content: bytes, name: str) -> tuple[dict[str, Any], str]:
         raise HtmedicError(f"{name}: a number has thousands of digits; write a smaller one") from None
 
 
-def validate(model: type[Model], data: dict[str, Any], text: str, name: str, under: Location = ()) -> Model:
+def validate(model: type[Model], data: dict[str, object], text: str, name: str, under: Location = ()) -> Model:
     """`under` is where in the file `data` comes from."""
     try:
         return model.model_validate(data)

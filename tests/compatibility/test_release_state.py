@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from htmedic.store.database import open_store
+from htmedic.store.journal import Journal
+from htmedic_protocol.errors import HtmedicError
 from tests.compatibility.versions import PRESENT, lost
 from tests.support.policies import rule
 from tests.support.waiting import wait_for
@@ -73,10 +75,29 @@ def test_its_backup_is_restored_and_served(release, demo, tmp_path):
     release.run("restore", backup, "--state-dir", tmp_path / "then")
     then = [release.json(*words, "--state-dir", tmp_path / "then") for words in (["job", "1.0"], ["actions", "--all"])]
     PRESENT.run("restore", backup, "--state-dir", tmp_path / "state")
-    with PRESENT.medic(tmp_path, "controller", "--config", only_these_schedds(tmp_path, "none")) as medic:
+    with PRESENT.medic(tmp_path, "controller") as medic:
         assert lost(then, [medic.json("job", "1.0"), medic.json("actions", "--all")]) == []
 
 
-def only_these_schedds(folder, name):
-    (folder / "settings.toml").write_text(f'schedds = ["{name}"]')
-    return folder / "settings.toml"
+def test_it_is_read_with_no_controller_and_left_as_it_is(release, demo):
+    folder, before = demo[0], (demo[0] / "state.db").read_bytes()
+    for words in (["job", "1.0"], ["actions", "--all"], ["jobs"]):
+        assert lost(release.json(*words, "--state-dir", folder), PRESENT.json(*words, "--state-dir", folder)) == []
+    assert (folder / "state.db").read_bytes() == before
+
+
+def test_no_command_migrates_a_store_under_the_releases_running_controller(release, tmp_path):
+    with release.medic(tmp_path, "controller") as medic:
+        with pytest.raises(HtmedicError, match="an older controller is running"):
+            open_store(medic.state_dir)
+        assert PRESENT.json("status", "--state-dir", medic.state_dir)["mode"] == "advising"
+
+
+def test_entries_made_since_its_backup_are_carried_into_the_restored_store(release, demo, tmp_path):
+    folder = migrated(demo[0], tmp_path / "state")
+    with closing(open_store(folder)) as db:
+        journal = Journal(db)
+        journal.write([journal.order_of(next(journal.entries("kind != 'none'")))], demo[1])
+    before = PRESENT.json("actions", "--all", "--state-dir", folder)
+    PRESENT.run("restore", demo[0].parent / "backup.tar.gz", "--state-dir", folder)
+    assert PRESENT.json("actions", "--all", "--state-dir", folder) == before

@@ -272,3 +272,16 @@ def test_a_dags_consecutive_clusters_are_one_range_and_what_is_not_listed_is_cou
     assert [(each["cluster"], each["last_cluster"]) for each in idle["ranges"][:2]] == [(2, 5), (7, 7)]
     assert (idle["count"], len(idle["ranges"]), idle["unlisted"]) == (54, 40, 11)
     assert "2.0\N{EN DASH}5.0" in stored.web.get("/batch?dag=1").text
+
+
+def test_every_json_answer_has_a_schema_with_fields(stored):
+    document = stored.get("openapi.json")
+    answers = {
+        path: route["responses"]["200"]["content"]
+        for path, routes in document["paths"].items()
+        for route in routes.values()
+    }
+    for path, content in answers.items():
+        if path not in ("/metrics", "/api/v1/jobs.csv"):
+            name = content["application/json"]["schema"]["$ref"].rpartition("/")[2]
+            assert document["components"]["schemas"][name]["properties"], path

@@ -1,7 +1,6 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -51,7 +50,7 @@ def _default_cache(folder: Path, client: str | None) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "htmedic" / f"glideins-{name}"
 
 
-def _as_json(report: GlideinReport) -> dict[str, Any]:
+def _as_json(report: GlideinReport) -> dict[str, object]:
     return {
         "categories": {
             category: {
@@ -68,7 +67,7 @@ def _as_json(report: GlideinReport) -> dict[str, Any]:
 
 
 def _pilot_row(pilot: Glidein) -> tuple[object, ...]:
-    output = pilot.output or {}
+    output = pilot.output or {"condor_started": 0}
     jobs = output.get("stats", {}).get("Total", {})
     spans = (output.get("glidein_duration"), output.get("validation_duration"), jobs.get("secs"))
     return (
@@ -84,7 +83,7 @@ def _print(report: GlideinReport, pilots: bool) -> None:
         click.echo()
     rows = ((name, *(len(lists[name]) for lists in report[:3])) for name in CATEGORIES)
     print_long_table(("CATEGORY", ">PILOTS", ">ENTERED", ">EXITED"), rows)
-    totals = report.totals()
+    totals = {name: total or 0 for name, total in report.totals().items()}
     if totals["pilots"]:
         life, validation, busy = (format_duration(totals[key]) for key in ("glidein_s", "validation_s", "jobs_s"))
         click.echo(

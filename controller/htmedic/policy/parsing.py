@@ -1,6 +1,6 @@
 """Makes a Policy from a policy file laid over the built-in one."""
 
-from typing import Any
+import tomllib
 
 from htmedic.policy.default import DEFAULT_POLICY
 from htmedic.policy.model import Action, Mode, Policy, Rule
@@ -10,13 +10,9 @@ from htmedic_protocol.errors import HtmedicError
 
 def parse_policy(content: bytes = b"", name: str = "policy", act: bool = False) -> Policy:
     data, text = read_toml(content, name)
-    for key in ("rule", "hold"):
-        if not isinstance(data.get(key, []), list) or not all(isinstance(item, dict) for item in data.get(key, [])):
-            raise HtmedicError(f"{name}:{line_of(text, (key,))}: write each {key} under [[{key}]], with two brackets")
-    own_rules = data.pop("rule", [])
-    policy = validate(Policy, data, text, name)
-
-    built_in: dict[str, Any] = {rule["name"]: rule for rule in read_toml(DEFAULT_POLICY.encode(), "")[0]["rule"]}
+    own_rules, _ = (_tables(data, key, text, name) for key in ("rule", "hold"))
+    policy = validate(Policy, data | {"rule": []}, text, name)
+    built_in = {rule["name"]: rule for rule in tomllib.loads(DEFAULT_POLICY)["rule"]}
     given: dict[str, Rule] = {}
     for index, own in enumerate(own_rules):
         rule = validate(Rule, built_in.get(str(own.get("name")), {}) | own, text, name, under=("rule", index))
@@ -30,3 +26,10 @@ def parse_policy(content: bytes = b"", name: str = "policy", act: bool = False) 
     rules = [rule for rule in given.values() if rule.name not in built_in]
     rules += [given.get(rule_name) or Rule.model_validate(rule) for rule_name, rule in built_in.items()]
     return policy.model_copy(update={"rule": tuple(rules), "act": policy.act or act})
+
+
+def _tables(data: dict[str, object], key: str, text: str, name: str) -> list[dict[str, object]]:
+    tables = data.get(key, [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise HtmedicError(f"{name}:{line_of(text, (key,))}: write each {key} under [[{key}]], with two brackets")
+    return tables

@@ -8,7 +8,7 @@ from typing import Any
 from htmedic.pool.event_fold import fold_event
 from htmedic.pool.jobs import Job, LocalId, State
 from htmedic.reports.log_file import LogFile, OnBytes, Rewritten, Signature, signature_of
-from htmedic.reports.pilot_output import never_started, read_or_raise
+from htmedic.reports.pilot_output import PilotOutput, never_started, read_or_raise
 from htmedic_protocol.errors import describe_os_error
 from htmedic_protocol.eventlog.events import Code, Event
 
@@ -35,7 +35,7 @@ class Pilot:
     start_time: float | None = None
     end_time: float | None = None
     category: str | None = None  # as last reported
-    output: dict[str, Any] | None = None
+    output: PilotOutput | None = None
     output_signature: Signature | None = None
 
     def take(self, event: Event) -> None:

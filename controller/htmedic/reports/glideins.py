@@ -5,13 +5,13 @@ import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from htmedic.reports.activity_log import CATEGORIES, COMPLETED, REMOVED, ActivityLog
 from htmedic.reports.checkpoint import Unusable, load_checkpoint, pack, save_checkpoint, unpack
 from htmedic.reports.log_file import Signature, signature_of
 from htmedic.reports.log_set import Progress
-from htmedic.reports.pilot_output import sum_up
+from htmedic.reports.pilot_output import PilotOutput, sum_up
 from htmedic_protocol.errors import describe_os_error
 
 _LAYOUT = "glideins 1"
@@ -25,7 +25,7 @@ class Glidein(NamedTuple):
     start_time: float | None  # of its latest execute event
     last_time: float
     path: str  # `<dir>/job.C.P`, to which .out and .err are added
-    output: dict[str, Any] | None  # once it is Completed
+    output: PilotOutput | None  # once it is Completed
 
 
 Lists = dict[str, list[Glidein]]  # by category, with every category present
@@ -38,7 +38,7 @@ class GlideinReport(NamedTuple):
     inactive: list[str]  # logs that were not read
     warnings: list[str]
 
-    def totals(self) -> dict[str, Any]:
+    def totals(self) -> dict[str, float | None]:
         return sum_up(glidein.output for glidein in self.categories[COMPLETED] if glidein.output)
 
     def merge(self, other: "GlideinReport") -> "GlideinReport":

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Required, TypedDict, cast
 
 _N = r"(\d{1,15})"
 _MARKERS = {
@@ -22,7 +22,19 @@ _LONGEST_LINE = 2000
 Stats = dict[str, dict[str, int]]
 
 
-def read_pilot_output(path: str | os.PathLike[str]) -> dict[str, Any]:
+class PilotOutput(TypedDict, total=False):
+    condor_started: Required[int]
+    validation_duration: int
+    condor_duration: int
+    glidein_duration: int
+    activations_claims: int
+    exit_code: int
+    stats: Stats
+    real_stats: Stats
+    slots: dict[str, Stats]
+
+
+def read_pilot_output(path: str | os.PathLike[str]) -> PilotOutput:
     """A file that is unreadable or all but empty gives a pilot that never started."""
     try:
         return read_or_raise(path)
@@ -30,11 +42,11 @@ def read_pilot_output(path: str | os.PathLike[str]) -> dict[str, Any]:
         return never_started()
 
 
-def never_started() -> dict[str, Any]:
+def never_started() -> PilotOutput:
     return {"condor_started": 0, "glidein_duration": 0}
 
 
-def read_or_raise(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_or_raise(path: str | os.PathLike[str]) -> PilotOutput:
     if os.path.getsize(path) < _SHORTEST_BYTES:
         return never_started()
     with open(path, encoding="utf-8-sig", errors="replace") as file:
@@ -43,8 +55,8 @@ def read_or_raise(path: str | os.PathLike[str]) -> dict[str, Any]:
         )
 
 
-def _fields(lines: Iterable[str]) -> dict[str, Any]:
-    found: dict[str, Any] = {"condor_started": 0}
+def _fields(lines: Iterable[str]) -> PilotOutput:
+    found: dict[str, object] = {"condor_started": 0}
     slots: dict[str, Stats] = {}
     real: dict[str, Stats] = {}
     slot = None
@@ -63,7 +75,7 @@ def _fields(lines: Iterable[str]) -> dict[str, Any]:
                     found.update(zip(names, map(int, match.groups()), strict=True))
     if "condor_duration" in found:
         found |= {"stats": _summed(slots), "slots": slots} | ({"real_stats": _summed(real)} if real else {})
-    return found
+    return cast(PilotOutput, found)
 
 
 def _summed(slots: dict[str, Stats]) -> Stats:
@@ -74,21 +86,10 @@ def _summed(slots: dict[str, Stats]) -> Stats:
     return sums
 
 
-def sum_up(outputs: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def sum_up(outputs: Iterable[PilotOutput]) -> dict[str, float | None]:
     """Totals over pilots. Efficiency counts only those whose files say both how long they ran and what jobs did."""
-    totals: dict[str, Any] = dict.fromkeys(
-        (
-            "pilots",
-            "condor_started",
-            "failed",
-            "glidein_s",
-            "validation_s",
-            "condor_s",
-            "activations",
-            "jobs",
-            "jobs_s",
-        ),
-        0,
+    totals = dict.fromkeys(
+        "pilots condor_started failed glidein_s validation_s condor_s activations jobs jobs_s".split(), 0
     )
     measured = measured_s = busy_s = good_s = 0
     for output in outputs:
@@ -105,7 +106,8 @@ def sum_up(outputs: Iterable[dict[str, Any]]) -> dict[str, Any]:
             working = sum(not _MONITORING_SLOT.fullmatch(name) for name in output.get("slots", ()))
             measured, measured_s = measured + 1, measured_s + lived_s * max(working, 1)
             busy_s, good_s = busy_s + jobs.get("secs", 0), good_s + good.get("secs", 0)
-    return totals | {
+    return {
+        **totals,
         "measured": measured,
         "efficiency": round(busy_s / measured_s, 4) if measured else None,
         "goodput": round(good_s / measured_s, 4) if measured else None,

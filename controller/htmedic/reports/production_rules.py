@@ -3,7 +3,6 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -46,6 +45,6 @@ def _rule(path: Path, rule_name: str) -> object:
     return list(rules.values())[names.index(rule_name)]
 
 
-def _section(rule: object, name: str) -> dict[str, Any]:
+def _section(rule: object, name: str) -> dict[str, object]:
     section = rule.get(name) if isinstance(rule, dict) else None
     return section if isinstance(section, dict) else {}

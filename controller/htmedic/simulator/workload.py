@@ -1,6 +1,6 @@
 """What the demo's made-up users submit. A job's ad says how it will behave."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Submission(NamedTuple):
@@ -14,7 +14,7 @@ class Submission(NamedTuple):
     fault: str = ""
     cpus: int = 1
 
-    def ad(self) -> dict[str, Any]:
+    def ad(self) -> dict[str, object]:
         return {
             "Owner": self.owner,
             "JobBatchName": self.name,
