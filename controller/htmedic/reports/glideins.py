@@ -1,4 +1,4 @@
-"""The pilots of a glideinWMS factory's entry, from its log folder. See docs/glideins.md."""
+"""The pilots of a glideinWMS factory's entry, from its log folder. See docs/tools/glideins.md."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""Follows jobs through their event logs, for `htmedic logs` and for programs. See docs/job-tracking.md."""
+"""Follows jobs through their event logs, for `htmedic logs` and for programs. See docs/tools/job-tracking.md."""
 
 import os
 import threading
