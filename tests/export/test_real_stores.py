@@ -82,5 +82,9 @@ def test_the_controller_sends_and_goes_on_taking_samples_while_the_store_hangs_o
 
 
 def test_the_manual_lists_every_series():
-    listed = set(re.findall(r"`(htmedic_\w+)`", (ROOT / "docs/operate/monitoring.md").read_text().partition("## Remote write")[2]))
+    listed = set(
+        re.findall(
+            r"`(htmedic_\w+)`", (ROOT / "docs/operate/monitoring.md").read_text().partition("## Remote write")[2]
+        )
+    )
     assert listed == {name for name, *_ in (*JOB_SERIES, *NODE_SERIES)}

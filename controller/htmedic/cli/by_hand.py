@@ -1,30 +1,23 @@
 """release, hold, remove and resubmit."""
 
-import asyncio
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from htmedic.cli.client import Client, NoController, selection_from, user_name
+from htmedic.cli.client import Client, NoController, selection_from
 from htmedic.cli.options import SIZE, STATES, filter_options, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
-from htmedic.operations.by_hand import ByHand
-from htmedic.operations.connecting import chosen_policy, connect, readable_store, settle
-from htmedic.policy.by_hand import Wish, WishedAction
-from htmedic.schedd.condor import CondorSite
-from htmedic.store.database import open_store
 from htmedic.views.answers.acting import Applied, JobResult, Preview
 from htmedic.views.selection import Selection
-from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.text import counted
 
 _LISTED = 30
-_HELP: dict[WishedAction, str] = {
+_HELP = {
     "release": "Release held jobs.",
     "hold": "Hold jobs. No rule will release them.",
     "remove": "Remove jobs. Their ads are kept, so `htmedic resubmit` can bring them back.",
@@ -32,7 +25,7 @@ _HELP: dict[WishedAction, str] = {
 }
 
 
-def _command(action: WishedAction) -> click.Command:
+def _command(action: str) -> click.Command:
     @click.command(
         action, help=f"{_HELP[action]}\n\nShows what it would do and asks first. An ID is 12.0, 12 or schedd#12.0."
     )
@@ -58,8 +51,11 @@ def _command(action: WishedAction) -> click.Command:
     ) -> None:
         if not any(options.values()):
             raise click.UsageError("give job ids or a filter")
-        selection, wish = selection_from(options), Wish(action, f"{user_name()}@local", reason, memory)
-        with _previewed(state_dir, wish, selection, dry_run) as (preview, apply):
+        selection = selection_from(options)
+        with _previewed(state_dir, selection, dry_run, action=action, reason=reason, memory_mb=memory) as (
+            preview,
+            apply,
+        ):
             if not as_json or not (yes or dry_run):
                 _show_preview(preview)
             results = []
@@ -84,30 +80,18 @@ def _command(action: WishedAction) -> click.Command:
 release, hold, remove, resubmit = map(_command, _HELP)
 
 
-@contextmanager
 def _previewed(
-    state_dir: Path, wish: Wish, selection: Selection, dry_run: bool
-) -> Iterator[tuple[Preview, Callable[[], Applied]]]:
+    state_dir: Path, selection: Selection, dry_run: bool, **request: object
+) -> AbstractContextManager[tuple[Preview, Callable[[], Applied]]]:
     """A preview, and a way to apply it: by the controller or, if none is running, by the same code in this process."""
-    request = {"action": wish.action, "reason": wish.reason, "memory_mb": wish.memory_mb}
     states = {"state": selection.state[0]} if selection.state else {}  # an older controller takes no list
-    try:
+    with suppress(NoController):
         client = Client(state_dir)
         preview = client.post(Preview, "previews", selection=selection.given() | states, **request)
-    except NoController:
-        pass
-    else:
-        yield preview, lambda: client.post(Applied, f"previews/{preview.preview}/apply")
-        return
-    configure_logging("warning")
-    db = readable_store(state_dir) if dry_run else open_store(state_dir)
-    with connect(CondorSite(), db, chosen_policy(None, db)) as connection:
-        say(f"No controller is running; asking the schedds directly, with the journal in {state_dir}.")
-        if not dry_run and (unfinished := asyncio.run(settle(connection))):
-            say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
-        by_hand = ByHand(connection.engine, connection.journal, lambda: connection.drivers)
-        preview = asyncio.run(by_hand.preview(wish, selection))
-        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))
+        return nullcontext((preview, lambda: client.post(Applied, f"previews/{preview.preview}/apply")))
+    from htmedic.cli.without_controller import previewed_here
+
+    return previewed_here(state_dir, selection, dry_run, **request)
 
 
 def _show_preview(preview: Preview) -> None:

@@ -9,7 +9,7 @@ import urllib.request
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 import click
@@ -17,10 +17,11 @@ from pydantic import BaseModel, ValidationError
 
 from htmedic.console.launch import ADDRESS_FILE, local_token
 from htmedic.no_redirects import NoRedirects
-from htmedic.store.database import STATE_FILE, open_store
-from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection
 from htmedic_protocol.errors import HtmedicError
+
+if TYPE_CHECKING:
+    from htmedic.views.reading import Reader
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -115,12 +116,15 @@ def _refusal(error: urllib.error.HTTPError) -> str:
 
 
 def read(
-    state_dir: Path, model: type[Model], path: str, view: Callable[[Reader], Model], **parameters: object
+    state_dir: Path, model: type[Model], path: str, view: Callable[["Reader"], Model], **parameters: object
 ) -> Model:
     """From the controller or, if it has stopped, from what it stored."""
     try:
         return Client(state_dir).get(model, path, **parameters)
     except NoController:
+        from htmedic.store.database import STATE_FILE, open_store
+        from htmedic.views.reading import Reader
+
         if not os.access(state_dir / STATE_FILE, os.R_OK):
             raise
     click.echo(f"No controller is running; this is what is stored in {state_dir}.", err=True)

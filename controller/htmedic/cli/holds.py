@@ -1,4 +1,3 @@
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,7 @@ from rich.text import Text
 from htmedic.cli.client import Client, NoController, selection_from
 from htmedic.cli.options import FILE, filter_options, json_option, policy_option, state_dir_option
 from htmedic.cli.output import age, console, plain, print_json
-from htmedic.views import holds as view
 from htmedic.views.answers.holds import Holds
-from htmedic.views.reading import Reader
 from htmedic_protocol.text import counted, shorten
 
 _LONGEST_REASON = 220
@@ -34,7 +31,10 @@ def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as
     if not ads and not policy:
         with suppress(NoController):
             answer = Client(state_dir).get(Holds, "holds", **selection.given())
-    answer = answer or view.holds(_judged_here(ads, policy, state_dir), selection)
+    if answer is None:
+        from htmedic.cli.without_controller import holds_here
+
+        answer = holds_here(ads, policy, state_dir, selection)
     if as_json:
         print_json(answer)
         return
@@ -60,12 +60,3 @@ def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as
 def _top(counts: dict[str, int], separator: str = ", ") -> str:
     named = [f"{name} ({count:,})" if len(counts) > 1 else name for name, count in list(counts.items())[:_NAMED]]
     return separator.join(named) + f" and {len(counts) - _NAMED} more" * (len(counts) > _NAMED)
-
-
-def _judged_here(ads: Path | None, policy_file: Path | None, state_dir: Path) -> Reader:
-    from htmedic.cli.without_controller import judge_saved_ads, judge_the_queue
-    from htmedic.operations.dry_run import held_jobs
-
-    if ads:
-        return judge_saved_ads(policy_file, sys.stdin.buffer.read() if str(ads) == "-" else ads.read_bytes(), str(ads))
-    return judge_the_queue(policy_file, state_dir, held_jobs)[1]

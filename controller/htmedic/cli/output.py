@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from htmedic_protocol.text import printable, shorten
+from htmedic_protocol.text import for_spreadsheet, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
 
 # States have condor_watch_q's colours.
@@ -27,7 +27,6 @@ _STYLES = {
     "removed": "magenta",
 }
 _UNLIMITED_WIDTH = 10_000
-_STARTS_A_FORMULA = tuple("=+-@")
 _PROGRESS_EVERY_S = 0.3
 Cell = str | int | float | Text | None
 
@@ -98,7 +97,6 @@ def print_long_table(headings: Sequence[str], rows: Iterable[Sequence[object]], 
 
 
 def print_csv(rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
     sys.stdout.flush()
 
@@ -106,10 +104,7 @@ def print_csv(rows: Iterable[Sequence[object]]) -> None:
 def _csv_cell(value: object) -> object:
     if isinstance(value, tuple):
         value = " ".join(value)
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return "'" + text if text.lstrip().startswith(_STARTS_A_FORMULA) else text
+    return for_spreadsheet(value) if isinstance(value, str) else value
 
 
 @contextmanager

@@ -93,38 +93,38 @@ class _Remediate(click.Command):
 @policy_option
 @state_dir_option
 @json_option
-def remediate(as_json: bool, **flags: Any) -> None:
+def remediate(as_json: bool, **options: Any) -> None:
     """Repair one schedd's memory holds once, as from cron. Needs no controller.
 
     Without -r or -k it only reports. Messages go to stderr and to a dated log file.
     """
-    _check(**flags)
+    _check(**options)
     configure_logging("error")
-    level = "DEBUG" if flags["debug"] or flags["verbose"] > 1 else flags["loglevel"].upper()
-    log = open_log(level, flags["sublogdir"] or _log_folder(**flags))
+    level = "DEBUG" if options["debug"] or options["verbose"] > 1 else options["loglevel"].upper()
+    log = open_log(level, options["sublogdir"] or _log_folder(**options))
     try:
-        batch = flags["batch"] or (batch_name(flags["config"], flags["rulename"]) if flags["config"] else None)
-        wishes = RemediateFlags(
-            batch, flags["scale_memory"], flags["max_memory"], flags["memory"], flags["strategy"] == "resubmit",
-            flags["repair"], flags["kill"], flags["dry_run"],
+        batch = options["batch"] or (batch_name(options["config"], options["rulename"]) if options["config"] else None)
+        flags = RemediateFlags(
+            batch, options["scale_memory"], options["max_memory"], options["memory"], options["strategy"] == "resubmit",
+            options["repair"], options["kill"], options["dry_run"],
         )  # fmt: skip
-        schedd, findings, jobs = _run(wishes, flags["policy"], flags["schedd"], flags["state_dir"], log)
+        schedd, report, jobs = _run(flags, options["policy"], options["schedd"], options["state_dir"], log)
     except (HtmedicError, OSError) as error:
         log.error("%s", describe_os_error(error) if isinstance(error, OSError) else error)
         sys.exit(1)
-    _report(log, wishes, findings, jobs)
+    _report(log, flags, report, jobs)
     if as_json:
-        counts = {"total": findings.total, "held": len(jobs), "error": findings.error}
+        counts = {"total": report.total, "held": len(jobs), "error": report.error}
         print_json(
             {
                 "schedd": schedd,
                 "batch": batch,
-                "dry_run": wishes.dry_run,
+                "dry_run": flags.dry_run,
                 **counts,
                 "jobs": [job._asdict() for job in jobs],
             }
         )
-    if findings.error or any(job.outcome in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PENDING) for job in jobs):
+    if report.error or any(job.outcome in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PENDING) for job in jobs):
         sys.exit(1)
 
 
@@ -133,13 +133,13 @@ remediate.params += [click.Option([flag], hidden=True, expose_value=False) for f
 
 
 def _check(
-    batch: str | None, config: Path | None, rulename: str | None, memory: int | None, max_memory: int, **flags: Any
+    batch: str | None, config: Path | None, rulename: str | None, memory: int | None, max_memory: int, **options: Any
 ) -> None:
     if batch is not None and not batch.strip():
         raise click.UsageError("--base_batchname is empty; leave it out to mean every batch")
     if batch is None and bool(config) != bool(rulename):
         raise click.UsageError("--config and --rulename go together")
-    if not (math.isfinite(flags["scale_memory"]) and 1 < flags["scale_memory"] <= 100):
+    if not (math.isfinite(options["scale_memory"]) and 1 < options["scale_memory"] <= 100):
         raise click.UsageError("--scale-memory must be above 1 and at most 100")
     if not max_memory or memory == 0:
         raise click.UsageError("--memory and --max-memory must be above 0")
@@ -154,18 +154,18 @@ def _log_folder(rulename: str | None, test_mode: bool, state_dir: Path, **_: Any
 
 
 def _run(
-    wishes: RemediateFlags, policy_file: Path | None, name: str | None, state_dir: Path, log: logging.Logger
+    flags: RemediateFlags, policy_file: Path | None, name: str | None, state_dir: Path, log: logging.Logger
 ) -> tuple[str, Remediated, list[_Row]]:
     def on_wait(count: int, pause_s: float) -> None:
         log.info("Waiting %.0f s with %s, under the policy's rate limits.", max(pause_s, 0), counted(count, "job"))
 
-    db = open_store(state_dir) if wishes.acts else readable_store(state_dir)
-    policy = remediation_policy(chosen_policy(policy_file, db), wishes)
+    db = open_store(state_dir) if flags.acts else readable_store(state_dir)
+    policy = remediation_policy(chosen_policy(policy_file, db), flags)
     with connect(CondorSite(), db, policy, f"{user_name()}@remediate", name, local=True) as connection:
         if connection.engine.gate.paused:
             log.warning("htmedic is paused, so nothing is changed until htmedic resume.")
-        findings = asyncio.run(remediating.remediate(connection, wishes, on_wait))
-        return next(iter(connection.drivers)), findings, [_row(order, policy) for order in findings.orders.values()]
+        report = asyncio.run(remediating.remediate(connection, flags, on_wait))
+        return next(iter(connection.drivers)), report, [_row(order, policy) for order in report.orders.values()]
 
 
 def _row(order: Order, policy: Policy) -> _Row:
@@ -191,13 +191,13 @@ def _row(order: Order, policy: Policy) -> _Row:
     )
 
 
-def _report(log: logging.Logger, wishes: RemediateFlags, findings: Remediated, jobs: list[_Row]) -> None:
-    for name in sorted(findings.near_batches):
-        log.warning('The batch "%s" only ends in "%s", and is left out.', name, wishes.batch)
-    if jobs or findings.error:
-        log.info("Found %d total jobs, %d of which are held.", findings.total, len(jobs))
+def _report(log: logging.Logger, flags: RemediateFlags, report: Remediated, jobs: list[_Row]) -> None:
+    for name in sorted(report.near_batches):
+        log.warning('The batch "%s" only ends in "%s", and is left out.', name, flags.batch)
+    if jobs or report.error:
+        log.info("Found %d total jobs, %d of which are held.", report.total, len(jobs))
     else:
-        log.info("Found %d total jobs, but none are currently held.", findings.total)
+        log.info("Found %d total jobs, but none are currently held.", report.total)
     for job in jobs:
         if job.under_limit:
             log.log(
@@ -205,23 +205,23 @@ def _report(log: logging.Logger, wishes: RemediateFlags, findings: Remediated, j
                 'Job %(id)s is held under its limit, at %(usage_mb)dMB of %(limit_mb)dMB. Code %(hold_code)s: "%(hold_reason)s"',
                 job._asdict(),
             )
-        _report_job(log, job, wishes)
+        _report_job(log, job, flags)
     left = Counter(job.reason for job in jobs if job.kind is Kind.NONE and not job.over_ceiling)
     for reason, count in left.most_common():
         log.info("Leaving %s: %s.", counted(count, "job"), reason)
     if over := [job.id for job in jobs if job.over_ceiling]:
         log.info(
-            "%s would pass the maximum of %dMB: %s", counted(len(over), "job"), wishes.max_memory_mb, " ".join(over)
+            "%s would pass the maximum of %dMB: %s", counted(len(over), "job"), flags.max_memory_mb, " ".join(over)
         )
-    if not wishes.repair and any(job.request_mb for job in jobs):
+    if not flags.repair and any(job.request_mb for job in jobs):
         log.info("Add -r to raise the requests and run the jobs again.")
-    if over and not wishes.kill:
+    if over and not flags.kill:
         log.info("Add -k to remove the jobs over the maximum.")
-    if findings.error:
-        log.error("Stopped early: %s. The next run takes up what is unfinished.", findings.error)
+    if report.error:
+        log.error("Stopped early: %s. The next run takes up what is unfinished.", report.error)
 
 
-def _report_job(log: logging.Logger, job: _Row, wishes: RemediateFlags) -> None:
+def _report_job(log: logging.Logger, job: _Row, flags: RemediateFlags) -> None:
     if job.kind is Kind.NONE:
         log.log(
             logging.WARNING if job.over_ceiling else logging.DEBUG, "Leaving job %(id)s: %(reason)s.", job._asdict()
@@ -233,7 +233,7 @@ def _report_job(log: logging.Logger, job: _Row, wishes: RemediateFlags) -> None:
     if job.outcome is Outcome.DONE:
         log.info("%s %s%s.", done, what, f" as {job.new_job}" if job.new_job else "")
     elif job.outcome is Outcome.ADVISED:
-        log.info("%sWould %s %s.", "(Dry Run) " * wishes.dry_run, to_do, what)
+        log.info("%sWould %s %s.", "(Dry Run) " * flags.dry_run, to_do, what)
     elif job.outcome is Outcome.SUPERSEDED:
         log.info("Did not %s %s: %s.", to_do, what, job.detail)
     else:

@@ -5,9 +5,7 @@ import click
 
 from htmedic.cli.client import Client, NoController, job_path
 from htmedic.cli.options import json_option, policy_option, state_dir_option
-from htmedic.cli.output import console, plain, print_json, say
-from htmedic.views import NotFound
-from htmedic.views import why as view
+from htmedic.cli.output import console, plain, print_json
 from htmedic.views.answers.jobs import Why
 
 
@@ -26,21 +24,12 @@ def why(job_id: str, policy: Path | None, state_dir: Path, as_json: bool) -> Non
     if not policy:
         with suppress(NoController):
             answer = Client(state_dir).get(Why, job_path(job_id, "/why"))
-    answer = answer or _from_the_queue(job_id, policy, state_dir)
+    if answer is None:
+        from htmedic.cli.without_controller import why_here
+
+        answer = why_here(job_id, policy, state_dir)
     if as_json:
         print_json(answer)
     else:
         for sentence in answer.sentences:
             console().print(plain(sentence))
-
-
-def _from_the_queue(job_id: str, policy_file: Path | None, state_dir: Path) -> Why:
-    from htmedic.cli.without_controller import judge_the_queue
-    from htmedic.operations.dry_run import job_and_its_nodes
-
-    jobs, reader = judge_the_queue(policy_file, state_dir, lambda connection: job_and_its_nodes(connection, job_id))
-    if not jobs:
-        raise NotFound(f"no job {job_id} is in the queue or its history")
-    say("This is from the queue and its history, not from a controller.")
-    schedd, job = jobs[0]
-    return view.why(reader, f"{schedd}#{job.ad.cluster}.{job.ad.proc}")

@@ -2,25 +2,69 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
-from contextlib import closing
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from htmedic.cli.client import user_name
 from htmedic.cli.output import say
 from htmedic.control.settings import load_policy
-from htmedic.operations.connecting import Connection, chosen_policy, connect, engine_on, readable_store
-from htmedic.operations.dry_run import dry_run
+from htmedic.operations.by_hand import ByHand
+from htmedic.operations.connecting import Connection, chosen_policy, connect, engine_on, readable_store, settle
+from htmedic.operations.dry_run import dry_run, held_jobs, job_and_its_nodes
+from htmedic.policy.by_hand import Wish
 from htmedic.pool.inspections import Inspection
 from htmedic.reports.saved_ads import read_saved_ads
 from htmedic.schedd.condor import CondorSite
-from htmedic.store.database import scratch_store
+from htmedic.store.database import open_store, scratch_store
+from htmedic.views import NotFound
+from htmedic.views.answers.acting import Applied, Preview
+from htmedic.views.answers.holds import Holds
+from htmedic.views.answers.jobs import Why
+from htmedic.views.holds import holds
 from htmedic.views.reading import Reader
+from htmedic.views.selection import Selection
+from htmedic.views.why import why
+from htmedic_protocol.daemon import configure_logging
 
 FoundJobs = list[tuple[str, Inspection]]
 
 
-def judge_the_queue(
+def holds_here(ads: Path | None, policy_file: Path | None, state_dir: Path, selection: Selection) -> Holds:
+    reader = _judge_saved_ads(policy_file, ads) if ads else _judge_the_queue(policy_file, state_dir, held_jobs)[1]
+    return holds(reader, selection)
+
+
+def why_here(job_id: str, policy_file: Path | None, state_dir: Path) -> Why:
+    jobs, reader = _judge_the_queue(policy_file, state_dir, lambda connection: job_and_its_nodes(connection, job_id))
+    if not jobs:
+        raise NotFound(f"no job {job_id} is in the queue or its history")
+    say("This is from the queue and its history, not from a controller.")
+    schedd, job = jobs[0]
+    return why(reader, f"{schedd}#{job.ad.cluster}.{job.ad.proc}")
+
+
+@contextmanager
+def previewed_here(
+    state_dir: Path, selection: Selection, only_show: bool, **request: Any
+) -> Iterator[tuple[Preview, Callable[[], Applied]]]:
+    configure_logging("warning")
+    wish, db = (
+        Wish(who=f"{user_name()}@local", **request),
+        readable_store(state_dir) if only_show else open_store(state_dir),
+    )
+    with connect(CondorSite(), db, chosen_policy(None, db)) as connection:
+        say(f"No controller is running; asking the schedds directly, with the journal in {state_dir}.")
+        if not only_show and (unfinished := asyncio.run(settle(connection))):
+            say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
+        by_hand = ByHand(connection.engine, connection.journal, lambda: connection.drivers)
+        preview = asyncio.run(by_hand.preview(wish, selection))
+        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))
+
+
+def _judge_the_queue(
     policy_file: Path | None, state_dir: Path, finder: Callable[[Connection], Coroutine[Any, Any, FoundJobs]]
 ) -> tuple[FoundJobs, Reader]:
     db = readable_store(state_dir)
@@ -35,10 +79,10 @@ def judge_the_queue(
         return jobs, dry_run(connection.engine, connection.journal.db, jobs)
 
 
-def judge_saved_ads(policy_file: Path | None, content: bytes, name: str) -> Reader:
+def _judge_saved_ads(policy_file: Path | None, path: Path) -> Reader:
     policy = load_policy(policy_file)
     policy = policy.changed(limits=policy.limits.model_copy(update={"check_slots": False}))
-    jobs, warnings = read_saved_ads(content, name)
+    jobs, warnings = read_saved_ads(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes(), str(path))
     for warning in warnings:
         say(warning)
     with closing(scratch_store()) as db:

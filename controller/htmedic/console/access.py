@@ -49,11 +49,11 @@ def _reader(request: Request, token: Caller) -> Iterator[Reader]:
         yield reader
 
 
-def _owner(request: Request) -> Callable[..., Any]:
-    ask: Callable[..., Any] = request.app.state.ask_owner
+def _controller(request: Request) -> Callable[..., Any]:
+    ask: Callable[..., Any] = request.app.state.ask_controller
     return ask
 
 
 Operator = Annotated[Token, Depends(_operator)]
 Store = Annotated[Reader, Depends(_reader)]
-Ask = Annotated[Callable[..., Any], Depends(_owner)]
+Ask = Annotated[Callable[..., Any], Depends(_controller)]

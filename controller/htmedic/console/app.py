@@ -29,7 +29,7 @@ _DESCRIPTION = (
 log = structlog.get_logger()
 
 
-def make_app(settings: ConsoleSettings, ask_owner: Callable[..., Any]) -> ASGIApp:
+def make_app(settings: ConsoleSettings, ask_controller: Callable[..., Any]) -> ASGIApp:
     app = FastAPI(
         title="htmedic",
         version=__version__,
@@ -40,7 +40,7 @@ def make_app(settings: ConsoleSettings, ask_owner: Callable[..., Any]) -> ASGIAp
         openapi_url="/api/v1/openapi.json",
         redirect_slashes=False,  # a redirect would be built from the Host that a proxy sent
     )
-    app.state.settings, app.state.state_dir, app.state.ask_owner = settings, settings.state_dir, ask_owner
+    app.state.settings, app.state.state_dir, app.state.ask_controller = settings, settings.state_dir, ask_controller
     app.state.kept = Kept()
     for kind in (HtmedicError, HTTPException, RequestValidationError, sqlite3.Error, OSError):
         app.add_exception_handler(kind, _refusal)

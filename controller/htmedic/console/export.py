@@ -10,7 +10,7 @@ from typing import IO, Any
 from fastapi.responses import StreamingResponse
 
 from htmedic.views.answers.jobs import ListedJob
-from htmedic_protocol.text import printable
+from htmedic_protocol.text import for_spreadsheet
 
 _COLUMNS = """
     id schedd cluster proc owner batch state since submitted node attempts request_memory_mb request_cpus
@@ -41,7 +41,4 @@ def _chunks(file: IO[str]) -> Iterator[str]:
 def _cell(name: str, value: Any) -> Any:
     if name in _TIMES and value is not None and 0 <= value < 1e11:
         return datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text  # or a spreadsheet would run it
+    return for_spreadsheet(value) if isinstance(value, str) else value

@@ -22,7 +22,7 @@ router = APIRouter(tags=["Monitoring"])
 )
 def healthz(request: Request) -> JSONResponse:
     """Whether the controller is going round its loop and writing to its store."""
-    return _verdict(request, ready=False)
+    return _health(request, ready=False)
 
 
 @router.get(
@@ -32,10 +32,10 @@ def healthz(request: Request) -> JSONResponse:
 )
 def readyz(request: Request) -> JSONResponse:
     """Whether it is healthy and at least one schedd is in sync. One sick schedd among several does not fail it."""
-    return _verdict(request, ready=True)
+    return _health(request, ready=True)
 
 
-def _verdict(request: Request, ready: bool) -> JSONResponse:
+def _health(request: Request, ready: bool) -> JSONResponse:
     try:
         with closing(open_store(request.app.state.state_dir, read_only=True)) as db:
             controller = read_meta(db, "controller", {})

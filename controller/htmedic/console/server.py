@@ -15,8 +15,8 @@ import structlog
 import uvicorn
 
 from htmedic.console.app import make_app
+from htmedic.console.commanding import CommandSender
 from htmedic.console.listeners import check_certificate
-from htmedic.console.owner import Owner
 from htmedic.console.settings import ConsoleSettings
 from htmedic.store.trends import add_point
 from htmedic.views.overview import survey
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 
 def serve(connection: "Connection[Any, Any]", settings: ConsoleSettings, descriptors: list[int]) -> None:
     """The first descriptor is the configured one, and has TLS if any has."""
-    app = make_app(settings, Owner(connection).ask)
+    app = make_app(settings, CommandSender(connection).ask)
     threading.Thread(target=_survey_for_ever, args=(settings.state_dir,), daemon=True).start()
 
     async def listen(descriptor: int, certificate: Path | None = None, key: Path | None = None) -> None:

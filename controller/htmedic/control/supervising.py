@@ -32,7 +32,7 @@ class Supervised:
         self._start = partial(Child, function, *arguments, descriptors=descriptors)
         self._name = function.__name__
         self._commands = commands or {}
-        self._sender = ThreadPoolExecutor(1)  # a child that has stopped reading must not block the owner
+        self._sender = ThreadPoolExecutor(1)  # a child that has stopped reading must not block the controller
         self._answering: set[asyncio.Task[None]] = set()
         self.child: Child | None = None
         self._restart: asyncio.TimerHandle | None = None

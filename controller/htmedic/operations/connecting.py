@@ -81,6 +81,6 @@ async def settle(connection: Connection) -> list[str]:
     for name, driver in connection.drivers.items():
         with suppress(ScheddError):
             if connection.journal.unsettled(name):
-                await driver.reconcile()
+                await driver.reconcile(idle_too=False)
                 told += [f"{order.job_id} ({order.decision.kind})" for order in await driver.settle()]
     return told

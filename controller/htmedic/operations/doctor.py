@@ -31,21 +31,21 @@ class Check(NamedTuple):
 
 def examine(state_dir: Path, cgroups: str, nodes: list[NodeSummary] | None) -> list[Check]:
     """`cgroups` is this host's kind; `nodes` is from the running controller, if there is one."""
-    findings = list(_keys(state_dir))
+    checks = list(_keys(state_dir))
     with Worker(CondorSite(), "the collector", _DEADLINE_S) as worker:
         try:
             names, host = worker.call_and_wait(list_schedds), worker.call_and_wait(host_facts)
         except ScheddError as error:
             fix = "check that condor_status -schedd works here; set CONDOR_CONFIG, and give this user a token with READ"
-            return [*findings, Check("error", "collector", str(error), fix)]
-    findings += _this_host(host, cgroups)
-    findings += _agents(nodes, host.machines)
+            return [*checks, Check("error", "collector", str(error), fix)]
+    checks += _this_host(host, cgroups)
+    checks += _agents(nodes, host.machines)
     if not names:
-        findings.append(Check("error", "collector", "it lists no schedd", "start HTCondor on an access point"))
+        checks.append(Check("error", "collector", "it lists no schedd", "start HTCondor on an access point"))
     with ThreadPoolExecutor(8) as threads:
         for some in threads.map(lambda name: list(_schedd(name, nodes)), names):
-            findings += some
-    return findings
+            checks += some
+    return checks
 
 
 def _keys(state_dir: Path) -> Iterator[Check]:

@@ -77,7 +77,7 @@ def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
 async def remediate(connection: Connection, flags: RemediateFlags, on_wait: Callable[[int, float], None]) -> Remediated:
     """`on_wait` is told how many jobs wait for the rate limit, and for how long. Raises if nothing can be read."""
     (driver,), batch = connection.drivers.values(), flags.batch
-    everything = await driver.reconcile()
+    everything = await driver.reconcile(idle_too=False)
     if flags.acts:
         await driver.settle()
     ours = [ad for ad in everything if in_batch(batch, ad.batch)]

@@ -2,7 +2,7 @@
 
 The controller, the commands that work without one, dry runs and the tests all drive this object, so none of them gathers
 evidence or applies a safety check of its own. It has no clock, and it writes nothing. What is too old to be in memory it
-asks of the `Memory` and the pool's `Archive` that it is given.
+asks of the `Records` and the pool's `Archive` that it is given.
 
 A driver's round is: `due`, ask the schedd for the `inquiry`, `take` the ads, `judge`, journal the orders, and make each
 call for which `may_go_on`.
@@ -31,7 +31,7 @@ from htmedic.policy.orders import CONTROLLER, Alert, Order
 from htmedic.policy.protections import protection_from, protection_of
 from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
-from htmedic.pool.ads import HELD, IDLE, JobAd
+from htmedic.pool.ads import HELD, IDLE, RUNNING, JobAd
 from htmedic.pool.families import Family, Suspect
 from htmedic.pool.holds import PEOPLES_CODES, Cause, Diagnosis, Hold
 from htmedic.pool.inspections import DISK, MEMORY, Inspection
@@ -45,7 +45,7 @@ _A_MOMENT_S = 0.2
 _REQUESTS = {Cause.MEMORY: MEMORY, Cause.DISK: DISK}
 
 
-class Memory(Protocol):
+class Records(Protocol):
     """What has been decided before."""
 
     def lineage_of(self, schedd: str, ad: JobAd) -> str: ...
@@ -60,9 +60,9 @@ class Memory(Protocol):
 class Engine:
     """Drivers may read `policy`, `pool` and `gate`. Only `take` changes them."""
 
-    def __init__(self, policy: Policy, pool: Pool, gate: Gate, memory: Memory, who: str = CONTROLLER) -> None:
+    def __init__(self, policy: Policy, pool: Pool, gate: Gate, records: Records, who: str = CONTROLLER) -> None:
         self.policy, self.pool, self.gate = policy, pool, gate
-        self._memory, self._who = memory, who
+        self._records, self._who = records, who
         self._suspects = Suspects(pool)
         self._reviews, self._scan = Reviews(pool, self._suspects), Scan(pool, self._suspects)
         self._agendas: dict[str, Agenda] = defaultdict(Agenda)
@@ -140,7 +140,7 @@ class Engine:
         unprompted = (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID)
         return " || ".join(
             f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)} && ({rule.when or 'true'}))"
-            for status, state in enumerate((State.IDLE, State.RUNNING), IDLE)
+            for status, state in ((IDLE, State.IDLE), (RUNNING, State.RUNNING))
             for rule in self.policy.rules_by_state[state]
             if rule.action not in unprompted and not rule.finding
         )
@@ -164,12 +164,13 @@ class Engine:
         """Whatever the events said, the rules see only what the queue says now. A job that is not ready gets no order."""
         if schedd not in self._in_sync:
             return []  # the listing that is coming will bring them up again
-        agenda, orders = self._agendas[schedd], []
-        cases = self._cases(schedd, jobs, now)
-        for case in cases:
+        agenda, ready, orders = self._agendas[schedd], [], []
+        for case in self._cases(schedd, jobs, now):
             if self._is_unready(case):
                 agenda.add(case.job.ad.local_id, now + _A_MOMENT_S)
-        for case, decision in self._decisions([case for case in cases if not self._is_unready(case)], now):
+            else:
+                ready.append(case)
+        for case, decision in self._decisions(ready, now):
             decision = self.gate.admit(self.policy, decision, schedd, case.job.ad.owner, now)
             if decision.look_again and decision.outcome is not Outcome.PENDING:
                 agenda.add(case.job.ad.local_id, math.ceil(decision.look_again))
@@ -189,7 +190,7 @@ class Engine:
         """One order for each job, to be carried out only if the person confirms it."""
         orders = []
         for case in self._cases(schedd, jobs, now):
-            clone = self._memory.clone_of(schedd, case.job.ad) if wish.action == "resubmit" else None
+            clone = self._records.clone_of(schedd, case.job.ad) if wish.action == "resubmit" else None
             decision = grant(self.policy, wish, case, clone)
             orders.append(Order(schedd, case.job, case.lineage, decision, case.evidence, wish.who, automatic=False))
         return orders
@@ -236,7 +237,7 @@ class Engine:
 
     def _raised_on(self, schedd: str) -> set[str]:
         if schedd not in self._raised_dag_nodes:
-            self._raised_dag_nodes[schedd] = self._memory.raised_dag_nodes(schedd)
+            self._raised_dag_nodes[schedd] = self._records.raised_dag_nodes(schedd)
         return self._raised_dag_nodes[schedd]
 
     def _start_over(self, now: float) -> None:
@@ -320,12 +321,12 @@ class Engine:
             known = self.pool.queues[schedd].jobs.get(job.ad.local_id)
             if known is None or known.submitted != job.ad.submitted:  # an ad that the journal kept
                 known = job_from(schedd, job.ad)
-            hold, lineage = job.ad.hold(known.last_error), self._memory.lineage_of(schedd, job.ad)
+            hold, lineage = job.ad.hold(known.last_error), self._records.lineage_of(schedd, job.ad)
             diagnosis = (
                 known.diagnosis if hold == known.hold and known.diagnosis else hold and self.policy.classify(hold)
             )
             evidence = gather(self.pool, self.policy.criteria, known, job.ad, now)
-            cases.append(Case(job, known, diagnosis, evidence, lineage, self._memory.past(lineage, job.ad), now))
+            cases.append(Case(job, known, diagnosis, evidence, lineage, self._records.past(lineage, job.ad), now))
         return cases
 
     def _is_unready(self, case: Case) -> bool:

@@ -1,4 +1,4 @@
-"""The inside of a worker process. A pool has one or two for each schedd, so it imports little, and leaves logging to the owner.
+"""The inside of a worker process. A pool has one or two for each schedd, so it imports little and logs nothing.
 
 The bindings never free an expression that Python has looked at. A worker that has grown therefore hands over to a new one.
 """

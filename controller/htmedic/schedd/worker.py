@@ -29,7 +29,7 @@ class Worker(Generic[Target]):
     """`call(function, ...)` runs `function(target, ...)` there. The process starts on demand, and again after a death."""
 
     def __init__(self, target: Target, name: str, deadline_s: float = DEADLINE_S, nice: int = 0) -> None:
-        self.last_call_s = 0.0  # inside the process, so a busy owner does not make the daemon seem slow
+        self.last_call_s = 0.0  # inside the process, so a busy controller does not make the daemon seem slow
         self._target = target
         self._name = name
         self._deadline_s = deadline_s

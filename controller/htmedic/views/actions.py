@@ -23,7 +23,7 @@ def shown(entry: Entry) -> JournalEntry:
         outcome=decision.outcome.value,
         reason=reason_text(decision.reason),
         rule=decision.rule,
-        change=change and RequestChange(**change._asdict(), submit_line=submit_line(change)),
+        change=change and RequestChange(**change._asdict(), submit_line=submit_line(change.attribute, change.after)),
         evidence=list(map(words, entry.findings)),
         new_job=entry.new_job,
     )

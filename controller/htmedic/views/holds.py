@@ -88,7 +88,7 @@ def _held_job(row: Row) -> HeldJob:
         group=row["hold_group"],
         plan=plan(decision, row["detail"]),
         reason=hold_in(row).reason,
-        submit_line=decision and decision.change and submit_line(decision.change),
+        submit_line=decision and decision.change and submit_line(decision.change.attribute, decision.change.after),
     )
 
 

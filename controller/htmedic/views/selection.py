@@ -10,7 +10,6 @@ from htmedic.diagnosis.hold_groups import group_key
 from htmedic.pool.ads import JobAd
 from htmedic.pool.holds import Cause, Diagnosis, Hold
 from htmedic.pool.jobs import State
-from htmedic.store.database import placeholders
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import JobId, host_of, parse_job_id
 
@@ -103,7 +102,7 @@ class Selection(BaseModel):
             terms.append(f"jobs.state = '{State.HELD}'")
         if self.state:
             by_owner = "+" if self.owner and is_pattern(self.owner) else ""  # that index has the state too
-            terms.append(f"{by_owner}jobs.state IN ({placeholders(self.state)})")
+            terms.append(f"{by_owner}jobs.state IN ({', '.join('?' * len(self.state))})")
         values = [value for value in (*names.values(), *exact.values()) if value is not None]
         return " AND ".join(terms) or "1", [*values, *self.state]
 

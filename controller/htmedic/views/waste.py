@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from htmedic.diagnosis.kills import Verdict
+from htmedic.pool.inspections import MEMORY
 from htmedic.pool.lesson import STEP_MB, size_for
 from htmedic.pool.usage import Usage, batch_label
 from htmedic.views.answers.batches import BatchWaste, OwnerWaste, Reserved, Waste
 from htmedic.views.reading import Reader
 from htmedic.views.selection import name_term
+from htmedic.views.wording.requests import submit_line
 
 Ranking = Literal["memory", "cores"]
 WEEK_S = 7 * 86400
@@ -83,11 +85,11 @@ class _Total:
         unfinished = outgrown_mb >= max(self.needs, default=1)  # none that outgrew its limit has completed since
         if unfinished and self.sums["kills"] > self.needs.total():
             if not self.leaks:
-                yield f"request_memory = {size_for(2 * outgrown_mb)} MB"
+                yield submit_line(MEMORY, size_for(2 * outgrown_mb))
         elif wanted_mb and (
             need_mb > size_for(asked_mb) or (wanted_mb <= _WORTH_LOWERING * asked_mb and not unfinished)
         ):
-            yield f"request_memory = {wanted_mb} MB"
+            yield submit_line(MEMORY, wanted_mb)
 
     def _cpus_line(self) -> Iterator[str]:
         asked, cores = self.greatest["request_cpus"], self.greatest["cores"]

@@ -71,7 +71,7 @@ def _next_step(job: JobDetail, history: list[Entry], latest: Entry | None) -> tu
         return _REMEDIES.get(verdict or "", job.hold.remedy), None
     decisions = [entry.decision for entry in (*history, *([latest] if latest else []))]
     changes = [each.change for each in decisions if each.change and each.outcome is not Outcome.SUPERSEDED]
-    lines = [submit_line(change) for change in changes if change.attribute != MAX_RETRIES]
+    lines = [submit_line(change.attribute, change.after) for change in changes if change.attribute != MAX_RETRIES]
     return job.hold.remedy if job.hold else None, lines[-1] if lines else None
 
 

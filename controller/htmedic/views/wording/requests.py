@@ -1,6 +1,5 @@
 """A job's requests, as its submit file names them."""
 
-from htmedic.policy.decisions import Change
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MAX_RETRIES, MEMORY
 from htmedic_protocol.units import format_duration, format_size
 
@@ -26,6 +25,6 @@ def from_to(attribute: str, before: int | None, after: int) -> str:
     return f"{COMMANDS[attribute]} from {amount(attribute, before)} to {amount(attribute, after)}"
 
 
-def submit_line(change: Change) -> str:
-    sizes = {MEMORY: f"{change.after} MB", DISK: f"{-(-change.after // 1024)} MB"}
-    return f"{COMMANDS[change.attribute]} = {sizes.get(change.attribute, change.after)}"
+def submit_line(attribute: str, value: int) -> str:
+    sizes = {MEMORY: f"{value} MB", DISK: f"{-(-value // 1024)} MB"}
+    return f"{COMMANDS[attribute]} = {sizes.get(attribute, value)}"

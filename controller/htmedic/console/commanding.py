@@ -1,4 +1,4 @@
-"""Sends commands to the process that owns the pool's state, from any thread."""
+"""Sends commands to the process that owns the engine, from any thread."""
 
 import itertools
 import threading
@@ -12,7 +12,7 @@ from htmedic_protocol.errors import HtmedicError
 _PATIENCE_S = 600
 
 
-class Owner:
+class CommandSender:
     def __init__(self, connection: "Connection[Any, Any]") -> None:
         self._connection = connection
         self._numbers = itertools.count()
