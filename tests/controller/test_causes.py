@@ -81,6 +81,7 @@ def test_a_code_from_the_future_is_unknown(code):
         (8, 5, "Input/output error", "transient"),
         (0, 0, "Reason unspecified", "unknown"),
         (0, 0, SLOT + "Failed to execute '/x/condor_exec.exe': (errno=8: 'Exec format error')", "permanent"),
+        (34, 0, OVER.replace(" ", "\N{NO-BREAK SPACE}"), "memory"),
         (1, 102, OVER, "user"),
         (16, 0, OVER, "spooling"),
     ],

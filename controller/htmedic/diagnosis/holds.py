@@ -78,7 +78,7 @@ _LONGEST_TEXT = 4096
 def classify(hold: Hold) -> Diagnosis:
     """As htmedic knows it. `Policy.classify` adds the site's own holds."""
     code, subcode, reason = hold
-    text = _SLOT_PREFIX.sub("", (reason or "")[:_LONGEST_TEXT])
+    text = _SLOT_PREFIX.sub("", " ".join((reason or "")[:_LONGEST_TEXT].split()))
     if code == 1 and subcode in _OWN_HOLDS and text.startswith("htmedic"):
         return _OWN_HOLDS[subcode]
     if code in _BY_CODE:
