@@ -155,6 +155,7 @@ class Rule(HoldSelector):
     per_minute: Annotated[StrictInt, Field(ge=1)] | None = None
     factor: Annotated[float, Field(gt=1, le=100)] = 2
     memory: SizeMb | None = None
+    follow_growth: StrictBool = True  # the growth before the kill may make the step larger or smaller
     try_ceiling: StrictBool = True  # when the next request would pass the ceiling, ask for the ceiling itself
     max_memory: SizeMb = 32 * 1024
     max_disk: SizeMb = 200 * 1024

@@ -58,9 +58,11 @@ def shortage_of(job: Inspection, hold: Hold, cause: Cause, rule: Rule) -> Shorta
 
 def informed(shortage: Shortage, rule: Rule, evidence: Evidence, by_siblings: bool) -> Shortage:
     """What the growth curve and the siblings add. A projection is trusted for two steps at most."""
+    shortage = shortage._replace(advised=(evidence.siblings_mb or 0) * by_siblings)
+    if not rule.follow_growth:
+        return shortage
     projected = min((evidence.projected_mb or 0) * _HEADROOM, (shortage.limit or 0) * rule.factor**2)
-    advised = max(math.ceil(projected), (evidence.siblings_mb or 0) * by_siblings)
-    return shortage._replace(gently=evidence.levelled_off, advised=advised)
+    return shortage._replace(gently=evidence.levelled_off, advised=max(math.ceil(projected), shortage.advised))
 
 
 def after_a_kill(limit: int, factor: float, gently: bool = False, advised: int = 0) -> int:
@@ -81,9 +83,10 @@ def next_request(
     if not limit:
         return CannotRaise(finding("no_limit_known"))
     floor = floor_from(past, attribute)
-    wanted = max(after_a_kill(limit, rule.factor, gently, advised), math.ceil((usage or 0) * _HEADROOM), floor)
+    proven = max(after_a_kill(limit, rule.factor, gently), math.ceil((usage or 0) * _HEADROOM), floor)
+    wanted = max(proven, advised)
     if attribute == MEMORY and rule.memory is not None:
-        wanted = rule.memory
+        wanted = proven = rule.memory
         if wanted <= limit:
             return CannotRaise(finding("outgrown_already", attribute=attribute, wanted=wanted, limit=limit))
     enough = max(limit, usage or 0)
@@ -93,7 +96,7 @@ def next_request(
         )
     if wanted > ceiling and not rule.try_ceiling:
         why = finding("would_pass_ceiling", attribute=attribute, wanted=wanted, ceiling=ceiling)
-        return CannotRaise(why, over_ceiling=True)
+        return CannotRaise(why, over_ceiling=proven > ceiling)  # a job is not removed on a forecast
     wanted = min(wanted, ceiling)
     if check_slots:
         if largest is None:
