@@ -1,5 +1,7 @@
 """What the rules do about each kind of hold, with the failures that operators have reported of release scripts."""
 
+import sqlite3
+
 import pytest
 
 from htmedic.pool.ads import HELD, IDLE, REMOVED
@@ -256,3 +258,18 @@ def test_a_memory_hold_whose_reason_is_only_in_the_error_before_it_is_raised(vir
         pool.schedd.log += late[:-1]
     pool.tend()
     assert (job["JobStatus"], pool.requests()) == (IDLE, [3072])
+
+
+def test_holds_are_repaired_while_the_sample_history_cannot_be_written(virtual_pool, monkeypatch):
+    class FullHistory:
+        def commit(self):
+            raise sqlite3.OperationalError("database or disk is full")
+
+    pool = virtual_pool()
+    pool.tend()
+    monkeypatch.setattr(pool.controller._saver, "_history", FullHistory())
+    job = pool.held_for_memory()
+    pool.tend()
+    assert pool.actions(job) == [("raise_and_release", "done")]
+    assert "cannot write to the state folder" in str(pool.logged)
+    pool.logged.clear()

@@ -43,16 +43,14 @@ class Saver:
             self.save()
 
     async def save_first(self, jobs: Iterable[Job | None]) -> None:
-        """Returns once these jobs are stored as they now are. It waits only to leave a busy controller time to receive."""
+        """Stores these jobs as they now are, if the disk lets it. It waits only to leave a busy controller time to receive."""
         changes = self._pool.changes
-        if changes.jobs.isdisjoint(jobs):
+        if self.error or changes.jobs.isdisjoint(jobs):
             return
         if (wait_s := self._earliest - time.monotonic()) > 0:
             await asyncio.sleep(wait_s)
         if self._pool.changes is changes:
             self.save()
-        if self._pool.changes is changes:
-            raise sqlite3.OperationalError(self.error)
 
     def save(self) -> None:
         """If the disk refuses, everything stays in memory for the next try, and nothing is acknowledged."""
