@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from htmedic.views.jobs import jobs
 from htmedic.views.selection import Selection, literal
+from htmedic_protocol.errors import HtmedicError
 from tests.support.virtual_pool import VirtualPool
 
 BATCHES = ["scan[1]", "scan1", "scan[[]1]", "scan*", "Scan1", "scan^", "a[", "!", None]
@@ -36,7 +37,7 @@ def previewed(pool, selection):
     return sorted(job.id for job in pool.controller.preview("remove", **selection.given()).jobs)
 
 
-@pytest.mark.parametrize("batch", filter(None, BATCHES))
+@pytest.mark.parametrize("batch", list(filter(None, BATCHES)))
 def test_a_name_selects_just_that_batch(pool, batch):
     own = [f"{pool.schedd.name}#{BATCHES.index(batch) + 1}.{proc}" for proc in range(3)]
     assert listed(pool, Selection(batch=literal(batch))) == previewed(pool, Selection(batch=literal(batch))) == own
@@ -65,3 +66,12 @@ def test_brackets_are_part_of_a_name_and_a_nodes_name_has_no_case(pool):
 def test_any_selection_lists_the_jobs_that_it_would_act_on(pool, selection):
     assert listed(pool, selection) == previewed(pool, selection)
     assert Selection(**selection.given()) == selection
+
+
+@pytest.mark.parametrize("empty", ["group", "constraint", "owner"])
+def test_an_empty_filter_is_refused_before_acting(virtual_pool, empty):
+    pool = virtual_pool(act=False)
+    pool.held_for_memory()
+    pool.tend()
+    with pytest.raises(HtmedicError, match="a filter is empty"):
+        pool.controller.preview("remove", state="held", **{empty: ""})

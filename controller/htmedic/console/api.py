@@ -32,7 +32,7 @@ from htmedic.views.answers.holds import HoldGroups, Holds
 from htmedic.views.answers.jobs import JobDetail, Jobs, Timeline, WholeAd, Why
 from htmedic.views.answers.nodes import NodeDetail, Nodes, SuspectNodes
 from htmedic.views.answers.pool import Me, Overview, Status
-from htmedic.views.selection import EVERY_JOB, literal
+from htmedic.views.selection import literal
 
 
 class Refusal(BaseModel):
@@ -184,10 +184,7 @@ def get_pauses(reader: Store) -> Pauses:
 def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> Preview:
     """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
     selection = body.selection
-    if any(isinstance(value, str) and not value.strip() for value in selection.given().values()):
-        raise HTTPException(400, "a filter is empty; leave it out, or give it a value")
-    if selection == EVERY_JOB:
-        raise HTTPException(400, "no jobs were named; give ids or a filter")
+    selection.require_narrowing()
     if token.owner:
         if selection.owner not in (None, token.owner, literal(token.owner)):
             raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")

@@ -23,7 +23,7 @@ from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Journal
 from htmedic.views.answers.acting import Applied, JobResult, PlannedJob, Preview, SkippedJob
-from htmedic.views.selection import EVERY_JOB, Selection
+from htmedic.views.selection import Selection
 from htmedic.views.wording.findings import UNCLONEABLE, reason_text
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import JobId
@@ -45,8 +45,7 @@ class ByHand:
         self._previews: dict[str, _Previewed] = {}
 
     async def preview(self, wish: Wish, selection: Selection) -> Preview:
-        if selection == EVERY_JOB:
-            raise HtmedicError("no jobs were named; give ids or a filter")
+        selection.require_narrowing()
         wish = wish._replace(reason=wish.reason and shorten(printable(wish.reason), 300))
         found, orders, jobs, skipped = await self._find(wish, selection), [], [], []
         for schedd, pairs in groupby(sorted(found.jobs, key=lambda pair: pair[0]), key=lambda pair: pair[0]):

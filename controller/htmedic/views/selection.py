@@ -70,6 +70,13 @@ class Selection(BaseModel):
     def but(self, **changes: object) -> "Selection":
         return Selection.model_validate(self.given() | changes)
 
+    def require_narrowing(self) -> None:
+        """Before acting. A shell variable that is not set must not come to mean every job."""
+        if any(isinstance(value, str) and not value.strip() for value in self.given().values()):
+            raise HtmedicError("a filter is empty; leave it out, or give it a value")
+        if not self.given():
+            raise HtmedicError("no jobs were named; give ids or a filter")
+
     def job_ids(self) -> list[JobId]:
         try:
             return [parse_job_id(text) for text in self.ids]
