@@ -1,7 +1,7 @@
 """The migration from format 1, which stored sentences, to format 2, which stores codes with figures.
 
 An old sentence keeps its exact words as the figure `words`, and gets the code by which the views now tell it from others.
-The columns `reason` and `evidence` stay, empty, so that an upgrade which is rolled back can carry new entries with it.
+The columns `reason` and `evidence` stay, unread, so that an upgrade which is rolled back can carry new entries with it.
 """
 
 import base64
@@ -67,8 +67,8 @@ def _code_journal(db: sqlite3.Connection) -> None:
 
 def _evidence(seen: str | None) -> str:
     old = json.loads(seen or "{}")
-    old["largest_slot"] = old.pop("largest_memory_mb", old.pop("largest_disk_kb", None))
-    if "fresh_until" in old:
+    old.setdefault("largest_slot", old.pop("largest_memory_mb", old.pop("largest_disk_kb", None)))
+    if "fresh_until" in old and "run" not in old:  # an entry that a rollback carried has both already
         old["run"] = _run(old["fresh_until"], old.pop("quiet_s", 0.0), old.pop("cores", []))
     return json.dumps(old)
 

@@ -26,9 +26,9 @@ _ENTRY = f"""
 """
 _WRITTEN = f"""
     time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
-    judged, token, note, notify, pid, ad, free, failed_on, avoid, seen
+    judged, token, note, notify, pid, ad, free, failed_on, avoid, seen, reason
 """
-_INSERT = f"INSERT INTO journal (reason, evidence, {_WRITTEN}) VALUES ('', '[]', {placeholders(_WRITTEN.split())})"
+_INSERT = f"INSERT INTO journal (evidence, {_WRITTEN}) VALUES ('[]', {placeholders(_WRITTEN.split())})"
 _JUDGED = ("cluster", "proc", "submitted", "status", "holds", "hold_code", "entered")
 _NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot")
 _EVIDENCE = [field.name for field in fields(Evidence) if field.name != "findings"]
@@ -138,6 +138,7 @@ class Journal:
                     json.dumps([getattr(ad, name) for name in _JUDGED]), order.token, order.note, decision.notify, pid,
                     zlib.compress(order.job.text.encode(errors="replace"), 1), decision.free, evidence.failed_on,
                     json.dumps(decision.avoid) if decision.avoid else None, _beside_the_ad(order),
+                    order.note,  # all that format 1 can show of the reason, should the upgrade be rolled back
                 )  # fmt: skip
                 order.entry = self.db.execute(_INSERT, row).lastrowid or 0
 
