@@ -11,7 +11,7 @@ from htmedic.control.saving import Saver
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.control.settings import DriverSettings
 from htmedic.operations.by_hand import ByHand
-from htmedic.operations.connecting import Connection, engine_on
+from htmedic.operations.connecting import Connection, engine_on, watched_schedds
 from htmedic.policy.by_hand import Wish
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import EventsLogged
@@ -134,10 +134,13 @@ class VirtualController:
         always.set()
         workers = {name: InlineWorker(self.queue(name), always) for name in self.queues}
         drivers = {name: ScheddDriver(name, worker, worker, engine, journal) for name, worker in workers.items()}
-        return Connection(engine, journal, drivers, [])
+        return Connection(engine, journal, drivers, watched_schedds(self.db), [])
 
     def note_status(self):
-        write_meta(self.db, "controller", {"updated": self.clock(), "breaker_open": self.engine.gate.breaker_open})
+        answering = {"in_sync": True, "error": None, "answered": None, "reconciled": None, "events": True}
+        schedds = [{"name": name, **answering} for name in self.queues]
+        status = {"updated": self.clock(), "breaker_open": self.engine.gate.breaker_open, "schedds": schedds}
+        write_meta(self.db, "controller", status)
 
     def pause(self, paused=True):
         Journal(self.db).set_paused("operator", self.clock(), paused)

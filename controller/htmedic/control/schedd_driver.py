@@ -11,7 +11,7 @@ from htmedic.policy import facts
 from htmedic.policy.decisions import Outcome
 from htmedic.policy.engine import JOBS_A_ROUND, Engine
 from htmedic.policy.orders import Order
-from htmedic.pool.ads import IDLE, JobAd, Snapshot
+from htmedic.pool.ads import HELD, RUNNING, JobAd, Snapshot
 from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd import reading
@@ -56,18 +56,19 @@ class ScheddDriver:
             self.tell(facts.QueryEnded(query))
         self.answered = time.time()
 
-    async def reconcile(self, gently: bool = False, idle_too: bool = True) -> list[JobAd]:
-        """Reads the whole queue, which puts the engine in sync with it."""
+    async def reconcile(self, gently: bool = False, only_held: bool = False) -> list[JobAd]:
+        """Reads the whole queue, which puts the engine in sync with it. With `only_held`, the rest are just counted."""
         with self._query() as query:
             ads, as_of = await self.lister.call(reading.snapshot)
             if len(ads) > JOBS_A_ROUND and self.lister is not self.worker:
                 self.lister.rest()
             at_once, pause_s = _GENTLE_PACE if gently else (JOBS_A_ROUND, 0)
-            told = ads if idle_too else [ad for ad in ads if ad.status != IDLE]
+            told = [ad for ad in ads if ad.status == HELD] if only_held else ads
             for start in range(0, len(told), at_once):
                 await asyncio.sleep(pause_s if start else 0)
                 self.tell(facts.AdsRead(query, Snapshot(told[start : start + at_once], as_of)))
-            self.tell(facts.QueueListed(query, {ad.local_id for ad in ads}))
+            running_untold = sum(ad.status == RUNNING for ad in ads) if only_held else 0
+            self.tell(facts.QueueListed(query, {ad.local_id for ad in told}, running_untold))
         self.tell(facts.SyncChanged(self.name, True))
         self._clones_to_check = True
         return ads

@@ -26,6 +26,7 @@ class Connection(NamedTuple):
     engine: Engine
     journal: Journal
     drivers: dict[str, ScheddDriver]
+    watched: set[str]  # schedds whose open orders a running controller takes up
     warnings: list[str]
 
 
@@ -45,9 +46,19 @@ def chosen_policy(path: Path | None, db: Database | None) -> Policy:
 
 def engine_on(db: Database, policy: Policy, who: str = CONTROLLER) -> Engine:
     """It knows what the controller has stored: verdicts, lessons, suspect nodes, the journal, the pause and the breaker."""
-    now, journal, controller = time.time(), Journal(db), ControllerStatus(**read_meta(db, "controller", {}))
-    gate = journal.gate(now, open_elsewhere=controller.breaker_open and now - controller.updated < STALE_S)
+    journal = Journal(db)
+    gate = journal.gate(time.time(), open_elsewhere=_running_controller(db).breaker_open)
     return Engine(policy, StateStore(db).load_lazily(), gate, journal, who)
+
+
+def watched_schedds(db: Database) -> set[str]:
+    return {schedd.name for schedd in _running_controller(db).schedds}
+
+
+def _running_controller(db: Database) -> ControllerStatus:
+    """Blank if none is running."""
+    status = ControllerStatus(**read_meta(db, "controller", {}))
+    return status if time.time() - status.updated < STALE_S else ControllerStatus()
 
 
 @contextmanager
@@ -72,7 +83,7 @@ def connect(
         engine, journal = engine_on(db, policy, who), Journal(db)
         workers = {name: cleanup.enter_context(Worker(site.queue(name), name)) for name in names}
         drivers = {name: ScheddDriver(name, worker, worker, engine, journal) for name, worker in workers.items()}
-        yield Connection(engine, journal, drivers, warnings)
+        yield Connection(engine, journal, drivers, watched_schedds(db), warnings)
 
 
 async def settle(connection: Connection) -> list[str]:
@@ -80,7 +91,7 @@ async def settle(connection: Connection) -> list[str]:
     told = []
     for name, driver in connection.drivers.items():
         with suppress(ScheddError):
-            if connection.journal.unsettled(name):
-                await driver.reconcile(idle_too=False)
+            if name not in connection.watched and connection.journal.unsettled(name):
+                await driver.reconcile(only_held=True)
                 told += [f"{order.job_id} ({order.decision.kind})" for order in await driver.settle()]
     return told

@@ -64,6 +64,7 @@ def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
             factor=flags.factor,
             memory=flags.memory_mb,
             max_memory=flags.max_memory_mb,
+            follow_growth=False,
             try_ceiling=False,
             raise_leaks=any(rule.raise_leaks for rule in site.rules_by_state[State.HELD]),
             max_attempts=site.limits.max_attempts,
@@ -77,8 +78,8 @@ def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
 async def remediate(connection: Connection, flags: RemediateFlags, on_wait: Callable[[int, float], None]) -> Remediated:
     """`on_wait` is told how many jobs wait for the rate limit, and for how long. Raises if nothing can be read."""
     (driver,), batch = connection.drivers.values(), flags.batch
-    everything = await driver.reconcile(idle_too=False)
-    if flags.acts:
+    everything = await driver.reconcile(only_held=True)
+    if flags.acts and driver.name not in connection.watched:
         await driver.settle()
     ours = [ad for ad in everything if in_batch(batch, ad.batch)]
     others = {ad.batch for ad in everything if ad.batch and not in_batch(batch, ad.batch)}

@@ -67,6 +67,7 @@ class Engine:
         self._reviews, self._scan = Reviews(pool, self._suspects), Scan(pool, self._suspects)
         self._agendas: dict[str, Agenda] = defaultdict(Agenda)
         self._in_sync: set[str] = set()
+        self._running_untold: dict[str, int] = {}
         self._to_size: set[Family] = set()
         self._raised_dag_nodes: dict[str, set[str]] = {}
         self._alerts: list[Alert] = []
@@ -93,8 +94,9 @@ class Engine:
                     pool.take_vanished(query.schedd, missing_jobs - query.overtaken, now)
                 else:
                     pool.take_missing(query.schedd, missing_jobs)
-            case facts.QueueListed(query, present):
+            case facts.QueueListed(query, present, running_untold):
                 pool.take_listing(query.schedd, present, query.overtaken)
+                self._running_untold[query.schedd] = running_untold
             case facts.JobsMatched(schedd, jobs):
                 for job in jobs:
                     if job not in self._agendas[schedd]:  # where it may be waiting for its turn
@@ -104,6 +106,8 @@ class Engine:
             case facts.SyncChanged(schedd, True):
                 self._judge_afresh(schedd, now, everything=schedd not in self._in_sync)
                 self._in_sync.add(schedd)
+                self._review(now)
+                self._set_breaker(now)  # before any open order is taken up
             case facts.ScheddForgotten(schedd):
                 self._in_sync.discard(schedd)
                 pool.take_vanished(schedd, list(pool.queues[schedd].jobs), now)
@@ -305,6 +309,7 @@ class Engine:
             since, held = now - limits.breaker_window, (job for queue in pool.queues.values() for job in queue.held)
             newly_held = sum(job.since > since and job.hold_code not in PEOPLES_CODES for job in held)
             running = sum(len(family.running) for family in pool.families.values())
+            running += sum(self._running_untold.values())
         self.gate.set_breaker(limits, newly_held + stalled, max(0, running - stalled))
 
     def _request_to_fit(self, state: State, diagnosis: Diagnosis | None) -> str | None:

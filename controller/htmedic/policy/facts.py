@@ -47,7 +47,8 @@ class AdsRead(NamedTuple):
 
 class QueueListed(NamedTuple):
     query: QuerySent
-    present: set[LocalId]  # every job in the queue
+    present: set[LocalId]  # every job in the queue that the engine is to know
+    running_untold: int = 0  # the others that are running, which the breaker counts
 
 
 class JobsMatched(NamedTuple):
