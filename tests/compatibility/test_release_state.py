@@ -93,6 +93,14 @@ def test_no_command_migrates_a_store_under_the_releases_running_controller(relea
         assert PRESENT.json("status", "--state-dir", medic.state_dir)["mode"] == "advising"
 
 
+def test_commands_can_ask_the_releases_running_controller(release, tmp_path):
+    with release.medic(tmp_path, "demo") as medic:
+        wait_for(lambda: medic.get("holds")["total"], "a hold")
+        for command in ("holds", "jobs", "nodes", "actions", "status"):
+            assert PRESENT.run(command, "--state-dir", medic.state_dir).stdout
+        assert PRESENT.json("holds", "--state-dir", medic.state_dir)["groups"]
+
+
 def test_entries_made_since_its_backup_are_carried_into_the_restored_store(release, demo, tmp_path):
     folder = migrated(demo[0], tmp_path / "state")
     with closing(open_store(folder)) as db:

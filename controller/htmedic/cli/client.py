@@ -99,7 +99,9 @@ class Client:
         except urllib.error.HTTPError as error:
             raise HtmedicError(_refusal(error)) from None
         except ValidationError:
-            raise HtmedicError(f"{self.url} did not answer as an htmedic controller does; check the address") from None
+            raise HtmedicError(
+                f"{self.url} did not answer as an htmedic controller does; check the address and its version"
+            ) from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
             if isinstance(cause, ConnectionRefusedError) and not self._remote:

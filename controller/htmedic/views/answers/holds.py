@@ -31,11 +31,11 @@ class HoldGroup(HoldMeaning):
     count: int
     oldest: float
     owners: Counts
-    sampled: int
+    sampled: int = 0
     """How many of its jobs `advised`, `plans` and `submit_lines` count."""
     advised: int
     plans: Counts
-    submit_lines: Counts
+    submit_lines: Counts = {}
 
 
 class Holds(Answer):
