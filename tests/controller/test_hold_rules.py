@@ -4,9 +4,11 @@ import sqlite3
 
 import pytest
 
+from htmedic.operations.dry_run import dry_run, held_jobs
 from htmedic.pool.ads import HELD, IDLE, REMOVED
 from htmedic.schedd.queue import Verb
 from htmedic.simulator.schedd import slot_ad
+from htmedic.views.why import why
 from tests.support.policies import rule
 
 SITE_MEMORY = "Job in status 2 put on hold by SYSTEM_PERIODIC_HOLD due to memory usage 3000000."
@@ -273,3 +275,41 @@ def test_holds_are_repaired_while_the_sample_history_cannot_be_written(virtual_p
     assert pool.actions(job) == [("raise_and_release", "done")]
     assert "cannot write to the state folder" in str(pool.logged)
     pool.logged.clear()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_held_node_is_judged_again_when_its_dag_is_held_or_released(virtual_pool, nested):
+    pool = virtual_pool(act=False)
+    dag = pool.start(*pool.submit("JobUniverse = 7"))
+    parent = pool.start(*pool.submit(f"JobUniverse = 7; DAGManJobId = {dag['ClusterId']}")) if nested else dag
+    node = pool.held_for_memory(attributes=f'DAGManJobId = {parent["ClusterId"]}; DAGNodeName = "a"')
+    pool.tend()
+    advice = pool.last_reason(node)
+    pool.schedd.hold(dag, 1, 0, "via condor_hold")
+    pool.tend()
+    assert pool.last_reason(node) == "its DAG is on hold"
+    pool.by_hand("release", dag)
+    pool.tend()
+    assert pool.last_reason(node) == advice != "its DAG is on hold"
+
+
+def test_a_rule_that_is_not_due_yet_is_not_said_to_be_missing(virtual_pool):
+    pool = virtual_pool(rule(action="release", code=3, after="1h"))
+    job = pool.held(3, reason="odd")
+    pool.tend()
+    assert (pool.last_reason(job), job["JobStatus"]) == ("no rule applies yet", HELD)
+    pool.tend(3601)
+    assert job["JobStatus"] == IDLE
+
+
+def test_a_dry_run_numbers_a_jobs_attempts(virtual_pool):
+    pool = virtual_pool(rule(name="memory", max_attempts=1))
+    job = pool.held_for_memory()
+    pool.tend()
+    pool.kill_for_memory(pool.start(job))
+    pool.tend()
+    connection = pool.controller.command()
+    jobs = pool.controller.run(held_jobs(connection))
+    told = str(why(dry_run(connection.engine, pool.controller.db, jobs), "1.0"))
+    assert "Attempt 1 ran" in told
+    assert "Attempt 2 ran" in told

@@ -121,3 +121,23 @@ def test_a_forecast_alone_does_not_put_a_job_over_the_ceiling(busy_pool):
     job = growing_job(pool)
     assert job["JobStatus"] == HELD
     assert "the next request would be" in pool.last_reason(job)
+
+
+def test_an_open_removal_yields_to_a_leave_rule(timed_out):
+    pool, job = timed_out
+    pool.restart(rule(name="keep", action="leave"))
+    run(pool, KILL)
+    assert (pool.actions(job)[0], job["JobStatus"]) == (("remove", "failed"), HELD)
+
+
+def test_an_open_removal_is_dropped_once_the_ceiling_is_higher(timed_out):
+    pool, job = timed_out
+    report = run(pool, RemediateFlags(None, 1.5, 13000, repair=True, kill=True))
+    assert [(order.decision.kind, order.result.outcome) for order in report.taken_up] == [("remove", "failed")]
+    assert (job["JobStatus"], job["RequestMemory"]) == (IDLE, 1536)
+
+
+def test_a_run_for_another_batch_leaves_the_order_open(timed_out):
+    pool, job = timed_out
+    run(pool, RemediateFlags("another batch", 1.5, 1000, kill=True))
+    assert (pool.actions(job), job["JobStatus"]) == ([("remove", "unknown")], HELD)

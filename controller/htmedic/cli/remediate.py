@@ -122,6 +122,7 @@ def remediate(as_json: bool, **options: Any) -> None:
                 "dry_run": flags.dry_run,
                 **counts,
                 "jobs": [job._asdict() for job in jobs],
+                "taken_up": _taken_up(report),
             }
         )
     if report.error or any(job.outcome in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PENDING) for job in jobs):
@@ -194,6 +195,8 @@ def _row(order: Order, policy: Policy) -> _Row:
 def _report(log: logging.Logger, flags: RemediateFlags, report: Remediated, jobs: list[_Row]) -> None:
     for name in sorted(report.near_batches):
         log.warning('The batch "%s" only ends in "%s", and is left out.', name, flags.batch)
+    for taken_up in _taken_up(report):
+        log.info("Took up an order that was left open, for job %(id)s (%(kind)s): %(outcome)s.", taken_up)
     if jobs or report.error:
         log.info("Found %d total jobs, %d of which are held.", report.total, len(jobs))
     else:
@@ -219,6 +222,14 @@ def _report(log: logging.Logger, flags: RemediateFlags, report: Remediated, jobs
         log.info("Add -k to remove the jobs over the maximum.")
     if report.error:
         log.error("Stopped early: %s. The next run takes up what is unfinished.", report.error)
+
+
+def _taken_up(report: Remediated) -> list[dict[str, str]]:
+    answered = ((order, order.result) for order in report.taken_up if order.result)
+    return [
+        {"id": "{}.{}".format(*order.job.ad.local_id), "kind": order.decision.kind, "outcome": result.outcome}
+        for order, result in answered
+    ]
 
 
 def _report_job(log: logging.Logger, job: _Row, flags: RemediateFlags) -> None:

@@ -8,7 +8,7 @@ import os
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import psutil
 import structlog
@@ -17,9 +17,9 @@ from htmedic.control.notifying import Notifier
 from htmedic.policy.decisions import Kind, Outcome, Result
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import OrdersAnswered, PauseRead
-from htmedic.policy.inquiry import Inquiry
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import HELD
+from htmedic.pool.jobs import LocalId
 from htmedic.schedd import reading
 from htmedic.schedd.acting import perform
 from htmedic.schedd.calls import Call, Judged
@@ -53,17 +53,18 @@ class Executor:
             self._journal.write(fresh, time.time())
             await self._run([order for order in fresh if order.decision.outcome is Outcome.PENDING])
 
-    async def settle(self) -> list[Order]:
-        """Takes up the orders whose caller timed out or died."""
+    async def settle(self, spared: Container[LocalId] = ()) -> list[Order]:
+        """Takes up the orders whose caller timed out or died, except those for the `spared` jobs."""
         unsettled, now = self._journal.unsettled(self._schedd), time.time()
         self._retries = {entry.id: self._retries.get(entry.id, (0, 0.0)) for entry in unsettled}
         due = [entry for entry in unsettled if self._is_abandoned(entry) and now >= self._retries[entry.id][1]]
-        orders = [self._journal.order_of(entry) for entry in due]
+        orders = [self._journal.order_of(entry) for entry in due if (entry.cluster, entry.proc) not in spared]
         for order in orders:  # one that fails every time must not keep the rules from the other jobs
             tries = self._retries[order.entry][0] + 1
             self._retries[order.entry] = (tries, now + min(max(0, tries - 2) ** 3, _LONGEST_RETRY_S))
         if orders:
-            found = await self._worker.call(reading.inspect, Inquiry({order.job.ad.local_id: None for order in orders}))
+            inquiry = self._engine.inquiry(self._schedd, [order.job.ad.local_id for order in orders])
+            found = await self._worker.call(reading.inspect, inquiry._replace(history=False))
             latest = {job.ad[:3]: job for job in found.jobs}
             for order in orders:
                 order.latest = latest.get(order.job.ad[:3])

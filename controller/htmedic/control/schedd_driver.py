@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from htmedic.control.executing import Executor
@@ -117,9 +117,9 @@ class ScheddDriver:
         await self._executor.carry_out(orders)
         self.has_acted |= any(order.result and order.result.outcome is Outcome.DONE for order in orders)
 
-    async def settle(self) -> list[Order]:
+    async def settle(self, spared: Container[LocalId] = ()) -> list[Order]:
         """Takes up what was begun earlier and left unfinished."""
-        orders = await self._executor.settle()
+        orders = await self._executor.settle(spared)
         self.has_acted |= bool(orders)
         if self._clones_to_check and (self._engine.policy.acts or self._journal.has_resubmitted(self.name)):
             await self.worker.call(finish_resubmits)

@@ -39,6 +39,7 @@ class Remediated:
     total: int = 0
     near_batches: set[str] = field(default_factory=set)  # they end in the name, and are not that batch
     orders: dict[LocalId, Order] = field(default_factory=dict)  # one for each held job
+    taken_up: list[Order] = field(default_factory=list)  # those that were left open earlier
     error: str | None = None
 
 
@@ -79,11 +80,13 @@ async def remediate(connection: Connection, flags: RemediateFlags, on_wait: Call
     """`on_wait` is told how many jobs wait for the rate limit, and for how long. Raises if nothing can be read."""
     (driver,), batch = connection.drivers.values(), flags.batch
     everything = await driver.reconcile(only_held=True)
-    if flags.acts and driver.name not in connection.watched:
-        await driver.settle()
     ours = [ad for ad in everything if in_batch(batch, ad.batch)]
     others = {ad.batch for ad in everything if ad.batch and not in_batch(batch, ad.batch)}
     report = Remediated(len(ours), {name for name in others if batch and name.endswith(batch)})
+    if flags.acts and driver.name not in connection.watched:
+        report.taken_up = await driver.settle(
+            spared={ad.local_id for ad in everything if not in_batch(batch, ad.batch)}
+        )
     waiting = sorted(ad.local_id for ad in ours if ad.status == HELD)
     try:
         while waiting:

@@ -25,6 +25,7 @@ from htmedic.policy.by_hand import Wish, grant
 from htmedic.policy.case import Case
 from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Decision, Kind, Outcome, Past
 from htmedic.policy.gate import Gate
+from htmedic.policy.held_nodes import HeldNodes
 from htmedic.policy.inquiry import Inquiry
 from htmedic.policy.model import Action, Mode, Policy
 from htmedic.policy.orders import CONTROLLER, Alert, Order
@@ -68,6 +69,7 @@ class Engine:
         self._agendas: dict[str, Agenda] = defaultdict(Agenda)
         self._in_sync: set[str] = set()
         self._running_untold: dict[str, int] = {}
+        self._held_nodes = HeldNodes(pool)
         self._to_size: set[Family] = set()
         self._raised_dag_nodes: dict[str, set[str]] = {}
         self._alerts: list[Alert] = []
@@ -174,6 +176,8 @@ class Engine:
                 agenda.add(case.job.ad.local_id, now + _A_MOMENT_S)
             else:
                 ready.append(case)
+            if case.hold:
+                self._held_nodes.add(case.known)
         for case, decision in self._decisions(ready, now):
             decision = self.gate.admit(self.policy, decision, schedd, case.job.ad.owner, now)
             if decision.look_again and decision.outcome is not Outcome.PENDING:
@@ -211,7 +215,17 @@ class Engine:
             return False
         if decision.kind is not Kind.NOTIFY and protection_from(rule, job):
             return False
+        if order.latest and order.latest.occasion == order.job.occasion and not self._still_stands(order, job, now):
+            return False
         return self.gate.screen(decision, now).outcome is Outcome.PENDING
+
+    def _still_stands(self, order: Order, job: Inspection, now: float) -> bool:
+        """An order that stops a job must be one that the rules would give now. Any order yields to a `leave` rule."""
+        (case,), kind = self._cases(order.schedd, [job], now), order.decision.kind
+        decisions = decide(self.policy, replace(case, past=[each for each in case.past if each not in case.unsettled]))
+        if kind in DESTRUCTIVE:
+            return any((each.kind, each.outcome) == (kind, Outcome.PENDING) for each in decisions)
+        return kind is Kind.NOTIFY or all(each.reason[0].code != "told_to_leave" for each in decisions)
 
     def collect_alerts(self) -> list[Alert]:
         alerts, self._alerts = self._alerts, []
@@ -224,6 +238,8 @@ class Engine:
                 reclassified = job.state is State.HELD and self._classify(job)
                 if (moved or reclassified) and self._concerns_the_rules(job, now):
                     self._agendas[job.schedd].add(job.local_id, FIRST)
+                if moved:
+                    self._look_at(self._held_nodes.take_beneath(job))
 
     def _classify(self, job: Job) -> bool:
         """True if its hold now means something else."""

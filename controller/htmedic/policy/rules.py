@@ -87,7 +87,7 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
             gave_up = result if gave_up is None or (result.for_good and not gave_up.for_good) else gave_up
         else:
             chosen, left_alone = result, rule.action is Action.LEAVE
-    chosen = chosen or (gave_up.decision if gave_up else _no_rule(diagnosis) if diagnosis else None)
+    chosen = chosen or (gave_up.decision if gave_up else _no_rule(diagnosis) if diagnosis and not too_early else None)
     if too_early and (chosen is None or chosen.outcome is not Outcome.PENDING):
         chosen = chosen or wait(finding("too_early"), None, min(too_early))
         chosen = replace(chosen, look_again=min([*too_early, *filter(None, [chosen.look_again])]))

@@ -132,7 +132,7 @@ def _attempts(job: JobDetail) -> list[str]:
     ended = [attempt for attempt in job.attempts if attempt.ended is not None]
     told = []
     for attempt in ended[-_TOLD_ATTEMPTS:]:
-        name = f"Attempt {attempt.number}" if len(job.events) > 1 else "Its last attempt"
+        name = f"Attempt {attempt.number}" if len(job.events) > 1 or len(job.attempts) > 1 else "Its last attempt"
         text = f"{name} ran{' on ' + attempt.node if attempt.node else ''}"
         text += f" for {format_duration((attempt.ended or 0) - attempt.started)}"
         if limit := attempt.limit_mb or attempt.slot_memory_mb:
