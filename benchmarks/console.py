@@ -28,7 +28,7 @@ from htmedic.policy.decisions import Decision, Kind, Outcome
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import HELD, JobAd
 from htmedic.pool.inspections import Inspection
-from htmedic.pool.jobs import Attempt, Ending, Job, Review, State
+from htmedic.pool.jobs import Attempt, Ending, Job, Reviewed, State
 from htmedic.pool.nodes import Latest, Run, pack
 from htmedic.pool.state import Changes
 from htmedic.pool.usage import usage_of
@@ -83,7 +83,7 @@ def stored_job(serial: int, cluster: int, proc: int, made: float, nodes: int, ch
     if state is not State.IDLE:
         node, ended = f"n{random.randrange(nodes)}.example", made + random.uniform(60, 600)
         attempt = Attempt(
-            0, made, node, f"slot1_1@{node}", ended=ended, ending=Ending(state), run=serial, review=Review.MEASURED
+            0, made, node, f"slot1_1@{node}", ended=ended, ending=Ending(state), run=serial, review=Reviewed.MEASURED
         )
         run = Run(node, serial, made, made, ended, ended=ended)
         peak_kib = int(random.uniform(300, 1000) * 1024)

@@ -1,5 +1,6 @@
 """What import-linter cannot hold."""
 
+import importlib
 import re
 from collections import Counter
 from pathlib import Path
@@ -29,3 +30,10 @@ def test_every_link_in_the_docs_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert len(pages) > 20 and broken == []
+
+
+def test_every_benchmark_still_starts():
+    names = [path.stem for path in (PROJECT / "benchmarks").glob("[a-z]*.py")]
+    for name in names:
+        assert importlib.import_module(f"benchmarks.{name}")
+    assert "console" in names
