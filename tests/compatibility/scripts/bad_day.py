@@ -5,9 +5,10 @@ import math
 import sys
 from pathlib import Path
 
-from htmedic.store.database import write_meta
 from tests.prevention.ward import HOUR, MINUTE, Program, Ward
 from tests.support.clinic import rule
+
+from htmedic.store.database import write_meta
 
 POLICY = "[limits]\nper_minute_per_owner = 2\n" + "".join(
     [
