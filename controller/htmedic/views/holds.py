@@ -48,8 +48,8 @@ def holds(reader: Reader, selection: Selection = EVERY_JOB) -> Holds:
     for row in rows:
         job, is_alone = _held_job(row), shared_ids[row["cluster"], row["proc"]] == 1
         jobs[f"{row['cluster']}.{row['proc']}" if is_alone else job.id] = job
-        members[job.group].append((job, row["outcome"]))
-    groups = [_group(each, Counter(job.owner or "?" for job, _ in each)) for each in members.values()]
+        members[job.group].append(row)
+    groups = [_group(each, Counter(row["owner"] or "?" for row in each)) for each in members.values()]
     return Holds(total=len(rows), groups=sorted(groups, key=lambda group: -group.count), jobs=jobs)
 
 
@@ -74,37 +74,44 @@ def hold_groups(
     groups = []
     for key in sorted(owners, key=lambda key: (-owners[key].total(), key))[offset : offset + limit]:
         rows = select(reader.db, f"{_HELD} WHERE serial IN ({oldest}) ORDER BY since", [key, *parameters])
-        groups.append(_group([(_held_job(row), row["outcome"]) for row in rows], owners[key]))
+        groups.append(_group(list(rows), owners[key]))
     total = sum(each.total() for each in owners.values())
     return HoldGroups(total=total, causes=dict(causes.most_common()), group_count=len(owners), groups=groups)
 
 
 def _held_job(row: Row) -> HeldJob:
-    decision = decision_in(row) if row["kind"] else None
+    planned, line = _plan_in(row)
     return HeldJob.of(
         row,
         **vars(meaning_in(row)),
         id=job_id(row),
         group=row["hold_group"],
-        plan=plan(decision, row["detail"]),
+        plan=planned,
         reason=hold_in(row).reason,
-        submit_line=decision and decision.change and submit_line(decision.change.attribute, decision.change.after),
+        submit_line=line,
     )
 
 
-def _group(sample: Sequence[tuple[HeldJob, str | None]], owners: Counter[str]) -> HoldGroup:
-    """`sample` has the group's oldest job, and gives each job with the outcome of its last decision."""
-    jobs = [job for job, _ in sample]
+def _plan_in(row: Row) -> tuple[str, str | None]:
+    """With the line that its owner should put in the submit file, if there is one."""
+    decision = decision_in(row) if row["kind"] else None
+    change = decision.change if decision else None
+    return plan(decision, row["detail"]), submit_line(change.attribute, change.after) if change else None
+
+
+def _group(sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
+    """`sample` has the group's oldest job."""
+    first, plans = _held_job(sample[0]), [_plan_in(row) for row in sample]
     return HoldGroup.of(
-        jobs[0],
-        reason=fold_reason(jobs[0].reason),
-        example=jobs[0].reason,
-        examples=[job.id for job in jobs[:_EXAMPLES]],
+        first,
+        reason=fold_reason(first.reason),
+        example=first.reason,
+        examples=[job_id(row) for row in sample[:_EXAMPLES]],
         count=owners.total(),
-        oldest=min(job.since for job in jobs),
+        oldest=min(row["since"] for row in sample),
         owners=dict(owners.most_common()),
-        sampled=len(jobs),
-        advised=sum(outcome == Outcome.ADVISED for _, outcome in sample),
-        plans=dict(Counter(job.plan for job in jobs).most_common()),
-        submit_lines=dict(Counter(job.submit_line for job in jobs if job.submit_line).most_common()),
+        sampled=len(sample),
+        advised=sum(row["outcome"] == Outcome.ADVISED for row in sample),
+        plans=dict(Counter(planned for planned, _ in plans).most_common()),
+        submit_lines=dict(Counter(line for _, line in plans if line).most_common()),
     )
