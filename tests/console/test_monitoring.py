@@ -64,10 +64,11 @@ def test_the_alert_rules_fire_when_they_should():
 def test_the_alert_rules_and_the_manual_name_the_metrics_that_there_are(stored):
     served = set(re.findall(r"# TYPE (\w+)", stored.client().get("/metrics").text))
     assert set(re.findall(r"htmedic_\w+", (RULES / "alerts.yml").read_text())) <= served
-    assert set(re.findall(r"`(htmedic_\w+)", (ROOT / "docs" / "monitoring.md").read_text())) == served
+    manual = (ROOT / "docs/operate/monitoring.md").read_text().partition("## Remote write")[0]
+    assert set(re.findall(r"`(htmedic_\w+)", manual)) == served
 
 
 def test_the_manual_lists_every_route(stored):
     paths = stored.client().get("/api/v1/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path[7:]}" for path in paths for method in paths[path] if path.startswith("/api/v1/")}
-    assert set(re.findall(r"`((?:GET|POST) /[^`]*)`", (ROOT / "docs" / "api.md").read_text())) == routes
+    assert set(re.findall(r"`((?:GET|POST) /[^`]*)`", (ROOT / "docs/reference/api.md").read_text())) == routes
