@@ -14,7 +14,7 @@ from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd, Verb
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 
-_NAMED = re.compile(r"ClusterId == (\d+) && ProcId [=>]= (\d+)(?: && ProcId <= (\d+))?")
+_NAMED = re.compile(r"ClusterId == (\d+) && \(ProcId [=>]= (\d+)(?: && ProcId <= (\d+))?")
 _KEYED = re.compile(r'[",](\d+)\.(\d+)()')
 _SETTLED_S = 15
 _CLUSTER_SIZE = 100

@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: The controller reports a fault. htmedic status names it.
 
+      - alert: HtmedicRepairsStalled
+        expr: htmedic_oldest_due_seconds{waits_for="unexplained"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Work that is due on {{ $labels.schedd }} waits, and nothing explains it. Check the controller's log."
+
       - alert: HtmedicScheddOutOfSync
         expr: htmedic_schedd_in_sync == 0
         for: 10m

@@ -8,6 +8,8 @@ tests:
       - {series: htmedic_last_update_timestamp_seconds, values: 0+60x300}
       - {series: htmedic_breaker_open, values: 0x300}
       - {series: htmedic_problems, values: 0x300}
+      - {series: 'htmedic_oldest_due_seconds{schedd="ap",waits_for="rate_limit"}', values: 0+60x300}
+      - {series: 'htmedic_oldest_due_seconds{schedd="ap",waits_for="unexplained"}', values: 0x300}
       - {series: 'htmedic_schedd_in_sync{schedd="ap"}', values: 1x300}
       - {series: 'htmedic_mode{mode="paused"}', values: 0x280 1x20}
       - {series: 'htmedic_held_jobs{cause="memory"}', values: 5000x300}
@@ -28,6 +30,7 @@ tests:
       - {series: htmedic_last_update_timestamp_seconds, values: 0x300}
       - {series: htmedic_breaker_open, values: 1x300}
       - {series: htmedic_problems, values: 1x300}
+      - {series: 'htmedic_oldest_due_seconds{schedd="ap",waits_for="unexplained"}', values: 0+60x300}
       - {series: 'htmedic_schedd_in_sync{schedd="ap"}', values: 0x300}
       - {series: 'htmedic_mode{mode="paused"}', values: 1x300}
       - {series: 'htmedic_held_jobs{cause="memory"}', values: 0+10x300}
@@ -39,4 +42,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 5h
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 12}]

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 import structlog
 
 from htmedic.console.listeners import Listeners, console_server
+from htmedic.control.clock import read_clock
 from htmedic.control.drivers import Drivers
 from htmedic.control.incidents import Incidents, notices
 from htmedic.control.log_marks import LogMarks
@@ -71,7 +72,7 @@ class Controller:
             self.url = self._listeners.url
             self._history = HistoryWriter(settings.state_dir / "history")
             self._cleanup.callback(self._history.close)
-            self._engine = Engine(policy, _load(store), journal.gate(time.time()), journal)
+            self._engine = Engine(policy, _load(store), journal.gate(read_clock()), journal)
             # Last: agents that were let in earlier would give up waiting, and each would cost another handshake.
             self.server = Server(self.keys, self.enrolment, settings.listen, store.marks())
             self._cleanup.callback(self.server.close)

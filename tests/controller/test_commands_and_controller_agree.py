@@ -5,6 +5,7 @@ import math
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from htmedic.control.clock import read_clock
 from htmedic.operations.dry_run import dry_run, held_jobs, job_and_its_nodes
 from htmedic.operations.remediating import RemediateFlags, remediate, remediation_policy
 from htmedic.policy.facts import JobsMatched
@@ -93,12 +94,11 @@ def test_a_dry_run_says_what_the_controller_then_does(work, rules, acting_min, p
             for order in reversed(orders):
                 if order.decision.kind != "avoid":
                     decided.setdefault(order.job.ad.local_id, order.decision)
-            return orders
+            return []  # or one action would change the evidence for the next
 
         controller.engine.judge = watched
-        controller.may_act.clear()  # or one action would change the evidence for the next
         controller.drivers.notice_pause()
-        controller.engine.take(JobsMatched(pool.schedd.name, set(queued)), pool.clock.now)
+        controller.engine.take(JobsMatched(pool.schedd.name, set(queued)), read_clock())
         controller.work({pool.schedd.name: []})
 
         assert held <= decided.keys()

@@ -91,7 +91,7 @@ def test_only_the_held_siblings_are_raised_and_they_share_their_calls(virtual_po
     pool.controller.hook = lambda method, call: calls.append(method) or call()
     pool.tend()
     assert [job["ProcId"] for job in jobs if job["RequestMemory"] != 1000] == list(range(0, 1000, 100))
-    assert calls == ["edit", "act", "edit"]
+    assert calls == ["edit", "act"]
 
 
 @pytest.mark.parametrize(
@@ -313,3 +313,31 @@ def test_a_dry_run_numbers_a_jobs_attempts(virtual_pool):
     told = str(why(dry_run(connection.engine, pool.controller.db, jobs), "1.0"))
     assert "Attempt 1 ran" in told
     assert "Attempt 2 ran" in told
+
+
+def test_a_hold_beyond_repair_is_journalled_once_while_the_largest_slot_changes(virtual_pool):
+    pool = virtual_pool(slots=[slot_ad("node.example", 8000)])
+    job = pool.held_for_memory(8192)
+    for largest_mb in (7000, 6000, 7500, 4000):
+        pool.tend(after_s=1000)
+        pool.schedd.slot_ads = [slot_ad("node.example", largest_mb)]
+    assert job["JobStatus"] == HELD and len(pool.journal(job)) == 1
+
+
+@pytest.mark.parametrize(("exit_code", "state", "clones"), [(3, "completed", 0), (0, "failed", 1)])
+def test_a_jobs_own_success_code_says_whether_it_failed(virtual_pool, exit_code, state, clones):
+    pool = virtual_pool(rule(state="failed", action="resubmit", when="ExitCode >= 0"))
+    job = pool.start(*pool.submit("JobSuccessExitCode = 3"))
+    pool.schedd.finish(job, exit_code)
+    pool.tend(after_s=10)
+    pool.tend(after_s=10)
+    assert (pool.job(job).state, len(pool.schedd.jobs)) == (state, clones)
+
+
+def test_a_condition_that_fails_for_one_job_leaves_only_that_job(virtual_pool):
+    pool = virtual_pool(rule(cause="memory", when="Events > 10", action="leave"))
+    odd, plain = (pool.held_for_memory(attributes=f"Events = {events}") for events in ('"many"', 5))
+    pool.tend()
+    assert (odd["JobStatus"], plain["JobStatus"]) == (HELD, IDLE)
+    assert "`Events > 10` gives an error" in pool.why(odd)
+    assert [line["job"] for line in pool.logged if line["log_level"] == "warning"] == [f"{pool.schedd.name}#1.0"]

@@ -4,6 +4,7 @@ import json
 import time
 from types import SimpleNamespace
 
+from htmedic.control.clock import read_clock
 from htmedic.control.log_marks import LogMarks
 from htmedic.control.receiving import Intake
 from htmedic.control.saving import Saver
@@ -13,6 +14,7 @@ from htmedic.export.series import NodeTracks, Page
 from htmedic.ingest.decoding import checked_batch, checked_sweep
 from htmedic.ingest.enrolment import Enrolled
 from htmedic.ingest.server import Delivery
+from htmedic.policy.clocks import Now
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import TimePassed
 from htmedic.policy.parsing import parse_policy
@@ -42,9 +44,9 @@ class Inlet:
 
     def restart(self):
         journal, now = Journal(self.store.db), time.time()
-        self.engine = Engine(POLICY, self.store.load(now), journal.gate(now), journal)
+        self.engine = Engine(POLICY, self.store.load(now), journal.gate(read_clock()), journal)
         self.pool, self.saver = self.engine.pool, Saver(self.store, self.engine.pool, self.history)
-        drivers = SimpleNamespace(engine=self.engine, loops={}, look_for_schedds=lambda: None)
+        drivers = SimpleNamespace(engine=self.engine, loops={}, renamed={}, look_for_schedds=lambda: None)
         enrolment = SimpleNamespace(by_name={NODE: Enrolled(NODE, ())})
         self.intake = Intake(drivers, self.history, enrolment, LogMarks(self.store.db, self.saver.meta))
 
@@ -62,7 +64,7 @@ class Inlet:
 
     def commit(self):
         for later_s in (0, 60):
-            self.engine.take(TimePassed(), time.time() + later_s)
+            self.engine.take(TimePassed(), Now(time.time() + later_s, time.monotonic() + later_s))
         self.saver.save()
         assert self.saver.error is None
 

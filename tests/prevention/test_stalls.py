@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from htmedic.control.clock import read_clock
 from htmedic.diagnosis import scanning
 from htmedic.policy.facts import SyncChanged
 from htmedic.policy.parsing import parse_policy
@@ -142,6 +143,6 @@ def test_a_schedd_that_keeps_falling_out_of_sync_does_not_keep_anothers_jobs_fro
     jobs, engine = pool.submit([HANGS] * 9), pool.controller.engine
     for _ in range(HOUR // STEP_S):
         for in_sync in (False, True):
-            engine.take(SyncChanged("flapping.example", in_sync), pool.clock.now)
+            engine.take(SyncChanged("flapping.example", in_sync), read_clock())
         pool.run(STEP_S)
     assert [pool.actions(job) for job in jobs] == [[("notify", "advised")]] * 9

@@ -5,7 +5,7 @@ import pytest
 from htmedic.pool.ads import HELD, IDLE, REMOVED
 from htmedic.schedd import reading
 from htmedic.schedd.condor import CondorQueue
-from htmedic.schedd.constraints import these_jobs, these_jobs_if
+from htmedic.schedd.constraints import these_jobs, these_jobs_if, to_change
 from htmedic.schedd.queue import ScheddError, Verb
 from htmedic.schedd.worker import Worker
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
@@ -59,8 +59,8 @@ def a_constraint_names_exactly_its_jobs_however_many(queue):
         conditions |= {named[0]: (("Lot", 7), ("Mark", None)), named[2]: (("Lot", 7), ("Mark", 3)), named[3]: ()}
         assert reading.local_ids(queue, these_jobs(named)) == set(named)
         assert reading.local_ids(queue, these_jobs_if(conditions)) == set(named) - {named[0], named[2]}
-        assert queue.edit(these_jobs_if(conditions), "Seen", "true") == count - 2
-    assert queue.act(Verb.REMOVE, these_jobs_if(conditions), "named") == count - 2
+        assert queue.edit(to_change(conditions), "Seen", "true") == count - 2
+    assert queue.act(Verb.REMOVE, to_change(conditions), "named") == count - 2
     wait_for(lambda: reading.former_ids(queue, these_jobs(named)) == set(named) - {named[0], named[2]}, "history")
 
 

@@ -12,7 +12,7 @@ from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, HELD, SCHEDD
 from tests.support.waiting import wait_for
 
-STRATEGIES = pytest.mark.parametrize(("action", "calls"), [("raise", 3), ("resubmit", 8)])
+STRATEGIES = pytest.mark.parametrize(("action", "calls"), [("raise", 2), ("resubmit", 8)])
 SETTINGS = f'schedds = ["{SCHEDD}"]\npoll_interval = 0.2'
 
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from htmedic.control.clock import read_clock
 from htmedic.policy.facts import NodeHeard
 from htmedic.pool.ads import HELD, IDLE, RUNNING, SUSPENDED
 from htmedic.schedd.steering import avoided_nodes
@@ -201,7 +202,9 @@ class BusyPool(VirtualPool):
                 self._end(stay)
         if machine.reports:
             status = NodeStatus(int(now * 1000), "simulated", STEP_S * 1000, "v2" if machine.v2 else "v1")
-            self.controller.engine.take(NodeHeard(machine.name, now, now, sweep=Sweep(samples, runs, (), status)), now)
+            self.controller.engine.take(
+                NodeHeard(machine.name, now, now, sweep=Sweep(samples, runs, (), status)), read_clock()
+            )
 
     def _advance(self, stay, age_s):
         """How it ends, if it does now."""

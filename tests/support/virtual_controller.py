@@ -6,6 +6,8 @@ Only the edges are replaced: calls to a schedd are made here and not in a worker
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+from htmedic.control.calling import Caller
+from htmedic.control.clock import read_clock
 from htmedic.control.drivers import Drivers
 from htmedic.control.saving import Saver
 from htmedic.control.schedd_driver import ScheddDriver
@@ -36,7 +38,7 @@ class InlineWorker:
         self._target, self._may_act = target, may_act
 
     async def call(self, function, *arguments):
-        if function is perform:
+        if perform in arguments:
             await self._may_act.wait()
         return function(self._target, *arguments)
 
@@ -86,8 +88,8 @@ class VirtualController:
         self.may_act.set()
 
     def _start(self):
-        store, journal, now = StateStore(self.db), Journal(self.db), self.clock()
-        self.engine = Engine(self.policy, store.load(now), journal.gate(now), journal)
+        store, journal, now = StateStore(self.db), Journal(self.db), read_clock()
+        self.engine = Engine(self.policy, store.load(now.wall), journal.gate(now), journal)
         self._saver = Saver(store, self.engine.pool)
         self.drivers = Drivers(
             self, self.engine, self._saver, self._settings, lambda target, *_: InlineWorker(target, self.may_act)
@@ -101,9 +103,9 @@ class VirtualController:
             if self.drivers is None:
                 self._start()
             for name, some in (events or {}).items():
-                self.engine.take(EventsLogged(name, some), self.clock())
+                self.engine.take(EventsLogged(name, some), read_clock())
                 if loop := self.drivers.loops.get(name):
-                    loop.events_until = self.clock() + 60
+                    loop.events_until = read_clock().steady + 60
                     loop.wake_if_due()
             await asyncio.sleep(0)
             while self._loop._ready and not self._crashed:
@@ -133,7 +135,7 @@ class VirtualController:
         always = asyncio.Event()
         always.set()
         workers = {name: InlineWorker(self.queue(name), always) for name in self.queues}
-        drivers = {name: ScheddDriver(name, worker, worker, engine, journal) for name, worker in workers.items()}
+        drivers = {name: ScheddDriver(Caller(name, each, each, 1), engine, journal) for name, each in workers.items()}
         return Connection(engine, journal, drivers, watched_schedds(self.db), [])
 
     def note_status(self):

@@ -23,6 +23,10 @@ _names = (f"ap{number}.example" for number in itertools.count())  # the slots kn
 class Clock:
     def __init__(self):
         self.now = 1_800_000_000.0
+        self.controller_ahead_s = 0.0  # its time of day. The schedd's, and the steady clock, are `now`
+
+    def time_of_day(self):
+        return self.now + self.controller_ahead_s
 
     def __call__(self):
         return self.now
@@ -81,8 +85,8 @@ class VirtualPool:
 
     def __enter__(self):
         with ExitStack() as self._cleanup:
-            for name in ("time.time", "time.monotonic"):
-                self._cleanup.enter_context(mock.patch(name, self.clock))
+            self._cleanup.enter_context(mock.patch("time.time", self.clock.time_of_day))
+            self._cleanup.enter_context(mock.patch("time.monotonic", self.clock))
             self._cleanup.enter_context(mock.patch("random.uniform", max))
             self.logged = self._cleanup.enter_context(structlog.testing.capture_logs())
             self.controller = self.another_controller(**self._options)

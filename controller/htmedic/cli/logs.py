@@ -47,7 +47,7 @@ def _tracker_options(command: Command) -> Command:
             "--expect-output", metavar="PATTERN", help="A component is errored if this file is missing or empty; {} is its number."
         ),
         click.option(
-            "--components", type=click.IntRange(0, 10**7), default=0, metavar="N", help="How many components there will be."
+            "--components", type=click.IntRange(0, 10**6), default=0, metavar="N", help="How many components there will be."
         ),
         click.argument("paths", nargs=-1, required=True, metavar="PATH..."),
     ):  # fmt: skip

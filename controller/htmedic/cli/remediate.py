@@ -157,8 +157,8 @@ def _log_folder(rulename: str | None, test_mode: bool, state_dir: Path, **_: Any
 def _run(
     flags: RemediateFlags, policy_file: Path | None, name: str | None, state_dir: Path, log: logging.Logger
 ) -> tuple[str, Remediated, list[_Row]]:
-    def on_wait(count: int, pause_s: float) -> None:
-        log.info("Waiting %.0f s with %s, under the policy's rate limits.", max(pause_s, 0), counted(count, "job"))
+    def on_wait(count: int) -> None:
+        log.info("Waiting with %s, under the policy's rate limits and the schedd's budget.", counted(count, "job"))
 
     db = open_store(state_dir) if flags.acts else readable_store(state_dir)
     policy = remediation_policy(chosen_policy(policy_file, db), flags)

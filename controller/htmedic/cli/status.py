@@ -7,6 +7,7 @@ from htmedic.cli.client import Client
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import age, coloured, console, plain, print_json, table
 from htmedic.views.answers.pool import Status
+from htmedic.views.wording.waits import waiting
 
 
 @click.command()
@@ -45,6 +46,9 @@ def status(state_dir: Path, as_json: bool) -> None:
     ]
     out.print()
     out.print(table(("SCHEDD", "STATE", "NEWS FROM", ">IDLE", ">RUNNING", ">HELD", ""), rows, wrap_last=True))
+    for schedd in answer.schedds:
+        if schedd.due:
+            out.print(plain(f"Waiting on {schedd.name}: {'; '.join(map(waiting, schedd.due))}."))
 
 
 def _mode(answer: Status) -> Text:

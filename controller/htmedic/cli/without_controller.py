@@ -82,7 +82,8 @@ def _judge_the_queue(
 def _judge_saved_ads(policy_file: Path | None, path: Path) -> Reader:
     policy = load_policy(policy_file)
     policy = policy.changed(limits=policy.limits.model_copy(update={"check_slots": False}))
-    jobs, warnings = read_saved_ads(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes(), str(path))
+    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    jobs, warnings = read_saved_ads(content, str(path), policy.conditions)
     for warning in warnings:
         say(warning)
     with closing(scratch_store()) as db:

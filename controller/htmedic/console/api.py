@@ -144,10 +144,9 @@ def get_why(reader: Store, id: str) -> Why:
 def get_ad(reader: Store, ask: Ask, id: str) -> WholeAd:
     """The job's `ad`, fresh from the schedd or its history, or null if neither has it."""
     row = jobs.find_job(reader, id)
-    ad = ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"])
-    if ad and reader.owner and {name.lower(): value for name, value in ad.items()}.get("owner") != f'"{reader.owner}"':
-        ad = None  # the id has passed to someone else's job
-    return WholeAd(ad=ad)
+    # Until the queue has described it, no ad is surely its own.
+    submitted = row["submitted"] if row["queue_time"] else 0
+    return WholeAd(ad=ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"], submitted=submitted))
 
 
 @router.get("/batch", tags=["Jobs"], responses=_UNKNOWN)

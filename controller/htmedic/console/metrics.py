@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from htmedic.console.access import bearer, caller
+from htmedic.policy.agenda import Wait
 from htmedic.policy.decisions import UNSETTLED, Outcome
 from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
@@ -85,6 +86,18 @@ class _Pool(Collector):
             ("schedd_last_answer_timestamp_seconds", "answered", "When the schedd last answered."),
         ):
             yield _family(name, text, {schedd: getattr(each, key) for schedd, each in schedds.items()}, "schedd")
+        due = {(name, each.waits_for): each for name, schedd in schedds.items() for each in schedd.due}
+        waits = [(name, wait.value) for name in schedds for wait in Wait]
+        for name, key, text in (
+            ("due_jobs", "jobs", "Jobs that are due to be judged or acted on."),
+            ("oldest_due_seconds", "oldest_s", "For how long the oldest of them has been due."),
+        ):
+            values = {wait: getattr(due[wait], key) if wait in due else 0 for wait in waits}
+            yield _family(name, text, values, "schedd", "waits_for")
+        charged = {name: each.charged_s for name, each in schedds.items()}
+        yield _family(
+            "schedd_charged_seconds_total", "The schedd's time that its budget was charged.", charged, "schedd"
+        )
         yield _family("measured_jobs", "Running jobs that have a fresh sample.", usage.measured_jobs)
         yield _family("memory_reserved_bytes", "Memory in the slots of measured jobs.", usage.reserved_mb * 2**20)
         yield _family("memory_used_bytes", "Memory that measured jobs use, without page cache.", usage.used_mb * 2**20)

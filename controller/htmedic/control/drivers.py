@@ -3,12 +3,14 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import structlog
 
+from htmedic.control.calling import Caller
+from htmedic.control.clock import read_clock
 from htmedic.control.listings import Listings
 from htmedic.control.notifying import Notifier
 from htmedic.control.saving import Saver
@@ -18,10 +20,13 @@ from htmedic.control.syncing import SyncLoop
 from htmedic.policy import facts
 from htmedic.policy.engine import Engine
 from htmedic.policy.model import Policy, any_glob
+from htmedic.pool.ads import JobAd
+from htmedic.pool.renames import former_name
 from htmedic.schedd.queue import ScheddError, Site, list_schedds
 from htmedic.schedd.worker import Worker
 from htmedic.store.database import read_meta, write_meta
 from htmedic.store.journal import Journal
+from htmedic.store.renaming import rename_schedd
 from htmedic_protocol.text import counted
 
 _TICK_S = 0.25
@@ -51,10 +56,12 @@ class Drivers:
         self._site, self._saver, self._settings, self._worker = site, saver, settings, worker
         self._collector = worker(site, "the collector", settings.call_timeout)
         self._listed: dict[str, float] = read_meta(saver.store.db, "schedds", {})  # when the collector last listed each
+        self.renamed: dict[str, str] = read_meta(saver.store.db, "renamed", {})  # former names to present ones
         self._wanted = asyncio.Event()
         self._listings, self._notifier = Listings(), Notifier(engine, self.journal)
         self._seconds, self._next_second = 0, 0.0
         self._breaker_was_open = False
+        saver.meta["schedd_budget"] = settings.schedd_budget  # for the commands that ask the schedds themselves
         self.adopt(engine.policy)
         self._follow_schedds()
         self._tasks = [asyncio.create_task(self._discover()), asyncio.create_task(self._keep_time())]
@@ -63,12 +70,12 @@ class Drivers:
         return {name: loop.driver for name, loop in self.loops.items()}
 
     def adopt(self, policy: Policy) -> None:
-        self.engine.take(facts.PolicyChanged(policy), time.time())
+        self.engine.take(facts.PolicyChanged(policy), read_clock())
         self._saver.meta["policy"] = policy.model_dump(mode="json")
 
     def notice_pause(self) -> None:
         """The pause lives in the store, where a command that found no controller running may also have put it."""
-        self.engine.take(facts.PauseRead(self.journal.paused_by() is not None), time.time())
+        self.engine.take(facts.PauseRead(self.journal.paused_by() is not None), read_clock())
 
     def look_for_schedds(self) -> None:
         self._wanted.set()
@@ -93,7 +100,7 @@ class Drivers:
 
     def _tick(self) -> None:
         engine, now = self.engine, time.time()
-        engine.take(facts.TimePassed(self._saver.is_behind), now)
+        engine.take(facts.TimePassed(self._saver.is_behind), read_clock())
         if engine.gate.breaker_open != self._breaker_was_open:
             self._breaker_was_open = engine.gate.breaker_open
             log.warning(f"the breaker has {'opened' if engine.gate.breaker_open else 'closed'}")
@@ -117,19 +124,43 @@ class Drivers:
             answered = self.loops[name].driver.answered or 0 if name in self.loops else time.time()
             if max(listed, answered) < time.time() - _FORGET_AFTER_S and not self.problems.get("collector"):
                 log.warning("a schedd has been gone for a week and is forgotten", schedd=name)
-                self.loops.pop(name).close()
-                self.engine.take(facts.ScheddForgotten(name), time.time())
-                del self._listed[name]
+                self._stop_following(name)
+                self.engine.take(facts.ScheddForgotten(name), read_clock())
             elif name not in self.loops and any_glob(self._settings.schedds, name):
                 queue, timeout_s = self._site.queue(name), self._settings.call_timeout
                 workers = self._worker(queue, name, timeout_s), self._worker(queue, name, 5 * timeout_s, _LISTER_NICE)
-                driver = ScheddDriver(name, *workers, self.engine, self.journal, self._saver)
+                driver = ScheddDriver(
+                    Caller(name, *workers, self._settings.schedd_budget), self.engine, self.journal, self._saver
+                )
+                driver.on_listing = self._notice_rename
                 self.loops[name] = SyncLoop(driver, self.engine, self._settings, self._listings)
+
+    def _notice_rename(self, name: str, listing: Sequence[JobAd]) -> None:
+        db, answering = self._saver.store.db, set(filter(self.engine.is_in_sync, self.loops))
+        if old := former_name(self.engine.pool, name, listing, answering):
+            self._saver.save()
+            if self._saver.error:
+                raise sqlite3.OperationalError(self._saver.error)
+            rename_schedd(db, old, name)
+            log.warning("a schedd has been renamed, and keeps its jobs", old=old, new=name)
+            self.renamed = read_meta(db, "renamed")
+            self._stop_following(old)
+            self.engine.take(facts.ScheddRenamed(old, name), read_clock())
+        elif self.renamed.pop(name, None):  # the name is in use again
+            write_meta(db, "renamed", self.renamed)
+
+    def _stop_following(self, name: str) -> None:
+        self._listed.pop(name, None)
+        if loop := self.loops.pop(name, None):
+            loop.close()
 
     async def _discover(self) -> None:
         while True:
             try:
-                self._listed |= dict.fromkeys(await self._collector.call(list_schedds), time.time())
+                listed = await self._collector.call(list_schedds)
+                self._listed |= dict.fromkeys(listed, time.time())
+                for name in self.renamed.keys() - listed:
+                    self._stop_following(name)
                 self.problems["collector"] = None if self._listed else "the collector lists no schedd"
                 self._follow_schedds()
                 write_meta(self._saver.store.db, "schedds", self._listed)

@@ -13,6 +13,8 @@ from collections.abc import Container, Sequence
 import psutil
 import structlog
 
+from htmedic.control.calling import Caller
+from htmedic.control.clock import read_clock
 from htmedic.control.notifying import Notifier
 from htmedic.policy.decisions import Kind, Outcome, Result
 from htmedic.policy.engine import Engine
@@ -21,14 +23,15 @@ from htmedic.policy.orders import Order
 from htmedic.pool.ads import HELD
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd import reading
-from htmedic.schedd.acting import perform
+from htmedic.schedd.acting import batches, perform
 from htmedic.schedd.calls import Call, Judged
-from htmedic.schedd.queue import Queue, ScheddError
-from htmedic.schedd.worker import Worker
+from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Entry, Journal
 from htmedic.views.wording.entries import note
+from htmedic.views.wording.findings import reason_text
 
-_RESUBMITS_A_CALL = 20  # each takes a dozen round trips, and the call has a deadline
+_NOT_BEGUN = "acting was turned off before it was begun"
+_LOGGED = ("unreadable", "condition_failed", "own_fault")
 _ABANDONED_S = 900
 _LONGEST_RETRY_S = 300
 
@@ -38,8 +41,8 @@ log = structlog.get_logger()
 class Executor:
     """For one schedd."""
 
-    def __init__(self, schedd: str, worker: Worker[Queue], engine: Engine, journal: Journal) -> None:
-        self._schedd, self._worker, self._engine, self._journal = schedd, worker, engine, journal
+    def __init__(self, caller: Caller, engine: Engine, journal: Journal) -> None:
+        self._schedd, self._caller, self._engine, self._journal = caller.schedd, caller, engine, journal
         self._notifier = Notifier(engine, journal)
         self._in_flight: set[int] = set()
         self._retries: dict[int, tuple[int, float]] = {}  # by entry: how many, and when the next is due
@@ -47,15 +50,26 @@ class Executor:
     async def carry_out(self, orders: Sequence[Order]) -> None:
         """Journals the orders, and acts on those that are pending. Raises ScheddError if an outcome stays unknown."""
         if fresh := [order for order in orders if not order.repeated]:
-            token = secrets.token_hex(6)
-            for order in fresh:
-                order.token, order.note = token, note(order.decision, order.who)
-            self._journal.write(fresh, time.time())
-            await self._run([order for order in fresh if order.decision.outcome is Outcome.PENDING])
+            self._write(fresh)
+            await self._run([order for order in fresh if order.decision.outcome is Outcome.PENDING], begun=False)
+
+    def fail(self, orders: Sequence[Order], why: str) -> None:
+        """Journals orders for which no call can be made."""
+        self._write(orders)
+        self._record(orders, [Result(order.entry, Outcome.FAILED, why) for order in orders])
+
+    def _write(self, orders: Sequence[Order]) -> None:
+        token = secrets.token_hex(6)
+        for order in orders:
+            order.token, order.note = token, note(order.decision, order.who)
+            if (code := order.decision.reason[0].code) in _LOGGED:
+                tell = log.error if code == "own_fault" else log.warning
+                tell("a job is left alone", job=order.job_id, why=reason_text(order.decision.reason))
+        self._journal.write(orders, time.time())
 
     async def settle(self, spared: Container[LocalId] = ()) -> list[Order]:
         """Takes up the orders whose caller timed out or died, except those for the `spared` jobs."""
-        unsettled, now = self._journal.unsettled(self._schedd), time.time()
+        unsettled, now = self._journal.unsettled(self._schedd), time.monotonic()
         self._retries = {entry.id: self._retries.get(entry.id, (0, 0.0)) for entry in unsettled}
         due = [entry for entry in unsettled if self._is_abandoned(entry) and now >= self._retries[entry.id][1]]
         orders = [self._journal.order_of(entry) for entry in due if (entry.cluster, entry.proc) not in spared]
@@ -64,11 +78,11 @@ class Executor:
             self._retries[order.entry] = (tries, now + min(max(0, tries - 2) ** 3, _LONGEST_RETRY_S))
         if orders:
             inquiry = self._engine.inquiry(self._schedd, [order.job.ad.local_id for order in orders])
-            found = await self._worker.call(reading.inspect, inquiry._replace(history=False))
+            found = await self._caller.call(reading.inspect, inquiry._replace(history=False))
             latest = {job.ad[:3]: job for job in found.jobs}
             for order in orders:
                 order.latest = latest.get(order.job.ad[:3])
-            await self._run(orders)
+            await self._run(orders, begun=True)
         return orders
 
     def _is_abandoned(self, entry: Entry) -> bool:
@@ -79,36 +93,52 @@ class Executor:
         )
         return not elsewhere or time.time() - entry.time > _ABANDONED_S
 
-    async def _run(self, orders: Sequence[Order]) -> None:
-        resubmits = [order for order in orders if order.decision.kind is Kind.RESUBMIT]
-        groups = [[order for order in orders if order.decision.kind is not Kind.RESUBMIT]]
-        groups += [
-            resubmits[start : start + _RESUBMITS_A_CALL] for start in range(0, len(resubmits), _RESUBMITS_A_CALL)
-        ]
-        self._in_flight.update(order.entry for order in orders)
+    async def _run(self, orders: Sequence[Order], begun: bool) -> None:
+        """The pause and the policy are consulted before each batch. `begun`: a call may have been made for these before."""
+        by_entry = {order.entry: order for order in orders}
+        notices = [order for order in orders if order.decision.kind is Kind.NOTIFY]
+        calls = [_call_for(order) for order in orders if order.decision.kind is not Kind.NOTIFY]
+        sent: Sequence[Order] = orders if begun else ()
+        self._in_flight.update(by_entry)
         try:
-            for group in filter(None, groups):
-                self._engine.take(PauseRead(self._journal.paused_by() is not None), time.time())
-                going_on = {order: self._engine.may_go_on(order, time.time()) for order in group}
-                for act in (True, False):
-                    await self._call([order for order in group if going_on[order] is act], act)
+            going_on, stopped = self._sort_out(notices)
+            self._notifier.post(going_on)
+            self._stop(stopped, Outcome.FAILED if begun else Outcome.ADVISED)
+            for batch in batches(calls):
+                going_on, stopped = self._sort_out([by_entry[call.entry] for call in batch])
+                if begun:
+                    await self._call(stopped, act=False)
+                else:
+                    self._stop(stopped, Outcome.ADVISED)
+                    sent = going_on
+                await self._call(going_on, act=True)
         except ScheddError as error:
-            unanswered = [order for order in orders if order.result is None and order.decision.kind is not Kind.NOTIFY]
-            self._record(unanswered, [Result(order.entry, Outcome.UNKNOWN, str(error)) for order in unanswered])
+            open_orders = [order for order in orders if order.result is None and order.decision.kind is not Kind.NOTIFY]
+            # Whatever a rule ordered is taken up again. A person, who is waiting, is told what was never sent.
+            unsent = {order for order in open_orders if not order.automatic}.difference(sent)
+            outcomes = ((order.entry, Outcome.FAILED if order in unsent else Outcome.UNKNOWN) for order in open_orders)
+            self._record(open_orders, [Result(entry, outcome, str(error)) for entry, outcome in outcomes])
             raise
         finally:
-            self._in_flight.difference_update(order.entry for order in orders)
-            self._engine.take(OrdersAnswered(orders), time.time())
+            self._in_flight.difference_update(by_entry)
+            self._engine.take(OrdersAnswered(orders), read_clock())
+
+    def _sort_out(self, orders: Sequence[Order]) -> tuple[list[Order], list[Order]]:
+        """Those that may go on, and the others."""
+        now = read_clock()
+        if orders:
+            self._engine.take(PauseRead(self._journal.paused_by() is not None), now)
+        allowed = {order: self._engine.may_go_on(order, now) for order in orders}
+        return [order for order in orders if allowed[order]], [order for order in orders if not allowed[order]]
+
+    def _stop(self, orders: Sequence[Order], outcome: Outcome) -> None:
+        if orders:
+            self._record(orders, [Result(order.entry, outcome, _NOT_BEGUN) for order in orders])
 
     async def _call(self, orders: Sequence[Order], act: bool) -> None:
         """With `act` false, it only finds out what became of them."""
-        notices = [order for order in orders if order.decision.kind is Kind.NOTIFY]
-        if act:
-            self._notifier.post(notices)
-        elif notices:
-            self._record(notices, [Result(order.entry, Outcome.FAILED, "acting was turned off") for order in notices])
-        if calls := [_call_for(order) for order in orders if order.decision.kind is not Kind.NOTIFY]:
-            self._record(orders, await self._worker.call(perform, calls, act))
+        if orders:
+            self._record(orders, await self._caller.call(perform, list(map(_call_for, orders)), act))
             done = (order for order in orders if order.result and order.result.outcome is Outcome.DONE)
             self._notifier.post([order for order in done if order.decision.notify])
 
@@ -132,6 +162,6 @@ def _call_for(order: Order) -> Call:
     decision, ad = order.decision, order.job.ad
     text = order.job.text if decision.kind is Kind.RESUBMIT and ad.status != HELD else None
     return Call(
-        order.entry, decision.kind, Judged.of(ad), ad.owner, order.token, order.note, decision.rule is None,
-        decision.change, text, decision.avoid,
+        order.entry, decision.kind, Judged.of(ad), ad.person, order.token, order.note, decision.rule is None,
+        decision.change, text, decision.avoid, order.job.unreadable is not None,
     )  # fmt: skip

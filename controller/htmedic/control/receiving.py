@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 
+from htmedic.control.clock import read_clock
 from htmedic.control.drivers import Drivers
 from htmedic.control.incidents import Incidents
 from htmedic.control.log_marks import LogMarks
@@ -40,7 +41,7 @@ class Intake:
     def take(self, delivery: Delivery) -> None:
         name, batch, content, missing, arrived = delivery
         now, sweep = time.time(), content if isinstance(content, Sweep) else None
-        self._engine.take(NodeHeard(name, batch.sent_ms / 1000, arrived, batch.clock, missing, sweep), now)
+        self._engine.take(NodeHeard(name, batch.sent_ms / 1000, arrived, batch.clock, missing, sweep), read_clock())
         for schedd, loop in self._loops.items() if missing else ():
             if self._enrolment.by_name[name].speaks_for(schedd):
                 loop.reconcile_soon()
@@ -60,10 +61,10 @@ class Intake:
             if info.ended_ms is None and now - info.started_ms / 1000 - node.clock_offset_s > _PLACED_WITHIN_S:
                 self._notice_if_foreign(node, info, now)
         for schedd in sweep.status.schedds if sweep.status else ():
-            if schedd not in self._loops:
+            if (name := self._drivers.renamed.get(schedd, schedd)) not in self._loops:
                 self._drivers.look_for_schedds()
             elif sweep.status and self._enrolment.by_name[node.name].speaks_for(schedd):
-                self._loops[schedd].events_until = time.monotonic() + silence_allowed_s(sweep.status.interval_ms / 1000)
+                self._loops[name].events_until = time.monotonic() + silence_allowed_s(sweep.status.interval_ms / 1000)
 
     def _notice_if_foreign(self, node: Node, info: RunInfo, now: float) -> None:
         """Only tells of it. Such a run is never joined to the job in any case."""
@@ -83,7 +84,8 @@ class Intake:
             self.incidents["foreign_run"] = (now, detail)
 
     def _take_events(self, chunk: LogChunk) -> None:
-        loop = self._loops.get(chunk.schedd)
+        schedd = self._drivers.renamed.get(chunk.schedd, chunk.schedd)  # an agent keeps the old name until it restarts
+        loop = self._loops.get(schedd)
         if loop is None:
             self._drivers.look_for_schedds()
             if chunk.schedd not in self._parsers and len(self._parsers) > len(self._loops) + _MOST_UNLISTED_SCHEDDS:
@@ -97,7 +99,7 @@ class Intake:
         for event in events if len(chunk.text) > MAX_EVENT_TEXT else ():
             texts = (event.reason, event.slot, event.host)
             event.reason, event.slot, event.host = (text and shorten(text, MAX_EVENT_TEXT) for text in texts)
-        self._engine.take(EventsLogged(chunk.schedd, events), time.time())
+        self._engine.take(EventsLogged(schedd, events), read_clock())
         self.counts.update(events=len(events), unreadable_events=parser.skipped, event_gaps=int(chunk.after_gap))
         for kind, found in (("event_gap", chunk.after_gap), ("unreadable_events", parser.skipped)):
             if found:

@@ -11,17 +11,22 @@ from itertools import islice
 
 import structlog
 
+from htmedic.control.clock import read_clock
 from htmedic.control.listings import Listings
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.control.settings import DriverSettings
-from htmedic.policy.engine import JOBS_A_ROUND, Engine
+from htmedic.policy.agenda import Wait
+from htmedic.policy.engine import Engine
 from htmedic.policy.facts import SyncChanged
+from htmedic.policy.rounds import JOBS_A_ROUND, Rank
 from htmedic.pool.jobs import ACTIVE, LocalId
-from htmedic.schedd.queue import ScheddError
-from htmedic.views.answers.pool import ScheddStatus
+from htmedic.schedd.queue import ScheddError, Unfinished
+from htmedic.views.answers.pool import DueWork, ScheddStatus
 
 _POLL_OVERLAP_S = 3  # a status change is dated before it is committed
-_SHARE_OF_SCHEDD = 20  # a repeated query waits this many times as long as it took
+_STALLED_AFTER_S = 60
+_SLOW_ANSWER_S = 5
+_LONGEST_PAUSE = 100  # times its interval, for a query that is slow
 _STEP_EVERY_S = 0.25
 _LONGEST_RETRY_S = 30.0
 _REST_AFTER_S = 20
@@ -35,7 +40,10 @@ class SyncLoop:
         self.events_until = 0.0  # while an agent is known to be following its event log
         self._engine, self._queue = engine, engine.pool.queues[driver.name]
         self._settings, self._listings = settings, listings
-        self._next = dict.fromkeys(("reconcile", "count", "search", "poll", "describe"), 0.0)
+        self._next = dict.fromkeys(("reconcile", "count", "search", "poll", "describe", "collector"), 0.0)
+        self._took_s: dict[str, float] = {}  # each step, the last time
+        self._passed_over = self._over_budget = self._own_fault = False
+        self._last_round = time.monotonic()  # or when it last had a reason to begin none
         self._error: str | None = None
         self._reconciled: float | None = None
         self._polled = self._listed = 0.0
@@ -52,7 +60,7 @@ class SyncLoop:
         return self._engine.is_in_sync(self._name)
 
     def wake_if_due(self) -> None:
-        if self._engine.has_due(self._name, time.time()):
+        if self._engine.has_due(self._name, read_clock()) and not self._passed_over:
             self._news.set()
 
     def reconcile_soon(self) -> None:
@@ -61,7 +69,12 @@ class SyncLoop:
         self._next["reconcile"] = min(self._next["reconcile"], self._next["count"])
 
     def status(self) -> ScheddStatus:
+        due = self._due_work()
         return ScheddStatus(
+            due=due,
+            oldest_due_s=due[0].oldest_s if due else 0.0,
+            waits_for=due[0].waits_for if due else None,
+            charged_s=round(self.driver.caller.budget.charged_s, 3),
             name=self._name,
             in_sync=self._in_sync,
             error=self._error,
@@ -70,11 +83,32 @@ class SyncLoop:
             events=time.monotonic() < self.events_until,
         )
 
+    def _due_work(self) -> list[DueWork]:
+        """Oldest first."""
+        backlog = self._engine.backlog(self._name, read_clock())
+        found: dict[Wait, tuple[int, float]] = {}
+        for wait, (jobs, oldest_s) in backlog.items():
+            if wait is Wait.TURN or not self._in_sync:
+                wait = self._what_delays_a_turn(oldest_s)
+            others, others_s = found.get(wait, (0, 0.0))
+            found[wait] = (others + jobs, max(others_s, oldest_s))
+        due = [DueWork(waits_for=wait, jobs=jobs, oldest_s=round(age_s, 1)) for wait, (jobs, age_s) in found.items()]
+        return sorted(due, key=lambda each: -each.oldest_s)
+
+    def _what_delays_a_turn(self, waited_s: float) -> Wait:
+        still_s = time.monotonic() - self._last_round
+        if not self._own_fault:
+            if not self._in_sync or (self.driver.caller.calls_under_way and still_s > _SLOW_ANSWER_S):
+                return Wait.SCHEDD
+            if self._over_budget:
+                return Wait.BUDGET
+        return Wait.UNEXPLAINED if min(still_s, waited_s) > _STALLED_AFTER_S else Wait.TURN
+
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        self.driver.worker.close()
-        self.driver.lister.close()
+        self.driver.caller.worker.close()
+        self.driver.caller.lister.close()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], news: asyncio.Event) -> None:
         retry_s = 0.5
@@ -83,6 +117,8 @@ class SyncLoop:
             try:
                 await step()
                 retry_s = 0.5
+            except Unfinished:
+                await asyncio.sleep(_STEP_EVERY_S)
             except Exception as error:  # whatever it was, the other schedds and the next round must go on
                 self._failed(error)
                 await asyncio.sleep(retry_s * random.uniform(1, 1.5))
@@ -94,6 +130,7 @@ class SyncLoop:
                     await news.wait()
 
     def _failed(self, error: Exception) -> None:
+        self._own_fault = not isinstance(error, ScheddError)
         if not isinstance(error, ScheddError | sqlite3.Error):
             log.exception("unexpected fault", schedd=self._name)
         elif str(error) != self._error:
@@ -108,28 +145,48 @@ class SyncLoop:
     def _paced(self, step: str, interval_s: float) -> Iterator[None]:
         began = time.monotonic()
         yield
-        took_s = (self.driver.worker if step == "poll" else self.driver.lister).last_call_s
-        self._next[step] = began + max(interval_s, min(took_s * _SHARE_OF_SCHEDD, 30 * interval_s))
+        caller, before_s = self.driver.caller, self._took_s.get(step, 0.0)
+        self._took_s[step] = (caller.worker if step == "poll" else caller.lister).last_call_s
+        pause_s = caller.budget.pause_after(min(before_s, self._took_s[step]))  # one slow answer is no trend
+        self._next[step] = began + max(interval_s, min(pause_s, _LONGEST_PAUSE * interval_s))
 
     async def _keep_in_sync(self) -> None:
         interval_s = self._settings.poll_interval
         if not self._in_sync or self._is_time("reconcile"):
             await self._reconcile()
+        elif self._is_time("collector") and self._engine.awaits_the_collector(self._name):
+            await self.driver.try_the_collector()
+            self._next["collector"] = time.monotonic() + interval_s
         elif self._is_time("describe") and self._queue.undescribed - self._left_to_the_poll():
-            with self._paced("describe", interval_s / 2):
-                await self.driver.describe(list(islice(self._queue.undescribed, JOBS_A_ROUND)))
+            await self._describe()
         elif time.monotonic() > self.events_until and self._is_time("count"):
             with self._paced("count", interval_s):
                 await self.driver.count()
         elif self._is_time("search") and self._engine.search():
             with self._paced("search", 3 * interval_s):
-                await self.driver.search()
+                await self._search()
         else:
             if self._listed and time.monotonic() - self._listed > _REST_AFTER_S:
                 self._listed = 0.0
-                self.driver.lister.rest()
+                self.driver.caller.lister.rest()
             return
         self._listed = time.monotonic()
+
+    async def _describe(self) -> None:
+        """A history that cannot be read must not stop the repairs in the queue."""
+        try:
+            with self._paced("describe", self._settings.poll_interval / 2):
+                await self.driver.describe(list(islice(self._queue.undescribed, JOBS_A_ROUND)))
+        except ScheddError as error:
+            self._next["describe"] = time.monotonic() + _LONGEST_RETRY_S
+            log.warning("cannot find out how some jobs ended", schedd=self._name, error=str(error))
+
+    async def _search(self) -> None:
+        """A rule's condition may be what the schedd fails on, and that must not stop the other rules."""
+        try:
+            await self.driver.search()
+        except ScheddError as error:
+            log.warning("the search for idle and running jobs failed", schedd=self._name, error=str(error))
 
     def _left_to_the_poll(self) -> set[LocalId]:
         """The next poll describes a job that has just been submitted, and spares starting the second worker."""
@@ -140,7 +197,7 @@ class SyncLoop:
 
     async def _reconcile(self) -> None:
         routine = self._in_sync and not self._after_gap
-        async with self._listings.turn(self.driver.lister.progress, routine):
+        async with self._listings.turn(self.driver.caller.lister.progress, routine):
             began, self._after_gap = time.monotonic(), False
             with self._paced("count", self._settings.poll_interval):
                 ads = await self.driver.reconcile(gently=routine)
@@ -160,8 +217,14 @@ class SyncLoop:
         if not self._in_sync:
             return
         await driver.settle()
-        if wanted := self._engine.due(self._name, time.time()):
-            await driver.carry_out(await driver.judge(wanted))
+        allowance = driver.caller.budget.allowance()
+        orders = await driver.judge(allowance) if allowance else None
+        if orders:
+            await driver.carry_out(orders)
+        self._passed_over = orders is None and self._engine.has_due(self._name, read_clock())
+        self._over_budget = self._passed_over and (allowance is None or allowance.rank < Rank.ROUTINE)
+        if self._over_budget or not self._passed_over:
+            self._last_round, self._own_fault = time.monotonic(), False
         if driver.has_acted or self._is_time("poll"):
             began, driver.has_acted = time.monotonic(), False
             with self._paced("poll", self._settings.poll_interval):

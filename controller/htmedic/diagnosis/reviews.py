@@ -50,14 +50,14 @@ class Reviews:
     def note(self, changed: dict[Job, bool]) -> None:
         self._changed |= changed
 
-    def step(self, criteria: Criteria, now: float) -> Attention:
+    def step(self, criteria: Criteria, now: float, steady: float) -> Attention:
         """Takes in the jobs that have been noted. Cheap when there are none."""
         jobs, self._changed, self._attention = self._changed, {}, Attention()
-        while self._waiting and self._waiting[0][0] <= now:
+        while self._waiting and self._waiting[0][0] <= steady:
             jobs[self._waiting.popleft()[1]] = False
         for job in jobs:
             if family := self._place(job, now):
-                self._review_attempts(criteria, family, job, now)
+                self._review_attempts(criteria, family, job, now, steady)
             else:
                 self._unreviewed.pop(job, None)
         return self._attention
@@ -91,7 +91,7 @@ class Reviews:
             self._pool.quiet.pop(job, None)
         return family
 
-    def _review_attempts(self, criteria: Criteria, family: Family, job: Job, now: float) -> None:
+    def _review_attempts(self, criteria: Criteria, family: Family, job: Job, now: float, steady: float) -> None:
         for attempt in job.attempts:
             if attempt.ended is None or attempt.review == Reviewed.MEASURED:
                 continue
@@ -100,9 +100,9 @@ class Reviews:
             if attempt.review == Reviewed.NOT_YET:
                 if wait_s := self._wait_s(job, attempt, measured, now):
                     if job not in self._unreviewed:
-                        self._unreviewed[job] = now
-                        self._waiting.append((now + _SAME_ENDING_S, job))
-                    if now < self._unreviewed[job] + wait_s:
+                        self._unreviewed[job] = steady
+                        self._waiting.append((steady + _SAME_ENDING_S, job))
+                    if steady < self._unreviewed[job] + wait_s:
                         return
                 self._unreviewed.pop(job, None)
                 self._give_verdict(criteria, family, job, attempt, run)

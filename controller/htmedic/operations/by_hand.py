@@ -1,20 +1,24 @@
 """Actions that a person asks for: first a preview, then exactly what was previewed, through the same journal."""
 
 import asyncio
+import pickle
 import secrets
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 import classad2
 
+from htmedic.control.clock import read_clock
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.operations.selecting import Found, find, is_selected, means, refuse_ambiguous
 from htmedic.policy.by_hand import Wish
-from htmedic.policy.decisions import Kind, Outcome, Result
+from htmedic.policy.decisions import Kind, Result
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import REMOVED
@@ -35,8 +39,8 @@ _KEPT_PREVIEWS = 32
 
 class _Previewed(NamedTuple):
     who: str
-    made: float
-    orders: list[Order]  # in the order of their schedds
+    expires: float
+    orders: bytes  # pickled and compressed, in the order of their schedds
 
 
 class ByHand:
@@ -49,7 +53,7 @@ class ByHand:
         wish = wish._replace(reason=wish.reason and shorten(printable(wish.reason), 300))
         found, orders, jobs, skipped = await self._find(wish, selection), [], [], []
         for schedd, pairs in groupby(sorted(found.jobs, key=lambda pair: pair[0]), key=lambda pair: pair[0]):
-            for order in self._engine.grant(wish, schedd, [job for _, job in pairs], time.time()):
+            for order in self._engine.grant(wish, schedd, [job for _, job in pairs], read_clock()):
                 ad, kind, reason = order.job.ad, order.decision.kind, reason_text(order.decision.reason)
                 if kind is Kind.NONE:
                     skipped.append(SkippedJob(id=order.job_id, owner=ad.owner, state=ad.state, why=reason))
@@ -62,7 +66,10 @@ class ByHand:
                 where = "in the queue or its history" if wish.action == "resubmit" else "in the queue"
                 skipped.append(SkippedJob(id=str(job_id), why=f"no such job matches {where}"))
         key = secrets.token_urlsafe(12)
-        self._previews[key] = _Previewed(wish.who, time.time(), orders)
+        self._previews[key] = _Previewed(
+            wish.who, time.monotonic() + PREVIEW_LIFE_S, zlib.compress(pickle.dumps(orders), 1)
+        )
+        asyncio.get_running_loop().call_later(PREVIEW_LIFE_S, self._previews.pop, key, None)
         if len(self._previews) > _KEPT_PREVIEWS:  # whoever has the most loses one, so nobody can crowd out the others
             ((busiest, _),) = Counter(each.who for each in self._previews.values()).most_common(1)
             del self._previews[next(old for old, each in self._previews.items() if each.who == busiest)]
@@ -72,22 +79,27 @@ class ByHand:
 
     async def apply(self, preview: str, who: str) -> Applied:
         previewed = self._previews.get(preview)
-        if previewed is None or previewed.who != who or time.time() - previewed.made > PREVIEW_LIFE_S:
+        if previewed is None or previewed.who != who or time.monotonic() > previewed.expires:
             raise HtmedicError("that preview has expired or has been applied; ask for a new one")
         del self._previews[preview]
-        by_schedd = groupby(previewed.orders, key=lambda order: order.schedd)
-        await asyncio.gather(*(self._apply(schedd, list(orders)) for schedd, orders in by_schedd))
-        return Applied(results=[_result(order, order.result) for order in previewed.orders if order.result])
+        orders: list[Order] = pickle.loads(zlib.decompress(previewed.orders))
+        by_schedd = groupby(orders, key=lambda order: order.schedd)
+        await asyncio.gather(*(self._apply(schedd, list(own)) for schedd, own in by_schedd))
+        return Applied(results=[_result(order, order.result) for order in orders if order.result])
 
     async def _apply(self, schedd: str, orders: list[Order]) -> None:
         driver = self._drivers().get(schedd)
+        if driver is None:
+            raise HtmedicError(f"{schedd} is not in the pool any more")
         try:
-            if driver is None or driver.unavailable:
-                raise ScheddError(driver.unavailable if driver else "it has gone")
-            await driver.carry_out(orders)
+            if driver.unavailable:
+                raise ScheddError(driver.unavailable)
+            await _fetch_whole_ads(driver, [order for order in orders if order.decision.kind is Kind.REMOVE])
         except ScheddError as error:
-            for order in orders:
-                order.result = order.result or Result(0, Outcome.FAILED, str(error))
+            driver.fail(orders, str(error))
+            return
+        with suppress(ScheddError):  # each order has its outcome all the same
+            await driver.carry_out(orders)
 
     async def _find(self, wish: Wish, selection: Selection) -> Found:
         only_held = not selection.ids and wish.action in ("release", "resubmit")
@@ -120,6 +132,14 @@ class ByHand:
                 job = kept and inspection(classad2.ClassAd(kept), in_queue=False)
                 if job and is_selected(self._engine, selection, schedd, ad := job.ad._replace(status=REMOVED)):
                     found.jobs.append((schedd, job._replace(ad=ad)))
+
+
+async def _fetch_whole_ads(driver: ScheddDriver, orders: list[Order]) -> None:
+    """The journal keeps a removed job's ad, so that it can be brought back."""
+    jobs = await driver.inspect([order.job.ad.local_id for order in orders], whole=True)
+    texts = {job.ad[:3]: job.text for job in jobs}
+    for order in orders:
+        order.job = order.job._replace(text=texts.get(order.job.ad[:3], order.job.text))
 
 
 def _result(order: Order, result: Result) -> JobResult:

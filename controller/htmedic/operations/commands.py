@@ -16,11 +16,11 @@ def commands_for(drivers: Drivers) -> Commands:
         drivers.notice_pause()
         return PauseState(paused=drivers.journal.paused_by())
 
-    async def ad(schedd: str, cluster: int, proc: int) -> dict[str, str] | None:
+    async def ad(schedd: str, cluster: int, proc: int, submitted: int) -> dict[str, str] | None:
         driver = drivers.schedds().get(schedd)
         if driver is None or driver.unavailable:
             raise HtmedicError(driver.unavailable if driver else f"{schedd} is not in the pool any more")
-        return await driver.worker.call(reading.whole_ad, (cluster, proc))
+        return await driver.caller.call(reading.whole_ad, (cluster, proc), submitted)
 
     by_hand = ByHand(drivers.engine, drivers.journal, drivers.schedds)
     return {"preview": by_hand.preview, "apply": by_hand.apply, "pause": pause, "ad": ad}

@@ -7,8 +7,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from htmedic.control.calling import Caller
+from htmedic.control.clock import read_clock
 from htmedic.control.schedd_driver import ScheddDriver
-from htmedic.control.settings import load_policy
+from htmedic.control.settings import USUAL_BUDGET, load_policy
 from htmedic.policy.engine import Engine
 from htmedic.policy.model import Policy
 from htmedic.policy.orders import CONTROLLER
@@ -47,7 +49,7 @@ def chosen_policy(path: Path | None, db: Database | None) -> Policy:
 def engine_on(db: Database, policy: Policy, who: str = CONTROLLER) -> Engine:
     """It knows what the controller has stored: verdicts, lessons, suspect nodes, the journal, the pause and the breaker."""
     journal = Journal(db)
-    gate = journal.gate(time.time(), open_elsewhere=_running_controller(db).breaker_open)
+    gate = journal.gate(read_clock(), open_elsewhere=_running_controller(db).breaker_open)
     return Engine(policy, StateStore(db).load_lazily(), gate, journal, who)
 
 
@@ -82,7 +84,9 @@ def connect(
                 warnings.append(f"{error}; asking only this host's schedd")
         engine, journal = engine_on(db, policy, who), Journal(db)
         workers = {name: cleanup.enter_context(Worker(site.queue(name), name)) for name in names}
-        drivers = {name: ScheddDriver(name, worker, worker, engine, journal) for name, worker in workers.items()}
+        share = read_meta(db, "schedd_budget", USUAL_BUDGET)
+        callers = (Caller(name, worker, worker, share) for name, worker in workers.items())
+        drivers = {caller.schedd: ScheddDriver(caller, engine, journal) for caller in callers}
         yield Connection(engine, journal, drivers, watched_schedds(db), warnings)
 
 

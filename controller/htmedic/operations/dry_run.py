@@ -1,7 +1,6 @@
 """What the engine would do about some jobs, put into a store of its own for the usual views to read."""
 
-import time
-
+from htmedic.control.clock import read_clock
 from htmedic.operations.connecting import Connection
 from htmedic.operations.selecting import Found, find, refuse_ambiguous
 from htmedic.policy.engine import Engine
@@ -37,7 +36,7 @@ async def job_and_its_nodes(connection: Connection, job_id: str) -> list[tuple[s
         level = []
         for schedd, dag in dags:
             driver, nodes = connection.drivers[schedd], f"DAGManJobId =?= {dag}"
-            ids = {ad.local_id for ad in await driver.read(nodes)} | await driver.worker.call(reading.former_ids, nodes)
+            ids = {ad.local_id for ad in await driver.read(nodes)} | await driver.caller.call(reading.former_ids, nodes)
             level += [(schedd, job) for job in await driver.inspect(sorted(ids), history=True)]
         jobs = jobs + level
     return jobs
@@ -53,18 +52,18 @@ async def _find(connection: Connection, selection: Selection, history: bool = Fa
 
 def dry_run(engine: Engine, db: Database, jobs: list[tuple[str, Inspection]]) -> Reader:
     """`db` is the store that the engine was made on. It is only read."""
-    now, pool, scratch = time.time(), engine.pool, scratch_store()
+    now, pool, scratch = read_clock(), engine.pool, scratch_store()
     by_schedd = {name: [job for schedd, job in jobs if schedd == name] for name in dict(jobs)}
     for schedd, own in by_schedd.items():
-        engine.take(AdsRead(QuerySent(schedd), Snapshot([job.ad for job in own], int(now))), now)
+        engine.take(AdsRead(QuerySent(schedd), Snapshot([job.ad for job in own], int(now.wall))), now)
     known = {pool.queues[schedd].jobs[job.ad.local_id] for schedd, job in jobs}
     StateStore(db).load_running_siblings(pool)
     orders = [order for schedd, own in by_schedd.items() for order in engine.dry_run(schedd, own, now)]
     runs = {run for job in known for attempt in job.attempts if (run := pool.run_of(attempt))}
     changes = Changes(jobs=known, runs=runs, facts=pool.changes.facts, suspects=pool.suspects)
-    StateStore(scratch).save(changes, {}, {"policy": engine.policy.model_dump(mode="json")}, now)
-    for lineage in {Journal(db).lineage_of(schedd, job.ad) for schedd, job in jobs}:
+    StateStore(scratch).save(changes, {}, {"policy": engine.policy.model_dump(mode="json")}, now.wall)
+    for lineage in {Journal(db).lineage_of(schedd, job) for schedd, job in jobs}:
         for row in db.execute("SELECT * FROM journal WHERE lineage = ?", (lineage,)):
             scratch.execute(f"INSERT INTO journal VALUES ({placeholders(row)})", row)
-    Journal(scratch).write(orders, now)
+    Journal(scratch).write(orders, now.wall)
     return Reader(scratch)

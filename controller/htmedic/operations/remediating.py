@@ -1,12 +1,16 @@
 """One pass over one schedd's memory holds, with the engine and the journal but no controller."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from htmedic.control.clock import read_clock
+from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.operations.connecting import Connection
-from htmedic.policy.engine import JOBS_A_ROUND
+from htmedic.policy.engine import Engine
+from htmedic.policy.gate import IN_LINE
 from htmedic.policy.model import Action, Mode, Policy, Rule
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import HELD
@@ -15,7 +19,7 @@ from htmedic.pool.jobs import LocalId, State
 from htmedic.schedd.queue import ScheddError
 
 SITE_POLICY_HOLD = 26
-_LONGEST_PAUSE_S = 60
+_TELL_EVERY_S, _LOOK_EVERY_S = 60, 0.25
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,12 @@ def in_batch(wanted: str | None, name: str | None) -> bool:
 
 
 def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
-    """The site's policy gives the scope, the limits, its own holds and its `leave` rules; the flags give the rest."""
+    """The site's policy gives the scope, the limits, its own holds, its `leave` rules and the oldest hold;
+    the flags give the rest."""
     wanted = {Action.RESUBMIT: flags.repair} if flags.clone else {}
     wanted[Action.RAISE] = flags.repair  # also for the jobs that cannot be cloned
     wanted |= {Action.REMOVE: True} if flags.kill else {}
+    site_rule = site.rules_by_name.get("memory")
     rules = [rule for rule in site.rules_by_state[State.HELD] if rule.action is Action.LEAVE]
     rules += [
         Rule(
@@ -69,6 +75,7 @@ def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
             try_ceiling=False,
             raise_leaks=any(rule.raise_leaks for rule in site.rules_by_state[State.HELD]),
             max_attempts=site.limits.max_attempts,
+            max_age=site_rule.reach_s if site_rule and math.isfinite(site_rule.reach_s) else None,
         )
         for action, acts in wanted.items()
         for code in ((), (SITE_POLICY_HOLD,))  # which a rule must name; the job's own policy is never overruled
@@ -76,8 +83,8 @@ def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
     return site.changed(rule=rules)
 
 
-async def remediate(connection: Connection, flags: RemediateFlags, on_wait: Callable[[int, float], None]) -> Remediated:
-    """`on_wait` is told how many jobs wait for the rate limit, and for how long. Raises if nothing can be read."""
+async def remediate(connection: Connection, flags: RemediateFlags, on_wait: Callable[[int], None]) -> Remediated:
+    """`on_wait` is told how many jobs wait for the rate limits or the budget. Raises if nothing can be read."""
     (driver,), batch = connection.drivers.values(), flags.batch
     everything = await driver.reconcile(only_held=True)
     ours = [ad for ad in everything if in_batch(batch, ad.batch)]
@@ -87,26 +94,35 @@ async def remediate(connection: Connection, flags: RemediateFlags, on_wait: Call
         report.taken_up = await driver.settle(
             spared={ad.local_id for ad in everything if not in_batch(batch, ad.batch)}
         )
-    waiting = sorted(ad.local_id for ad in ours if ad.status == HELD)
+    held = {ad.local_id for ad in ours if ad.status == HELD}
     try:
-        while waiting:
-            jobs = [job for job in await driver.inspect(waiting[:JOBS_A_ROUND]) if job.ad.status == HELD]
-            judge = connection.engine.judge if flags.acts else connection.engine.dry_run
-            orders = {order.job.ad.local_id: order for order in judge(driver.name, jobs, time.time())}
-            report.orders |= orders
-            if flags.acts:
-                await driver.carry_out(list(orders.values()))
-            turns = {key: order.decision.look_again or 0 for key, order in orders.items() if _waits_its_turn(order)}
-            unready = [job.ad.local_id for job in jobs if job.ad.local_id not in orders]
-            waiting = [*turns, *waiting[JOBS_A_ROUND:], *unready]
-            pause_s = min(max(turns.values()) - time.time(), _LONGEST_PAUSE_S) if turns else 0.5 * bool(unready)
-            if turns:
-                on_wait(len(waiting), pause_s)
-            await asyncio.sleep(pause_s)
+        if flags.acts:
+            await _repair(connection.engine, driver, held, report, on_wait)
+        else:
+            jobs = [job for job in await driver.inspect(sorted(held)) if job.ad.status == HELD]
+            orders = connection.engine.dry_run(driver.name, jobs, read_clock())
+            report.orders = {order.job.ad.local_id: order for order in orders}
     except ScheddError as error:
         report.error = str(error)
+    report.orders = dict(sorted(report.orders.items()))
     return report
 
 
-def _waits_its_turn(order: Order) -> bool:
-    return order.decision.reason[0].code == "rate_limit"
+async def _repair(
+    engine: Engine, driver: ScheddDriver, left: set[LocalId], report: Remediated, on_wait: Callable[[int], None]
+) -> None:
+    """Until each job has had its turn."""
+    told = -math.inf
+    while left := {job for job in left if engine.is_due(driver.name, job)}:
+        allowance = driver.caller.budget.allowance()
+        orders = await driver.judge(allowance, left.__contains__) if allowance else None
+        if orders is None:
+            if time.monotonic() - told > _TELL_EVERY_S and report.orders:
+                told = time.monotonic()
+                on_wait(len(left))
+            await asyncio.sleep(_LOOK_EVERY_S)
+            continue
+        orders = [order for order in orders if order.job.ad.status == HELD]
+        report.orders |= {order.job.ad.local_id: order for order in orders}
+        await driver.carry_out(orders)
+        left -= {order.job.ad.local_id for order in orders if order.decision.reason[0].code not in IN_LINE}

@@ -17,6 +17,7 @@ import classad2
 from htmedic.operations.unjudged import Occasion, unjudged
 from htmedic.policy.case import Case
 from htmedic.policy.decisions import ASIDES, EDITS, UNSETTLED, Decision, Kind, Outcome
+from htmedic.policy.gate import IN_LINE
 from htmedic.policy.model import Policy
 from htmedic.policy.orders import CONTROLLER
 from htmedic.policy.rules import decide
@@ -48,7 +49,7 @@ _LEFT_THE_STATE = """
 """
 _SAME_TIME_S = 60
 _MOST_WAITS = 8
-_BY_THE_GATE = ("rate_limit", "breaker_open", "unsettled", "will_retry")
+_BY_THE_GATE = (*IN_LINE, "breaker_open", "unsettled", "will_retry")
 
 
 class _Choice(NamedTuple):
@@ -127,7 +128,7 @@ def _choices(db: Database, policy: Policy, since: float, now: float) -> Iterator
     for _, group in groupby(journal.entries(_OCCASIONS, (CONTROLLER, since)), _occasion_of):
         entries = list(group)
         taken, firsts = _taken(entries)
-        if occasions := [each for entry in firsts if (each := _stored(journal, entry))]:
+        if occasions := [each for entry in firsts if (each := _stored(policy, journal, entry))]:
             cut_short = any(
                 each.decision.outcome is Outcome.DONE and each.decision.kind not in ASIDES for each in entries
             )
@@ -170,9 +171,9 @@ def _taken(entries: Sequence[Entry]) -> tuple[_Choice, list[Entry]]:
     return choice, asked if main else [*asked, entries[-1]]
 
 
-def _stored(journal: Journal, entry: Entry) -> Occasion | None:
+def _stored(policy: Policy, journal: Journal, entry: Entry) -> Occasion | None:
     order = journal.order_of(entry)
-    job = inspection(classad2.ClassAd(order.job.text), order.job.in_queue)
+    job = inspection(classad2.ClassAd(order.job.text), order.job.in_queue, policy.conditions)
     if job is None:
         return None
     job = job._replace(dag_held=order.job.dag_held, largest_slot=order.job.largest_slot)
@@ -190,7 +191,7 @@ def _left_the_state(db: Database, occasion: Occasion, after: float) -> float | N
 def _candidate(policy: Policy, journal: Journal, occasion: Occasion, until: float) -> _Choice:
     """Sits out the candidate's own waits, for as long as the job stayed as it was."""
     job, evidence = occasion.job, occasion.evidence
-    lineage = occasion.lineage or journal.lineage_of(occasion.schedd, job.ad)
+    lineage = occasion.lineage or journal.lineage_of(occasion.schedd, job)
     past = [
         entry._replace(outcome=Outcome.DONE) if entry.outcome in UNSETTLED else entry
         for entry in journal.past(lineage, job.ad, occasion.entry, occasion.time)

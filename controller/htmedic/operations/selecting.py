@@ -69,8 +69,8 @@ async def find(
             if history and not selection.constraint:
                 wanted |= exact
             if history and clusters:
-                wanted |= await driver.worker.call(reading.former_ids, f"({' || '.join(clusters)}) && {condition}")
-            jobs = await driver.inspect(sorted(wanted), whole=True, history=history)
+                wanted |= await driver.caller.call(reading.former_ids, f"({' || '.join(clusters)}) && {condition}")
+            jobs = await driver.inspect(sorted(wanted), whole=history, history=history)
             found.jobs += [(name, job) for job in jobs if is_selected(engine, selection, name, job.ad)]
         except ScheddError as error:
             found.unreachable[name] = str(error)
@@ -97,7 +97,7 @@ def _condition(selection: Selection, only_held: bool) -> str:
     if only_held or selection.cause or selection.group or selection.state == (State.HELD,):
         terms.append(f"JobStatus == {HELD}")
     if selection.owner and _PLAIN_NAME.fullmatch(selection.owner):
-        terms.append(f'Owner =?= "{selection.owner}"')
+        terms.append(f'(Owner =?= "{selection.owner}" || User =?= "{selection.owner}")')
     for attribute, number in (("ClusterId", selection.cluster), ("DAGManJobId", selection.dag)):
         if number is not None:
             terms.append(f"{attribute} =?= {number:d}")

@@ -55,7 +55,7 @@ def unjudged(db: Database, policy: Policy, since: float, now: float) -> Iterator
                 "ExitSignal": row["signal"],
                 "ExitBySignal": row["signal"] is not None,
             }
-            if job := _job(row, {"JobStatus": COMPLETED, "EnteredCurrentStatus": int(row["since"]), **ending}):
+            if job := _job(policy, row, {"JobStatus": COMPLETED, "EnteredCurrentStatus": int(row["since"]), **ending}):
                 yield Occasion(row["schedd"], job._replace(in_queue=False), row["since"], Evidence())
     afters_s = [rule.after for rule in policy.rules_by_state[State.RUNNING] if rule.action is not Action.AVOID]
     for row in select(db, _RAN, {"since": since, "now": now, "shortest": min(afters_s)}) if afters_s else ():
@@ -65,10 +65,11 @@ def unjudged(db: Database, policy: Policy, since: float, now: float) -> Iterator
             run.looked, run.looked_cpu_ms, run.looked_io_kib = last.sampled, last.cpu_ms, last.io_kib
             run.progressed, evidence.run = last.sampled - run.longest_quiet_s, run
         running = {"JobStatus": RUNNING, "EnteredCurrentStatus": started, "JobCurrentStartDate": started}
-        if job := _job(row, running | {"RemoteHost": row["slot"]}):
+        if job := _job(policy, row, running | {"RemoteHost": row["slot"]}):
             yield Occasion(row["schedd"], job, row["until"], evidence)
 
 
-def _job(row: Row, more: Mapping[str, object]) -> Inspection | None:
+def _job(policy: Policy, row: Row, more: Mapping[str, object]) -> Inspection | None:
     values = {attribute: row[column] for column, attribute in _ATTRIBUTES.items()} | {**more}
-    return inspection(classad2.ClassAd({name: value for name, value in values.items() if value is not None}))
+    known = {name: value for name, value in values.items() if value is not None}
+    return inspection(classad2.ClassAd(known), conditions=policy.conditions)

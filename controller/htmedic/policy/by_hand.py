@@ -29,7 +29,8 @@ def grant(policy: Policy, wish: Wish, case: Case, clone: int | None) -> Decision
         advice = (decide(policy, case) or [leave(finding("no_advice"))])[-1]
         if advice.kind in (Kind.NONE, Kind.NOTIFY):
             return replace(advice, kind=Kind.NONE, outcome=Outcome.LEFT)
-        return replace(advice, outcome=Outcome.PENDING)
+        reason = tuple(clause for clause in advice.reason if clause.code != "too_old")
+        return replace(advice, outcome=Outcome.PENDING, reason=reason)
     if refusal := _refusal(wish, case, clone):
         return leave(refusal)
     why, asked_mb = finding("by_hand", reason=wish.reason), case.job.ad.request_memory_mb

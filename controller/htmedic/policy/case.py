@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-
-import classad2
 
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.policy.decisions import EDITS, TRIED, UNSETTLED, Kind, Past
@@ -27,6 +24,13 @@ class Case:
     lineage: str
     past: Sequence[Past]
     now: float
+    schedd_ahead_s: float = 0.0  # of `now`
+
+    @property
+    def entered(self) -> float | None:
+        """When it entered its state, on the clock of `now`. Its age is then what the schedd's own clock makes it."""
+        entered = self.job.ad.entered
+        return None if entered is None else entered - self.schedd_ahead_s
 
     @property
     def schedd(self) -> str:
@@ -41,8 +45,8 @@ class Case:
         return [entry for entry in self.past if entry.outcome in UNSETTLED and entry.kind is not Kind.NOTIFY]
 
     @cached_property
-    def classad(self) -> Any:
-        return classad2.ClassAd(self.job.text)
+    def conditions(self) -> dict[str, bool | None]:
+        return dict(self.job.conditions)
 
     @cached_property
     def this_occasion(self) -> list[Past]:

@@ -97,5 +97,5 @@ def leave(why: Finding, rule: str | None = None, look_again: float | None = None
     return Decision(Kind.NONE, Outcome.LEFT, (why,), rule, look_again=look_again)
 
 
-def wait(why: Finding, rule: str | None, until: float) -> Decision:
+def wait(why: Finding, rule: str | None, until: float | None = None) -> Decision:
     return Decision(Kind.NONE, Outcome.WAITING, (why,), rule, look_again=until)

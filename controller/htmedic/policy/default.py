@@ -48,6 +48,7 @@ action = "raise"                # to the limit that killed the job times the fac
 factor = 2
 max_memory = "32 GB"
 max_attempts = 4                # a victim of its node is released unchanged, and spends none
+# max_age = "30d"               # an older hold only gets advice, as under every rule that retries
 raise_leaks = false             # true goes on raising a job that grows without end
 
 [[rule]]

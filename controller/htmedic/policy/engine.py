@@ -8,28 +8,30 @@ A driver's round is: `due`, ask the schedd for the `inquiry`, `take` the ads, `j
 call for which `may_go_on`.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from htmedic.diagnosis.detectors import DETECTORS
 from htmedic.diagnosis.evidence import gather
+from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.reviews import Attention, Reviews
 from htmedic.diagnosis.scanning import Scan
 from htmedic.diagnosis.suspects import Suspects
 from htmedic.policy import facts
-from htmedic.policy.agenda import FIRST, NEXT, Agenda
+from htmedic.policy.agenda import Wait
 from htmedic.policy.by_hand import Wish, grant
 from htmedic.policy.case import Case
-from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Decision, Kind, Outcome, Past
+from htmedic.policy.clocks import Clocks, Now
+from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Decision, Kind, Outcome, Past, leave
 from htmedic.policy.gate import Gate
 from htmedic.policy.held_nodes import HeldNodes
 from htmedic.policy.inquiry import Inquiry
 from htmedic.policy.model import Action, Mode, Policy
 from htmedic.policy.orders import CONTROLLER, Alert, Order
+from htmedic.policy.planning import Backlog, Planner
 from htmedic.policy.protections import protection_from, protection_of
+from htmedic.policy.rounds import Allowance
 from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
 from htmedic.pool.ads import HELD, IDLE, RUNNING, JobAd
@@ -40,16 +42,15 @@ from htmedic.pool.jobs import Job, LocalId, State
 from htmedic.pool.queue_fold import job_from
 from htmedic.pool.state import Pool
 
-JOBS_A_ROUND = 2500
 _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
-_A_MOMENT_S = 0.2
+_FAILURES_KEPT_S = 86400
 _REQUESTS = {Cause.MEMORY: MEMORY, Cause.DISK: DISK}
 
 
 class Records(Protocol):
     """What has been decided before."""
 
-    def lineage_of(self, schedd: str, ad: JobAd) -> str: ...
+    def lineage_of(self, schedd: str, job: Inspection) -> str: ...
 
     def past(self, lineage: str, ad: JobAd) -> list[Past]: ...
 
@@ -66,8 +67,9 @@ class Engine:
         self._records, self._who = records, who
         self._suspects = Suspects(pool)
         self._reviews, self._scan = Reviews(pool, self._suspects), Scan(pool, self._suspects)
-        self._agendas: dict[str, Agenda] = defaultdict(Agenda)
-        self._in_sync: set[str] = set()
+        self._planner, self._clocks = Planner(gate), Clocks()
+        self._in_sync = self._planner.in_sync
+        self._failures: dict[tuple[str, LocalId], float] = {}  # when each job's last call failed, by the steady clock
         self._running_untold: dict[str, int] = {}
         self._held_nodes = HeldNodes(pool)
         self._to_size: set[Family] = set()
@@ -75,13 +77,13 @@ class Engine:
         self._alerts: list[Alert] = []
         self._seconds, self._last_second = 0, 0.0
 
-    def take(self, fact: facts.Fact, now: float) -> None:
+    def take(self, fact: facts.Fact, now: Now) -> None:
         pool = self.pool
         match fact:
             case facts.NodeHeard(node, sent, arrived, clock, missing, sweep):
-                pool.take_batch(node, sent, arrived, clock, missing, now)
+                pool.take_batch(node, sent, arrived, clock, missing, now.wall)
                 if sweep:
-                    pool.take_sweep(pool.nodes[node], sweep, now)
+                    pool.take_sweep(pool.nodes[node], sweep, now.wall)
             case facts.EventsLogged(schedd, events):
                 for event in events:
                     pool.take_event(schedd, event)
@@ -90,32 +92,43 @@ class Engine:
             case facts.QueryEnded(query):
                 pool.queues[query.schedd].end_query(query.overtaken)
             case facts.AdsRead(query, snapshot, asked, history_searched):
+                if snapshot.as_of and query.steady is not None and not history_searched:
+                    self._clocks.read(query.schedd, snapshot.as_of, query.steady, now)
                 pool.take_snapshot(query.schedd, snapshot, query.overtaken)
                 missing_jobs = set(asked) - {ad.local_id for ad in snapshot.ads} if asked else set()
                 if history_searched:
-                    pool.take_vanished(query.schedd, missing_jobs - query.overtaken, now)
+                    pool.take_vanished(query.schedd, missing_jobs - query.overtaken, now.wall)
                 else:
                     pool.take_missing(query.schedd, missing_jobs)
             case facts.QueueListed(query, present, running_untold):
                 pool.take_listing(query.schedd, present, query.overtaken)
                 self._running_untold[query.schedd] = running_untold
             case facts.JobsMatched(schedd, jobs):
-                for job in jobs:
-                    if job not in self._agendas[schedd]:  # where it may be waiting for its turn
-                        self._agendas[schedd].add(job, FIRST)
+                self._planner.take_matches(schedd, jobs, pool.queues[schedd].jobs, now)
+            case facts.SlotsListed(schedd):
+                self._planner.agendas[schedd].reopen(Wait.COLLECTOR)
             case facts.SyncChanged(schedd, False):
                 self._in_sync.discard(schedd)
             case facts.SyncChanged(schedd, True):
-                self._judge_afresh(schedd, now, everything=schedd not in self._in_sync)
+                if schedd in self._in_sync:  # no event tells of an edit
+                    self._planner.look_again(self._held_and_failed(schedd, now), now)
+                else:
+                    self._judge_afresh(schedd, now)
                 self._in_sync.add(schedd)
                 self._review(now)
                 self._set_breaker(now)  # before any open order is taken up
             case facts.ScheddForgotten(schedd):
                 self._in_sync.discard(schedd)
-                pool.take_vanished(schedd, list(pool.queues[schedd].jobs), now)
+                pool.take_vanished(schedd, list(pool.queues[schedd].jobs), now.wall)
+                self._planner.agendas.pop(schedd, None)
+            case facts.ScheddRenamed(old, new):
+                self._in_sync.discard(old)
+                self._planner.agendas.pop(old, None)
+                self._raised_dag_nodes.clear()
+                pool.rename(old, new)
             case facts.OrdersAnswered(orders):
                 for order in orders:
-                    self._follow_up(order)
+                    self._follow_up(order, now)
             case facts.PolicyChanged(policy):
                 self.policy = policy
                 for queue in pool.queues.values():
@@ -133,19 +146,36 @@ class Engine:
     def is_in_sync(self, schedd: str) -> bool:
         return schedd in self._in_sync
 
-    def has_due(self, schedd: str, now: float) -> bool:
-        return schedd in self._in_sync and self._agendas[schedd].has_due(now)
+    def has_due(self, schedd: str, now: Now) -> bool:
+        return self._planner.has_due(self.policy, schedd, now)
 
-    def due(self, schedd: str, now: float) -> list[LocalId]:
-        """Takes them off the agenda. Those whose state has changed come first."""
+    def is_due(self, schedd: str, job: LocalId) -> bool:
+        return job in self._planner.agendas[schedd]
+
+    def awaits_the_collector(self, schedd: str) -> bool:
+        return self._planner.agendas[schedd].waits_for(Wait.COLLECTOR)
+
+    def backlog(self, schedd: str, now: Now) -> dict[Wait, Backlog]:
+        return self._planner.backlog(self.policy, schedd, now)
+
+    def due(self, schedd: str, allowance: Allowance, now: Now) -> list[LocalId]:
+        """Begins a round, which `judge` ends."""
         self._review(now)
-        return self._agendas[schedd].take_due(now, JOBS_A_ROUND) if schedd in self._in_sync else []
+        if schedd not in self._in_sync:
+            return []
+        wanted, known = [], self.pool.queues[schedd].jobs
+        for key in self._planner.begin_round(self.policy, schedd, allowance, now):
+            if (job := known.get(key)) and self._awaits_verdict(job, job.diagnosis):
+                self._planner.put_off(job, now)
+            else:
+                wanted.append(key)
+        return wanted
 
     def search(self) -> str:
         """A constraint for the jobs that some rule is about, and that nothing else brings to notice. It may be empty."""
         unprompted = (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID)
         return " || ".join(
-            f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)} && ({rule.when or 'true'}))"
+            f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)} && ({rule.when or 'true'})) =?= true"
             for status, state in ((IDLE, State.IDLE), (RUNNING, State.RUNNING))
             for rule in self.policy.rules_by_state[state]
             if rule.action not in unprompted and not rule.finding
@@ -157,44 +187,46 @@ class Engine:
         rules = [rule for rules in self.policy.rules_by_state.values() for rule in rules]
         return Inquiry(
             {key: self._request_to_fit(job.state, job.diagnosis) if job else None for key, job in known.items()},
-            tuple(rule.when for rule in self.policy.rule if rule.when),
+            self.policy.conditions,
             whole=any(rule.action in (Action.REMOVE, Action.RESUBMIT) for rule in rules),
             history=any(job and job.state is State.FAILED for job in known.values()),
+            dags=frozenset(job.dag_id for job in known.values() if job and job.dag_id and 0 < job.dag_id < 1 << 31),
         )
 
     def hold_of(self, schedd: str, ad: JobAd) -> Hold | None:
         job = self.pool.find(schedd, ad.local_id) if ad.status == HELD else None
         return ad.hold(job.last_error if job else None)
 
-    def judge(self, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Order]:
+    def judge(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Order]:
         """Whatever the events said, the rules see only what the queue says now. A job that is not ready gets no order."""
         if schedd not in self._in_sync:
-            return []  # the listing that is coming will bring them up again
-        agenda, ready, orders = self._agendas[schedd], [], []
-        for case in self._cases(schedd, jobs, now):
+            return []
+        agenda, ready = self._planner.agendas[schedd], []
+        places = agenda.in_turn()
+        for case in self._cases(schedd, sorted(jobs, key=lambda job: places.get(job.ad.local_id, 0)), now):
             if self._is_unready(case):
-                agenda.add(case.job.ad.local_id, now + _A_MOMENT_S)
+                self._planner.put_off(case.known, now)
             else:
                 ready.append(case)
             if case.hold:
                 self._held_nodes.add(case.known)
-        for case, decision in self._decisions(ready, now):
-            decision = self.gate.admit(self.policy, decision, schedd, case.job.ad.owner, now)
-            if decision.look_again and decision.outcome is not Outcome.PENDING:
-                agenda.add(case.job.ad.local_id, math.ceil(decision.look_again))
-            orders.append(self._order(case, decision))
+        orders = [
+            self._order(case, self._planner.admit(self.policy, case, decision, now))
+            for case, decision in self._decisions(ready, now)
+        ]
+        agenda.end_round()
         return orders
 
-    def dry_run(self, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Order]:
+    def dry_run(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Order]:
         """What `judge` would order, as advice. It waits neither for the rate limits nor for a last sample."""
         orders = []
         for case, decision in self._decisions(self._cases(schedd, jobs, now), now):
-            decision = self.gate.screen(decision, now)
+            decision = self.gate.screen(decision)
             advice = replace(decision, outcome=Outcome.ADVISED) if decision.outcome is Outcome.PENDING else decision
             orders.append(self._order(case, advice))
         return orders
 
-    def grant(self, wish: Wish, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Order]:
+    def grant(self, wish: Wish, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Order]:
         """One order for each job, to be carried out only if the person confirms it."""
         orders = []
         for case in self._cases(schedd, jobs, now):
@@ -203,12 +235,12 @@ class Engine:
             orders.append(Order(schedd, case.job, case.lineage, decision, case.evidence, wish.who, automatic=False))
         return orders
 
-    def may_go_on(self, order: Order, now: float) -> bool:
+    def may_go_on(self, order: Order, now: Now) -> bool:
         """Asked before every call, also after a restart. Since it was made, the policy or the job may have changed."""
         if not order.automatic:
             return True
         job, decision = order.latest or order.job, replace(order.decision, outcome=Outcome.PENDING)
-        rule = next((rule for rule in self.policy.rule if rule.name == decision.rule), None)
+        rule = self.policy.rules_by_name.get(decision.rule or "")
         if rule is None or self.policy.mode_of(rule) is not Mode.ACT:
             return False
         if protection_of(self.policy, order.schedd, job, None):
@@ -217,29 +249,32 @@ class Engine:
             return False
         if order.latest and order.latest.occasion == order.job.occasion and not self._still_stands(order, job, now):
             return False
-        return self.gate.screen(decision, now).outcome is Outcome.PENDING
+        return self.gate.screen(decision).outcome is Outcome.PENDING
 
-    def _still_stands(self, order: Order, job: Inspection, now: float) -> bool:
+    def _still_stands(self, order: Order, job: Inspection, now: Now) -> bool:
         """An order that stops a job must be one that the rules would give now. Any order yields to a `leave` rule."""
         (case,), kind = self._cases(order.schedd, [job], now), order.decision.kind
-        decisions = decide(self.policy, replace(case, past=[each for each in case.past if each not in case.unsettled]))
+        decisions = self._decide(replace(case, past=[each for each in case.past if each not in case.unsettled]))
         if kind in DESTRUCTIVE:
             return any((each.kind, each.outcome) == (kind, Outcome.PENDING) for each in decisions)
-        return kind is Kind.NOTIFY or all(each.reason[0].code != "told_to_leave" for each in decisions)
+        return kind is Kind.NOTIFY or all(
+            each.reason[0].code not in ("told_to_leave", "condition_failed") for each in decisions
+        )
 
     def collect_alerts(self) -> list[Alert]:
         alerts, self._alerts = self._alerts, []
         return alerts
 
-    def _take_changes(self, now: float) -> None:
+    def _take_changes(self, now: Now) -> None:
         if changed := self.pool.collect_changed():
             self._reviews.note(changed)
             for job, moved in changed.items():
                 reclassified = job.state is State.HELD and self._classify(job)
                 if (moved or reclassified) and self._concerns_the_rules(job, now):
-                    self._agendas[job.schedd].add(job.local_id, FIRST)
+                    self._planner.look_at([job], now)
                 if moved:
-                    self._look_at(self._held_nodes.take_beneath(job))
+                    self._planner.note_moved(job)
+                    self._planner.look_at(self._held_nodes.take_beneath(job), now)
 
     def _classify(self, job: Job) -> bool:
         """True if its hold now means something else."""
@@ -248,9 +283,10 @@ class Engine:
             self.pool.changes.jobs.add(job)
         return job.diagnosis != before
 
-    def _concerns_the_rules(self, job: Job, now: float) -> bool:
+    def _concerns_the_rules(self, job: Job, now: Now) -> bool:
         if job.state is State.FAILED:
-            return bool(self.policy.rules_by_state[job.state]) and job.since > now - _FAILED_JOBS_WITHIN_S
+            age_s = self._clocks.at_schedd(job.schedd, now) - job.since
+            return bool(self.policy.rules_by_state[job.state]) and age_s < _FAILED_JOBS_WITHIN_S
         if job.state is State.IDLE and not job.attempts:
             return (job.dag_node or (job.notes or "").removeprefix("DAG Node: ")) in self._raised_on(job.schedd)
         return job.state is State.HELD
@@ -260,18 +296,19 @@ class Engine:
             self._raised_dag_nodes[schedd] = self._records.raised_dag_nodes(schedd)
         return self._raised_dag_nodes[schedd]
 
-    def _start_over(self, now: float) -> None:
-        self.gate.forget_turns()
-        for schedd in self._in_sync:
-            self._judge_afresh(schedd, now, everything=True)
+    def _held_and_failed(self, schedd: str, now: Now) -> list[Job]:
+        """By id, as jobs that are close together cost the schedd less."""
+        jobs = (job for job in self.pool.queues[schedd].jobs.values() if job.state in (State.HELD, State.FAILED))
+        return sorted((job for job in jobs if self._concerns_the_rules(job, now)), key=lambda job: job.local_id)
 
-    def _judge_afresh(self, schedd: str, now: float, everything: bool) -> None:
-        """Its held and failed jobs. With `everything`, also those that were put to the rules for another reason."""
-        for job in self.pool.queues[schedd].jobs.values():
-            if job.state in (State.HELD, State.FAILED) and self._concerns_the_rules(job, now):
-                self._agendas[schedd].add(job.local_id, FIRST)
-        if not everything:
-            return
+    def _start_over(self, now: Now) -> None:
+        for schedd in self._in_sync:
+            self._judge_afresh(schedd, now)
+
+    def _judge_afresh(self, schedd: str, now: Now) -> None:
+        """Every job that was put to the rules, for whatever reason."""
+        self._planner.start_over(schedd)
+        self._planner.look_at(self._held_and_failed(schedd, now), now)
         self._scan.start_soon()
         for family in self.pool.families.values():
             if family.key.schedd == schedd:
@@ -280,34 +317,34 @@ class Engine:
                     family.idle, family.next_sizing = dict.fromkeys(family.idle), 0.0
                     self._to_size.add(family)
         for suspect in self.pool.suspects.values():
-            if suspect.until > now:
-                self._look_at(self._suspects.jobs_to_steer(suspect))
+            if suspect.until > now.wall:
+                self._planner.look_at(self._suspects.jobs_to_steer(suspect), now)
 
-    def _look_at(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            self._agendas[job.schedd].add(job.local_id, NEXT)
-
-    def _attend(self, attention: Attention) -> None:
-        self._look_at(attention.jobs)
+    def _attend(self, attention: Attention, now: Now) -> None:
+        self._planner.look_at(attention.jobs, now)
         self._to_size |= attention.families
 
-    def _review(self, now: float) -> None:
+    def _review(self, now: Now) -> None:
         self._take_changes(now)
-        self._attend(self._reviews.step(self.policy.criteria, now))
-        for family in [family for family in self._to_size if family.next_sizing <= now]:
+        self._attend(self._reviews.step(self.policy.criteria, *now), now)
+        for family in [family for family in self._to_size if family.next_sizing <= now.steady]:
             self._to_size.discard(family)
-            self._look_at(jobs_to_resize(self.pool, family, self.policy.rules_that(Action.SIZE), now))
+            rules = self.policy.rules_that(Action.SIZE)
+            self._planner.look_at(jobs_to_resize(self.pool, family, rules, now.steady), now)
 
-    def _pass_time(self, now: float) -> None:
+    def _pass_time(self, now: Now) -> None:
+        if self._clocks.has_stepped(now):
+            self._start_over(now)
         self._review(now)
-        self._attend(self._scan.step(self.policy.criteria, now))
-        for suspect in dict.fromkeys(self._suspects.weigh(self.policy.detect, now)):
-            self._look_at(self._suspects.jobs_to_steer(suspect))
-            if suspect.since == now:
+        self._attend(self._scan.step(self.policy.criteria, now.wall), now)
+        for suspect in dict.fromkeys(self._suspects.weigh(self.policy.detect, now.wall)):
+            self._planner.look_at(self._suspects.jobs_to_steer(suspect), now)
+            if suspect.since == now.wall:
                 self._alerts.append(self._alert(suspect))
-        if abs(now - self._last_second) >= 1:
-            self._seconds, self._last_second = self._seconds + 1, now
-            self.pool.tidy(now, self.pool.nodes_in_turn(self._seconds), jobs=self._seconds % 60 == 0)
+        if abs(now.steady - self._last_second) >= 1:
+            self._seconds, self._last_second = self._seconds + 1, now.steady
+            self.pool.tidy(now.wall, self.pool.nodes_in_turn(self._seconds), jobs=self._seconds % 60 == 0)
+            self._failures = {job: at for job, at in self._failures.items() if now.steady - at < _FAILURES_KEPT_S}
             self._set_breaker(now)
 
     def _alert(self, suspect: Suspect) -> Alert:
@@ -317,13 +354,14 @@ class Engine:
         steered = bool(acting) and suspect.avoided and not self.gate.paused
         return Alert(suspect, steered, bool(acting), telling[0].name if telling and self.policy.notify.url else None)
 
-    def _set_breaker(self, now: float) -> None:
+    def _set_breaker(self, now: Now) -> None:
         pool, limits = self.pool, self.policy.limits
         stalled = len(pool.quiet) if self.policy.stops_stalled_jobs else 0
         newly_held = running = 0
         if stalled + sum(len(queue.held) for queue in pool.queues.values()) >= limits.breaker_jobs:
-            since, held = now - limits.breaker_window, (job for queue in pool.queues.values() for job in queue.held)
-            newly_held = sum(job.since > since and job.hold_code not in PEOPLES_CODES for job in held)
+            for schedd, queue in pool.queues.items():
+                since = self._clocks.at_schedd(schedd, now) - limits.breaker_window
+                newly_held += sum(job.since > since and job.hold_code not in PEOPLES_CODES for job in queue.held)
             running = sum(len(family.running) for family in pool.families.values())
             running += sum(self._running_untold.values())
         self.gate.set_breaker(limits, newly_held + stalled, max(0, running - stalled))
@@ -335,32 +373,58 @@ class Engine:
             return MEMORY
         return _REQUESTS.get(diagnosis.cause) if diagnosis else None
 
-    def _cases(self, schedd: str, jobs: Sequence[Inspection], now: float) -> list[Case]:
+    def _cases(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Case]:
         self._review(now)
-        cases = []
+        cases, ahead_s = [], self._clocks.at_schedd(schedd, now) - now.wall
         for job in jobs:
             known = self.pool.queues[schedd].jobs.get(job.ad.local_id)
             if known is None or known.submitted != job.ad.submitted:  # an ad that the journal kept
                 known = job_from(schedd, job.ad)
-            hold, lineage = job.ad.hold(known.last_error), self._records.lineage_of(schedd, job.ad)
+            hold, lineage = job.ad.hold(known.last_error), self._records.lineage_of(schedd, job)
             diagnosis = (
                 known.diagnosis if hold == known.hold and known.diagnosis else hold and self.policy.classify(hold)
             )
-            evidence = gather(self.pool, self.policy.criteria, known, job.ad, now)
-            cases.append(Case(job, known, diagnosis, evidence, lineage, self._records.past(lineage, job.ad), now))
+            evidence = gather(self.pool, self.policy.criteria, known, job.ad, now.wall)
+            past = self._past(schedd, lineage, job.ad, now)
+            cases.append(Case(job, known, diagnosis, evidence, lineage, past, now.wall, ahead_s))
         return cases
+
+    def _past(self, schedd: str, lineage: str, ad: JobAd, now: Now) -> list[Past]:
+        """A failure is dated by the steady clock, as back-off counts from it."""
+        past, failed = self._records.past(lineage, ad), self._failures.get((schedd, ad.local_id))
+        if failed is None:
+            return past
+        time = now.wall - (now.steady - failed)
+        return [each._replace(time=time) if each.own and each.outcome is Outcome.FAILED else each for each in past]
 
     def _is_unready(self, case: Case) -> bool:
         job, diagnosis = case.job, case.diagnosis
         if case.known.state is State.FAILED and job.ad.state is State.RUNNING:  # the log is ahead of the queue
             return True
+        if job.unreadable:
+            return False
+        if not self._has_conditions(case):
+            return True
         if self._request_to_fit(job.ad.state, diagnosis) not in (None, job.fitted):  # it changed while it was asked for
             return job.in_queue
-        return diagnosis is not None and diagnosis.cause is Cause.MEMORY and self._reviews.awaits_verdict(case.known)
+        return self._awaits_verdict(case.known, diagnosis)
 
-    def _decisions(self, cases: Sequence[Case], now: float) -> list[tuple[Case, Decision]]:
+    def _has_conditions(self, case: Case) -> bool:
+        """The policy may have changed while the job was asked for."""
+        return case.job.unreadable is not None or case.conditions.keys() >= set(self.policy.conditions)
+
+    def _awaits_verdict(self, job: Job, diagnosis: Diagnosis | None) -> bool:
+        return diagnosis is not None and diagnosis.cause is Cause.MEMORY and self._reviews.awaits_verdict(job)
+
+    def _decide(self, case: Case) -> list[Decision]:
+        try:
+            return decide(self.policy, case)
+        except Exception as error:  # whatever it is about this job, the others must be judged
+            return [leave(finding("own_fault", error=repr(error)))]
+
+    def _decisions(self, cases: Sequence[Case], now: Now) -> list[tuple[Case, Decision]]:
         judged = (case for case in cases if case.job.in_queue or case.job.ad.state is State.FAILED)
-        decisions = [(case, decision) for case in judged for decision in decide(self.policy, case)]
+        decisions = [(case, decision) for case in judged for decision in self._decide(case)]
         if self._in_sync and any(decision.kind in DESTRUCTIVE for _, decision in decisions):
             self._set_breaker(now)  # these very holds may be what opens it
         return decisions
@@ -369,25 +433,30 @@ class Engine:
         repeated = decision.outcome is not Outcome.PENDING and _repeats(decision, case.this_occasion)
         return Order(case.schedd, case.job, case.lineage, decision, case.evidence, self._who, repeated=repeated)
 
-    def _follow_up(self, order: Order) -> None:
-        ad, decision, agenda = order.job.ad, order.decision, self._agendas[order.schedd]
+    def _follow_up(self, order: Order, now: Now) -> None:
+        ad, decision = order.job.ad, order.decision
         if decision.change and ad.dag_node:
             self._raised_on(order.schedd).add(ad.dag_node)
         if order.result is None:
             return
+        if order.result.outcome is Outcome.FAILED:
+            self._failures[order.schedd, ad.local_id] = now.steady
         done = order.result.outcome is Outcome.DONE
         if done and (ad.status == IDLE or decision.kind in DESTRUCTIVE):  # changes that a poll would not show
             self.pool.take_missing(order.schedd, [ad.local_id])
         if not done or (ad.status == HELD and decision.kind is Kind.AVOID):  # which may now be released
-            agenda.add(ad.local_id, FIRST)
+            self._planner.look_at([job_from(order.schedd, ad)], now)
 
 
 def _repeats(decision: Decision, earlier: Sequence[Past]) -> bool:
     def essence(each: Decision | Past) -> object:
-        """A detector's figures may drift for as long as its finding lasts."""
-        reason = [clause.code if clause.code in DETECTORS else clause for clause in each.reason]
-        return each.rule, each.kind, each.outcome, reason
+        return each.rule, each.kind, each.outcome, [_lasting(clause) for clause in each.reason]
 
     if decision.kind in ASIDES or decision.outcome is Outcome.WAITING:
         return essence(decision) in map(essence, earlier)
     return [essence(each) for each in earlier if each.kind not in ASIDES][-1:] == [essence(decision)]
+
+
+def _lasting(clause: Finding) -> object:
+    """A detector's figures may drift for as long as its finding lasts, and the pool's slots come and go."""
+    return clause.code if clause.code in (*DETECTORS, "no_larger_slot", "beyond_slots") else clause

@@ -32,6 +32,7 @@ class QuerySent:
 
     schedd: str
     overtaken: set[LocalId] = field(default_factory=set)
+    steady: float | None = None  # when. None if the answer does not come from the schedd
 
 
 class QueryEnded(NamedTuple):
@@ -58,6 +59,12 @@ class JobsMatched(NamedTuple):
     jobs: set[LocalId]
 
 
+class SlotsListed(NamedTuple):
+    """The collector answers again, and has slots to tell of."""
+
+    schedd: str
+
+
 class SyncChanged(NamedTuple):
     schedd: str
     in_sync: bool  # a full listing has just been taken; or else a call has failed
@@ -65,6 +72,11 @@ class SyncChanged(NamedTuple):
 
 class ScheddForgotten(NamedTuple):
     schedd: str
+
+
+class ScheddRenamed(NamedTuple):
+    old: str
+    new: str
 
 
 class OrdersAnswered(NamedTuple):
@@ -84,6 +96,7 @@ class TimePassed(NamedTuple):
 
 
 Fact = (
-    NodeHeard | EventsLogged | QuerySent | QueryEnded | AdsRead | QueueListed | JobsMatched | SyncChanged
-    | ScheddForgotten | OrdersAnswered | PolicyChanged | PauseRead | TimePassed
+    NodeHeard | EventsLogged | QuerySent | QueryEnded | AdsRead | QueueListed | JobsMatched | SlotsListed
+    | SyncChanged | ScheddForgotten | ScheddRenamed
+    | OrdersAnswered | PolicyChanged | PauseRead | TimePassed
 )  # fmt: skip

@@ -7,6 +7,8 @@ from htmedic.pool.jobs import LocalId
 
 class Inquiry(NamedTuple):
     jobs: dict[LocalId, str | None]  # each with the request, if any, to compare with the pool's slots
-    conditions: tuple[str, ...] = ()  # whose attributes are needed
+    conditions: tuple[str, ...] = ()  # to be evaluated for each
     whole: bool = False  # every attribute, as the journal keeps the ad of a job that is removed
     history: bool = False  # look there for those that have left the queue
+    dags: frozenset[int] = frozenset()  # those that the jobs are known to be in, so that one query does for both
+    hurried: bool = False  # jobs that take long to compare with the slots may be left for the next inquiry

@@ -1,5 +1,6 @@
 """The policy: what a policy file may say."""
 
+import math
 import re
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -15,6 +16,7 @@ from htmedic.diagnosis.detectors import DETECTORS, Detector
 from htmedic.diagnosis.detectors.stalled import Stalled
 from htmedic.diagnosis.holds import classify
 from htmedic.diagnosis.thresholds import Thresholds
+from htmedic.pool.ads import JobAd
 from htmedic.pool.holds import Cause, Diagnosis, Hold
 from htmedic.pool.jobs import State
 from htmedic.toml_model import DurationS, Section, SizeMb, one_or_many
@@ -53,6 +55,8 @@ _STATES_OF = {
     Action.NOTIFY: ("held", "failed", "idle", "running"),
     Action.LEAVE: ("held", "failed", "idle", "running"),
 }  # the first is the default
+RETRIES = (Action.RAISE, Action.RELEASE, Action.RESUBMIT)
+_USUAL_REACH_S = 30 * 86400
 _MAY_START = (State.IDLE, State.HELD, State.RUNNING)
 
 
@@ -105,6 +109,11 @@ def any_glob(globs: tuple[str, ...], name: str | None) -> bool:
     return not globs or any(fnmatchcase(name or "", glob) for glob in globs)
 
 
+def any_owner(globs: tuple[str, ...], ad: JobAd) -> bool:
+    """`alice` means any user of that name, and `alice@example.org` the one in that domain."""
+    return not globs or any(any_glob(globs, name) for name in (ad.owner, ad.person, ad.person.partition("@")[0]))
+
+
 class HoldSelector(Section):
     code: Codes = ()
     subcode: Codes = ()
@@ -145,6 +154,7 @@ class Rule(HoldSelector):
     batch: Globs = ()
     when: Annotated[str, AfterValidator(_expression)] | None = None
     after: DurationS = 0
+    max_age: DurationS | None = None  # of a hold; an older one gets advice
     exhausted: StrictBool = False
     over_ceiling: StrictBool = False  # an earlier rule has given up because the request would pass its ceiling
     self_managed: StrictBool = False
@@ -172,6 +182,13 @@ class Rule(HoldSelector):
     def job_state(self) -> State:
         return State(self.state or ("running" if self.finding else _STATES_OF[self.action][0]))
 
+    @property
+    def reach_s(self) -> float:
+        """The age of the oldest hold that it acts on."""
+        if self.max_age is not None:
+            return self.max_age
+        return self.after + _USUAL_REACH_S if self.action in RETRIES else math.inf
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         where = f'rule "{self.name}"'
@@ -186,6 +203,8 @@ class Rule(HoldSelector):
         if self.job_state not in _STATES_OF[self.action]:
             states = " or ".join(_STATES_OF[self.action])
             raise ValueError(f"{where} cannot {self.action} a job that is {self.state}; set state to {states}")
+        if self.max_age is not None and (self.job_state is not State.HELD or self.max_age <= self.after):
+            raise ValueError(f"{where} would never act: max_age is for held jobs, and must be longer than after")
         about_holds = self.is_about_holds
         if self.job_state is not State.HELD and about_holds:
             raise ValueError(f"{where} is for {self.job_state} jobs, which have no cause, code or reason; use `when`")
@@ -246,6 +265,15 @@ class Policy(Section):
             return rule.job_state is state or (rule.action is Action.AVOID and state in _MAY_START)
 
         return {state: tuple(rule for rule in rules if is_for(rule, state)) for state in State}
+
+    @cached_property
+    def rules_by_name(self) -> dict[str, Rule]:
+        return {rule.name: rule for rule in reversed(self.rule)}
+
+    @cached_property
+    def conditions(self) -> tuple[str, ...]:
+        """The `when` of each rule that is not off."""
+        return tuple({rule.when: None for rules in self.rules_by_state.values() for rule in rules if rule.when})
 
     def rules_that(self, action: Action) -> list[Rule]:
         """Of the rules for idle jobs, those that are not off."""

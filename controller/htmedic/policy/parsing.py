@@ -16,16 +16,21 @@ def parse_policy(content: bytes = b"", name: str = "policy", act: bool = False) 
     given: dict[str, Rule] = {}
     for index, own in enumerate(own_rules):
         rule = validate(Rule, built_in.get(str(own.get("name")), {}) | own, text, name, under=("rule", index))
-        where = f"{name}:{line_of(text, ('rule', index))}"
-        if rule.name in given:
-            raise HtmedicError(f'{where}: a second rule is named "{rule.name}"; give it another name')
-        silent = rule.mode is Mode.OFF or (rule.finding and rule.mode is not Mode.ACT)  # its advice is worth having
-        if (rule.notify or rule.action is Action.NOTIFY) and not silent and not policy.notify.url:
-            raise HtmedicError(f'{where}: rule "{rule.name}" has nowhere to notify; set url under [notify]')
+        if mistake := _mistake_in(rule, policy, given):
+            raise HtmedicError(f"{name}:{line_of(text, ('rule', index))}: {mistake}")
         given[rule.name] = rule
     rules = [rule for rule in given.values() if rule.name not in built_in]
     rules += [given.get(rule_name) or Rule.model_validate(rule) for rule_name, rule in built_in.items()]
     return policy.model_copy(update={"rule": tuple(rules), "act": policy.act or act})
+
+
+def _mistake_in(rule: Rule, policy: Policy, earlier: dict[str, Rule]) -> str | None:
+    if rule.name in earlier:
+        return f'a second rule is named "{rule.name}"; give it another name'
+    silent = rule.mode is Mode.OFF or (rule.finding and rule.mode is not Mode.ACT)  # its advice is worth having
+    if (rule.notify or rule.action is Action.NOTIFY) and not silent and not policy.notify.url:
+        return f'rule "{rule.name}" has nowhere to notify; set url under [notify]'
+    return None
 
 
 def _tables(data: dict[str, object], key: str, text: str, name: str) -> list[dict[str, object]]:

@@ -1,7 +1,7 @@
 """Jobs that automatic rules must leave alone, whatever the policy says. Each answer is the reason why."""
 
 from htmedic.diagnosis.findings import Finding, finding
-from htmedic.policy.model import Action, Policy, Rule, any_glob
+from htmedic.policy.model import Action, Policy, Rule, any_glob, any_owner
 from htmedic.pool.holds import Cause, Diagnosis
 from htmedic.pool.inspections import Inspection
 
@@ -16,10 +16,12 @@ def protection_of(policy: Policy, schedd: str, job: Inspection, diagnosis: Diagn
         return finding("persons_choice", hold=diagnosis.code)
     if job.opted_out:
         return finding("opted_out")
-    if not any_glob(policy.scope.schedds, schedd) or not any_glob(policy.scope.owners, job.ad.owner):
+    if not any_glob(policy.scope.schedds, schedd) or not any_owner(policy.scope.owners, job.ad):
         return finding("out_of_scope")
     if job.universe in _ON_THE_ACCESS_POINT:
         return finding("on_access_point", universe=_ON_THE_ACCESS_POINT[job.universe])
+    if job.unreadable:
+        return finding("unreadable", flaw=job.unreadable.flaw.value, attributes=list(job.unreadable.attributes))
     return finding("dag_held") if job.dag_held else None
 
 

@@ -5,16 +5,13 @@ node, takes no turn from the others.
 """
 
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
-
-import classad2
+from typing import NamedTuple
 
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.case import MOST_EXCUSED, Case
 from htmedic.policy.decisions import TRIED, Change, Decision, Kind, Outcome, Reason, leave, wait
-from htmedic.policy.model import Action, Mode, Policy, Rule, any_glob
+from htmedic.policy.model import RETRIES, Action, Mode, Policy, Rule, any_glob, any_owner
 from htmedic.policy.protections import protection_from, protection_of
 from htmedic.policy.siblings import resize
 from htmedic.policy.sizing import CannotRaise, floor_from, informed, next_request, shortage_of
@@ -25,7 +22,6 @@ from htmedic.pool.jobs import State
 
 _LOOK_AT_SLOTS_AGAIN_S = 300
 _FIRST_RETRY_S = 30
-_RETRIES = (Action.RAISE, Action.RELEASE, Action.RESUBMIT)
 _VICTIM_BACKOFF_S = 30  # from its second time on, doubling to half an hour: its node may still be short
 _MOST_TRIES = 10  # of one action on one occasion
 _PARALLEL = 11
@@ -48,7 +44,7 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     """Notifications and steering, then at most one decision about the job itself. A held job always gets that one."""
     ad, diagnosis = case.job.ad, case.diagnosis
     if protection := protection_of(policy, case.schedd, case.job, diagnosis):
-        return [leave(protection)] if diagnosis else []
+        return [leave(protection)] if diagnosis or protection.code == "unreadable" else []
     if case.unsettled:
         return [wait(finding("unsettled"), None, case.now + 10)]
     asides: list[Decision] = []
@@ -59,15 +55,19 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     for rule in policy.rules_by_state[ad.state]:
         if chosen and rule.action is not Action.NOTIFY and (left_alone or rule.action is not Action.AVOID):
             continue
-        if gave_up and gave_up.for_good and rule.action in _RETRIES and not (rule.exhausted or rule.over_ceiling):
+        if gave_up and gave_up.for_good and rule.action in RETRIES and not (rule.exhausted or rule.over_ceiling):
             continue  # or a later rule, such as a built-in one, would undo an earlier one's limits
         if (rule.finding and not _detected(policy, rule, case)) or not _selects(rule, case, diagnosis, gave_up):
             continue
-        if rule.after and (ad.entered is None or case.now < ad.entered + rule.after):
-            if ad.entered is None:
+        if rule.when and not case.conditions.get(rule.when):
+            if case.conditions.get(rule.when) is None and rule.action is not Action.NOTIFY and not chosen:
+                # No later rule may take the job: this one may have been meant to keep it from them.
+                chosen, left_alone = leave(finding("condition_failed", when=rule.when), rule.name), True
+        elif rule.after and (case.entered is None or case.now < case.entered + rule.after):
+            if case.entered is None:
                 gave_up = gave_up or GaveUp(leave(finding("no_time_known"), rule.name), False)
             else:
-                too_early.append(ad.entered + rule.after)
+                too_early.append(case.entered + rule.after)
         elif rule.action is Action.NOTIFY:
             if not any(entry.rule == rule.name and entry.outcome in TRIED for entry in case.this_occasion):
                 asides.append(Decision(Kind.NOTIFY, _outcome(policy, rule), _situation(policy, rule, case), rule.name))
@@ -94,12 +94,8 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     return [*asides, chosen] if chosen else asides
 
 
-@lru_cache(maxsize=256)
-def _expression(text: str) -> Any:
-    return classad2.ExprTree(text)
-
-
 def _selects(rule: Rule, case: Case, diagnosis: Diagnosis | None, gave_up: GaveUp | None = None) -> bool:
+    """Apart from its `when`."""
     ad = case.job.ad
     if diagnosis and case.hold:
         if (rule.cause and diagnosis.cause not in rule.cause) or not rule.selects(case.hold):
@@ -112,16 +108,12 @@ def _selects(rule: Rule, case: Case, diagnosis: Diagnosis | None, gave_up: GaveU
         named = named or Cause.UNKNOWN in rule.cause or (diagnosis.cause is Cause.USER and Cause.USER in rule.cause)
         if diagnosis.needs_naming and not named and rule.action not in (Action.NOTIFY, Action.LEAVE):
             return False
-    return (
-        any_glob(rule.schedd, case.schedd)
-        and any_glob(rule.owner, ad.owner)
-        and any_glob(rule.batch, ad.batch)
-        and (rule.when is None or _expression(rule.when).eval(case.classad) is True)  # Undefined is truthy in Python
-    )
+    return any_glob(rule.schedd, case.schedd) and any_owner(rule.owner, ad) and any_glob(rule.batch, ad.batch)
 
 
 def _acts_on(policy: Policy, action: Action, case: Case) -> bool:
-    return any(policy.mode_of(rule) is Mode.ACT and _selects(rule, case, None) for rule in policy.rules_that(action))
+    rules = (rule for rule in policy.rules_that(action) if not rule.when or case.conditions.get(rule.when))
+    return any(policy.mode_of(rule) is Mode.ACT and _selects(rule, case, None) for rule in rules)
 
 
 def _detected(policy: Policy, rule: Rule, case: Case) -> Finding | None:
@@ -203,13 +195,16 @@ def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
         if case.attempts() >= policy.limits.max_attempts:
             return GaveUp(leave(finding("all_attempts_used", attempts=policy.limits.max_attempts), rule.name))
     if plan.victim and case.excused and not rule.backoff:
-        until = (case.job.ad.entered or 0) + _VICTIM_BACKOFF_S * 2 ** min(len(case.excused) - 1, 6)
+        until = (case.entered or 0) + _VICTIM_BACKOFF_S * 2 ** min(len(case.excused) - 1, 6)
         if case.now < until:
             return wait(finding("victim_again"), rule.name, until)
     reason = (*plan.reason, finding("free")) if free else plan.reason
     decision = Decision(
         plan.kind, _outcome(policy, rule), reason, rule.name, plan.change, notify=rule.notify, free=free
     )
+    if case.hold and case.entered is not None and case.now - case.entered > rule.reach_s:
+        too_old = finding("too_old", max_age_s=rule.reach_s)
+        decision = replace(decision, outcome=Outcome.ADVISED, reason=(*reason, too_old))
     return _delay(rule, case, attempts) or decision
 
 
@@ -258,10 +253,10 @@ def _delay(rule: Rule, case: Case, attempts: int) -> Decision | GaveUp | None:
         return GaveUp(leave(finding("no_effect", tries=len(tries)), rule.name), False)
     if failures := [entry for entry in tries if entry.outcome is Outcome.FAILED]:
         until = failures[-1].time + _FIRST_RETRY_S * 2 ** (len(failures) - 1)
-        if case.now < until:
+        if failures[-1].time <= case.now < until:  # unless the clock has been set back since
             return wait(finding("will_retry"), rule.name, until)
     backoff_s = min(rule.backoff * 2 ** min(attempts, 30), max(rule.max_backoff, rule.backoff))
-    since = case.job.ad.entered or min((entry.time for entry in case.this_occasion), default=case.now)
+    since = case.entered or min((entry.time for entry in case.this_occasion), default=case.now)
     if backoff_s and case.now < since + backoff_s:
         why = finding("backing_off", backoff_s=backoff_s, attempt=attempts + 1, attempts=rule.max_attempts)
         return wait(why, rule.name, since + backoff_s)

@@ -42,15 +42,23 @@ class JobAd(NamedTuple):
     dag_id: int | None = None
     dag_node: str | None = None
     resubmit_of: str | None = None
+    user: str | None = None  # `name@domain`. `owner` is the bare name only if that domain is the schedd's own
+    success_code: int = 0
+    origin: str | None = None  # the schedd's name when the job was submitted
 
     @property
     def local_id(self) -> LocalId:
         return self.cluster, self.proc
 
     @property
+    def person(self) -> str:
+        """Whom the job belongs to, told apart from a namesake in another domain."""
+        return self.user or self.owner or ""
+
+    @property
     def state(self) -> State:
         if self.status == COMPLETED:
-            return state_after_exit(self.exit_code, self.signal is not None)
+            return state_after_exit(self.exit_code, self.signal is not None, self.success_code)
         return _STATES.get(self.status, State.UNKNOWN)
 
     def hold(self, last_error: str | None = None) -> Hold | None:

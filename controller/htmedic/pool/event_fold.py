@@ -4,7 +4,7 @@
     execute, unsuspended, reconnected             running
     evicted, shadow exception, reconnect failed   idle, unless it is held or finished
     suspended / held / aborted                    suspended / held / removed
-    terminated                                    completed with exit code 0, otherwise failed
+    terminated                                    completed with its success code, otherwise failed
 
 Logs repeat events and lose them, so every step is idempotent and none relies on the one before.
 """
@@ -17,6 +17,7 @@ from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import host_of
 
 SAME_ENDING_S = 5  # a hold or a removal is logged just after the eviction that it causes
+SAME_SUBMIT_S = 2  # the times of one submit, in the log and in the ad
 
 # Looking a member up on its enum is slow enough to show in a log of a million events.
 _IDLE, _RUNNING, _HELD, _REMOVED, _UNKNOWN = State.IDLE, State.RUNNING, State.HELD, State.REMOVED, State.UNKNOWN
@@ -35,7 +36,12 @@ _ENDINGS = {
 
 def starts_another_job(job: Job, event: Event) -> bool:
     """A schedd that has lost its spool hands out the same ids again."""
-    return event.code == Code.SUBMIT and job.state in FINISHED and event.time > job.since
+    if event.code != Code.SUBMIT:
+        return False
+    if job.state in FINISHED:
+        return event.time > job.since
+    known_at = job.queue_time if job.queue_time > 1 else job.submitted
+    return known_at is not None and event.time > known_at + SAME_SUBMIT_S
 
 
 def fold_event(job: Job, event: Event, outdated: bool = False) -> None:
@@ -65,7 +71,7 @@ def _measured(job: Job, event: Event, _moves: bool) -> None:
 
 
 def _terminated(job: Job, event: Event, moves: bool) -> None:
-    state = state_after_exit(event.exit_code, event.normal is False)
+    state = state_after_exit(event.exit_code, event.normal is False, job.success_code)
     _end_attempt(job, event, _AFTER_EXIT[state])
     # A repeat that lacks the exit code takes nothing from the event that had it.
     if moves and (state is not _UNKNOWN or job.state not in FINISHED):
@@ -77,7 +83,7 @@ def _interrupted(job: Job, event: Event, moves: bool) -> None:
     if event.normal is None:
         _end_attempt(job, event, _ENDINGS[event.code])
     else:  # an exit, after which the job is queued again
-        _end_attempt(job, event, _AFTER_EXIT[state_after_exit(event.exit_code, not event.normal)])
+        _end_attempt(job, event, _AFTER_EXIT[state_after_exit(event.exit_code, not event.normal, job.success_code)])
     if moves and job.state not in _NOT_INTERRUPTIBLE:
         job.enter(_IDLE, event.time)
 

@@ -1,6 +1,7 @@
 """A job as its schedd describes it just before a decision."""
 
 import re
+from enum import StrEnum
 from typing import NamedTuple
 
 from htmedic.pool.ads import JobAd
@@ -11,6 +12,21 @@ MAX_RETRIES = "JobMaxRetries"
 
 NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad
 Avoid = tuple[tuple[str, int], ...]  # nodes, each with the time until which it is avoided
+
+
+class Flaw(StrEnum):
+    """What keeps an ad from being read. It is stored."""
+
+    UNPARSED = "unparsed"
+    FATAL = "fatal"  # it crashes the bindings, or they never finish
+    TANGLED = "tangled"  # it refers to itself, or has too many terms
+    NOT_UTF8 = "not_utf8"
+    NOT_A_NUMBER = "not_a_number"
+
+
+class Unreadable(NamedTuple):
+    flaw: Flaw
+    attributes: tuple[str, ...] = ()  # where they are known
 
 
 class Inspection(NamedTuple):
@@ -32,6 +48,9 @@ class Inspection(NamedTuple):
     transferring: bool = False
     max_retries: int | None = None
     avoids: Avoid = ()
+    dag_submitted: int | None = None  # which tells its DAG from an earlier one with that id
+    unreadable: Unreadable | None = None
+    conditions: tuple[tuple[str, bool | None], ...] = ()  # each rule's `when`, and whether it holds; None if it fails
 
     @property
     def occasion(self) -> str:

@@ -99,6 +99,9 @@ class Job:
     dag_id: int | None = None
     dag_node: str | None = None
     first_request_mb: int | None = None  # as its owner made it, before any edit that htmedic saw
+    user: str | None = None
+    success_code: int = 0
+    origin: str | None = None  # its schedd's name when it was submitted, by which nodes know it
     attempts: list[Attempt] = field(default_factory=list)  # by start time
     diagnosis: Diagnosis | None = None  # of its hold
 
@@ -109,6 +112,10 @@ class Job:
     @property
     def local_id(self) -> LocalId:
         return self.cluster, self.proc
+
+    @property
+    def person(self) -> str:
+        return self.user or self.owner or ""
 
     @property
     def hold(self) -> Hold | None:
@@ -136,9 +143,9 @@ class Job:
         return attempt
 
 
-def state_after_exit(exit_code: int | None, signalled: bool) -> State:
+def state_after_exit(exit_code: int | None, signalled: bool, success_code: int = 0) -> State:
     if signalled:
         return State.FAILED
     if exit_code is None:
         return State.UNKNOWN
-    return State.COMPLETED if exit_code == 0 else State.FAILED
+    return State.COMPLETED if exit_code == success_code else State.FAILED

@@ -5,7 +5,7 @@ from sys import intern
 
 from htmedic.pool.ads import JobAd
 from htmedic.pool.event_fold import SAME_ENDING_S
-from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, State
+from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, State, state_after_exit
 from htmedic.pool.sharing import shared
 from htmedic_protocol.jobid import host_of
 
@@ -19,7 +19,7 @@ _ENDINGS = {
 }
 _stored = attrgetter(
     "state", "since", "submitted", "owner", "batch", "request_memory_mb", "request_disk_kb", "request_cpus", "holds",
-    "hold_code", "reason", "usage_mb",
+    "hold_code", "reason", "usage_mb", "user", "origin",
 )  # fmt: skip
 
 
@@ -36,6 +36,9 @@ def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     job.submitted, job.queue_time = shared(ad.submitted), max(job.queue_time, as_of, 1)
     job.owner, job.batch = ad.owner and intern(ad.owner), ad.batch and intern(ad.batch)
     job.command = ad.command and intern(ad.command)
+    job.user, job.origin = ad.user and intern(ad.user), ad.origin and intern(ad.origin)
+    if job.success_code != ad.success_code:
+        _judge_exits_again(job, ad.success_code)
     job.request_memory_mb, job.request_disk_kb = shared(ad.request_memory_mb), shared(ad.request_disk_kb)
     job.first_request_mb = job.first_request_mb or job.request_memory_mb
     job.request_cpus, job.request_gpus = ad.request_cpus, ad.request_gpus
@@ -52,6 +55,16 @@ def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
         if state is State.HELD:
             job.since = entered
     return _fold_attempt(job, ad, entered) or first_sight or _stored(job) != before
+
+
+def _judge_exits_again(job: Job, success_code: int) -> None:
+    """No event says which exit code means success, so the log's verdict may be wrong."""
+    job.success_code = success_code
+    if job.state in (State.COMPLETED, State.FAILED) and job.exit_code is not None:
+        job.state = state_after_exit(job.exit_code, False, success_code)
+    for attempt in job.attempts:
+        if attempt.ending in (Ending.COMPLETED, Ending.FAILED) and attempt.exit_code is not None:
+            attempt.ending = Ending(state_after_exit(attempt.exit_code, False, success_code))
 
 
 def _fold_attempt(job: Job, ad: JobAd, entered: float) -> bool:

@@ -35,6 +35,7 @@ _SAVES_PUT_OFF = 3  # at most, while the controller is behind
 _SAVE_NODE_EVERY_S = 3
 _YOUNG_S = 30  # a run is saved at each sample for this long
 _WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
+_CLOCK_STEP_S = 60
 _LARGEST_ID = 1 << 31
 
 
@@ -65,6 +66,7 @@ class Changes:
     facts: list[JobNews] = field(default_factory=list)
     families: set[Family] = field(default_factory=set)  # whose lesson has changed
     usage: list[Usage] = field(default_factory=list)
+    cut_short: dict[Job, float] = field(default_factory=dict)  # attempts and facts from that time on are not theirs
     suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
 
 
@@ -163,7 +165,12 @@ class Pool:
 
     def take_batch(self, name: str, sent: float, arrived: float, clock: int, missing: int, now: float) -> None:
         node = self.node(name)
+        offset_s = node.clock_offset_s
         node.heard(sent, arrived, clock)
+        if abs(node.clock_offset_s - offset_s) > _CLOCK_STEP_S:
+            # The jump in its runs' times is no time without progress.
+            for run in node.runs.values():
+                run.progressed = None
         if missing:
             node.missing_batches, node.last_gap = min(node.missing_batches + missing, 1 << 62), now
         if missing or now - node.saved > _SAVE_NODE_EVERY_S:
@@ -176,8 +183,10 @@ class Pool:
         queue, local_id = self.queues[schedd], (event.cluster, event.proc)
         job = self.find(schedd, local_id)
         if job is None or starts_another_job(job, event):
+            if job:
+                self._give_up_its_id(job, event.time)
             job = self._create(schedd, local_id)
-        elif job.queue_time and job.submitted and event.time < job.submitted - 3600:
+        elif job.queue_time and job.submitted and event.time < job.submitted - _WRITERS_DISAGREE_S:
             return  # about an earlier job with this id
         final = event.code in (Code.TERMINATED, Code.ABORTED)
         outdated = event.time < job.event_time - _WRITERS_DISAGREE_S or (event.time < job.queue_time and not final)
@@ -205,7 +214,7 @@ class Pool:
             if job is not None and _is_another_job(job, ad):
                 if ad.state not in ACTIVE and ad.submitted < (job.submitted or 0):
                     continue  # history's record of an earlier job with this id
-                self._vanish(job, snapshot.as_of)
+                self._give_up_its_id(job, ad.submitted)
                 job = None
             job = job or self._create(schedd, local_id)
             outdated = overtaken is not None and local_id in overtaken and job.state is not State.UNKNOWN
@@ -328,6 +337,33 @@ class Pool:
         self.queues[schedd].jobs[job.cluster, job.proc] = job
         return job
 
+    def _give_up_its_id(self, job: Job, taken: float) -> None:
+        """What it was told from that time on was about the later job, whose submit event may have been lost."""
+        if taken > (job.submitted or 0) and max(job.event_time, job.since) > taken:
+            job.attempts = [attempt for attempt in job.attempts if attempt.started < taken]
+            if job.attempts and (last := job.attempts[-1]).ended and last.ended >= taken:
+                last.ended, last.ending, last.reason = taken, Ending.UNKNOWN, None
+            job.enter(State.UNKNOWN, taken)
+            job.notes = job.last_error = None
+            self.changes.facts = [each for each in self.changes.facts if each.job is not job or each.time < taken]
+            self.changes.cut_short[job] = taken
+            self.changes.jobs.add(job)
+            self._index(job)
+        self._vanish(job, max(taken, job.since))
+
+    def rename(self, old: str, new: str) -> None:
+        """Everything must have been saved. Jobs that the new name has from events alone give way."""
+        queue = self.queues[new]
+        for key, job in self.queues.pop(old).jobs.items():
+            if double := queue.jobs.get(key):
+                queue.held.discard(double)
+            job.schedd, queue.jobs[key] = intern(new), job
+            self._index(job)
+        self.families = {key: family for key, family in self.families.items() if key.schedd != old}
+        for suspect in self.suspects.values():
+            suspect.families = [key._replace(schedd=new) if key.schedd == old else key for key in suspect.families]
+        self.changes.suspects = self.suspects
+
     def _vanish(self, job: Job, time: float) -> None:
         if job.state in ACTIVE:
             job.enter(State.UNKNOWN, time)
@@ -362,6 +398,7 @@ class Pool:
         if run.claimed_job:
             schedd, cluster, proc, _ = parse_job_id(claim)
             job = self.find(schedd, (cluster, proc or 0)) if schedd in self.queues and schedd else None
+            job = job or self._job_in_slot.get(run.slot or "")  # its schedd may have had another name
         if job:
             self._join(job)
             if run.ended is not None:
@@ -394,4 +431,9 @@ class Pool:
 def _is_another_job(job: Job, ad: JobAd) -> bool:
     if job.queue_time:
         return ad.submitted != job.submitted
-    return job.state in FINISHED and ad.submitted > job.since + 1
+    first_known = min(
+        job.submitted or math.inf, job.attempts[0].started if job.attempts else math.inf, job.since or math.inf
+    )
+    if job.state in FINISHED and ad.submitted > job.since + 1:
+        return True
+    return ad.submitted > first_known + _WRITERS_DISAGREE_S

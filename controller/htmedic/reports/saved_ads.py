@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import classad2
@@ -15,15 +15,17 @@ from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import counted, decode
 
-_ATTRIBUTE = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=\s*(.*?)\s*", re.ASCII)
+_ATTRIBUTE = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=(.*)", re.ASCII)
 _BANNER = re.compile(r"\s*(--+ (Schedd|Submitter)|\*\*\*|#)")
-_JSON_START = re.compile(r"^\s*(\[\s*[{\]]|\{)", re.MULTILINE)
+_JSON_START = re.compile(r"^[^\S\n]*(\[\s*[{\]]|\{)", re.MULTILINE)
 _JSON_EXPRESSION = re.compile(r"/Expr\((.*)\)/", re.DOTALL)
 _BETWEEN_ADS = re.compile(r"[\s\[\],]*")
 _UNNAMED_SCHEDD = "schedd"
 
 
-def read_saved_ads(content: bytes, name: str) -> tuple[list[tuple[str, Inspection]], list[str]]:
+def read_saved_ads(
+    content: bytes, name: str, conditions: Sequence[str] = ()
+) -> tuple[list[tuple[str, Inspection]], list[str]]:
     """Each job with its schedd's name, and warnings about what was left out."""
     saved = decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     warnings: list[str] = []
@@ -33,7 +35,7 @@ def read_saved_ads(content: bytes, name: str) -> tuple[list[tuple[str, Inspectio
     jobs, unusable = [], 0
     for ad in ads:
         schedd = _complete(ad)
-        if job := inspection(ad):
+        if job := inspection(ad, conditions=conditions):
             jobs.append((schedd, job))
         else:
             unusable += 1
@@ -65,7 +67,7 @@ def _long_ads(saved: str, name: str, warnings: list[str]) -> Iterator[ClassAd]:
         if match := _ATTRIBUTE.fullmatch(line):
             if match[1].lower() in blocks[-1]:
                 blocks.append({})
-            blocks[-1][match[1].lower()] = f"{match[1]} = {match[2]}"
+            blocks[-1][match[1].lower()] = f"{match[1]} = {match[2].strip()}"
         elif line.strip() and not _BANNER.match(line):
             unread.append(number)
         elif blocks[-1]:

@@ -12,13 +12,14 @@ from htmedic.policy.decisions import EDITS, Kind, Outcome, Result
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import integer, text
+from htmedic.schedd.ads import integer, local_id, moment, text
 from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.cloning import resubmit
-from htmedic.schedd.constraints import Condition, these_jobs_if
+from htmedic.schedd.constraints import Condition, to_change
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads
 from htmedic.schedd.steering import STEERING, avoided_nodes, steer
+from htmedic.schedd.watchdog import watched
 
 _VERBS = {
     Kind.RAISE_AND_RELEASE: Verb.RELEASE,
@@ -27,6 +28,7 @@ _VERBS = {
     Kind.HOLD: Verb.HOLD,
     Kind.VACATE: Verb.VACATE,
 }
+_ALIKE = frozenset({Kind.RELEASE, Kind.RAISE_AND_RELEASE, *EDITS})  # whatever their notes, they share calls
 _WITNESSES = {
     Verb.RELEASE: ("ReleaseReason", "LastReleaseReason"),
     Verb.REMOVE: ("RemoveReason",),
@@ -37,22 +39,28 @@ NO_EFFECT = "the schedd did not apply it; htmedic doctor checks the controller's
 NOT_APPLIED = "it had not been applied when acting was turned off"
 
 
+def batches(calls: Sequence[Call]) -> list[list[Call]]:
+    """Those that are carried out together."""
+    groups: dict[tuple[object, ...], list[Call]] = defaultdict(list)
+    for call in calls:
+        # A release is proved by its token alone. Any other reason is for the owner to read, and a vacate leaves no mark
+        # in the ad, so that each needs a count of its own.
+        alone = call.kind in (Kind.VACATE, Kind.RESUBMIT)
+        apart = None if call.kind in _ALIKE else call.entry if alone else call.note
+        kind = Kind.RELEASE if call.kind is Kind.RAISE_AND_RELEASE else call.kind
+        groups[kind, call.token, call.by_hand, call.avoid, apart].append(call)
+    return sorted(groups.values(), key=lambda group: group[0].kind is Kind.RESUBMIT)
+
+
 def perform(queue: Queue, calls: Sequence[Call], act: bool = True) -> list[Result]:
     """With `act` false, only finds out what became of orders that were begun earlier, and tidies up after them."""
     results: list[Result] = []
-    for call in calls:
-        if call.kind is Kind.RESUBMIT:
-            with _apart(results, [call]):
-                results.append(resubmit(queue, call, act))
-    groups: dict[tuple[object, ...], list[Call]] = defaultdict(list)
-    for call in calls:
-        if call.kind is not Kind.RESUBMIT:
-            # A vacate leaves no mark in the ad, so each gets a call, and a count, of its own.
-            alone = call.entry if call.kind is Kind.VACATE else None
-            groups[call.kind, call.token, call.note, call.by_hand, call.change, call.avoid, alone].append(call)
-    for group in groups.values():
+    for group in batches(calls):
         count, failure = 0, NO_EFFECT if act else NOT_APPLIED
         with _apart(results, group):
+            if group[0].kind is Kind.RESUBMIT:
+                results.append(resubmit(queue, group[0], act))
+                continue
             try:
                 count = _apply(queue, group) if act else 0
             except (ScheddError, UnicodeError) as error:
@@ -70,55 +78,63 @@ def _apart(results: list[Result], calls: Sequence[Call]) -> Iterator[None]:
         results += [Result(call.entry, Outcome.UNKNOWN, f"{type(error).__name__}: {error}") for call in calls]
 
 
-def _conditions(group: Sequence[Call]) -> dict[LocalId, Condition]:
-    may_move = group[0].by_hand and group[0].kind in (Kind.HOLD, Kind.REMOVE)
-    may_move |= group[0].kind is Kind.AVOID  # a job that a node fails again and again is never in one state for long
-    return {call.job.local_id: call.job.condition(may_move) for call in group}
+def _condition(call: Call) -> Condition:
+    if call.unreadable:  # by hand. What cannot be read cannot be compared
+        return (("QDate", call.job.submitted),) if call.job.submitted else ()
+    may_move = call.by_hand and call.kind in (Kind.HOLD, Kind.REMOVE)
+    may_move |= call.kind is Kind.AVOID  # a job that a node fails again and again is never in one state for long
+    return call.job.condition(may_move)
 
 
 def _apply(queue: Queue, group: Sequence[Call]) -> int:
-    call, judged = group[0], these_jobs_if(_conditions(group))
-    if call.kind is Kind.AVOID:
-        steer(queue, _conditions(group), call.avoid)
-    if change := call.change:
-        attribute, before, after = change
-        if before is None or before < after or call.kind is Kind.LOWER:
-            # Only while the request is still the one that was judged: the owner may have edited it since.
-            unchanged = f"int({attribute}) =?= {before:d}" if before is not None else f"!isInteger({attribute})"
-            queue.edit(f"{judged} && {unchanged}", attribute, f"{after:d}")
-        judged += f" && int({attribute}) =?= {after:d}"
-    if call.kind not in _VERBS:
+    """One edit for each new request, and one action for all."""
+    first, conditions = group[0], {call.job.local_id: _condition(call) for call in group}
+    if first.kind is Kind.AVOID:
+        steer(queue, conditions, first.avoid)
+    edits: dict[tuple[str, int], dict[LocalId, Condition]] = defaultdict(dict)
+    for call in group:
+        if call.change:
+            job, (attribute, before, after) = call.job.local_id, call.change
+            if before is None or before < after or call.kind is Kind.LOWER:
+                # Only while the request is still the one that was judged: the owner may have edited it since.
+                unchanged = (f"int({attribute})", before) if before is not None else (f"int(isInteger({attribute}))", 0)
+                edits[attribute, after][job] = (*conditions[job], unchanged)
+            conditions[job] += ((f"int({attribute})", after),)
+    for (attribute, after), jobs in edits.items():
+        queue.edit(to_change(jobs), attribute, f"{after:d}")
+    if first.kind not in _VERBS:
         return 0
-    subcode = (HELD_BY_HAND if call.by_hand else HELD_BY_RULE) if call.kind is Kind.HOLD else None
-    return queue.act(_VERBS[call.kind], judged, f"{call.mark}: {call.note}", subcode)
+    subcode = (HELD_BY_HAND if first.by_hand else HELD_BY_RULE) if first.kind is Kind.HOLD else None
+    note = first.note if all(call.note == first.note for call in group) else f"released; its attribute {NOTE} says why"
+    return queue.act(_VERBS[first.kind], to_change(conditions), f"{first.mark}: {note}", subcode)
 
 
 def _read_back(queue: Queue, group: Sequence[Call], count: int, failure: str) -> list[Result]:
     first = group[0]
     witnesses = _WITNESSES.get(_VERBS.get(first.kind, Verb.VACATE), ())
-    projection = [*_READ_BACK, *witnesses, *([first.change.attribute] if first.change else [])]
+    projection = [*_READ_BACK, *witnesses, *{call.change.attribute for call in group if call.change}]
     projection += STEERING if first.kind is Kind.AVOID else ()
     queued, gone = find_ads(queue, [call.job.local_id for call in group], projection)
-    ads = {(ad["ClusterId"], ad["ProcId"], integer(ad, "QDate") or 0): ad for ad in (*queued, *gone)}
-    results, done = [], {}
-    for call in group:
-        ad = ads.get(call.job[:3])
-        if ad is None:
-            # A schedd that keeps no history has only the count to show for a removal.
-            removed = call.kind is Kind.REMOVE and count == len(group)
-            results.append(
-                Result(call.entry, *((Outcome.DONE,) if removed else (Outcome.SUPERSEDED, "it has left the queue")))
-            )
-        elif _took_effect(call, ad, witnesses, count):
-            results.append(Result(call.entry, Outcome.DONE))
-            done[call.job.local_id] = (("QDate", call.job.submitted),)
+    calls, still_queued = {call.job[:3]: call for call in group}, set(map(local_id, queued))
+    # A schedd that keeps no history has only the count to show for a removal.
+    removed = first.kind is Kind.REMOVE and count == len(group)
+    absent = (Outcome.DONE,) if removed else (Outcome.SUPERSEDED, "it has left the queue")
+    results = {call.entry: Result(call.entry, *absent) for call in group}
+    notes: dict[str, list[LocalId]] = defaultdict(list)
+    for ad in watched([*queued, *gone]):
+        if (call := calls.get((*local_id(ad), moment(ad, "QDate") or 0))) is None:
+            continue
+        if _took_effect(call, ad, witnesses, count):
+            results[call.entry] = Result(call.entry, Outcome.DONE)
+            if call.kind is not Kind.REMOVE and call.job.local_id in still_queued:
+                notes[call.quoted_note].append(call.job.local_id)
         elif difference := _difference(call, ad):
-            results.append(Result(call.entry, Outcome.SUPERSEDED, difference))
+            results[call.entry] = Result(call.entry, Outcome.SUPERSEDED, difference)
         else:
-            results.append(Result(call.entry, Outcome.FAILED, failure))
-    if done and first.kind is not Kind.REMOVE:
-        queue.edit(these_jobs_if(done), NOTE, first.quoted_note)
-    return results
+            results[call.entry] = Result(call.entry, Outcome.FAILED, failure)
+    for note, jobs in notes.items():
+        queue.annotate(jobs, NOTE, note)
+    return list(results.values())
 
 
 def _took_effect(call: Call, ad: ClassAd, witnesses: Sequence[str], count: int) -> bool:
@@ -134,7 +150,7 @@ def _difference(call: Call, ad: ClassAd) -> str | None:
     status = integer(ad, "JobStatus") or 0
     now = Judged(
         *call.job[:3], status, integer(ad, "NumHolds"), integer(ad, "HoldReasonCode") if status == HELD else None,
-        integer(ad, "EnteredCurrentStatus"),
+        moment(ad, "EnteredCurrentStatus"),
     )  # fmt: skip
     if now != call.job:
         if status == HELD:

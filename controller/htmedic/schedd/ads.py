@@ -1,20 +1,26 @@
 """From ClassAds to plain values. Owners control most attributes, so any may be missing, an expression or ill-typed."""
 
 import re
+from collections.abc import Iterable
+from functools import lru_cache
+from sys import intern
 
 import classad2
 
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, JobAd
-from htmedic.pool.inspections import Inspection
+from htmedic.pool.inspections import Flaw, Inspection, Unreadable
+from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.steering import avoided_nodes
 
 RESUBMIT_OF = "HTMedicResubmitOf"
+UNREADABLE = "HTMedicUnreadable"  # only in our copy of an ad: a flaw, and the attributes that had to be left out
 
 TRACKED = (
     "ClusterId ProcId QDate JobStatus EnteredCurrentStatus Owner JobBatchName Cmd RequestMemory RequestDisk RequestCpus "
     "RequestGPUs MemoryProvisioned MemoryUsage RemoteHost LastRemoteHost JobCurrentStartDate NumHolds HoldReasonCode "
-    f"HoldReasonSubCode HoldReason RemoveReason ExitCode ExitSignal ExitBySignal DAGManJobId DAGNodeName {RESUBMIT_OF}"
+    f"HoldReasonSubCode HoldReason RemoveReason ExitCode ExitSignal ExitBySignal DAGManJobId DAGNodeName {RESUBMIT_OF} "
+    "User GlobalJobId JobSuccessExitCode"
 ).split()
 _FOR_RULES = """
     JobUniverse DiskProvisioned DiskUsage DiskUsage_RAW ResidentSetSize_RAW AllowedJobDuration
@@ -24,7 +30,19 @@ _FOR_RULES = """
 """.split()
 INSPECTED = [*TRACKED, *_FOR_RULES]
 
+# A job is left to people if one of these cannot be read. A call compares those of the first line with what was judged.
+_COMPARED = "QDate EnteredCurrentStatus NumHolds HoldReasonCode".split()
+_NUMBERS = "RequestMemory RequestDisk RequestCpus RequestGPUs JobUniverse DAGManJobId".split()
+_DECISIVE = [
+    *_COMPARED,
+    *_NUMBERS,
+    *"""HTMedic Requirements RequireGPUs PeriodicRelease TransformOnEvict RetryRequestMemory RetryRequestDisk
+    TransformBody_RequestMemory TransformBody_RequestDisk""".split(),
+]
+
+BINDINGS_FAULTS = (ValueError, OverflowError, SystemError, RecursionError, classad2.ClassAdException)
 _LONGEST_TEXT = 8192
+_LARGEST_NUMBER, _LAST_TIME = 1e15, 1e11
 _PARALLEL, _SCHEDULER, _GRID = 11, 7, 9
 
 
@@ -32,14 +50,14 @@ def value(ad: ClassAd, name: str) -> object:
     try:
         found = ad.get(name)
         return ad.eval(name) if isinstance(found, classad2.ExprTree) else found
-    except (ValueError, SystemError):  # text that is not UTF-8
+    except BINDINGS_FAULTS:
         return None
 
 
 def integer(ad: ClassAd, name: str) -> int | None:
     """Undefined is an enum that would pass for 2, hence the exact types."""
     found = value(ad, name)
-    return int(found) if (type(found) is int or type(found) is float) and abs(found) < 1e18 else None
+    return int(found) if (type(found) is int or type(found) is float) and abs(found) < _LARGEST_NUMBER else None
 
 
 def text(ad: ClassAd, name: str) -> str | None:
@@ -47,20 +65,30 @@ def text(ad: ClassAd, name: str) -> str | None:
     return found[:_LONGEST_TEXT] if type(found) is str else None
 
 
-def job_ad(ad: ClassAd) -> JobAd | None:
-    """None for an ad that is not one job's."""
+def moment(ad: ClassAd, name: str) -> int | None:
+    found = integer(ad, name)
+    return found if found is not None and 0 <= found < _LAST_TIME else None
+
+
+def local_id(ad: ClassAd) -> LocalId:
+    return ad["ClusterId"], ad["ProcId"]
+
+
+def job_ad(ad: ClassAd, domain: str | None = None) -> JobAd | None:
+    """None for an ad that is not one job's. `domain` is the schedd's own, where it is known."""
     cluster, proc, status = integer(ad, "ClusterId"), integer(ad, "ProcId"), integer(ad, "JobStatus")
     if cluster is None or proc is None or status is None or proc < 0:
         return None
     held, exited = status == HELD, status == COMPLETED
     signalled = exited and value(ad, "ExitBySignal") is True
+    user, global_id = text(ad, "User"), text(ad, "GlobalJobId")
     return JobAd(
         cluster,
         proc,
-        integer(ad, "QDate") or 0,
+        moment(ad, "QDate") or 0,
         status,
-        integer(ad, "EnteredCurrentStatus"),
-        text(ad, "Owner"),
+        moment(ad, "EnteredCurrentStatus"),
+        user if _is_foreign(user, domain) else text(ad, "Owner"),
         text(ad, "JobBatchName"),
         text(ad, "Cmd"),
         integer(ad, "RequestMemory"),
@@ -70,7 +98,7 @@ def job_ad(ad: ClassAd) -> JobAd | None:
         integer(ad, "MemoryProvisioned"),
         integer(ad, "MemoryUsage"),
         text(ad, "RemoteHost") or text(ad, "LastRemoteHost"),
-        integer(ad, "JobCurrentStartDate"),
+        moment(ad, "JobCurrentStartDate"),
         integer(ad, "NumHolds"),
         integer(ad, "HoldReasonCode") if held else None,
         integer(ad, "HoldReasonSubCode") if held else None,
@@ -80,18 +108,30 @@ def job_ad(ad: ClassAd) -> JobAd | None:
         integer(ad, "DAGManJobId"),
         text(ad, "DAGNodeName"),
         text(ad, RESUBMIT_OF),
+        user and intern(user),
+        integer(ad, "JobSuccessExitCode") or 0,
+        global_id and intern(global_id.partition("#")[0]),
     )
 
 
-def inspection(ad: ClassAd, in_queue: bool = True) -> Inspection | None:
+def _is_foreign(user: str | None, domain: str | None) -> bool:
+    return bool(user and domain and "@" in user and user.rpartition("@")[2].lower() != domain.lower())
+
+
+def inspection(
+    ad: ClassAd, in_queue: bool = True, conditions: Iterable[str] = (), domain: str | None = None
+) -> Inspection | None:
     """Without what only other ads can tell: the largest slot, and whether its DAG is held."""
-    job = job_ad(ad)
+    job = job_ad(ad, domain)
     if job is None:
         return None
-    universe, opt_in = integer(ad, "JobUniverse"), value(ad, "HTMedic")
+    universe, opt_in, source = integer(ad, "JobUniverse"), value(ad, "HTMedic"), _source(ad)
+    unreadable = _unreadable(ad) if source else Unreadable(Flaw.NOT_UTF8)
+    if unreadable:
+        return Inspection(job, source or "[]", in_queue, universe, uncloneable="unreadable", unreadable=unreadable)
     return Inspection(
         job,
-        repr(ad),
+        source,
         in_queue,
         universe,
         (integer(ad, "ResidentSetSize_RAW") or 0) // 1024 or None,
@@ -106,7 +146,52 @@ def inspection(ad: ClassAd, in_queue: bool = True) -> Inspection | None:
         or any(value(ad, name) is True for name in ("TransferringInput", "TransferringOutput")),
         max_retries=integer(ad, "JobMaxRetries"),
         avoids=avoided_nodes(ad),
+        conditions=tuple((condition, _holds(condition, ad)) for condition in conditions),
     )
+
+
+def _source(ad: ClassAd) -> str:
+    try:
+        return repr(ad)
+    except BINDINGS_FAULTS:
+        return ""
+
+
+def _holds(condition: str, ad: ClassAd) -> bool | None:
+    try:
+        result = _expression(condition).eval(ad)
+    except BINDINGS_FAULTS:
+        return None
+    return None if result is classad2.Value.Error else result is True
+
+
+_expression = lru_cache(maxsize=4096)(classad2.ExprTree)
+
+
+def _unreadable(ad: ClassAd) -> Unreadable | None:
+    flaw, *names = (text(ad, UNREADABLE) or "").split(" ")
+    if flaw in (Flaw.UNPARSED, Flaw.FATAL):
+        return Unreadable(Flaw(flaw), tuple(names))
+    flaws = {name: found for name in _DECISIVE if (found := _flaw_in(ad, name))}
+    first = next(iter(flaws.values()), None)
+    return Unreadable(first, tuple(name for name, each in flaws.items() if each is first)) if first else None
+
+
+def _flaw_in(ad: ClassAd, name: str) -> Flaw | None:
+    try:
+        found = ad.get(name)
+        if isinstance(found, classad2.ExprTree):
+            ad.externalRefs(found)  # which follows every branch, where an evaluation follows one
+            found = ad.eval(name)
+    except UnicodeError:
+        return Flaw.NOT_UTF8
+    except BINDINGS_FAULTS:
+        return Flaw.TANGLED
+    if found is None or found is classad2.Value.Undefined:
+        return None
+    if name in _COMPARED:
+        return None if type(found) is int and 0 <= found < _LAST_TIME else Flaw.NOT_A_NUMBER
+    return Flaw.NOT_A_NUMBER if name in _NUMBERS and integer(ad, name) is None else None
 
 
 def _self_managed(ad: ClassAd) -> str | None:
@@ -127,6 +212,8 @@ def _self_managed(ad: ClassAd) -> str | None:
 def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:
     if job.dag_id is not None:
         return "dag_node"
+    if "@" in (job.owner or ""):  # a clone would belong to its namesake in the schedd's own domain
+        return "other_domain"
     if universe == _SCHEDULER:
         return "scheduler"
     if universe == _GRID:  # it is not matched, so nothing but its hold would keep a spare clone from running

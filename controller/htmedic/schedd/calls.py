@@ -44,13 +44,14 @@ class Call(NamedTuple):
     entry: int  # in the journal
     kind: Kind
     job: Judged
-    owner: str | None
+    user: str  # or the bare owner, in an order of an earlier release
     token: str  # goes into the reason that HTCondor records, which proves whose call took effect
     note: str  # the rest of that reason
     by_hand: bool = False
     change: Change | None = None
     ad_text: str | None = None  # what to clone, for a job that has left the queue
     avoid: Avoid = ()
+    unreadable: bool = False
 
     @property
     def mark(self) -> str:

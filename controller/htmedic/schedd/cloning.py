@@ -18,7 +18,7 @@ import classad2
 from htmedic.policy.decisions import Outcome, Result
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY
-from htmedic.schedd.ads import RESUBMIT_OF, integer, text, value
+from htmedic.schedd.ads import RESUBMIT_OF, UNREADABLE, integer, text, value
 from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.clone_ad import STASHES, corrections, disarmed, inherited, safe_for_submit
 from htmedic.schedd.constraints import these_jobs, these_jobs_if
@@ -31,7 +31,7 @@ _PIN = f'JobStatus == {REMOVED} && substr(RemoveReason,0,8) =?= "htmedic "'
 _PINNED = re.compile(r'substr\(RemoveReason, ?0, ?8\) (=\?=|is) "htmedic "')
 _WINNER = re.compile(r"htmedic (\d+)\.0 ")
 _ORIGINAL = re.compile(r"(\d{1,9})\.(\d{1,9})#(\d{1,12})")
-_ORIGINAL_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "RemoveReason", "Owner")
+_ORIGINAL_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "RemoveReason", "Owner", "User")
 _CLONE_FACTS = (*_ORIGINAL_FACTS, RESUBMIT_OF, _JUDGED, _TOKEN, _READY, _INERT)
 _SPARE = "htmedic: a spare clone, which never ran"
 _RAISED = (MEMORY, DISK, JOB_DURATION, EXECUTE_DURATION)
@@ -48,11 +48,11 @@ def resubmit(queue: Queue, call: Call, act: bool) -> Result:
             failure = str(error)  # the submit may have committed all the same
         except UnicodeError:
             failure = "its ad holds text that is not UTF-8, which HTCondor's bindings cannot copy; release it instead"
-    mine = [clone for clone in _clones(queue, job, call.owner) if text(clone, _TOKEN) == call.token]
+    mine = [clone for clone in _clones(queue, job, call.user) if text(clone, _TOKEN) == call.token]
     for clone in mine:
         if _is_waiting(clone) and value(clone, _READY) is not True:
             _discard(queue, clone)
-    winner = _finish(queue, job, call.owner)
+    winner = _finish(queue, job, call.user)
     if winner is None:  # with no history, the original's removal leaves no trace once it is unpinned
         winner = next((ad["ClusterId"] for ad in mine if not _is_waiting(ad) and value(ad, _READY) is True), None)
     if winner is None:
@@ -75,12 +75,20 @@ def finish_resubmits(queue: Queue) -> None:
         queue.act(Verb.REMOVE, f"ProcId == 0 && {unready}", _SPARE)
     for clone in waiting:
         if judged := _judged_by(clone):
-            originals.add((judged, text(clone, "Owner")))
+            originals.add((judged, _user_of(clone)))
     for ad in queue.query(_PIN, _ORIGINAL_FACTS):
         pinned = Judged(ad["ClusterId"], ad["ProcId"], integer(ad, "QDate") or 0, HELD, None, None, None)
-        originals.add((pinned, text(ad, "Owner")))
-    for original, owner in originals:
-        _finish(queue, original, owner)
+        originals.add((pinned, _user_of(ad)))
+    for original, user in originals:
+        _finish(queue, original, user)
+
+
+def _user_of(ad: ClassAd) -> str:
+    return text(ad, "User") or text(ad, "Owner") or ""
+
+
+def _belongs_to(user: str, ad: ClassAd) -> bool:
+    return user in (_user_of(ad), text(ad, "Owner"))
 
 
 def _name(job: Judged) -> str:
@@ -104,7 +112,7 @@ def _is_waiting(clone: ClassAd) -> bool:
     return value(clone, _INERT) is True and integer(clone, "JobStatus") not in (REMOVED, COMPLETED)
 
 
-def _clones(queue: Queue, job: Judged, owner: str | None) -> list[ClassAd]:
+def _clones(queue: Queue, job: Judged, user: str) -> list[ClassAd]:
     """Oldest first. History matters only for an original that has left the queue, where it picks the winner."""
     marked = f"{RESUBMIT_OF} =?= {_name(job)}"
     clones = {ad["ClusterId"]: ad for ad in queue.query(marked, _CLONE_FACTS)}
@@ -113,7 +121,7 @@ def _clones(queue: Queue, job: Judged, owner: str | None) -> list[ClassAd]:
     return [
         clone
         for _, clone in sorted(clones.items())
-        if text(clone, "Owner") == owner and not (text(clone, "RemoveReason") or "").startswith(_SPARE)
+        if _belongs_to(user, clone) and not (text(clone, "RemoveReason") or "").startswith(_SPARE)
     ]
 
 
@@ -126,7 +134,9 @@ def _make_clone(queue: Queue, call: Call) -> None:
         original = originals[0]
     else:
         original = classad2.ClassAd(call.ad_text)
-    wanted = disarmed(inherited(original))
+    if UNREADABLE in original:
+        raise ScheddError("its ad cannot be read in full, so it cannot be copied; release it instead")
+    wanted, user = disarmed(inherited(original)), _user_of(original)
     if change := call.change:
         wanted = {name: source for name, source in wanted.items() if name.lower() != change.attribute.lower()}
         wanted[change.attribute] = f"{max(change.after, integer(original, change.attribute) or 0):d}"
@@ -138,7 +148,7 @@ def _make_clone(queue: Queue, call: Call) -> None:
         if not queue.edit(_still(job), "LeaveJobInQueue", pin):
             return
 
-    clones = _clones(queue, job, call.owner)
+    clones = _clones(queue, job, call.user)
     if job.status == HELD:
         usable = [clone for clone in clones if text(clone, _TOKEN) == call.token and _is_waiting(clone)]
     else:
@@ -151,16 +161,19 @@ def _make_clone(queue: Queue, call: Call) -> None:
         marks = {RESUBMIT_OF: _name(job), _JUDGED: '"' + " ".join(map(str, job[3:])) + '"', _TOKEN: f'"{call.token}"'}
         plain = {name: source for name, source in wanted.items() if safe_for_submit(source)}
         cluster = queue.submit_held(plain | marks | {NOTE: call.quoted_note, _INERT: "true"})
-    _complete(queue, cluster, wanted)
+    _complete(queue, cluster, wanted, user)
     if job.status != HELD:  # a racing caller's clone may be the older one, and its caller dead
-        for clone in _clones(queue, job, call.owner):
+        for clone in _clones(queue, job, call.user):
             if clone["ClusterId"] < cluster and _is_waiting(clone):
-                _complete(queue, clone["ClusterId"], wanted)
+                _complete(queue, clone["ClusterId"], wanted, user)
 
 
-def _complete(queue: Queue, cluster: int, wanted: dict[str, str]) -> None:
+def _complete(queue: Queue, cluster: int, wanted: dict[str, str], user: str) -> None:
     unready = f"{these_jobs([(cluster, 0)])} && {_WAITING} && {_READY} =!= true"
     for ad in queue.query(unready):
+        if not _belongs_to(user, ad):
+            _discard(queue, ad)
+            raise ScheddError(f"the clone would belong to {_user_of(ad)} and not to {user}, so it was not started")
         for name, source in corrections(wanted, ad).items():
             queue.edit(unready, name, source)
     for ad in queue.query(unready):
@@ -176,11 +189,11 @@ def _discard(queue: Queue, clone: ClassAd, even_if_ready: bool = False) -> None:
     queue.act(Verb.REMOVE, spare, _SPARE)
 
 
-def _finish(queue: Queue, job: Judged, owner: str | None) -> int | None:
+def _finish(queue: Queue, job: Judged, user: str) -> int | None:
     """Release the one clone that may run and remove the others. Returns its cluster."""
-    clones = _clones(queue, job, owner)
+    clones = _clones(queue, job, user)
     original = _original(queue, job)
-    if original is not None and text(original, "Owner") != owner:
+    if original is not None and not _belongs_to(user, original):
         return None  # anyone can mark a job of their own as a clone of someone else's
     waiting = [clone for clone in clones if _is_waiting(clone)]
     ready = [clone for clone in waiting if value(clone, _READY) is True]

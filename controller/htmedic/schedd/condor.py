@@ -3,11 +3,12 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import classad2
 
+from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd, ScheddError, Verb
 
 
@@ -65,6 +66,7 @@ class CondorQueue:
         self._schedd: Any = None
         self._located = False
         self._last_location: str | None = None
+        self._user_domain: str | None = None
 
     def __getstate__(self) -> dict[str, object]:
         """With the address, for a process that takes over while the collector is down."""
@@ -109,7 +111,7 @@ class CondorQueue:
             try:
                 return list(schedd.history(constraint, list(projection), match=limit))
             except bindings().HTCondorException:
-                if setting("HISTORY", bindings().RemoteParam(self.location())):
+                if self._setting("HISTORY"):
                     raise
                 return []  # this schedd keeps none
 
@@ -121,6 +123,10 @@ class CondorQueue:
                 if "matching constraint" in str(error):  # its word for both "none matched" and "not allowed"
                     return 0
                 raise
+
+    def annotate(self, jobs: Sequence[LocalId], attribute: str, value: str) -> None:
+        with self._calling("edit jobs at") as schedd, suppress(bindings().HTCondorException):  # one may have left
+            schedd.edit([f"{cluster:d}.{proc:d}" for cluster, proc in jobs], attribute, value)
 
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         # The bindings put the reason between quotes without escaping it, and drop one that is not in a tuple.
@@ -135,6 +141,17 @@ class CondorQueue:
         description |= {f"MY.{name}": value for name, value in attributes.items()}
         with self._calling("submit to") as schedd:
             return int(schedd.submit(bindings().Submit(description)).cluster())
+
+    def user_domain(self) -> str:
+        if self._user_domain is None:
+            with self._calling("read the configuration of"):
+                self._user_domain = self._setting("UID_DOMAIN")
+        return self._user_domain
+
+    def _setting(self, name: str) -> str:
+        """Only during a call. With no location, the schedd is this host's."""
+        last = self._last_location
+        return setting(name, bindings().RemoteParam(classad2.ClassAd(last)) if last else None)
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         with _asking_collector():

@@ -1,7 +1,7 @@
 """Constraints that name exact jobs. Only integers go into them, never users' text.
 
-For each job in its queue a schedd visits every node of a constraint, whether or not that part is evaluated. So many jobs
-are named in a hash table of strings, which has few nodes, and not in a list of alternatives.
+A schedd tries a constraint on every job in its queue. So a constraint tests the cluster first, and names many jobs in a
+hash table of strings, not in a list of alternatives.
 """
 
 import math
@@ -13,7 +13,7 @@ from htmedic.pool.jobs import LocalId
 # Expressions over a job's ad, each with the integer that it must give, or None if it must be undefined.
 Condition = tuple[tuple[str, int | None], ...]
 
-_MOST_SPANS = 12
+_MOST_SPANS = 3
 _STRIDE = 7919
 
 
@@ -36,7 +36,26 @@ def these_jobs_if(conditions: Mapping[LocalId, Condition]) -> str:
         for local_id, condition in conditions.items():
             alike[tuple(expression for expression, _ in condition)][local_id] = condition
         terms = [_table(jobs) for jobs in alike.values()]
-    return "(" + (" || ".join(terms) or "false") + ")"
+    return f"({' || '.join(terms) or 'false'})"
+
+
+def to_change(conditions: Mapping[LocalId, Condition]) -> str:
+    """`these_jobs_if` at half the cost, for an edit or an action. In a query it would match nothing.
+
+    For each job, the schedd's main thread visits every node of a constraint, except those inside a record.
+    """
+    return f"[these = {these_jobs_if(conditions)}].these"
+
+
+def jobs_between(first: LocalId, last: LocalId) -> str:
+    after = f"ClusterId > {first[0]:d} || ClusterId == {first[0]:d} && ProcId >= {first[1]:d}"
+    before = f"ClusterId < {last[0]:d} || ClusterId == {last[0]:d} && ProcId <= {last[1]:d}"
+    return f"({after}) && ({before})"
+
+
+def _all_of(terms: list[str]) -> str:
+    """Nested to the right, so that a job which fails the first term costs one comparison."""
+    return " && (".join(terms) + ")" * (len(terms) - 1)
 
 
 def _equals(expression: str, value: int | None) -> str:
@@ -45,7 +64,7 @@ def _equals(expression: str, value: int | None) -> str:
 
 def _span(cluster: int, first: int, last: int, condition: Condition) -> str:
     procs = f"ProcId == {first:d}" if first == last else f"ProcId >= {first:d} && ProcId <= {last:d}"
-    return " && ".join([f"ClusterId == {cluster:d}", procs, *(_equals(*fact) for fact in condition)])
+    return _all_of([f"ClusterId == {cluster:d}", procs, *(_equals(*fact) for fact in condition)])
 
 
 def _table(jobs: Mapping[LocalId, Condition]) -> str:
@@ -60,9 +79,9 @@ def _table(jobs: Mapping[LocalId, Condition]) -> str:
     parts = ["ClusterId", "ProcId", *(f'({columns[place][0][0]} ?: "u")' for place in varying)]
     key = "strcat(" + ', ".", '.join(parts) + ")"
     table = "{" + ", ".join('"' + ",".join(bucket) + '"' for bucket in buckets) + "}"
-    bounds = f"ClusterId >= {min(jobs)[0]:d} && ClusterId <= {max(jobs)[0]:d} && ProcId >= 0"
+    bounds = [f"ClusterId >= {min(jobs)[0]:d}", f"ClusterId <= {max(jobs)[0]:d}"]
     member = f"stringListMember({key}, {table}[(ClusterId * {_STRIDE} + ProcId) % {len(buckets)}]) =?= true"
-    return " && ".join([bounds, *shared, member])
+    return _all_of([*bounds, *shared, "ProcId >= 0", member])
 
 
 def _prime_above(number: int) -> int:

@@ -1,28 +1,40 @@
 """The most memory or disk that a job could ask for and still match some slot, were that slot empty."""
 
 import marshal
+import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import classad2
 
 from htmedic.pool.ads import JobAd
 from htmedic.pool.inspections import DISK, MEMORY
-from htmedic.schedd.ads import integer, text, value
-from htmedic.schedd.constraints import these_jobs
+from htmedic.pool.jobs import LocalId
+from htmedic.schedd.ads import BINDINGS_FAULTS, integer, text, value
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError
+from htmedic.schedd.watchdog import watched
 
 _FRESH_S = 60
-_FRESH_S_A_SLOT, _LONGEST_FRESH_S = (
-    0.06,
-    600,
-)  # every schedd's worker lists the slots, so a large pool's are kept longer
+# Every schedd's worker lists the slots, so a large pool's are kept longer.
+_FRESH_S_A_SLOT, _LONGEST_FRESH_S = 0.06, 600
+_SLOW_FAILURE_S, _SHUN_COLLECTOR_S = 1, 30  # one that hangs must not hold up every round
+_HURRIED_S = 5
+_CPU_S_A_JOB = 20
 _KEPT_SHAPES = 4096
 _SLOTS_A_PAGE = 256
 _SLOT_RESOURCES = {MEMORY: ("Memory", 128), DISK: ("Disk", 1024)}  # and the step to which a startd rounds requests up
-_ALWAYS_NEEDED = ("Start", "PartitionableSlot", "MachineResources", "Memory", "Disk", "Cpus", "GPUs")
+_ALWAYS_NEEDED = frozenset({"Start", "PartitionableSlot", "MachineResources", "Memory", "Disk", "Cpus", "GPUs"})
+_NAME_IN_USE = re.compile(r'"(?:[^"\\]|\\.)*"|\b([A-Za-z_]\w*)\b(?!\(|\.| = )')  # strings are matched to be skipped
+
+
+class Fitting(NamedTuple):
+    """A job whose request is to be compared with the slots."""
+
+    ad: ClassAd
+    job: JobAd
+    request: str
 
 
 class _Known(NamedTuple):
@@ -33,9 +45,11 @@ class _Known(NamedTuple):
 class _Slots:
     """Empty slots, each different. Kept as compressed text: 10,000 would take 20 MB as ClassAds, in every worker."""
 
-    def __init__(self, ads: list[ClassAd]) -> None:
+    def __init__(self, ads: list[ClassAd], names: frozenset[str]) -> None:
+        self.names = names  # what was asked for
         self.fresh_until = time.monotonic() + min(max(_FRESH_S, len(ads) * _FRESH_S_A_SLOT), _LONGEST_FRESH_S)
         different = {repr(_emptied(ad)): ad for ad in ads}
+        self.references = {name for source in different for name in _NAME_IN_USE.findall(source) if name}
         self._pages: dict[str, list[bytes]] = {}
         for request in _SLOT_RESOURCES:
             rows = sorted(((_offered(ad, request), source) for source, ad in different.items()), reverse=True)
@@ -49,46 +63,78 @@ class _Slots:
 
 
 class SlotFinder:
-    """Jobs of one shape share an answer for a minute, and an old answer stands in while the collector is down."""
+    """Jobs of one shape share an answer for a minute, and an old list of slots stands in while the collector is down."""
 
     def __init__(self) -> None:
         self._answers: dict[tuple[object, ...], _Known] = {}
-        self._slots: dict[tuple[object, ...], _Slots] = {}
+        self._slots: dict[tuple[str, bool], _Slots] = {}  # by schedd, and whether they are for jobs with GPUs
+        self.shunned_until = 0.0
 
-    def largest(self, queue: Queue, ad: ClassAd, job: JobAd, request: str) -> int | None:
-        """0 if the job matches no slot; None if the collector has listed none."""
-        wishes = tuple(repr(ad.lookup(name)) for name in ("Requirements", "RequireGPUs") if name in ad)
-        other_request = job.request_disk_kb if request == MEMORY else job.request_memory_mb
-        roughly = (other_request or 0).bit_length()
-        shape = (queue.name, request, job.owner, job.command, job.request_cpus, job.request_gpus, roughly, wishes)
-        known = self._answers.get(shape)
-        if known is None or time.monotonic() - known.time > _FRESH_S:
-            try:
-                whole = next(iter(queue.query(these_jobs([job.local_id]))), ad)
-                slots = self._empty_slots(queue, whole, bool(job.request_gpus))
-            except ScheddError:
-                slots = None
-            if slots is None:
-                return known.largest if known else None
-            if len(self._answers) > _KEPT_SHAPES:
-                self._answers.clear()
-            known = self._answers[shape] = _Known(time.monotonic(), _largest(whole, slots, request))
-        return known.largest
+    def job_attributes(self, queue: Queue) -> set[str]:
+        """Those that the slots may ask about."""
+        if (queue.name, False) not in self._slots:
+            self._list(queue, False, _ALWAYS_NEEDED)
+        return self._references(queue)
 
-    def _empty_slots(self, queue: Queue, job: ClassAd, wants_gpus: bool) -> _Slots | None:
-        wanted = job.externalRefs(job.lookup("Requirements")) if "Requirements" in job else []
-        names = {*_ALWAYS_NEEDED, *(name.rpartition(".")[2] for name in wanted)}
-        # A GPU's properties are in an attribute named for it, which no projection can ask for.
-        projection = () if wants_gpus else tuple(sorted({*names, *(f"TotalSlot{name}" for name in names)}))
-        slots = self._slots.get((queue.name, projection))
-        if slots is None or time.monotonic() > slots.fresh_until:
-            ads = queue.slots("TotalSlotGPUs > 0", ()) if wants_gpus else []
-            if not (ads := ads or queue.slots("true", projection or _ALWAYS_NEEDED)):
-                return None
-            if len(self._slots) > 8:
-                self._slots.clear()
-            slots = self._slots[queue.name, projection] = _Slots(ads)
-        return slots
+    def look_up(self, queue: Queue, fittings: Sequence[Fitting]) -> set[str]:
+        """Makes sure that the slots are known in every respect that these jobs ask about. Returns `job_attributes`."""
+        for gpus in {bool(each.job.request_gpus) for each in fittings}:
+            ads = watched(each.ad for each in fittings if bool(each.job.request_gpus) is gpus)
+            self._list(queue, gpus, _ALWAYS_NEEDED.union(*map(_asked_of_slots, ads)))
+        return self._references(queue) if fittings else set()
+
+    def largest(self, queue: Queue, fittings: Sequence[Fitting], hurried: bool) -> dict[LocalId, int | None]:
+        """0 if a job matches no slot; None if the collector has listed none. When `hurried`, some may be left out."""
+        began = time.monotonic()
+        if len(self._answers) > _KEPT_SHAPES:
+            self._answers.clear()
+        found: dict[LocalId, int | None] = {}
+        for ad, fitting in zip(watched((each.ad for each in fittings), _CPU_S_A_JOB), fittings, strict=True):
+            shape, slots = _shape(queue, fitting), self._slots.get((queue.name, bool(fitting.job.request_gpus)))
+            known = self._answers.get(shape)
+            stale = known is None or time.monotonic() - known.time > _FRESH_S
+            if stale and slots and _asked_of_slots(ad) <= slots.names:
+                if hurried and time.monotonic() - began > _HURRIED_S:
+                    continue
+                known = self._answers[shape] = _Known(time.monotonic(), _largest(ad, slots, fitting.request))
+            found[fitting.job.local_id] = known.largest if known else None
+        return found
+
+    def _references(self, queue: Queue) -> set[str]:
+        known = (self._slots.get((queue.name, gpus)) for gpus in (False, True))
+        return {name for slots in known if slots for name in slots.references}
+
+    def _list(self, queue: Queue, gpus: bool, names: frozenset[str]) -> None:
+        slots, began = self._slots.get((queue.name, gpus)), time.monotonic()
+        if slots and began <= slots.fresh_until:
+            if names <= slots.names:
+                return
+            names |= slots.names
+        if began < self.shunned_until:
+            return
+        try:
+            # A GPU's properties are in an attribute named for it, which no projection can ask for.
+            ads = queue.slots("TotalSlotGPUs > 0", ()) if gpus else []
+            ads = ads or queue.slots("true", sorted({*names, *(f"TotalSlot{name}" for name in names)}))
+        except ScheddError:
+            if time.monotonic() - began > _SLOW_FAILURE_S:
+                self.shunned_until = time.monotonic() + _SHUN_COLLECTOR_S
+            return
+        if ads:
+            self._slots[queue.name, gpus] = _Slots(ads, names)
+
+
+def _asked_of_slots(ad: ClassAd) -> set[str]:
+    references = ad.externalRefs(ad.lookup("Requirements")) if "Requirements" in ad else []
+    return {name.rpartition(".")[2] for name in references if name}
+
+
+def _shape(queue: Queue, fitting: Fitting) -> tuple[object, ...]:
+    ad, job, request = fitting
+    wishes = tuple(repr(ad.lookup(name)) for name in ("Requirements", "RequireGPUs") if name in ad)
+    other_request = job.request_disk_kb if request == MEMORY else job.request_memory_mb
+    roughly = (other_request or 0).bit_length()
+    return queue.name, request, job.owner, job.command, job.request_cpus, job.request_gpus, roughly, wishes
 
 
 def _emptied(slot: ClassAd) -> ClassAd:
@@ -114,8 +160,11 @@ def _largest(job: ClassAd, slots: _Slots, request: str) -> int:
 
     def matches(slot: ClassAd, size: int) -> bool:
         job[request] = size
-        wanted = "Requirements" not in job or job.lookup("Requirements").eval(job, slot) is True
-        return wanted and ("Start" not in slot or slot.lookup("Start").eval(slot, job) is not False)
+        try:
+            wanted = "Requirements" not in job or job.lookup("Requirements").eval(job, slot) is True
+            return wanted and ("Start" not in slot or slot.lookup("Start").eval(slot, job) is not False)
+        except BINDINGS_FAULTS:  # nor could a negotiator match them
+            return False
 
     best = 0
     for high, slot in slots.largest_first(request):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Protocol
 
+from htmedic.pool.jobs import LocalId
 from htmedic_protocol.errors import HtmedicError
 
 ClassAd = Any  # classad2 ships no types
@@ -11,6 +12,16 @@ ClassAd = Any  # classad2 ships no types
 
 class ScheddError(HtmedicError):
     """A daemon could not be reached, or refused. If the call was a change, it may still have been made."""
+
+
+class Unfinished(ScheddError):
+    """The schedd answers, but there was too much to do for one call. The next gets further."""
+
+
+class WorkerDied(ScheddError):
+    def __init__(self, message: str, culprit: LocalId | None = None) -> None:
+        super().__init__(message)
+        self.culprit = culprit  # the job whose ad it was reading
 
 
 class Verb(StrEnum):
@@ -33,6 +44,9 @@ class Queue(Protocol):
     def edit(self, constraint: str, attribute: str, value: str) -> int:
         """How many jobs were edited; 0 also if permission was denied. `value` is in old ClassAd syntax."""
 
+    def annotate(self, jobs: Sequence[LocalId], attribute: str, value: str) -> None:
+        """An edit by id. It costs a large queue far less, but compares nothing and may fail in silence."""
+
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         """How many jobs it took effect on."""
 
@@ -41,6 +55,9 @@ class Queue(Protocol):
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         """The pool's static and partitionable slots."""
+
+    def user_domain(self) -> str:
+        """The schedd's UID_DOMAIN: that of the `User` of a job which is submitted on the access point."""
 
 
 class Site(Protocol):

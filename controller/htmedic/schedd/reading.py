@@ -6,15 +6,18 @@ from typing import NamedTuple
 import classad2
 
 from htmedic.policy.inquiry import Inquiry
-from htmedic.pool.ads import HELD, Snapshot
+from htmedic.pool.ads import HELD, JobAd, Snapshot
 from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, integer, job_ad
+from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, integer, job_ad, local_id, moment
 from htmedic.schedd.constraints import these_jobs
-from htmedic.schedd.matching import SlotFinder
-from htmedic.schedd.queue import ClassAd, Queue
+from htmedic.schedd.matching import Fitting, SlotFinder
+from htmedic.schedd.queue import ClassAd, Queue, ScheddError
+from htmedic.schedd.watchdog import watched
 
 _MOST_FROM_HISTORY = 10_000
+_IDS_A_HISTORY_CALL = 2000  # the constraint becomes an argument of a program, and newer schedds refuse 100,000 bytes
+_DAG_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "DAGManJobId")
 slot_finder = SlotFinder()
 
 
@@ -27,46 +30,56 @@ def _as_of(ads: Sequence[ClassAd]) -> int:
     return (integer(ads[0], "ServerTime") or 0) if ads else 0
 
 
+def _job_ads(queue: Queue, ads: Sequence[ClassAd]) -> list[JobAd]:
+    domain = queue.user_domain() if ads else None
+    return [job for ad in watched(ads) if (job := job_ad(ad, domain))]
+
+
 def snapshot(queue: Queue, constraint: str = "true") -> Snapshot:
     ads = queue.query(constraint, [*TRACKED, "ServerTime"])
-    return Snapshot(list(filter(None, map(job_ad, ads))), _as_of(ads))
+    return Snapshot(_job_ads(queue, ads), _as_of(ads))
 
 
 def local_ids(queue: Queue, constraint: str = "true") -> set[LocalId]:
-    ads = queue.query(constraint, ["ClusterId", "ProcId"])
-    return {(ad["ClusterId"], ad["ProcId"]) for ad in ads if "ProcId" in ad}
+    return {local_id(ad) for ad in queue.query(constraint, ["ClusterId", "ProcId"]) if "ProcId" in ad}
 
 
 def former_ids(queue: Queue, constraint: str) -> set[LocalId]:
-    ads = queue.history(constraint, ["ClusterId", "ProcId"], _MOST_FROM_HISTORY)
-    return {(ad["ClusterId"], ad["ProcId"]) for ad in ads}
+    return set(map(local_id, queue.history(constraint, ["ClusterId", "ProcId"], _MOST_FROM_HISTORY)))
 
 
 def _from_history(queue: Queue, wanted: Sequence[LocalId], projection: Sequence[str]) -> list[ClassAd]:
-    newest: dict[tuple[int | None, int | None], ClassAd] = {}
-    for ad in queue.history(these_jobs(wanted), projection, len(wanted)) if wanted else ():
-        newest.setdefault((integer(ad, "ClusterId"), integer(ad, "ProcId")), ad)
+    newest: dict[LocalId, ClassAd] = {}
+    for start in range(0, len(wanted), _IDS_A_HISTORY_CALL):
+        some = wanted[start : start + _IDS_A_HISTORY_CALL]
+        for ad in queue.history(these_jobs(some), projection, len(some)):
+            newest.setdefault(local_id(ad), ad)
     return list(newest.values())
 
 
 def find_ads(queue: Queue, wanted: Sequence[LocalId], projection: Sequence[str]) -> tuple[list[ClassAd], list[ClassAd]]:
     """Those in the queue, and the rest from history. In that order, so that a job which is just leaving is not missed."""
     queued = queue.query(these_jobs(wanted), projection) if wanted else []
-    found = {(integer(ad, "ClusterId"), integer(ad, "ProcId")) for ad in queued}
-    return queued, _from_history(queue, [key for key in wanted if key not in found], projection)
+    return queued, _from_history(queue, sorted(set(wanted).difference(map(local_id, queued))), projection)
 
 
 def endings(queue: Queue, wanted: Sequence[LocalId]) -> Snapshot:
     """For jobs that seem to have left the queue."""
     queued, gone = find_ads(queue, wanted, [*TRACKED, "ServerTime"])
-    ads = list(filter(None, map(job_ad, [*queued, *gone])))
+    ads = _job_ads(queue, [*queued, *gone])
     return Snapshot(ads, _as_of(queued) or max((ad.entered or 0 for ad in ads), default=0))
 
 
-def whole_ad(queue: Queue, local_id: LocalId) -> dict[str, str] | None:
-    """Each attribute as condor_q -long would print it."""
-    queued, gone = find_ads(queue, [local_id], ())
-    return next((old_syntax(ad) for ad in (*queued, *gone)), None)
+def whole_ad(queue: Queue, job: LocalId, submitted: int) -> dict[str, str] | None:
+    """Each attribute as condor_q -long would print it. None if the id has passed to a job submitted at another time."""
+    queued, gone = find_ads(queue, [job], ())
+    for ad in watched([*queued, *gone]):
+        if submitted == (moment(ad, "QDate") or 0):
+            try:
+                return old_syntax(ad)
+            except UnicodeError:  # the new syntax spells such bytes as escapes
+                return {name: repr(ad.lookup(name)) for name in ad}
+    return None
 
 
 def old_syntax(ad: ClassAd) -> dict[str, str]:
@@ -76,20 +89,38 @@ def old_syntax(ad: ClassAd) -> dict[str, str]:
 
 
 def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
-    """Everything that a decision needs."""
-    projection = () if inquiry.whole else [*INSPECTED, *_references(inquiry.conditions), "ServerTime"]
-    if inquiry.history:
-        queued, gone = find_ads(queue, list(inquiry.jobs), projection)
-    else:
-        queued, gone = queue.query(these_jobs(inquiry.jobs), projection), []
-    pairs = [(ad, job) for ad in queued if (job := inspection(ad))]
-    held_dags = _held_dags(queue, {job.ad.dag_id for _, job in pairs if job.ad.dag_id is not None})
-    jobs = list(filter(None, (inspection(ad, in_queue=False) for ad in gone)))
-    for ad, job in pairs:
-        request = inquiry.jobs.get(job.ad.local_id)
-        largest = slot_finder.largest(queue, ad, job.ad, request) if request else None
-        jobs.append(job._replace(dag_held=job.ad.dag_id in held_dags, fitted=request, largest_slot=largest))
-    return Inspected(jobs, _as_of(queued))
+    """Everything that a decision needs, as a rule in one query."""
+    for_slots = slot_finder.job_attributes(queue) if any(inquiry.jobs.values()) else set()
+    wanted = [*INSPECTED, *_references(inquiry.conditions), *sorted(for_slots), "ServerTime"]
+    projection = () if inquiry.whole else list(dict.fromkeys(wanted))
+    ads = queue.query(these_jobs({*inquiry.jobs, *((dag, 0) for dag in inquiry.dags)}), projection)
+    queued = {key: ad for ad in ads if (key := local_id(ad)) in inquiry.jobs}
+    try:
+        gone = _from_history(queue, sorted(inquiry.jobs.keys() - queued), projection) if inquiry.history else []
+    except ScheddError:
+        if not inquiry.hurried:
+            raise
+        gone = []  # the rules go on with the queue, and get these jobs again after the next listing
+    domain = queue.user_domain() if queued or gone else None
+    former = [job for ad in watched(gone) if (job := inspection(ad, False, inquiry.conditions, domain))]
+    jobs = [job for ad in watched(queued.values()) if (job := inspection(ad, True, inquiry.conditions, domain))]
+
+    fittings = [
+        Fitting(queued[job.ad.local_id], job.ad, request)
+        for job in jobs
+        if (request := inquiry.jobs[job.ad.local_id]) and not job.unreadable
+    ]
+    if slot_finder.look_up(queue, fittings) - for_slots and not inquiry.whole:
+        return inspect(queue, inquiry)  # the slots ask about attributes that these ads came without
+    largest = slot_finder.largest(queue, fittings, inquiry.hurried)
+    dags = _dags(queue, {job.ad.dag_id for job in (*former, *jobs) if job.ad.dag_id is not None}, ads)
+
+    def completed(job: Inspection) -> Inspection:
+        key, dag = job.ad.local_id, dags.get(job.ad.dag_id or 0, _Dag())
+        job = job._replace(dag_held=dag.held and job.in_queue, dag_submitted=dag.submitted)
+        return job._replace(fitted=inquiry.jobs[key], largest_slot=largest[key]) if key in largest else job
+
+    return Inspected([completed(job) for job in (*former, *jobs)], _as_of(ads))
 
 
 def _references(sources: Iterable[str]) -> list[str]:
@@ -97,18 +128,32 @@ def _references(sources: Iterable[str]) -> list[str]:
     return [name.rpartition(".")[2] for condition in conditions for name in classad2.ClassAd().externalRefs(condition)]
 
 
-def _held_dags(queue: Queue, dag_ids: Iterable[int]) -> set[int]:
-    """Those that are held, or are sub-DAGs of one that is."""
-    parents: dict[int, int | None] = {}
-    held: set[int] = set()
-    waiting = set(dag_ids)
-    while waiting:
-        parents |= dict.fromkeys(waiting)
-        for ad in queue.query(these_jobs((dag, 0) for dag in waiting), ["ClusterId", "JobStatus", "DAGManJobId"]):
-            parents[ad["ClusterId"]] = integer(ad, "DAGManJobId")
-            if integer(ad, "JobStatus") == HELD:
-                held.add(ad["ClusterId"])
-        waiting = {parent for parent in parents.values() if parent is not None} - parents.keys()
-    while more := {dag for dag, parent in parents.items() if parent in held} - held:
-        held |= more
-    return held
+class _Dag(NamedTuple):
+    held: bool = False  # itself, or a DAG above it
+    submitted: int | None = None
+    parent: int | None = None
+
+
+def _dags(queue: Queue, dag_ids: set[int], at_hand: Sequence[ClassAd]) -> dict[int, _Dag]:
+    """These, and those above them."""
+    ads = {ad["ClusterId"]: ad for ad in at_hand if ad["ProcId"] == 0} if dag_ids else {}
+    dags: dict[int, _Dag] = {}
+    while waiting := dag_ids - dags.keys():
+        if missing := [(dag, 0) for dag in waiting - ads.keys()]:
+            ads |= {ad["ClusterId"]: ad for ad in queue.query(these_jobs(missing), _DAG_FACTS)}
+        dags |= dict.fromkeys(waiting, _Dag())
+        for ad in watched(ads[dag] for dag in waiting & ads.keys()):
+            dag = _Dag(integer(ad, "JobStatus") == HELD, moment(ad, "QDate"), integer(ad, "DAGManJobId"))
+            dags[ad["ClusterId"]] = dag
+        dag_ids = {dag.parent for dag in dags.values() if dag.parent is not None}
+    while more := [key for key, dag in dags.items() if dag.parent is not None and dags[dag.parent].held > dag.held]:
+        dags |= {key: dags[key]._replace(held=True) for key in more}
+    return dags
+
+
+def has_slots(queue: Queue) -> bool:
+    return bool(queue.slots("true", ["Name"]))
+
+
+def trust_the_collector(_queue: Queue) -> None:
+    slot_finder.shunned_until = 0.0

@@ -11,6 +11,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from htmedic.schedd import watchdog
 from htmedic.schedd.queue import ScheddError
 
 _MOST_GROWTH_KIB = 8 << 10
@@ -25,9 +26,11 @@ class Reply(NamedTuple):
     handover: bytes | None = None  # for the process that should now take this one's place
 
 
-def schedd_worker(connection: "Connection[Any, Any]", target: object, handover: bytes | None) -> None:
+def schedd_worker(connection: "Connection[Any, Any]", target: object, handover: bytes | None, marks: int) -> None:
     """Its first message says that it is ready."""
+    watchdog.start(marks)
     import_module("htmedic.schedd.acting")
+    import_module("htmedic.schedd.guarding")
     slot_finder = import_module("htmedic.schedd.reading").slot_finder
     if handover:
         target, known = pickle.loads(handover)

@@ -13,7 +13,8 @@ import psutil
 import structlog
 
 from htmedic.child import Child
-from htmedic.schedd.queue import ScheddError
+from htmedic.schedd import watchdog
+from htmedic.schedd.queue import ScheddError, WorkerDied
 from htmedic.schedd.serving import Reply, schedd_worker
 
 Target = TypeVar("Target")
@@ -36,6 +37,7 @@ class Worker(Generic[Target]):
         self._nice = nice
         self._child: Child | None = None
         self._handover: bytes | None = None
+        self._marks = os.fdopen(os.memfd_create("marks"), "rb")  # where the process notes whose ad it is reading
         self._calling = False
         self._closed = False
         self._thread = ThreadPoolExecutor(1)  # does the waiting, and touches no state but the child
@@ -75,6 +77,7 @@ class Worker(Generic[Target]):
             child.process.kill()
         self._thread.shutdown(cancel_futures=True)
         self._stop()
+        self._marks.close()
 
     def __enter__(self) -> "Worker[Target]":
         return self
@@ -90,9 +93,11 @@ class Worker(Generic[Target]):
     def _call(self, request: object) -> Any:
         if self._child and self._child.process.poll() is not None:
             self._stop()
-        new = self._child is None
+        new, marks = self._child is None, self._marks.fileno()
         try:
-            child = self._child = self._child or Child(schedd_worker, self._target, self._handover, logs=False)
+            child = self._child = self._child or Child(
+                schedd_worker, self._target, self._handover, marks, descriptors=[marks], logs=False
+            )
         except OSError as error:
             raise ScheddError(f"cannot start a worker for {self._name}: {error.strerror}") from None
         if new:  # on a busy machine, starting must not use up the daemon's time
@@ -113,8 +118,10 @@ class Worker(Generic[Target]):
         except (EOFError, OSError):
             late = timer.finished.wait(0.05)
             self._stop()
-            why = f"no answer within {deadline_s:g} s" if late else "the worker process died"
-            raise ScheddError(f"{self._name}: {why}") from None
+            culprit = watchdog.take_culprit(self._marks.fileno())
+            if late:
+                raise ScheddError(f"{self._name}: no answer within {deadline_s:g} s") from None
+            raise WorkerDied(f"{self._name}: the worker process died", culprit) from None
         finally:
             self._calling = False
             timer.cancel()

@@ -17,6 +17,7 @@ _ACTS_ON = {
     Verb.REMOVE: (IDLE, RUNNING, SUSPENDED, HELD, COMPLETED),
     Verb.VACATE: (RUNNING,),
 }
+USER_DOMAIN = "pool.example"
 _KEPT_HISTORY = 5000
 _USAGE = "\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  Run Remote Usage\n\t0  -  Run Bytes Received By Job"
 
@@ -55,6 +56,10 @@ class SimulatedSchedd:
             self._leave_if_done(ad)
         return len(ads)
 
+    def annotate(self, jobs: Sequence[LocalId], attribute: str, value: str) -> None:
+        for job in self.jobs.keys() & set(jobs):
+            self.jobs[job].update(_parsed({attribute: value}))
+
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         ads = [ad for ad in _matching(self.jobs.values(), constraint) if ad["JobStatus"] in _ACTS_ON[verb]]
         ads = [ad for ad in ads if verb is not Verb.RELEASE or ad.get("HoldReasonCode") != 16]
@@ -92,6 +97,9 @@ class SimulatedSchedd:
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         return [_projected(ad, projection) for ad in _matching(self.slot_ads, constraint)]
 
+    def user_domain(self) -> str:
+        return USER_DOMAIN
+
     def submit(self, *attributes: Any, count: int = 1) -> list[ClassAd]:
         self._last_cluster += 1
         cluster, now = self._last_cluster, int(self._clock())
@@ -103,6 +111,7 @@ class SimulatedSchedd:
             for more in attributes:
                 ad.update(more)
             ad.update({"ClusterId": cluster, "ProcId": proc, "QDate": now, "EnteredCurrentStatus": now})
+            ad.setdefault("User", f"{ad['Owner']}@{USER_DOMAIN}")
             ad["GlobalJobId"] = f"{self.name}#{cluster}.{proc}#{now}"
             self._event(0, ad, f"Job submitted from host: <127.0.0.1:9618?alias={self.name}>")
         return [self.jobs[cluster, proc] for proc in range(count)]

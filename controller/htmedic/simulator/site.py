@@ -11,8 +11,9 @@ from typing import Any
 
 import classad2
 
+from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd, ScheddError, Verb
-from htmedic.simulator.schedd import SimulatedSchedd
+from htmedic.simulator.schedd import USER_DOMAIN, SimulatedSchedd
 
 
 class SimulatedSite:
@@ -89,6 +90,9 @@ class RemoteQueue:
     def edit(self, constraint: str, attribute: str, value: str) -> int:
         return int(self._call("edit", constraint, attribute, value))
 
+    def annotate(self, jobs: Sequence[LocalId], attribute: str, value: str) -> None:
+        self._call("annotate", jobs, attribute, value)
+
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         return int(self._call("act", verb, constraint, reason, subcode))
 
@@ -97,3 +101,6 @@ class RemoteQueue:
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         return list(self._call("slots", constraint, projection))
+
+    def user_domain(self) -> str:
+        return USER_DOMAIN

@@ -14,6 +14,10 @@ import msgpack
 
 _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN diagnosis TEXT",
+    "ALTER TABLE jobs ADD COLUMN user TEXT",
+    "ALTER TABLE jobs ADD COLUMN success_code INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN origin TEXT",
+    "ALTER TABLE journal ADD COLUMN user TEXT",
     "ALTER TABLE journal ADD COLUMN automatic INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE journal ADD COLUMN reason_codes TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE journal ADD COLUMN evidence_codes TEXT NOT NULL DEFAULT '[]'",

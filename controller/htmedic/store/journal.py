@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
@@ -12,11 +13,13 @@ import msgspec
 
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.findings import Finding
+from htmedic.policy.clocks import Now
 from htmedic.policy.decisions import Change, Decision, Kind, Outcome, Past, Result
 from htmedic.policy.gate import Gate
 from htmedic.policy.orders import Order
+from htmedic.policy.rates import Ration
 from htmedic.pool.ads import JobAd
-from htmedic.pool.inspections import Inspection
+from htmedic.pool.inspections import Flaw, Inspection, Unreadable
 from htmedic.store.database import Database, Row, placeholders, read_meta, select, transaction, write_meta
 
 DECISION = "rule, kind, outcome, reason_codes, attribute, before, after"  # the columns that `decision_in` reads
@@ -25,12 +28,12 @@ _ENTRY = f"""
     evidence_codes, {DECISION}
 """
 _WRITTEN = f"""
-    time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
+    time, schedd, cluster, proc, submitted, owner, user, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
     judged, token, note, notify, pid, ad, free, failed_on, avoid, seen, reason
 """
 _INSERT = f"INSERT INTO journal (evidence, {_WRITTEN}) VALUES ('[]', {placeholders(_WRITTEN.split())})"
 _JUDGED = ("cluster", "proc", "submitted", "status", "holds", "hold_code", "entered")
-_NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot")
+_NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot", "unreadable")
 _EVIDENCE = [field.name for field in fields(Evidence) if field.name != "findings"]
 _KEPT_PAUSES = 1000
 
@@ -76,21 +79,31 @@ class Journal:
     def __init__(self, db: Database) -> None:
         self.db = db
 
-    def lineage_of(self, schedd: str, ad: JobAd) -> str:
-        """A DAG node's retries share one, and so do a job and its resubmissions."""
+    def lineage_of(self, schedd: str, job: Inspection) -> str:
+        """A DAG node's retries share one, and so do a job and its resubmissions. An id alone proves neither."""
+        ad = job.ad
         if ad.dag_id is not None and ad.dag_node:
-            return f"dag#{schedd}#{ad.owner}#{ad.dag_id}#{ad.proc}#{ad.dag_node}"
-        row = self.db.execute(
-            "SELECT lineage FROM journal WHERE new_cluster = ? AND schedd = ? AND coalesce(settled, time) > ? - 86400",
-            (ad.cluster, schedd, ad.submitted),
-        ).fetchone()
-        if row is None and ad.resubmit_of:  # a clone of ours whose outcome is not written yet
-            row = self.db.execute(
-                "SELECT lineage FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ? AND owner IS ?"
-                " AND cluster || '.' || proc || '#' || submitted = ?",
-                (schedd, ad.owner, ad.resubmit_of),
-            ).fetchone()
-        return str(row[0]) if row else f"{schedd}#{ad.cluster}.{ad.proc}#{ad.submitted}"
+            return self.dag_lineage(schedd, ad, job.dag_submitted)
+        original = re.fullmatch(r"(\d{1,9})\.(\d{1,9})#(\d{1,12})", ad.resubmit_of or "")
+        query = """
+            SELECT lineage FROM journal WHERE cluster = ? AND proc = ? AND submitted = ? AND schedd = ? AND kind = 'resubmit'
+                AND coalesce(user, owner) IN (?, ?) AND (new_cluster = ? OR outcome IN ('pending', 'unknown'))
+        """
+        if original and ad.proc == 0:
+            names = (*map(int, original.groups()), schedd, ad.user, ad.owner, ad.cluster)
+            if row := self.db.execute(query, names).fetchone():
+                return str(row[0])
+        return f"{schedd}#{ad.cluster}.{ad.proc}#{ad.submitted}"
+
+    def dag_lineage(self, schedd: str, node: JobAd, dag_submitted: int | None) -> str:
+        """The first DAG with an id has the bare one. A later DAG with that id is told apart by its time."""
+
+        def name(dag: object) -> str:
+            return f"dag#{schedd}#{node.owner}#{dag}#{node.proc}#{node.dag_node}"
+
+        first, later = name(node.dag_id), name(f"{node.dag_id}@{dag_submitted}")
+        query = "SELECT 1 FROM journal WHERE (lineage = ? AND submitted < ?) OR lineage = ? LIMIT 1"
+        return later if self.db.execute(query, (first, dag_submitted, later)).fetchone() else first
 
     def past(self, lineage: str, ad: JobAd, before_entry: int | None = None, before: float = math.inf) -> list[Past]:
         """All of it, or as it stood before an entry or, failing that, a time."""
@@ -114,10 +127,12 @@ class Journal:
 
     def order_of(self, entry: Entry) -> Order:
         """Its job has the ad's text, and of the plain values only those that a call compares."""
-        query = "SELECT judged, ad, seen, token, note, notify, avoid FROM journal WHERE id = ?"
-        judged, ad, seen, token, note, notify, avoid = self.db.execute(query, (entry.id,)).fetchone()
+        query = "SELECT user, judged, ad, seen, token, note, notify, avoid FROM journal WHERE id = ?"
+        user, judged, ad, seen, token, note, notify, avoid = self.db.execute(query, (entry.id,)).fetchone()
         beside = {name: value for name, value in json.loads(seen).items() if name in _NOT_IN_THE_AD}
-        ad_then = JobAd(owner=entry.owner, **dict(zip(_JUDGED, json.loads(judged), strict=True)))
+        if unreadable := beside.get("unreadable"):
+            beside["unreadable"] = Unreadable(Flaw(unreadable[0]), tuple(unreadable[1]))
+        ad_then = JobAd(owner=entry.owner, user=user, **dict(zip(_JUDGED, json.loads(judged), strict=True)))
         decision = replace(entry.decision, notify=bool(notify), avoid=tuple(map(tuple, json.loads(avoid or "[]"))))
         return Order(
             entry.schedd, Inspection(ad_then, _ad_text(ad), **beside), entry.lineage, decision,
@@ -132,7 +147,7 @@ class Journal:
             for order in orders:
                 ad, decision, evidence = order.job.ad, order.decision, order.evidence
                 row = (
-                    now, order.schedd, *ad[:3], ad.owner, order.lineage, order.job.occasion, order.who, order.automatic,
+                    now, order.schedd, *ad[:3], ad.owner, ad.user, order.lineage, order.job.occasion, order.who, order.automatic,
                     decision.rule, decision.kind, decision.outcome, json.dumps(decision.reason),
                     *(decision.change or (None, None, None)), json.dumps(evidence.findings),
                     json.dumps([getattr(ad, name) for name in _JUDGED]), order.token, order.note, decision.notify, pid,
@@ -169,15 +184,17 @@ class Journal:
         query = "SELECT count(*) FROM journal WHERE outcome IN ('pending', 'unknown') AND +time < ?"
         return int(self.db.execute(query, (time,)).fetchone()[0])
 
-    def gate(self, now: float, open_elsewhere: bool = False) -> Gate:
+    def gate(self, now: Now, open_elsewhere: bool = False) -> Gate:
         """As the last process left it: the pause and the rate limits outlive a restart."""
         gate = Gate(self.paused_by() is not None, open_elsewhere)
-        for schedd, owner, rule, kind, time in self.db.execute(
-            "SELECT schedd, owner, rule, kind, time FROM journal WHERE time > ? AND automatic"
-            " AND outcome NOT IN ('advised', 'waiting', 'left') ORDER BY time",
-            (now - 60,),
+        for schedd, person, rule, kind, time in self.db.execute(
+            "SELECT schedd, coalesce(user, owner, ''), rule, kind, time FROM journal WHERE time BETWEEN ? AND ?"
+            " AND automatic AND outcome NOT IN ('advised', 'waiting', 'left') ORDER BY time",
+            (now.wall - 60, now.wall + 60),  # any later ones are from before the clock was set back
         ):
-            gate.count(schedd, owner, rule, Kind(kind), time)
+            gate.rates.count(
+                Ration.of(schedd, person, rule, Kind(kind)), min(now.on_the_steady_clock(time), now.steady)
+            )
         return gate
 
     def clone_of(self, schedd: str, ad: JobAd) -> int | None:

@@ -104,6 +104,9 @@ class StateStore:
         for run in changes.runs:
             run.saved = now
         with transaction(db):
+            for job, time in changes.cut_short.items():
+                db.execute("DELETE FROM attempts WHERE job = ? AND started >= ?", (job.serial, time))
+                db.execute("DELETE FROM facts WHERE job = ? AND time >= ?", (job.serial, time))
             db.executemany(_SAVE_JOB, map(_job_row, jobs))
             db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
             self._save_measured(changes.measured - changes.jobs)
@@ -192,6 +195,7 @@ def _job_from(row: tuple[Any, ...]) -> Job:
     job.state, job.schedd = _STATES[job.state], intern(job.schedd)
     job.owner, job.batch = job.owner and intern(job.owner), job.batch and intern(job.batch)
     job.command = job.command and intern(job.command)
+    job.user, job.origin = job.user and intern(job.user), job.origin and intern(job.origin)
     job.cluster, job.proc, job.submitted = shared(job.cluster), shared(job.proc), shared(job.submitted)
     job.request_memory_mb, job.request_disk_kb = shared(job.request_memory_mb), shared(job.request_disk_kb)
     job.first_request_mb, job.queue_time = shared(job.first_request_mb), shared(job.queue_time)

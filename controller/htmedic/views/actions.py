@@ -4,6 +4,7 @@ import json
 import math
 
 from htmedic.policy.decisions import Kind
+from htmedic.pool.ads import JobAd
 from htmedic.store.database import Row, read_meta
 from htmedic.store.journal import Entry, Journal
 from htmedic.views.answers.acting import Actions, JournalEntry, Pauses, RequestChange
@@ -12,6 +13,19 @@ from htmedic.views.reading import Reader
 from htmedic.views.selection import name_term
 from htmedic.views.wording.findings import reason_text, words
 from htmedic.views.wording.requests import submit_line
+
+# Its own, and that of the job whose clone it is. Of several jobs with the clone's id, that is the first after the original.
+_LINEAGES = """
+    SELECT lineage FROM journal WHERE (cluster, proc, schedd, submitted) = (:cluster, :proc, :schedd, :submitted)
+    UNION SELECT lineage FROM journal WHERE (new_cluster, 0, schedd, owner) = (:cluster, :proc, :schedd, :owner)
+        AND :submitted = (
+            SELECT min(submitted) FROM main.jobs WHERE (cluster, proc, schedd) = (:cluster, 0, :schedd)
+                AND jobs.submitted >= journal.submitted
+        )
+"""
+_ITS_DAG = (
+    "SELECT max(submitted) FROM jobs WHERE (cluster, proc, schedd) = (:dag_id, 0, :schedd) AND submitted <= :submitted"
+)
 
 
 def shown(entry: Entry) -> JournalEntry:
@@ -31,12 +45,17 @@ def shown(entry: Entry) -> JournalEntry:
 
 def lineage_entries(reader: Reader, job: Row) -> list[Entry]:
     """About the job, those it was resubmitted from or as, and the other tries of its DAG node. Oldest first."""
-    own = "SELECT lineage FROM journal WHERE cluster = ? AND proc = ? AND schedd = ? AND abs(submitted - ?) < 60"
-    parent = "SELECT lineage FROM journal WHERE new_cluster = ? AND ? = 0 AND schedd = ? AND settled > ? - 86400"
-    key = (job["cluster"], job["proc"], job["schedd"], job["submitted"])
-    dag = f"dag#{job['schedd']}#{job['owner']}#{job['dag_id']}#{job['proc']}#{job['dag_node']}"
-    where = f"lineage IN ({own} UNION {parent} UNION SELECT ?) ORDER BY id"
-    return list(Journal(reader.db).entries(where, (*key, *key, dag)))
+    journal, ad = Journal(reader.db), JobAd(job["cluster"], job["proc"], 0, 0, owner=job["owner"])
+    key = {name: job[name] for name in ("cluster", "proc", "schedd", "submitted", "owner", "dag_id")}
+    lineages = [lineage for (lineage,) in reader.db.execute(_LINEAGES, key)]
+    if job["dag_node"]:
+        node = ad._replace(dag_id=job["dag_id"], dag_node=job["dag_node"])
+        lineages.append(journal.dag_lineage(job["schedd"], node, reader.db.execute(_ITS_DAG, key).fetchone()[0]))
+    return list(journal.entries("lineage IN (SELECT value FROM json_each(?)) ORDER BY id", [json.dumps(lineages)]))
+
+
+def is_about(entry: Entry, job: Row) -> bool:
+    return (entry.cluster, entry.proc, entry.submitted) == (job["cluster"], job["proc"], job["submitted"])
 
 
 def actions(

@@ -9,7 +9,7 @@ from htmedic.store.database import Row, select
 from htmedic.store.history import Series
 from htmedic.store.journal import Entry
 from htmedic.store.state import StateStore
-from htmedic.views.actions import lineage_entries, shown
+from htmedic.views.actions import is_about, lineage_entries, shown
 from htmedic.views.answers.jobs import AttemptDetail, JobDetail, JobEvent, JobHold, SamplePoint, TreeProcess
 from htmedic.views.holds import meaning_in
 from htmedic.views.jobs import find_job, job_id, listed_job
@@ -34,7 +34,7 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
     entries = lineage_entries(reader, row)
     facts = reader.db.execute("SELECT time, source, news FROM facts WHERE job = ? ORDER BY time", (row["serial"],))
     relatives = [name for each in entries for name in (each.job, each.new_job) if name]
-    own = [each for each in entries if each.job == job_id(row)]
+    own = [each for each in entries if is_about(each, row)]
     return JobDetail.of(
         listed_job(row),
         hold=JobHold.of(meaning_in(row), last_error=row["last_error"]) if row["state"] == State.HELD else None,

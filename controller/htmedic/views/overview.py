@@ -17,11 +17,18 @@ from htmedic.views.nodes import Glance, fleet
 from htmedic.views.reading import Reader
 from htmedic.views.status import STALE_S, status
 from htmedic.views.suspects import suspects
+from htmedic.views.wording.waits import waiting
 from htmedic_protocol.text import counted, listed
 from htmedic_protocol.units import format_duration
 
 _FRESH_SAMPLE_S = 300  # a run's row is written once a minute
 _SURVEY_LIFE_S = 600
+_LONG_WAIT_S = 300
+_WAITING_ADVICE = {
+    "rate_limit": "The policy's [limits] set the pace.",
+    "budget": "The setting schedd_budget sets the pace.",
+    "collector": "No request is raised until the collector lists the pool's slots.",
+}
 _EXAMPLES, _OWNERS = 3, 5
 _USAGE = f"""
     SELECT count(*) AS measured_jobs,
@@ -122,6 +129,10 @@ def _controller_trouble(pool: Status) -> list[Concern]:
             items.append(
                 _item("schedd", "error" if schedd.error else "warning", f"{schedd.name} is not in sync", advice)
             )
+        for due in schedd.due:
+            if due.oldest_s > _LONG_WAIT_S and due.waits_for in _WAITING_ADVICE:
+                title = f"Waiting on {schedd.name}: {waiting(due)}"
+                items.append(_item("waiting", "warning", title, _WAITING_ADVICE[due.waits_for]))
     if not pool.schedds:
         items.append(
             _item("schedd", "warning", "No schedd has been found", "Run htmedic doctor on the controller's host.")

@@ -13,11 +13,12 @@ from htmedic_protocol.metrics import KIB, MS
 
 _ONE_OWNER = """
     PRAGMA temp_store = MEMORY;
-    CREATE TEMP VIEW jobs AS SELECT * FROM main.jobs WHERE owner = {owner};
-    CREATE TEMP VIEW journal AS SELECT * FROM main.journal WHERE owner = {owner};
-    CREATE TEMP VIEW usage AS SELECT * FROM main.usage WHERE owner = {owner};
+    CREATE TEMP VIEW jobs AS SELECT * FROM main.jobs WHERE {theirs};
+    CREATE TEMP VIEW journal AS SELECT * FROM main.journal WHERE {theirs};
+    CREATE TEMP VIEW usage AS SELECT * FROM main.usage
+        WHERE owner = {owner} OR (owner = {name} AND EXISTS (SELECT 1 FROM temp.jobs WHERE jobs.owner = {name}));
     CREATE TEMP VIEW attempts AS
-        SELECT * FROM main.attempts WHERE (SELECT owner FROM main.jobs WHERE jobs.serial = attempts.job) = {owner};
+        SELECT * FROM main.attempts WHERE (SELECT {theirs} FROM main.jobs WHERE jobs.serial = attempts.job);
     CREATE TEMP VIEW totals AS
         SELECT schedd, state, coalesce(cause, '') AS cause, count(*) AS jobs FROM temp.jobs
         GROUP BY state, schedd, jobs.cause;
@@ -46,7 +47,9 @@ def open_reader(state_dir: Path, owner: str | None = None) -> Iterator[Reader]:
     with closing(open_store(state_dir, read_only=True)) as db:
         db.execute("PRAGMA mmap_size = 2000000000")  # a new connection has no cache of its own
         if owner is not None:
-            db.executescript(_ONE_OWNER.format(owner=db.execute("SELECT quote(?)", (owner,)).fetchone()[0]))
+            whole, name = db.execute("SELECT quote(?), quote(?)", (owner, owner.partition("@")[0])).fetchone()
+            theirs = f"owner = {whole}" if whole == name else f"owner IN ({whole}, {name}) AND {whole} IN (owner, user)"
+            db.executescript(_ONE_OWNER.format(owner=whole, name=name, theirs=theirs))
         db.execute("BEGIN")
         yield Reader(db, state_dir, owner)
 

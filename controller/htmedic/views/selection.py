@@ -83,6 +83,10 @@ class Selection(BaseModel):
         except ValueError as error:
             raise HtmedicError(str(error)) from None
 
+    @property
+    def _names_a_user(self) -> bool:
+        return "@" in (self.owner or "")
+
     def matches(self, ad: JobAd, hold: Hold | None, diagnosis: Diagnosis | None) -> bool:
         """For an ad of a schedd that `schedd` matches, and that was found by `ids` and `constraint`."""
         if self.cause or self.group:
@@ -94,16 +98,17 @@ class Selection(BaseModel):
             (not self.state or ad.state in self.state)
             and self.cluster in (None, ad.cluster)
             and self.dag in (None, ad.dag_id)
-            and name_matches(ad.owner, self.owner)
+            and name_matches(ad.person if self._names_a_user else ad.owner, self.owner)
             and name_matches(ad.batch, self.batch)
             and name_matches(ad.slot and host_of(ad.slot), self.node)
         )
 
     def sql(self) -> tuple[str, list[object]]:
         """The same test of a row of `jobs`, and its parameters."""
-        names = {"owner": self.owner, "batch": self.batch, "schedd": self.schedd, "node": self.node}
+        owner = "coalesce(jobs.user, jobs.owner)" if self._names_a_user else "jobs.owner"
+        names = {owner: self.owner, "jobs.batch": self.batch, "jobs.schedd": self.schedd, "jobs.node": self.node}
         exact = {"cause": self.cause, "hold_group": self.group, "cluster": self.cluster, "dag_id": self.dag}
-        terms = [name_term(f"jobs.{column}", value) for column, value in names.items() if value is not None]
+        terms = [name_term(column, value) for column, value in names.items() if value is not None]
         terms += [f"jobs.{column} = ?" for column, value in exact.items() if value is not None]
         if self.cause:
             terms.append(f"jobs.state = '{State.HELD}'")

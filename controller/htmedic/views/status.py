@@ -13,6 +13,7 @@ from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
 from htmedic.views.answers.pool import ControllerStatus, NodeCounts, Notice, ScheddStatus, Status
 from htmedic.views.reading import Reader
+from htmedic.views.wording.waits import stalls
 
 STALE_S = 60  # the controller stores its status every second
 _LATE_S, _FULL_BYTES = 3, 1 << 20
@@ -36,7 +37,11 @@ def status(reader: Reader) -> Status:
     reporting = sum(now - seen <= silence_allowed_s(interval_s or 10) for seen, interval_s in heard)
     return Status.of(
         controller,
-        problems=[*controller.problems, *_full_disk(reader, now - controller.updated)],
+        problems=[
+            *controller.problems,
+            *(stall for each in controller.schedds for stall in stalls(each)),
+            *_full_disk(reader, now - controller.updated),
+        ],
         notices=[] if reader.owner else [*controller.notices, *_damaged_history(reader)],
         mode="paused" if paused else "acting" if policy.acts else "advising",
         paused=paused,

@@ -9,10 +9,10 @@ from htmedic.policy.decisions import ASIDES, Kind, Outcome
 from htmedic.pool.holds import Cause, Hold
 from htmedic.pool.inspections import MAX_RETRIES
 from htmedic.pool.jobs import Ending, State
-from htmedic.store.database import select
+from htmedic.store.database import Row, select
 from htmedic.store.journal import Entry
 from htmedic.store.learning import read_suspects
-from htmedic.views.actions import lineage_entries
+from htmedic.views.actions import is_about, lineage_entries
 from htmedic.views.answers.jobs import BlockingNode, JobDetail, Why
 from htmedic.views.holds import meaning_in
 from htmedic.views.job import job as job_view
@@ -34,10 +34,11 @@ _REMEDIES: dict[str, str] = {
 
 
 def why(reader: Reader, id: str) -> Why:
-    job, entries = job_view(reader, id, points=0), lineage_entries(reader, find_job(reader, id))
-    blocking = _blocking_nodes(reader, job.schedd, job.cluster) if job.proc == 0 else []
-    own = [entry for entry in entries if entry.job == job.id]
-    current = [entry for entry in own if entry.time >= job.since - 1 and entry.decision.kind not in ASIDES]
+    row = find_job(reader, id)
+    job, entries = job_view(reader, id, points=0), lineage_entries(reader, row)
+    blocking = _blocking_nodes(reader, row) if job.proc == 0 else []
+    own = [entry for entry in entries if is_about(entry, row)]
+    current = [entry for entry in own if _is_current(entry, job) and entry.decision.kind not in ASIDES]
     latest = current[-1] if current else None
     acted = (entry for entry in entries if entry.decision.kind is not Kind.NONE and entry is not latest)
     history = [entry for entry in acted if entry.decision.outcome is not Outcome.ADVISED]
@@ -62,6 +63,11 @@ def why(reader: Reader, id: str) -> Why:
     if line or remedy:
         sentences.append(f"In the submit file, write: {line}" if line else f"Next step: {remedy}")
     return Why.of(job, sentences=sentences, remedy=remedy, submit_line=line, blocking=blocking)
+
+
+def _is_current(entry: Entry, job: JobDetail) -> bool:
+    """A hold's occasion names its time by the schedd's clock, which the journal's own need not agree with."""
+    return entry.time >= job.since - 1 or (job.hold is not None and entry.occasion.endswith(f"/{int(job.since)}"))
 
 
 def _next_step(job: JobDetail, history: list[Entry], latest: Entry | None) -> tuple[str | None, str | None]:
@@ -158,9 +164,12 @@ def _attempts(job: JobDetail) -> list[str]:
     return told
 
 
-def _blocking_nodes(reader: Reader, schedd: str, dag: int, depth: int = 0) -> list[BlockingNode]:
+def _blocking_nodes(reader: Reader, dag: Row, depth: int = 0) -> list[BlockingNode]:
     """Nodes whose latest try is held, failed or removed, in this DAG and its sub-DAGs."""
-    rows = select(reader.db, "SELECT * FROM jobs WHERE dag_id = ? AND schedd = ? ORDER BY cluster, proc", (dag, schedd))
+    nodes = (
+        "SELECT * FROM jobs WHERE dag_id = ? AND schedd = ? AND owner IS ? AND submitted >= ? ORDER BY cluster, proc"
+    )
+    rows = select(reader.db, nodes, (dag["cluster"], dag["schedd"], dag["owner"], dag["submitted"]))
     latest = {(row["dag_node"], row["proc"]): row for row in rows}
     blocking = []
     for row in latest.values():
@@ -170,7 +179,7 @@ def _blocking_nodes(reader: Reader, schedd: str, dag: int, depth: int = 0) -> li
             because = exited(row["exit_code"], row["signal"]) if row["state"] == State.FAILED else "it was removed"
         else:
             if (row["command"] or "").endswith("condor_dagman") and row["state"] != State.COMPLETED and depth < 16:
-                blocking += _blocking_nodes(reader, schedd, row["cluster"], depth + 1)
+                blocking += _blocking_nodes(reader, row, depth + 1)
             continue
         blocking.append(BlockingNode(id=job_id(row), node=row["dag_node"], state=row["state"], why=because))
     return blocking

@@ -24,6 +24,13 @@ class Notice(Answer):
     detail: str
 
 
+class DueWork(Answer):
+    waits_for: str
+    """`turn`, `rate_limit`, `budget`, `breaker`, `schedd`, `collector` or `unexplained`."""
+    jobs: int
+    oldest_s: float
+
+
 class ScheddStatus(Answer):
     name: str
     in_sync: bool
@@ -33,6 +40,13 @@ class ScheddStatus(Answer):
     events: bool
     """An agent is sending its event log."""
     jobs: Counts = {}
+    due: list[DueWork] = []
+    """Jobs that are due to be judged or acted on, by what they wait for. Oldest first."""
+    oldest_due_s: float = 0.0
+    waits_for: str | None = None
+    """What the oldest waits for."""
+    charged_s: float = 0.0
+    """The schedd's time that has been charged to its budget since the controller started."""
 
 
 class RemoteWriteStatus(Answer):

@@ -16,6 +16,15 @@ UNCLONEABLE = {
     "parallel": "a parallel job",
     "late_materialized": "a late-materialized job",
     "spooled": "a spooled job",
+    "other_domain": "a job of a user in another domain",
+    "unreadable": "a job whose ad cannot be read",
+}
+_FLAWS = {
+    "unparsed": "HTCondor's bindings cannot parse {}",
+    "fatal": "reading it crashes HTCondor's bindings, or never ends",
+    "tangled": "{} refers to itself, or has too many terms to evaluate",
+    "not_utf8": "{} holds bytes that are not UTF-8",
+    "not_a_number": "{} is not a number of a possible size",
 }
 _ACCOUNTS = {"rule": "this rule", "owner": "one owner", "schedd": "one schedd", "pool": "the pool"}
 
@@ -86,6 +95,9 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "lower": lambda **change: f"; lower {from_to(**change)}",
     "asks_already": lambda attribute, after: f"; its request is already {amount(attribute, after)}",
     "free": "; this spends none of its attempts",
+    "too_old": lambda max_age_s: (
+        f" (it has been held for longer than the rule's max_age, {format_duration(max_age_s)})"
+    ),
     "paused": " (htmedic is paused)",
     # Reasons to leave a job.
     "persons_choice": lambda hold: f"{what(hold)}, and a person's choice stays",
@@ -95,6 +107,11 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "opted_out": "its owner opted out with +HTMedic = false",
     "out_of_scope": "its schedd or owner is outside the policy's scope",
     "on_access_point": "it is a {universe}-universe job".format,
+    "unreadable": lambda flaw, attributes: (
+        f"its ad cannot be read: {_FLAWS[flaw].format(' or '.join(attributes) or 'an attribute')}"
+    ),
+    "condition_failed": "the rule's condition `{when}` gives an error for this job".format,
+    "own_fault": "htmedic failed while judging it ({error}); please report that".format,
     "dag_held": "its DAG is on hold",
     "dag_node": "it is a DAG node, and removing it would fail the DAG",
     "self_managed": "it manages itself with {command}".format,
@@ -137,6 +154,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
         f"backing off for {format_duration(backoff_s)} before attempt {attempt} of {attempts}"
     ),
     "breaker_open": "the breaker is open: too much of the pool went on hold or stalled at once",
+    "in_line": "other jobs are ahead of it",
     "rate_limit": lambda limit, account: f"over the limit of {limit} actions a minute for {_ACCOUNTS[account]}",
     # Reasons to refuse a person.
     "no_advice": "no rule has anything to do",
