@@ -38,6 +38,7 @@ def test_every_command_has_help_and_json():
         ("policy check nothing.toml", 1, "cannot read the policy nothing.toml"),
         ("controller --config nothing.toml", 1, "nothing.toml"),
         ("controller --listen a:b", 1, "is not an address"),
+        ("logs summary --components 10000000 .", 2, "0<=x<=1000000"),
         ("up --interval 0", 2, "out of range"),
         ("release 1.0 --memory lots", 2, "is not a size"),
         ("keys enrol node abc", 1, "64 hexadecimal digits"),

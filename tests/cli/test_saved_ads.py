@@ -35,6 +35,7 @@ def holds(htmedic, tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("latin-1", "replace"),
         lambda text: f"\n-- Schedd: ap.example : <192.0.2.1:9618>\n{text}".encode(),
+        lambda text: ("\n" * 1_000_000 + text).encode(),  # which would take hours, were the work quadratic
     ],
 )
 def test_a_dump_as_people_save_it(holds, text, save):

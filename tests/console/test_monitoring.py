@@ -56,6 +56,15 @@ def test_metrics_are_right_and_their_number_does_not_grow_with_jobs_owners_or_no
     promtool("check", "metrics", input=stored.client().get("/metrics").text)
 
 
+def test_due_work_is_shown_everywhere_and_is_a_problem_only_if_nothing_explains_it(stored):
+    for wait, words, problems in (("rate_limit", "a rate limit", 0), ("unexplained", "no known reason", 1)):
+        stored.report(schedds=[IN_SYNC | {"due": [{"waits_for": wait, "jobs": 7, "oldest_s": 300}]}])
+        found = series(stored)
+        assert (found["htmedic_due_jobs", AP, wait], found["htmedic_oldest_due_seconds", AP, wait]) == (7, 300)
+        assert (found["htmedic_due_jobs", AP, "budget"], found[("htmedic_problems",)]) == (0, problems)
+        assert f"7 jobs for {words}, up to 5m" in stored.client("viewer").get("/").text
+
+
 def test_the_alert_rules_fire_when_they_should():
     promtool("check", "rules", RULES / "alerts.yml")
     promtool("test", "rules", RULES / "alerts_test.yml")

@@ -77,3 +77,10 @@ def test_a_mistake_is_refused_with_its_line_and_cause(text, line, told):
         parsed(text)
     assert str(refusal.value).startswith(f"policy.toml:{line}: ")
     assert told in str(refusal.value)
+
+
+def test_a_sound_file_is_not_searched_for_each_rules_line(monkeypatch):
+    """That made the work quadratic."""
+    monkeypatch.setattr("htmedic.policy.parsing.line_of", None)
+    rules = "".join(f'[[rule]]\nname = "r{number}"\naction = "leave"\ncode = {number}\n' for number in range(1000))
+    assert len(parsed(rules).rule) == len(parsed("").rule) + 1000

@@ -1,4 +1,7 @@
-"""Holds, users, two controllers, time-outs, late commits, crashes and unreliable events, in any order."""
+"""Holds, users, two controllers, time-outs, late commits, crashes and unreliable events, in any order.
+
+No job may come to harm, and whatever is due and allowed must be done within a bound.
+"""
 
 from collections import Counter
 
@@ -115,6 +118,14 @@ class Pandemonium(RuleBasedStateMachine):
         controller.work()
         controller.hook = lambda _method, call: call()
 
+    @rule(which=CONTROLLER)
+    def a_controller_restarts(self, which):
+        self.controllers[which].restart()
+
+    @rule(which=CONTROLLER, paused=st.booleans())
+    def a_controller_is_paused_or_resumed(self, which, paused):
+        self.controllers[which].pause(paused)
+
     @precondition(lambda self: self.late_calls)
     @rule()
     def a_call_commits_after_its_caller_gave_up(self):
@@ -160,6 +171,7 @@ class Pandemonium(RuleBasedStateMachine):
         while self.late_calls:
             self.a_call_commits_after_its_caller_gave_up()
         for which in (0, 1, 0, 1, 0, 1):
+            self.controllers[which].pause(False)
             self.controllers[which].may_act.set()
             self.a_controller_works(which, 1000)
         self.no_job_is_doubled_or_brought_back()
@@ -168,6 +180,8 @@ class Pandemonium(RuleBasedStateMachine):
         assert {job["Work"] for job in self.may_run()} == set(self.works) - self.ended, "no job is lost"
         assert len(self.may_run()) == len(self.schedd.jobs), "no spare clone or pinned original is left"
         assert not [each for each in self.controllers if each.drivers.journal.unsettled(self.schedd.name)]
+        left = [job for job in self.may_run() if job.get("HoldReasonCode") == 34]
+        assert all(job["MemoryProvisioned"] >= 1000 * 1.5**ATTEMPTS for job in left), "no repair is left undone"
         jobs = self.controllers[1].engine.pool.queues[self.schedd.name].jobs
         known = {key: job.state for key, job in jobs.items() if job.state in ACTIVE}
         assert known == {ad.local_id: ad.state for ad in reading.snapshot(self.schedd).ads}, (

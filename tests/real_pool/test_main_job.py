@@ -123,9 +123,9 @@ def test_killing_both_sides_loses_no_sample_and_repeats_no_action(pool, apart):
         agent.start()
         medic.start()
 
-        found = medic.wait_for_job(unseen, lambda found: found["attempts"] and found["attempts"][0]["peak_memory_mb"])
-        assert (found["state"], len(found["attempts"])) == ("completed", 1)
-        medic.wait_for_job(unseen, lambda found: found["attempts"][0]["peak_memory_mb"] >= 40)
+        found = medic.wait_for_job(unseen, lambda found: found["state"] == "completed" and found["attempts"])
+        assert len(found["attempts"]) == 1
+        medic.wait_for_job(unseen, lambda found: (found["attempts"][0]["peak_memory_mb"] or 0) >= 40)
         repaired = medic.wait_for_job(
             job, lambda found: found["state"] == "completed" and found["attempts"][-1]["samples"]
         )

@@ -1,0 +1,228 @@
+"""Work that is due gets its turn, whatever else is waiting, and says what it waits for until then."""
+
+from collections import Counter
+from unittest import mock
+
+import classad2
+import pytest
+
+from htmedic.policy.facts import EventsLogged
+from htmedic.pool.ads import HELD, IDLE
+from htmedic.schedd.queue import ScheddError
+from htmedic.views.wording.waits import stalls
+from tests.support.policies import rule
+from tests.support.virtual_pool import MINUTE, VirtualSchedd
+
+NOTIFY = '[notify]\nurl = "http://127.0.0.1:9/unused"\n'
+LIMITS = "[limits]\nper_minute_per_owner = 40\nper_minute_per_schedd = 60\n"
+
+
+def backlog(pool, count, owner="alice", schedd=None):
+    """All held in the same second."""
+    schedd = schedd or pool.schedd
+    jobs = schedd.submit({"Owner": owner, "RequestMemory": 1024}, count=count)
+    for job in jobs:
+        schedd.start(job, "slot1_1@node.example", 1024)
+        schedd.hold_for_memory(job)
+    return jobs
+
+
+def released(jobs):
+    return sum(job["JobStatus"] == IDLE for job in jobs)
+
+
+def run(pool, seconds):
+    for _ in range(seconds):
+        pool.tend()
+
+
+def status(pool):
+    return pool.controller.drivers.loops[pool.schedd.name].status()
+
+
+def waits(pool):
+    return {due.waits_for: due.jobs for due in status(pool).due}
+
+
+def test_a_backlog_keeps_to_the_rate_limit_through_routine_listings(virtual_pool):
+    pool = virtual_pool(LIMITS, reconcile_interval=50)
+    jobs, by_minute = backlog(pool, 400), []
+    for _ in range(6):
+        run(pool, MINUTE + 1)
+        by_minute.append(released(jobs) - sum(by_minute))
+    assert min(by_minute[1:]) >= 36 and sum(by_minute) <= 7 * 40
+    assert waits(pool) == {"rate_limit": 400 - released(jobs)}
+    assert status(pool).oldest_due_s > 6 * MINUTE and not stalls(status(pool))
+
+
+@pytest.mark.parametrize("owners", [1, 3])
+def test_a_single_hold_does_not_wait_for_other_owners_backlogs(virtual_pool, owners):
+    pool = virtual_pool(LIMITS)
+    for number in range(owners):
+        backlog(pool, 200, f"owner{number}")
+    for _ in range(4):
+        run(pool, 25)
+        single = backlog(pool, 1, "bob")
+        run(pool, 2)
+        assert released(single)
+
+
+def test_owners_take_turns_under_a_limit_that_they_share(virtual_pool):
+    pool = virtual_pool(LIMITS)
+    backlogs = [backlog(pool, count, f"owner{count}") for count in (400, 200, 100)]
+    run(pool, 3 * MINUTE + 10)
+    counts = [released(jobs) for jobs in backlogs]
+    assert sum(counts) >= 0.9 * 4 * 60 and max(counts) - min(counts) <= 10
+
+
+def test_schedds_take_turns_under_the_pools_limit(virtual_pool):
+    pool = virtual_pool("[limits]\nper_minute = 40\n")
+    second = VirtualSchedd(pool.schedd.slot_ads, pool.clock)
+    pool.controller.queues[second.name] = second
+    first_jobs = backlog(pool, 300)
+    run(pool, 5)
+    second_jobs, head_start = backlog(pool, 300, schedd=second), released(first_jobs)
+    run(pool, 4 * MINUTE)
+    assert released(second_jobs) >= 60 and released(first_jobs) - head_start >= 60
+
+
+def test_a_rule_on_all_idle_jobs_does_not_delay_a_new_hold(virtual_pool, monkeypatch):
+    pool = virtual_pool(NOTIFY + rule(state="idle", after="2m", action="notify", mode="advise"), poll_interval=2)
+    pool.submit(count=3500)
+    pool.tend()
+    rounds, judge, held = [], pool.controller.engine.judge, []
+
+    def judged(schedd, jobs, now):
+        if jobs:
+            rounds.append({job.ad.status for job in jobs})
+            if not held:
+                held.extend(backlog(pool, 1, "bob"))
+                pool.controller.engine.take(EventsLogged(schedd, pool.schedd.new_events()), now)
+        return judge(schedd, jobs, now)
+
+    monkeypatch.setattr(pool.controller.engine, "judge", judged)
+    pool.tend(after_s=3 * MINUTE)
+    run(pool, 10)
+    assert rounds[:3] == [{IDLE}, {HELD}, {IDLE}] and released(held)
+    assert len([entry for entry in pool.journal() if entry.decision.kind == "notify"]) == 3500
+
+
+def test_a_backlog_is_repaired_in_a_few_calls_a_minute_whatever_its_requirements(virtual_pool, monkeypatch):
+    pool, calls = virtual_pool(poll_interval=60), Counter()
+    for number, job in enumerate(jobs := backlog(pool, 900)):
+        job["Requirements"] = classad2.ExprTree(f'TARGET.Machine != "bad{number}"')
+    for name in ("query", "edit", "act", "slots"):
+        method = getattr(pool.schedd, name)
+        monkeypatch.setattr(
+            pool.schedd, name, lambda *given, name=name, method=method: calls.update([name]) or method(*given)
+        )
+    run(pool, 2 * MINUTE + 10)
+    assert released(jobs) == 900
+    assert (calls["edit"], calls["act"]) == (3, 3) and calls["slots"] <= 4 and calls["query"] <= 20
+
+
+def test_a_hold_that_waits_for_the_collector_says_so_and_goes_on_when_it_returns(virtual_pool):
+    pool = virtual_pool()
+    slots, pool.schedd.slot_ads = pool.schedd.slot_ads, []
+    jobs = backlog(pool, 1)
+    run(pool, 5)
+    assert (released(jobs), waits(pool)) == (0, {"collector": 1})
+    pool.schedd.slot_ads = slots
+    run(pool, 2)
+    assert (released(jobs), waits(pool)) == (1, {})
+
+
+def test_work_on_a_schedd_that_does_not_answer_says_so_and_goes_on_when_it_returns(virtual_pool, monkeypatch):
+    pool = virtual_pool()
+    pool.tend()
+    with monkeypatch.context() as patch:
+        patch.setattr(pool.schedd, "query", mock.Mock(side_effect=ScheddError("no answer")))
+        jobs = backlog(pool, 2)
+        run(pool, 3 * MINUTE)
+        assert waits(pool) == {"schedd": 2} and status(pool).oldest_due_s > 170 and not stalls(status(pool))
+    run(pool, 46)
+    assert (released(jobs), waits(pool)) == (2, {})
+
+
+def test_work_that_waits_for_the_breaker_says_so_and_goes_on_when_it_closes(virtual_pool):
+    pool = virtual_pool('[limits]\nbreaker_jobs = 5\nbreaker_window = "2m"\n' + rule(cause="memory", action="remove"))
+    backlog(pool, 8)
+    run(pool, MINUTE)
+    assert (len(pool.schedd.jobs), waits(pool)) == (8, {"breaker": 8})
+    run(pool, MINUTE + 3)
+    assert (len(pool.schedd.jobs), waits(pool)) == (0, {})
+
+
+def test_waiting_that_nothing_explains_is_a_problem(virtual_pool, monkeypatch):
+    pool = virtual_pool()
+    pool.tend()
+    with monkeypatch.context() as patch:
+        patch.setattr(pool.controller.engine, "due", lambda *_: [])
+        jobs = backlog(pool, 2)
+        run(pool, 50)
+        assert not stalls(status(pool))
+        run(pool, 20)
+        (problem,) = stalls(status(pool))
+        assert "have stalled: 2 jobs waited up to 1m" in problem
+    pool.tend()
+    assert released(jobs) == 2 and not stalls(status(pool))
+
+
+def slow_edits(pool, monkeypatch, seconds):
+    """Returns the time that they have taken, in a list."""
+    edit, spent_s = pool.schedd.edit, [0.0]
+
+    def slowly(*arguments):
+        pool.clock.now += seconds
+        spent_s[0] += seconds
+        return edit(*arguments)
+
+    monkeypatch.setattr(pool.schedd, "edit", slowly)
+    return spent_s
+
+
+@pytest.mark.parametrize("share", [0.03, 0.05, 0.2])
+def test_calls_keep_to_the_budget_and_another_owner_is_still_served(virtual_pool, monkeypatch, share):
+    pool = virtual_pool(schedd_budget=share)
+    for number, job in enumerate(jobs := backlog(pool, 600)):
+        job["MemoryProvisioned"] = job["RequestMemory"] = 1024 + 32 * number  # so that few share an edit
+    spent_s = slow_edits(pool, monkeypatch, 0.5)
+    run(pool, MINUTE)
+    began, before_s = pool.clock.now, spent_s[0]
+    run(pool, 5 * MINUTE)
+    assert 0.5 * share < (spent_s[0] - before_s) / (pool.clock.now - began) <= share
+    assert "budget" in waits(pool) and not stalls(status(pool)) and released(jobs) < 600
+    single = backlog(pool, 1, "bob")
+    run(pool, 2)
+    assert released(single)
+
+
+def test_a_pause_stops_resubmits_that_were_admitted(virtual_pool):
+    pool = virtual_pool(rule(name="memory", action="resubmit"))
+    jobs = backlog(pool, 90)
+
+    def pause_at_the_first_clone(method, call):
+        if method == "submit_held":
+            pool.controller.pause()
+        return call()
+
+    pool.controller.hook = pause_at_the_first_clone
+    run(pool, 10)
+    assert Counter(job["JobStatus"] for job in pool.schedd.jobs.values()) == {HELD: 89, IDLE: 1}
+    assert not pool.controller.drivers.journal.unsettled(pool.schedd.name)
+    pool.controller.hook = lambda _method, call: call()
+    pool.controller.pause(False)
+    run(pool, 40)
+    assert Counter(job["JobStatus"] for job in pool.schedd.jobs.values()) == {IDLE: len(jobs)}
+
+
+def test_a_history_that_cannot_be_read_stops_no_repair(virtual_pool, monkeypatch):
+    pool = virtual_pool(rule(state="failed", action="resubmit", when="ExitCode == 1"))
+    pool.tend()
+    monkeypatch.setattr(pool.schedd, "history", mock.Mock(side_effect=ScheddError("cannot read the history")))
+    pool.schedd.finish(pool.start(*pool.submit()), exit_code=1)
+    for _ in range(3):
+        run(pool, 20)
+        jobs = backlog(pool, 1)
+        pool.tend()
+        assert released(jobs) and status(pool).in_sync
