@@ -62,7 +62,7 @@ def test_due_work_is_shown_everywhere_and_is_a_problem_only_if_nothing_explains_
         found = series(stored)
         assert (found["htmedic_due_jobs", AP, wait], found["htmedic_oldest_due_seconds", AP, wait]) == (7, 300)
         assert (found["htmedic_due_jobs", AP, "budget"], found[("htmedic_problems",)]) == (0, problems)
-        assert f"7 jobs for {words}, up to 5m" in stored.client("viewer").get("/").text
+        assert f"7 jobs for {words}, up to 5m" in stored.web.get("/").text
 
 
 def test_the_alert_rules_fire_when_they_should():
