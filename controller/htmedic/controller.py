@@ -175,6 +175,7 @@ class Controller:
     def _note_status(self) -> None:
         now, error = time.time(), self._saver.error
         problems = [error and f"cannot write to {self.settings.state_dir}: {error}", *self._drivers.problems.values()]
+        problems += [problem for loop in self._drivers.loops.values() for problem in loop.problems]
         self._saver.meta["controller"] = ControllerStatus(
             version=__version__,
             started=self._started,

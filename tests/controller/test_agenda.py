@@ -6,11 +6,14 @@ from unittest import mock
 import classad2
 import pytest
 
+from htmedic.policy.agenda import Agenda
 from htmedic.policy.facts import EventsLogged
+from htmedic.policy.rounds import Allowance, Rank
 from htmedic.pool.ads import HELD, IDLE
 from htmedic.schedd.queue import ScheddError
 from htmedic.views.wording.waits import stalls
 from tests.support.policies import rule
+from tests.support.virtual_controller import InlineWorker
 from tests.support.virtual_pool import MINUTE, VirtualSchedd
 
 NOTIFY = '[notify]\nurl = "http://127.0.0.1:9/unused"\n'
@@ -55,7 +58,7 @@ def test_a_backlog_keeps_to_the_rate_limit_through_routine_listings(virtual_pool
     assert status(pool).oldest_due_s > 6 * MINUTE and not stalls(status(pool))
 
 
-@pytest.mark.parametrize("owners", [1, 3])
+@pytest.mark.parametrize("owners", [1, 5])
 def test_a_single_hold_does_not_wait_for_other_owners_backlogs(virtual_pool, owners):
     pool = virtual_pool(LIMITS)
     for number in range(owners):
@@ -226,3 +229,117 @@ def test_a_history_that_cannot_be_read_stops_no_repair(virtual_pool, monkeypatch
         jobs = backlog(pool, 1)
         pool.tend()
         assert released(jobs) and status(pool).in_sync
+    assert waits(pool) == {"schedd": 1}
+    monkeypatch.undo()
+    run(pool, 15)
+    assert ("resubmit", "done") in pool.actions()
+
+
+def test_owners_take_turns_when_the_budget_is_the_limit(virtual_pool, monkeypatch):
+    pool = virtual_pool(poll_interval=2)
+    backlogs = [backlog(pool, 30, f"owner{number}") for number in range(10)]
+    for number, job in enumerate(pool.schedd.jobs.values()):
+        job["MemoryProvisioned"] = job["RequestMemory"] = 1024 + 32 * number
+    slow_edits(pool, monkeypatch, 0.5)
+    for _ in range(200):
+        pool.tend(after_s=5)
+    counts = [released(jobs) for jobs in backlogs]
+    assert min(counts) >= 6 and max(counts) - min(counts) <= 3
+
+
+def test_failed_jobs_keep_their_place_for_however_long_they_wait(virtual_pool):
+    pool = virtual_pool("[limits]\nper_minute_per_owner = 1\n" + rule(state="failed", action="resubmit", when="true"))
+    pool.tend()
+    for job in pool.submit(count=20):
+        pool.schedd.finish(pool.start(job), exit_code=1)
+    for _ in range(25 * 60):
+        pool.clock.now += 1
+        pool.controller.work({pool.schedd.name: pool.schedd.new_events()})
+    assert len(pool.schedd.jobs) == 20
+
+
+def test_a_schedd_that_can_only_be_listed_is_not_listed_without_end(virtual_pool, monkeypatch):
+    pool, listings = virtual_pool(poll_interval=2), []
+    pool.tend()
+
+    def query(constraint, _projection):
+        if constraint != "true":
+            raise ScheddError("no answer")
+        listings.append(pool.clock.now)
+        return []
+
+    monkeypatch.setattr(pool.schedd, "query", query)
+    monkeypatch.setattr(InlineWorker, "last_call_s", 4.0)
+    run(pool, 10 * MINUTE)
+    assert 2 <= len(listings) <= 4
+
+
+def test_a_rule_whose_search_fails_is_a_problem_and_stops_no_other(virtual_pool, monkeypatch):
+    rules = [rule(name=name, state="idle", action="hold", when=f"{name} =?= true") for name in ("Bad", "Good")]
+    pool = virtual_pool("".join(rules))
+    (job,), query = pool.submit("Good = true"), pool.schedd.query
+
+    def failing(constraint, projection):
+        if "Bad" in constraint:
+            raise ScheddError("no answer")
+        return query(constraint, projection)
+
+    monkeypatch.setattr(pool.schedd, "query", failing)
+    run(pool, 3)
+    loop = pool.controller.drivers.loops[pool.schedd.name]
+    assert job["JobStatus"] == HELD and loop.problems == [
+        f"the rule Bad finds no jobs on {pool.schedd.name}: no answer"
+    ]
+
+
+def test_one_owners_many_unparsable_jobs_keep_nobody_else_waiting(virtual_pool, monkeypatch):
+    pool = virtual_pool(poll_interval=2)
+    odd = [pool.held_for_memory(attributes='Owner = "alice"') for _ in range(60)]
+    own_plain, others = backlog(pool, 1), backlog(pool, 1, "bob")
+    query = pool.schedd.query
+
+    def failing(constraint, projection):
+        pool.clock.now += 0.2
+        ads = query(constraint, [*projection, "ClusterId"])
+        if any(ad["ClusterId"] <= len(odd) and "RequestDisk" in ad for ad in ads):
+            raise ScheddError("cannot parse an ad")
+        return ads
+
+    monkeypatch.setattr(pool.schedd, "query", failing)
+    began = pool.clock.now
+    while not released(others):
+        pool.tend()
+        assert pool.clock.now - began < 20
+    while not released(own_plain):
+        pool.tend()
+        assert pool.clock.now - began < 30 * MINUTE and not stalls(status(pool))
+    assert not released(odd) and "cannot parse RequestDisk" in pool.why(odd[-1])
+
+
+def test_a_stream_of_holds_does_not_starve_the_edits_that_would_end_it():
+    agenda = Agenda()
+    for proc in range(5000):
+        agenda.add((1, proc), Rank.OTHER, "alice", 0)
+    agenda.add((2, 0), Rank.HOLD, "alice", 0)
+    hold, *others = agenda.take_round(Allowance(), {}, 0)
+    assert hold == (2, 0) and 0 < len(others) <= 250
+
+
+def test_a_job_that_waits_again_after_a_pause_is_not_said_to_be_paused(virtual_pool):
+    pool = virtual_pool("[limits]\nper_minute_per_owner = 1\n")
+    _, second = backlog(pool, 2)
+    for paused in (False, True, False):
+        pool.controller.pause(paused)
+        run(pool, 3)
+    assert "over the limit" in pool.why(second) and "paused" not in pool.why(second)
+
+
+def test_a_schedd_that_applies_nothing_is_a_problem_until_it_does(virtual_pool):
+    pool = virtual_pool()
+    jobs, pool.controller.hook = backlog(pool, 3), lambda _method, _call: 0
+    run(pool, 2)
+    loop = pool.controller.drivers.loops[pool.schedd.name]
+    assert "applied none of the last 3 actions" in loop.problems[0]
+    pool.controller.hook = lambda _method, call: call()
+    run(pool, 35)
+    assert (released(jobs), loop.problems) == (3, [])

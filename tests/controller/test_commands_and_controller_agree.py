@@ -92,7 +92,7 @@ def test_a_dry_run_says_what_the_controller_then_does(work, rules, acting_min, p
         def watched(*arguments):
             orders = judge(*arguments)
             for order in reversed(orders):
-                if order.decision.kind != "avoid":
+                if order.decision.kind != "avoid" and order.decision.reason[0].code != "in_line":
                     decided.setdefault(order.job.ad.local_id, order.decision)
             return []  # or one action would change the evidence for the next
 

@@ -1,5 +1,6 @@
 """An owner is a `User`, and a job is never taken for an earlier one that had its id."""
 
+import classad2
 import pytest
 
 from htmedic.pool.ads import HELD, IDLE
@@ -118,3 +119,54 @@ def test_two_schedds_with_like_jobs_are_not_taken_for_one(virtual_pool):
     for _ in range(3):
         pool.tend(after_s=2 * MINUTE)
     assert len(list_jobs(pool.controller.reader, EVERY_JOB).jobs) == 6
+
+
+def test_one_forged_job_does_not_rename_a_schedd_that_is_briefly_silent(virtual_pool):
+    pool = virtual_pool()
+    second = pool.controller.queues["second"] = VirtualSchedd([], pool.clock)
+    second.name = "second"
+    first, *_ = pool.submit(count=5)
+    pool.tend()
+    second.submit()[0].update({name: first[name] for name in ("QDate", "GlobalJobId")})
+    pool.controller.queues[pool.schedd.name] = Gone(pool.schedd.name)
+    pool.restart()
+    pool.tend(after_s=10)
+    assert not pool.controller.drivers.renamed
+
+
+def test_a_forged_submit_time_does_not_give_one_owner_anothers_job(virtual_pool, tmp_path):
+    pool = virtual_pool(act=False, state_dir=tmp_path)
+    first = pool.held(26, 1, "a private matter", 'Owner = "alice"')
+    pool.tend()
+    lose_the_spool(pool)
+    pool.submit('Owner = "bob"')[0]["QDate"] = first["QDate"]
+    pool.schedd.log.clear()
+    pool.restart()
+    pool.tend()
+    with open_reader(tmp_path, "alice") as alice, open_reader(tmp_path, "bob") as bob:
+        assert ["private" in job_view(each, "1.0").model_dump_json() for each in (alice, bob)] == [True, False]
+
+
+def test_a_submit_time_that_is_an_expression_makes_no_new_jobs(virtual_pool):
+    pool = virtual_pool()
+    job = pool.held_for_memory()
+    job["QDate"] = classad2.ExprTree("1800000000 + random(1000000)")
+    for _ in range(4):
+        pool.tend(after_s=1000)
+    assert len(list_jobs(pool.controller.reader, EVERY_JOB).jobs) == 1
+    assert job["JobStatus"] == HELD and "QDate is not a plain number" in pool.why(job)
+
+
+def test_a_lost_job_is_not_kept_alive_by_an_earlier_one_in_history(virtual_pool):
+    pool = virtual_pool()
+    pool.schedd.finish(pool.start(*pool.submit('Owner = "alice"')))
+    history = list(pool.schedd.former)
+    lose_the_spool(pool)
+    (job,) = pool.submit('Owner = "bob"')
+    pool.tend()
+    lose_the_spool(pool)
+    pool.schedd.former += history
+    pool.restart()
+    for _ in range(3):
+        pool.tend(after_s=MINUTE)
+    assert (pool.job(job).owner, pool.job(job).state) == ("bob", "unknown")

@@ -57,6 +57,7 @@ class Drivers:
         self._collector = worker(site, "the collector", settings.call_timeout)
         self._listed: dict[str, float] = read_meta(saver.store.db, "schedds", {})  # when the collector last listed each
         self.renamed: dict[str, str] = read_meta(saver.store.db, "renamed", {})  # former names to present ones
+        self._present = set(self._listed)  # in the collector's last answer
         self._wanted = asyncio.Event()
         self._listings, self._notifier = Listings(), Notifier(engine, self.journal)
         self._seconds, self._next_second = 0, 0.0
@@ -136,8 +137,8 @@ class Drivers:
                 self.loops[name] = SyncLoop(driver, self.engine, self._settings, self._listings)
 
     def _notice_rename(self, name: str, listing: Sequence[JobAd]) -> None:
-        db, answering = self._saver.store.db, set(filter(self.engine.is_in_sync, self.loops))
-        if old := former_name(self.engine.pool, name, listing, answering):
+        db, present = self._saver.store.db, self._present | set(filter(self.engine.is_in_sync, self.loops))
+        if old := former_name(self.engine.pool, name, listing, present):
             self._saver.save()
             if self._saver.error:
                 raise sqlite3.OperationalError(self._saver.error)
@@ -159,6 +160,7 @@ class Drivers:
             try:
                 listed = await self._collector.call(list_schedds)
                 self._listed |= dict.fromkeys(listed, time.time())
+                self._present = set(listed) or self._present
                 for name in self.renamed.keys() - listed:
                     self._stop_following(name)
                 self.problems["collector"] = None if self._listed else "the collector lists no schedd"

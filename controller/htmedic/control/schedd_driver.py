@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import structlog
+
 from htmedic.control.calling import Caller
 from htmedic.control.clock import read_clock
 from htmedic.control.executing import Executor
 from htmedic.control.saving import Saver
 from htmedic.policy import facts
-from htmedic.policy.decisions import Outcome
+from htmedic.policy.decisions import Kind, Outcome
 from htmedic.policy.engine import Engine
 from htmedic.policy.inquiry import Inquiry
 from htmedic.policy.orders import Order
@@ -19,6 +21,7 @@ from htmedic.pool.ads import HELD, RUNNING, JobAd, Snapshot
 from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd import reading
+from htmedic.schedd.acting import NO_EFFECT
 from htmedic.schedd.cloning import finish_resubmits
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Journal
@@ -26,12 +29,15 @@ from htmedic.store.journal import Journal
 _GENTLE_PACE = (400, 0.03)  # ads, and the pause after them: a large queue at once would hold up acknowledgements
 _SUBMITTED_ON_HOLD = 15
 
+log = structlog.get_logger()
+
 
 class ScheddDriver:
     def __init__(self, caller: Caller, engine: Engine, journal: Journal, saver: Saver | None = None) -> None:
         self.name, self.caller = caller.schedd, caller
         self.unavailable: str | None = None  # why nothing should be asked of it now
         self.answered: float | None = None
+        self.refusals, self.last_refusal = 0, 0.0  # of actions, since one took effect
         self.has_acted = False  # until whoever polls the queue takes note
         self.on_listing: Callable[[str, Sequence[JobAd]], None] = lambda _name, _ads: None  # before the engine is told
         self._engine, self._journal, self._saver = engine, journal, saver
@@ -82,11 +88,20 @@ class ScheddDriver:
                 )
             )
 
-    async def search(self) -> None:
-        with self._query():
-            self.tell(
-                facts.JobsMatched(self.name, await self.caller.call_aside(reading.local_ids, self._engine.search()))
-            )
+    async def search(self) -> dict[str, str]:
+        """Returns the error for each rule whose search failed. One rule's condition must not stop the others."""
+        searches, errors = self._engine.searches(), {}
+        try:
+            found = await self.caller.call_aside(reading.local_ids, " || ".join(searches.values()))
+        except ScheddError:
+            found = set()
+            for rule, constraint in searches.items():
+                try:
+                    found |= await self.caller.call_aside(reading.local_ids, constraint)
+                except ScheddError as error:
+                    errors[rule] = str(error)
+        self.tell(facts.JobsMatched(self.name, found))
+        return errors
 
     async def try_the_collector(self) -> None:
         with suppress(ScheddError):
@@ -112,7 +127,14 @@ class ScheddDriver:
         """One round. None if nothing is due that the allowance covers."""
         wanted = self._engine.due(self.name, allowance, read_clock())
         inquiry = self._engine.inquiry(self.name, filter(keep, wanted))._replace(hurried=True)
-        jobs = await self._inquire(inquiry) if inquiry.jobs else []
+        try:
+            jobs = await self._inquire(inquiry) if inquiry.jobs else []
+        except ScheddError as error:
+            if not inquiry.history:
+                raise
+            jobs = await self._inquire(inquiry._replace(history=False))
+            log.warning("failed jobs wait until history can be read", schedd=self.name, error=str(error))
+            self.tell(facts.HistoryUnread(self.name, list(inquiry.jobs)))
         orders = self._engine.judge(self.name, jobs, read_clock())
         return orders if wanted else None
 
@@ -131,7 +153,11 @@ class ScheddDriver:
             await self._saver.save_first(known.get(order.job.ad.local_id) for order in orders if not order.repeated)
         self.caller.queued_jobs = max(self.caller.queued_jobs, len(self._engine.pool.queues[self.name].jobs))
         await self._executor.carry_out(orders)
-        self.has_acted |= any(order.result and order.result.outcome is Outcome.DONE for order in orders)
+        results = [order.result for order in orders if order.result and order.decision.kind is not Kind.NOTIFY]
+        if any(result.outcome is Outcome.DONE for result in results):
+            self.has_acted, self.refusals = True, 0
+        elif refusals := sum(result.detail == NO_EFFECT for result in results):
+            self.refusals, self.last_refusal = self.refusals + refusals, time.monotonic()
 
     def fail(self, orders: Sequence[Order], why: str) -> None:
         self._executor.fail(orders, why)

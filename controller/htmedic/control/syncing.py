@@ -28,8 +28,9 @@ _STALLED_AFTER_S = 60
 _SLOW_ANSWER_S = 5
 _LONGEST_PAUSE = 100  # times its interval, for a query that is slow
 _STEP_EVERY_S = 0.25
-_LONGEST_RETRY_S = 30.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S, _LONGEST_RELIST_S = 0.5, 30.0, 300
 _REST_AFTER_S = 20
+_MANY_REFUSALS, _REFUSALS_SHOWN_S = 3, 3600
 
 log = structlog.get_logger()
 
@@ -38,15 +39,18 @@ class SyncLoop:
     def __init__(self, driver: ScheddDriver, engine: Engine, settings: DriverSettings, listings: Listings) -> None:
         self.driver, self._name = driver, driver.name
         self.events_until = 0.0  # while an agent is known to be following its event log
+        self._failed_searches: list[str] = []
         self._engine, self._queue = engine, engine.pool.queues[driver.name]
         self._settings, self._listings = settings, listings
-        self._next = dict.fromkeys(("reconcile", "count", "search", "poll", "describe", "collector"), 0.0)
+        self._next = dict.fromkeys(("reconcile", "count", "search", "poll", "describe", "collector", "retry"), 0.0)
         self._took_s: dict[str, float] = {}  # each step, the last time
         self._passed_over = self._over_budget = self._own_fault = False
         self._last_round = time.monotonic()  # or when it last had a reason to begin none
         self._error: str | None = None
         self._reconciled: float | None = None
         self._polled = self._listed = 0.0
+        self._retry_s = _FIRST_RETRY_S
+        self._untried_listing_s = 0.0  # what it took to get into sync, until a round and a poll have worked
         self._after_gap = False
         self._news = asyncio.Event()
         driver.unavailable = "it is not in sync yet"
@@ -83,6 +87,14 @@ class SyncLoop:
             events=time.monotonic() < self.events_until,
         )
 
+    @property
+    def problems(self) -> list[str]:
+        driver = self.driver
+        if driver.refusals < _MANY_REFUSALS or time.monotonic() - driver.last_refusal > _REFUSALS_SHOWN_S:
+            return self._failed_searches
+        refused = f"{self._name} applied none of the last {driver.refusals:,} actions; htmedic doctor checks the rights"
+        return [refused, *self._failed_searches]
+
     def _due_work(self) -> list[DueWork]:
         """Oldest first."""
         backlog = self._engine.backlog(self._name, read_clock())
@@ -111,18 +123,14 @@ class SyncLoop:
         self.driver.caller.lister.close()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], news: asyncio.Event) -> None:
-        retry_s = 0.5
         while True:
             news.clear()
             try:
                 await step()
-                retry_s = 0.5
             except Unfinished:
                 await asyncio.sleep(_STEP_EVERY_S)
             except Exception as error:  # whatever it was, the other schedds and the next round must go on
                 self._failed(error)
-                await asyncio.sleep(retry_s * random.uniform(1, 1.5))
-                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
             self.wake_if_due()
             await asyncio.sleep(0)
             with suppress(TimeoutError):
@@ -136,6 +144,12 @@ class SyncLoop:
         elif str(error) != self._error:
             log.warning("out of sync; nothing is done there until it answers", schedd=self._name, error=str(error))
         self._error = self.driver.unavailable = str(error) or type(error).__name__
+        pause_s = self._retry_s * random.uniform(1, 1.5)
+        if self._in_sync:  # a schedd that can be listed, and fails at all else, must not be listed without end
+            pause_s = max(
+                pause_s, min(self.driver.caller.budget.pause_after(self._untried_listing_s), _LONGEST_RELIST_S)
+            )
+        self._next["retry"], self._retry_s = time.monotonic() + pause_s, min(2 * self._retry_s, _LONGEST_RETRY_S)
         self.driver.tell(SyncChanged(self._name, False))
 
     def _is_time(self, step: str) -> bool:
@@ -152,6 +166,8 @@ class SyncLoop:
 
     async def _keep_in_sync(self) -> None:
         interval_s = self._settings.poll_interval
+        if not self._in_sync and not self._is_time("retry"):
+            return
         if not self._in_sync or self._is_time("reconcile"):
             await self._reconcile()
         elif self._is_time("collector") and self._engine.awaits_the_collector(self._name):
@@ -162,10 +178,11 @@ class SyncLoop:
         elif time.monotonic() > self.events_until and self._is_time("count"):
             with self._paced("count", interval_s):
                 await self.driver.count()
-        elif self._is_time("search") and self._engine.search():
+        elif self._is_time("search") and self._engine.searches():
             with self._paced("search", 3 * interval_s):
                 await self._search()
         else:
+            self._failed_searches = self._failed_searches if self._engine.searches() else []
             if self._listed and time.monotonic() - self._listed > _REST_AFTER_S:
                 self._listed = 0.0
                 self.driver.caller.lister.rest()
@@ -182,11 +199,11 @@ class SyncLoop:
             log.warning("cannot find out how some jobs ended", schedd=self._name, error=str(error))
 
     async def _search(self) -> None:
-        """A rule's condition may be what the schedd fails on, and that must not stop the other rules."""
-        try:
-            await self.driver.search()
-        except ScheddError as error:
-            log.warning("the search for idle and running jobs failed", schedd=self._name, error=str(error))
+        errors = await self.driver.search()
+        problems = [f"the rule {rule} finds no jobs on {self._name}: {error}" for rule, error in errors.items()]
+        for problem in set(problems).difference(self._failed_searches):
+            log.warning(problem)
+        self._failed_searches = problems
 
     def _left_to_the_poll(self) -> set[LocalId]:
         """The next poll describes a job that has just been submitted, and spares starting the second worker."""
@@ -203,7 +220,7 @@ class SyncLoop:
                 ads = await self.driver.reconcile(gently=routine)
         if self.driver.unavailable:
             log.info("in sync", schedd=self._name, jobs=len(ads))
-            self._polled = began
+            self._polled, self._untried_listing_s = began, self.driver.caller.lister.last_call_s
         soonest = 0.8 if self._reconciled else 0.2  # the first listings all come together, and the next should not
         self.driver.unavailable, self._error, self._reconciled = None, None, time.time()
         self._next["reconcile"] = time.monotonic() + self._settings.reconcile_interval * random.uniform(soonest, 1)
@@ -232,4 +249,4 @@ class SyncLoop:
                 await driver.read(
                     f"EnteredCurrentStatus >= time() - {math.ceil(began - self._polled) + _POLL_OVERLAP_S}"
                 )
-            self._polled = began
+            self._polled, self._retry_s, self._untried_listing_s = began, _FIRST_RETRY_S, 0.0

@@ -83,14 +83,14 @@ class ByHand:
             raise HtmedicError("that preview has expired or has been applied; ask for a new one")
         del self._previews[preview]
         orders: list[Order] = pickle.loads(zlib.decompress(previewed.orders))
+        if gone := {order.schedd for order in orders} - self._drivers().keys():
+            raise HtmedicError(f"{min(gone)} is not in the pool any more, so nothing was done; ask for a new preview")
         by_schedd = groupby(orders, key=lambda order: order.schedd)
         await asyncio.gather(*(self._apply(schedd, list(own)) for schedd, own in by_schedd))
         return Applied(results=[_result(order, order.result) for order in orders if order.result])
 
     async def _apply(self, schedd: str, orders: list[Order]) -> None:
-        driver = self._drivers().get(schedd)
-        if driver is None:
-            raise HtmedicError(f"{schedd} is not in the pool any more")
+        driver = self._drivers()[schedd]
         try:
             if driver.unavailable:
                 raise ScheddError(driver.unavailable)

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
-from itertools import chain, islice, zip_longest
+from itertools import chain, count, islice, zip_longest
 from typing import NamedTuple
 
 from htmedic.policy.rates import Ration
@@ -55,6 +55,8 @@ class Agenda:
         self._alarms: dict[LocalId, tuple[float, Rank, str]] = {}
         self._heap: list[tuple[float, LocalId]] = []  # also has times that an earlier one has replaced
         self._last_turns: dict[str, float] = {}  # of each owner's holds
+        self._served: dict[str, int] = {}  # each owner's latest turn of any rank, by number
+        self._turns = count(1)
         self._passed_over: dict[Rank, float] = {}  # since when
 
     def __contains__(self, job: LocalId) -> bool:
@@ -137,11 +139,14 @@ class Agenda:
         this = Round(allowance.calls)
         for rank in self._ranks_to_serve(ready, allowance.rank, now):
             most = _ROUTINE_A_ROUND if rank is Rank.ROUTINE else JOBS_A_ROUND
-            most = max(most - len(self._in_hand), most // 10)
-            offers = [self._offer(line, shares, this) for line in ready[rank]]
+            if self._in_hand:  # they must not keep those waiting for long
+                most = max(most - len(self._in_hand) if rank <= Rank.BACKLOG else 0, most // 10)
+            lines = sorted(ready[rank], key=lambda line: self._served.get(line.person, 0))
+            offers = [self._offer(line, shares, this) for line in lines]
             for job in list(islice(filter(None, chain.from_iterable(zip_longest(*offers))), most)):
                 line = self._line_of[job]
                 self._in_hand[job] = (line, self._remove(job))
+                self._served[line.person] = next(self._turns)
                 if rank <= Rank.BACKLOG:
                     self._last_turns[line.person] = now
         return list(self._in_hand)
@@ -173,10 +178,10 @@ class Agenda:
         return Rank.BACKLOG if line.ration else Rank.HOLD
 
     def _ranks_to_serve(self, ready: Iterable[Rank], lowest: Rank, now: float) -> list[Rank]:
-        """All holds share a round. Anything else has one to itself."""
+        """Routine work has a round to itself."""
         since = {rank: self._passed_over.get(rank, now) for rank in sorted(ready)}
         allowed = [rank for rank in since if rank <= lowest]
-        ranks = [rank for rank in allowed if rank <= Rank.BACKLOG] or allowed[:1]
+        ranks = [rank for rank in allowed if rank < Rank.ROUTINE] or allowed[:1]
         if ranks:
             ranks = [rank for rank in since if rank in ranks or now - since[rank] > _PASSED_OVER_S]
         self._passed_over = {rank: time for rank, time in since.items() if rank not in ranks}

@@ -10,6 +10,7 @@ call for which `may_go_on`.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Protocol
 
 from htmedic.diagnosis.detectors import DETECTORS
@@ -37,7 +38,7 @@ from htmedic.policy.siblings import jobs_to_resize
 from htmedic.pool.ads import HELD, IDLE, RUNNING, JobAd
 from htmedic.pool.families import Family, Suspect
 from htmedic.pool.holds import PEOPLES_CODES, Cause, Diagnosis, Hold
-from htmedic.pool.inspections import DISK, MEMORY, Inspection
+from htmedic.pool.inspections import DISK, MEMORY, Flaw, Inspection
 from htmedic.pool.jobs import Job, LocalId, State
 from htmedic.pool.queue_fold import job_from
 from htmedic.pool.state import Pool
@@ -105,6 +106,9 @@ class Engine:
                 self._running_untold[query.schedd] = running_untold
             case facts.JobsMatched(schedd, jobs):
                 self._planner.take_matches(schedd, jobs, pool.queues[schedd].jobs, now)
+            case facts.HistoryUnread(schedd, wanted):
+                found = filter(None, (pool.find(schedd, key) for key in wanted))
+                self._planner.await_the_schedd((job for job in found if job.state is State.FAILED), now)
             case facts.SlotsListed(schedd):
                 self._planner.agendas[schedd].reopen(Wait.COLLECTOR)
             case facts.SyncChanged(schedd, False):
@@ -171,19 +175,20 @@ class Engine:
                 wanted.append(key)
         return wanted
 
-    def search(self) -> str:
-        """A constraint for the jobs that some rule is about, and that nothing else brings to notice. It may be empty."""
+    def searches(self) -> dict[str, str]:
+        """By rule: a constraint for the jobs that it is about, and that nothing else brings to notice."""
         unprompted = (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID)
-        return " || ".join(
-            f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)} && ({rule.when or 'true'})) =?= true"
+        return {
+            rule.name: f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)}"
+            f" && ({rule.when or 'true'})) =?= true"
             for status, state in ((IDLE, State.IDLE), (RUNNING, State.RUNNING))
             for rule in self.policy.rules_by_state[state]
             if rule.action not in unprompted and not rule.finding
-        )
+        }
 
     def inquiry(self, schedd: str, wanted: Iterable[LocalId]) -> Inquiry:
         """What must be asked of the schedd before these jobs can be judged."""
-        known = {key: self.pool.queues[schedd].jobs.get(key) for key in wanted}
+        known = {key: self.pool.find(schedd, key) for key in wanted}
         rules = [rule for rules in self.policy.rules_by_state.values() for rule in rules]
         return Inquiry(
             {key: self._request_to_fit(job.state, job.diagnosis) if job else None for key, job in known.items()},
@@ -204,7 +209,9 @@ class Engine:
         agenda, ready = self._planner.agendas[schedd], []
         places = agenda.in_turn()
         for case in self._cases(schedd, sorted(jobs, key=lambda job: places.get(job.ad.local_id, 0)), now):
-            if self._is_unready(case):
+            if case.job.unreadable and case.job.unreadable.flaw is Flaw.UNSEARCHED:
+                self._planner.await_the_schedd([case.known], now)
+            elif self._is_unready(case):
                 self._planner.put_off(case.known, now)
             else:
                 ready.append(case)
@@ -452,9 +459,12 @@ def _repeats(decision: Decision, earlier: Sequence[Past]) -> bool:
     def essence(each: Decision | Past) -> object:
         return each.rule, each.kind, each.outcome, [_lasting(clause) for clause in each.reason]
 
-    if decision.kind in ASIDES or decision.outcome is Outcome.WAITING:
+    if decision.kind in ASIDES:
         return essence(decision) in map(essence, earlier)
-    return [essence(each) for each in earlier if each.kind not in ASIDES][-1:] == [essence(decision)]
+    newest_first = [each for each in reversed(earlier) if each.kind not in ASIDES]
+    if decision.outcome is Outcome.WAITING:
+        return essence(decision) in map(essence, takewhile(lambda each: each.outcome is Outcome.WAITING, newest_first))
+    return [essence(each) for each in newest_first[:1]] == [essence(decision)]
 
 
 def _lasting(clause: Finding) -> object:

@@ -59,6 +59,13 @@ class JobsMatched(NamedTuple):
     jobs: set[LocalId]
 
 
+class HistoryUnread(NamedTuple):
+    """These were asked for in the queue alone, as the schedd's history gave an error."""
+
+    schedd: str
+    jobs: Sequence[LocalId]
+
+
 class SlotsListed(NamedTuple):
     """The collector answers again, and has slots to tell of."""
 
@@ -97,6 +104,6 @@ class TimePassed(NamedTuple):
 
 Fact = (
     NodeHeard | EventsLogged | QuerySent | QueryEnded | AdsRead | QueueListed | JobsMatched | SlotsListed
-    | SyncChanged | ScheddForgotten | ScheddRenamed
+    | HistoryUnread | SyncChanged | ScheddForgotten | ScheddRenamed
     | OrdersAnswered | PolicyChanged | PauseRead | TimePassed
 )  # fmt: skip

@@ -16,6 +16,8 @@ from htmedic.policy.rounds import CALLS_A_ROUND, Allowance, Cost, Rank, Round
 from htmedic.pool.jobs import Job, LocalId, State
 
 _LOOK_AGAIN_S_A_MATCH = 0.01  # a search that finds many jobs has them judged again less often
+_ASK_AGAIN_S = 10
+_SHARES_KEPT_S, _SHARES_KEPT_S_A_LINE = 0.25, 0.0005
 _WAITS = {"breaker_open": Wait.BREAKER, "slots_unknown": Wait.COLLECTOR}
 
 
@@ -36,6 +38,8 @@ class Planner:
         self._rounds: dict[str, Round] = {}
         self._matched: dict[str, set[LocalId]] = defaultdict(set)  # by the last search, and unchanged since
         self._all_judged: dict[str, float] = {}
+        self._shared_out: dict[str, dict[Ration, int]] = {}  # by schedd
+        self._shared_until = -math.inf
 
     def look_at(self, jobs: Iterable[Job], now: Now) -> None:
         for job in jobs:
@@ -49,6 +53,13 @@ class Planner:
 
     def put_off(self, job: Job, now: Now) -> None:
         self.agendas[job.schedd].put_off(job.local_id, rank_of(job), job.person, now.steady)
+
+    def await_the_schedd(self, jobs: Iterable[Job], now: Now) -> None:
+        """For those about which it could not answer this time. Asking again may be dear, and so is routine work."""
+        for job in jobs:
+            agenda, rank = self.agendas[job.schedd], Rank.ROUTINE
+            agenda.park(job.local_id, Line(Wait.SCHEDD, rank, job.person), now.steady)
+            agenda.add_at(job.local_id, rank, job.person, now.steady + _ASK_AGAIN_S)
 
     def note_moved(self, job: Job) -> None:
         self._matched[job.schedd].discard(job.local_id)
@@ -85,7 +96,7 @@ class Planner:
         if decision.outcome is Outcome.PENDING and decision.rule:
             ration, cost = Ration.of(case.schedd, person, decision.rule, decision.kind), Cost.of(decision, job)
             line, this = Line(Wait.RATE_LIMIT, rank, person, ration), self._rounds.get(case.schedd)
-            behind = agenda.is_behind_others(job, line)
+            behind, self._shared_until = agenda.is_behind_others(job, line), -math.inf
             decision = self._gate.admit(
                 policy, decision, ration, cost, behind, this or Round(CALLS_A_ROUND), now.steady
             )
@@ -110,8 +121,16 @@ class Planner:
         """This schedd's part of the room under the rate limits."""
         if not self.agendas[schedd].waits_for(Wait.RATE_LIMIT):
             return {}
+        if now.steady >= self._shared_until:
+            self._share_out(policy, now)
+        return self._shared_out.get(schedd, {})
+
+    def _share_out(self, policy: Policy, now: Now) -> None:
+        """For the whole pool. It is kept until the next admission, or for a time that grows with the work that it took."""
         waiting = Counter[Ration]()
         for _, ration, jobs in sorted(line for name in self.in_sync for line in self.agendas[name].rationed()):
             waiting[ration] += jobs
-        shares = self._gate.rates.shares(policy, waiting, now.steady)
-        return {ration: jobs for ration, jobs in shares.items() if ration.schedd == schedd}
+        self._shared_out = {}
+        for ration, jobs in self._gate.rates.shares(policy, waiting, now.steady).items():
+            self._shared_out.setdefault(ration.schedd, {})[ration] = jobs
+        self._shared_until = now.steady + max(_SHARES_KEPT_S, len(waiting) * _SHARES_KEPT_S_A_LINE)

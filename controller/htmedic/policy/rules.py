@@ -228,7 +228,8 @@ def _plan(policy: Policy, rule: Rule, case: Case) -> Plan | GaveUp | None:
     sized = next_request(case.job, shortage, rule, case.past, policy.limits.check_slots)
     if isinstance(sized, CannotRaise):
         again = case.now + _LOOK_AT_SLOTS_AGAIN_S if sized.for_now else None
-        left = replace(leave(sized.why, rule.name, again), over_ceiling=sized.over_ceiling)
+        put_aside = wait if sized.why.code == "slots_unknown" else leave
+        left = replace(put_aside(sized.why, rule.name, again), over_ceiling=sized.over_ceiling)
         return GaveUp(left, for_good=not sized.for_now or bool(shortage.largest_slot))
     limit = finding("limit_was", attribute=shortage.attribute, limit=sized.limit)
     kind = Kind.RAISE_AND_RELEASE if rule.action is Action.RAISE else Kind.RESUBMIT

@@ -18,6 +18,7 @@ class Flaw(StrEnum):
     """What keeps an ad from being read. It is stored."""
 
     UNPARSED = "unparsed"
+    UNSEARCHED = "unsearched"  # it may be sound, but stands among its owner's jobs that cannot be parsed
     FATAL = "fatal"  # it crashes the bindings, or they never finish
     TANGLED = "tangled"  # it refers to itself, or has too many terms
     NOT_UTF8 = "not_utf8"

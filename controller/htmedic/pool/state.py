@@ -213,7 +213,10 @@ class Pool:
             job = self.find(schedd, local_id)
             if job is not None and _is_another_job(job, ad):
                 if ad.state not in ACTIVE and ad.submitted < (job.submitted or 0):
-                    continue  # history's record of an earlier job with this id
+                    # History's record of an earlier job with this id. It has none of this one, nor has the queue.
+                    if overtaken is None or local_id not in overtaken:
+                        self.take_vanished(schedd, [local_id], max(snapshot.as_of, job.since))
+                    continue
                 self._give_up_its_id(job, ad.submitted)
                 job = None
             job = job or self._create(schedd, local_id)
@@ -429,8 +432,8 @@ class Pool:
 
 
 def _is_another_job(job: Job, ad: JobAd) -> bool:
-    if job.queue_time:
-        return ad.submitted != job.submitted
+    if job.queue_time:  # an owner can edit a submit time, but not whose job it is
+        return ad.submitted != job.submitted or bool(job.user and ad.user and job.user != ad.user)
     first_known = min(
         job.submitted or math.inf, job.attempts[0].started if job.attempts else math.inf, job.since or math.inf
     )

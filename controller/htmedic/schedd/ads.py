@@ -66,8 +66,12 @@ def text(ad: ClassAd, name: str) -> str | None:
 
 
 def moment(ad: ClassAd, name: str) -> int | None:
-    found = integer(ad, name)
-    return found if found is not None and 0 <= found < _LAST_TIME else None
+    """Only a literal. An expression such as `time()` would be another moment at each reading."""
+    try:
+        found = ad.get(name)
+    except BINDINGS_FAULTS:
+        return None
+    return int(found) if (type(found) is int or type(found) is float) and 0 <= found < _LAST_TIME else None
 
 
 def local_id(ad: ClassAd) -> LocalId:
@@ -170,7 +174,7 @@ _expression = lru_cache(maxsize=4096)(classad2.ExprTree)
 
 def _unreadable(ad: ClassAd) -> Unreadable | None:
     flaw, *names = (text(ad, UNREADABLE) or "").split(" ")
-    if flaw in (Flaw.UNPARSED, Flaw.FATAL):
+    if flaw in (Flaw.UNPARSED, Flaw.UNSEARCHED, Flaw.FATAL):
         return Unreadable(Flaw(flaw), tuple(names))
     flaws = {name: found for name in _DECISIVE if (found := _flaw_in(ad, name))}
     first = next(iter(flaws.values()), None)
@@ -180,7 +184,7 @@ def _unreadable(ad: ClassAd) -> Unreadable | None:
 def _flaw_in(ad: ClassAd, name: str) -> Flaw | None:
     try:
         found = ad.get(name)
-        if isinstance(found, classad2.ExprTree):
+        if isinstance(found, classad2.ExprTree) and name not in _COMPARED:
             ad.externalRefs(found)  # which follows every branch, where an evaluation follows one
             found = ad.eval(name)
     except UnicodeError:

@@ -9,6 +9,7 @@ from typing import Any
 import classad2
 
 from htmedic.pool.jobs import LocalId
+from htmedic.schedd.constraints import to_change
 from htmedic.schedd.queue import ClassAd, ScheddError, Verb
 
 
@@ -125,8 +126,10 @@ class CondorQueue:
                 raise
 
     def annotate(self, jobs: Sequence[LocalId], attribute: str, value: str) -> None:
-        with self._calling("edit jobs at") as schedd, suppress(bindings().HTCondorException):  # one may have left
+        with self._calling("edit jobs at") as schedd, suppress(bindings().HTCondorException):
             schedd.edit([f"{cluster:d}.{proc:d}" for cluster, proc in jobs], attribute, value)
+            return
+        self.edit(to_change(dict.fromkeys(jobs, ())), attribute, value)  # one has left, which fails the call for all
 
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         # The bindings put the reason between quotes without escaping it, and drop one that is not in a tuple.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.odd_jobs import OddJobs, read_around
-from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Unfinished, Verb
+from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 
 
 class CallKind(StrEnum):
@@ -31,8 +31,7 @@ def run_guarded(queue: Queue, odd: OddJobs, function: Callable[..., Any], *argum
     try:
         return Report(function(guarded, *arguments), None, guarded.timings, odd)
     except ScheddError as error:
-        # A schedd that does not answer has spent nothing on us.
-        return Report(None, error, guarded.timings if isinstance(error, Unfinished) else [], odd)
+        return Report(None, error, [], odd)  # a schedd that does not answer has spent nothing on us
 
 
 class GuardedQueue:

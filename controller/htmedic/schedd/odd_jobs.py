@@ -13,22 +13,22 @@ import classad2
 
 from htmedic.pool.inspections import Flaw
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import INSPECTED, UNREADABLE, local_id
+from htmedic.schedd.ads import INSPECTED, UNREADABLE, local_id, text
 from htmedic.schedd.constraints import jobs_between, these_jobs
-from htmedic.schedd.queue import ClassAd, ScheddError, Unfinished
+from htmedic.schedd.queue import ClassAd, ScheddError
 
 Fetch = Callable[[str, Sequence[str]], list[ClassAd]]
 
 _ID = ("ClusterId", "ProcId")
-_LEAST = (*_ID, "JobStatus", "Owner", "User")
+_LEAST = (*_ID, "QDate", "JobStatus", "Owner", "User")
 _PLAIN = (
     *_LEAST,
-    *"""QDate EnteredCurrentStatus NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReason ReleaseReason
+    *"""EnteredCurrentStatus NumHolds HoldReasonCode HoldReasonSubCode HoldReason LastHoldReason ReleaseReason
     LastReleaseReason RemoveReason JobBatchName Cmd DAGManJobId ServerTime""".split(),
 )
 _CRASHES_A_CLUSTER = 3  # then the fault is taken to be in what its jobs share
 _SAMPLED_CLUSTER = 16  # of more jobs than this, three stand for all
-_SEARCH_S = 20
+_SEARCH_S = 3
 
 
 @dataclass
@@ -73,12 +73,17 @@ class _Search:
     def __init__(self, fetch: Fetch, odd: OddJobs, constraint: str, projection: Sequence[str]) -> None:
         self._fetch, self._odd, self._constraint, self._projection = fetch, odd, constraint, projection
         self._deadline = time.monotonic() + _SEARCH_S
+        self._owners: dict[LocalId, str] = {}
+        self._odd_owners: set[str] = set()  # of the jobs that this search has found
+        self._set_aside: set[str] = set()
+        self._last_names = next(reversed(odd.unparsed.values()), ())
 
     def read(self) -> list[ClassAd]:
         """Raises if the fault is the schedd's, and not a job's."""
-        jobs = {local_id(ad) for ad in self._fetch(self._constraint, _ID) if "ProcId" in ad}
+        listed = self._fetch(self._constraint, (*_ID, "Owner"))
+        self._owners = {local_id(ad): text(ad, "Owner") or "" for ad in listed if "ProcId" in ad}
         alike: dict[tuple[str, ...], list[LocalId]] = defaultdict(list)
-        for job in jobs & self._odd.unparsed.keys():
+        for job in self._owners.keys() & self._odd.unparsed.keys():
             alike[self._odd.unparsed[job]].append(job)
         ads, done = [], []
         for names, group in alike.items():
@@ -87,7 +92,7 @@ class _Search:
                 done += group
         if done:
             self._constraint = f"({self._constraint}) && !{these_jobs(done)}"
-        return ads + self._halving(sorted(jobs.difference(done)))
+        return ads + self._halving(sorted(self._owners.keys() - done))
 
     def _try(self, jobs: str, projection: Sequence[str]) -> list[ClassAd] | None:
         try:
@@ -96,19 +101,47 @@ class _Search:
             return None
 
     def _halving(self, jobs: list[LocalId]) -> list[ClassAd]:
+        """They come in order, and all before them have been read."""
+        aside = self._set_owners_aside(jobs[0]) if jobs and time.monotonic() > self._deadline else []
+        jobs = [job for job in jobs if self._owners[job] not in self._set_aside]
         if not jobs:
-            return []
+            return aside
         span = jobs_between(jobs[0], jobs[-1])
         if (ads := self._try(span, self._projection)) is not None:
-            return ads
+            return aside + ads
         if len(jobs) == 1 or self._are_all_odd(jobs):
-            names = tuple(self._unparsed(these_jobs(jobs[:1]), list(self._projection or INSPECTED)))
-            ads = self._without(span, names) or self._marked(self._fetch(span, _LEAST), ())
-            self._odd.unparsed |= dict.fromkeys(jobs, names)
-            if time.monotonic() > self._deadline:
-                raise Unfinished("many jobs have ads that cannot be read, and they are still being sought")
+            return aside + self._read_odd(jobs, span)
+        return aside + self._halving(jobs[: len(jobs) // 2]) + self._halving(jobs[len(jobs) // 2 :])
+
+    def _set_owners_aside(self, first: LocalId) -> list[ClassAd]:
+        """So that one owner's many odd jobs keep nobody else waiting. The next query that needs them searches on."""
+        owners = self._odd_owners - self._set_aside - {""}
+        if not owners:
+            return []
+        theirs = "(" + " || ".join(f"Owner =?= {classad2.quote(owner)}" for owner in sorted(owners)) + ")"
+        unread = f"{jobs_between(first, max(self._owners))} && {theirs}"
+        ads = self._without(unread, self._last_names) or self._least(unread)
+        for ad in ads:
+            ad[UNREADABLE] = Flaw.UNSEARCHED.value
+        self._set_aside |= owners
+        self._constraint = f"({self._constraint}) && !{theirs}"
+        return ads
+
+    def _read_odd(self, jobs: list[LocalId], span: str) -> list[ClassAd]:
+        """Odd jobs tend to be odd in the same way. One whose fault cannot be found again had a passing error."""
+        names, first = self._last_names, these_jobs(jobs[:1])
+        if (ads := self._try(span, self._projection)) is not None:
             return ads
-        return self._halving(jobs[: len(jobs) // 2]) + self._halving(jobs[len(jobs) // 2 :])
+        if not names or (ads := self._without(span, names)) is None:
+            names = tuple(self._unparsed(first, list(self._projection or INSPECTED)))
+            ads = self._without(span, names) or self._marked(self._least(span), ())
+        self._last_names = names
+        self._odd.unparsed |= dict.fromkeys(jobs, names)
+        self._odd_owners.add(self._owners[jobs[0]])
+        return ads
+
+    def _least(self, jobs: str) -> list[ClassAd]:
+        return self._fetch(f"{jobs} && ({self._constraint})", _LEAST)
 
     def _are_all_odd(self, jobs: list[LocalId]) -> bool:
         if len(jobs) <= _SAMPLED_CLUSTER or jobs[0][0] != jobs[-1][0]:

@@ -12,7 +12,7 @@ from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, integer, job_ad, local_id, moment
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import Fitting, SlotFinder
-from htmedic.schedd.queue import ClassAd, Queue, ScheddError
+from htmedic.schedd.queue import ClassAd, Queue
 from htmedic.schedd.watchdog import watched
 
 _MOST_FROM_HISTORY = 10_000
@@ -95,12 +95,7 @@ def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
     projection = () if inquiry.whole else list(dict.fromkeys(wanted))
     ads = queue.query(these_jobs({*inquiry.jobs, *((dag, 0) for dag in inquiry.dags)}), projection)
     queued = {key: ad for ad in ads if (key := local_id(ad)) in inquiry.jobs}
-    try:
-        gone = _from_history(queue, sorted(inquiry.jobs.keys() - queued), projection) if inquiry.history else []
-    except ScheddError:
-        if not inquiry.hurried:
-            raise
-        gone = []  # the rules go on with the queue, and get these jobs again after the next listing
+    gone = _from_history(queue, sorted(inquiry.jobs.keys() - queued), projection) if inquiry.history else []
     domain = queue.user_domain() if queued or gone else None
     former = [job for ad in watched(gone) if (job := inspection(ad, False, inquiry.conditions, domain))]
     jobs = [job for ad in watched(queued.values()) if (job := inspection(ad, True, inquiry.conditions, domain))]

@@ -21,6 +21,9 @@ USER_DOMAIN = "pool.example"
 _KEPT_HISTORY = 5000
 _USAGE = "\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  Run Remote Usage\n\t0  -  Run Bytes Received By Job"
 
+# The bindings know HTCondor's own functions, such as stringListMember, only once they have parsed the old syntax.
+classad2.parseOne("Any = 1", classad2.ParserType.Old)
+
 
 class SimulatedSchedd:
     """Implements `Queue`. The methods after those are the jobs' side: what users and nodes do."""

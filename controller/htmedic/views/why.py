@@ -72,6 +72,8 @@ def _is_current(entry: Entry, job: JobDetail) -> bool:
 
 def _next_step(job: JobDetail, history: list[Entry], latest: Entry | None) -> tuple[str | None, str | None]:
     """The remedy for its hold, and the line for its submit file. Advice holds only for the state in which it was given."""
+    if latest and latest.decision.reason[0].code == "unreadable":
+        return "Mend its ad with condor_qedit, or remove it and submit it again.", None
     if job.hold and not (latest and latest.decision.change):
         verdict = job.attempts[-1].verdict if job.attempts and job.cause == Cause.MEMORY else None
         return _REMEDIES.get(verdict or "", job.hold.remedy), None

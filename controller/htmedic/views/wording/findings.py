@@ -21,10 +21,11 @@ UNCLONEABLE = {
 }
 _FLAWS = {
     "unparsed": "HTCondor's bindings cannot parse {}",
+    "unsearched": "many of its owner's jobs cannot be parsed, and they are still being sought",
     "fatal": "reading it crashes HTCondor's bindings, or never ends",
     "tangled": "{} refers to itself, or has too many terms to evaluate",
     "not_utf8": "{} holds bytes that are not UTF-8",
-    "not_a_number": "{} is not a number of a possible size",
+    "not_a_number": "{} is not a plain number of a possible size",
 }
 _ACCOUNTS = {"rule": "this rule", "owner": "one owner", "schedd": "one schedd", "pool": "the pool"}
 
