@@ -38,6 +38,9 @@ def time_calls(pool: RealPool, schedd: Any) -> None:
     }
     daemon = pool.daemon("schedd")
     time.sleep(_AFTERMATH_S)
+    before = ScheddTime.of(daemon)
+    time.sleep(60)
+    print(f"Left alone for a minute, the schedd uses {sum(ScheddTime.of(daemon).since(before)) / 60:.1%} of a core")
     print(f"{'call':<30}{'main thread':>12}{'forks':>10}")
     for name, call in calls.items():
         before = ScheddTime.of(daemon)

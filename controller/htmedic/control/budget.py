@@ -36,7 +36,8 @@ class Budget:
         for kind, took_s in timings:
             recent = self._timings[CallKind.CHANGE if kind is CallKind.RELEASE else kind]
             recent.append(took_s)
-            cost_s += min(took_s, _OUTLIER * median(recent)) * _ON_THE_MAIN_THREAD.get(kind, 1)
+            most = 1 if kind is CallKind.QUERY else _OUTLIER  # a query costs its fork, however much it finds
+            cost_s += min(took_s, most * median(recent)) * _ON_THE_MAIN_THREAD.get(kind, 1)
             cost_s += queued_jobs * _RESCHEDULE_S_A_JOB if kind is CallKind.RELEASE else 0
         self.charged_s += cost_s
         self._credit_s = max(self._credit() - cost_s, -self._most_s)

@@ -30,6 +30,7 @@ _LONGEST_PAUSE = 100  # times its interval, for a query that is slow
 _STEP_EVERY_S = 0.25
 _FIRST_RETRY_S, _LONGEST_RETRY_S, _LONGEST_RELIST_S = 0.5, 30.0, 300
 _REST_AFTER_S = 20
+_CHEAP_POLL_PAUSE_S = 4  # below this, a poll follows each action at once
 _MANY_REFUSALS, _REFUSALS_SHOWN_S = 3, 3600
 
 log = structlog.get_logger()
@@ -242,7 +243,8 @@ class SyncLoop:
         self._over_budget = self._passed_over and (allowance is None or allowance.rank < Rank.ROUTINE)
         if self._over_budget or not self._passed_over:
             self._last_round, self._own_fault = time.monotonic(), False
-        if driver.has_acted or self._is_time("poll"):
+        polls_are_cheap = driver.caller.budget.pause_after(self._took_s.get("poll", 0)) < _CHEAP_POLL_PAUSE_S
+        if (driver.has_acted and polls_are_cheap) or self._is_time("poll"):
             began, driver.has_acted = time.monotonic(), False
             with self._paced("poll", self._settings.poll_interval):
                 # By the schedd's own clock, which need not agree with ours.

@@ -139,7 +139,7 @@ class Agenda:
         this = Round(allowance.calls)
         for rank in self._ranks_to_serve(ready, allowance.rank, now):
             most = _ROUTINE_A_ROUND if rank is Rank.ROUTINE else JOBS_A_ROUND
-            if self._in_hand:  # they must not keep those waiting for long
+            if self._in_hand and rank is not Rank.ROUTINE:  # they must not keep those waiting for long
                 most = max(most - len(self._in_hand) if rank <= Rank.BACKLOG else 0, most // 10)
             lines = sorted(ready[rank], key=lambda line: self._served.get(line.person, 0))
             offers = [self._offer(line, shares, this) for line in lines]
