@@ -47,7 +47,9 @@ def resubmit(queue: Queue, call: Call, act: bool) -> Result:
         except ScheddError as error:
             failure = str(error)  # the submit may have committed all the same
         except UnicodeError:
-            failure = "its ad holds text that is not UTF-8, which HTCondor's bindings cannot copy; release it if it is held, or else submit it anew"
+            failure = (
+                "the bindings cannot copy text that is not UTF-8; release it if it is held, or else submit it anew"
+            )
     mine = [clone for clone in _clones(queue, job, call.user) if text(clone, _TOKEN) == call.token]
     for clone in mine:
         if _is_waiting(clone) and value(clone, _READY) is not True:
@@ -135,7 +137,9 @@ def _make_clone(queue: Queue, call: Call) -> None:
     else:
         original = classad2.ClassAd(call.ad_text)
     if UNREADABLE in original:
-        raise ScheddError("its ad cannot be read in full, so it cannot be copied; release it if it is held, or else submit it anew")
+        raise ScheddError(
+            "its ad cannot be read in full, so it cannot be copied; release it if it is held, or else submit it anew"
+        )
     wanted, user = disarmed(inherited(original)), _user_of(original)
     if change := call.change:
         wanted = {name: source for name, source in wanted.items() if name.lower() != change.attribute.lower()}
