@@ -10,12 +10,10 @@ call for which `may_go_on`.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Protocol
 
-from htmedic.diagnosis.detectors import DETECTORS
 from htmedic.diagnosis.evidence import gather
-from htmedic.diagnosis.findings import Finding, finding
+from htmedic.diagnosis.findings import finding
 from htmedic.diagnosis.reviews import Attention, Reviews
 from htmedic.diagnosis.scanning import Scan
 from htmedic.diagnosis.suspects import Suspects
@@ -24,7 +22,7 @@ from htmedic.policy.agenda import Wait
 from htmedic.policy.by_hand import Wish, grant
 from htmedic.policy.case import Case
 from htmedic.policy.clocks import Clocks, Now
-from htmedic.policy.decisions import ASIDES, DESTRUCTIVE, Decision, Kind, Outcome, Past, leave
+from htmedic.policy.decisions import DESTRUCTIVE, Decision, Kind, Outcome, Past, leave
 from htmedic.policy.gate import Gate
 from htmedic.policy.held_nodes import HeldNodes
 from htmedic.policy.inquiry import Inquiry
@@ -32,6 +30,7 @@ from htmedic.policy.model import Action, Mode, Policy
 from htmedic.policy.orders import CONTROLLER, Alert, Order
 from htmedic.policy.planning import Backlog, Planner
 from htmedic.policy.protections import protection_from, protection_of
+from htmedic.policy.repeats import repeats
 from htmedic.policy.rounds import Allowance
 from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
@@ -437,7 +436,7 @@ class Engine:
         return decisions
 
     def _order(self, case: Case, decision: Decision) -> Order:
-        repeated = decision.outcome is not Outcome.PENDING and _repeats(decision, case.this_occasion)
+        repeated = decision.outcome is not Outcome.PENDING and repeats(decision, case.this_occasion)
         return Order(case.schedd, case.job, case.lineage, decision, case.evidence, self._who, repeated=repeated)
 
     def _follow_up(self, order: Order, now: Now) -> None:
@@ -453,20 +452,3 @@ class Engine:
             self.pool.take_missing(order.schedd, [ad.local_id])
         if not done or (ad.status == HELD and decision.kind is Kind.AVOID):  # which may now be released
             self._planner.look_at([job_from(order.schedd, ad)], now)
-
-
-def _repeats(decision: Decision, earlier: Sequence[Past]) -> bool:
-    def essence(each: Decision | Past) -> object:
-        return each.rule, each.kind, each.outcome, [_lasting(clause) for clause in each.reason]
-
-    if decision.kind in ASIDES:
-        return essence(decision) in map(essence, earlier)
-    newest_first = [each for each in reversed(earlier) if each.kind not in ASIDES]
-    if decision.outcome is Outcome.WAITING:
-        return essence(decision) in map(essence, takewhile(lambda each: each.outcome is Outcome.WAITING, newest_first))
-    return [essence(each) for each in newest_first[:1]] == [essence(decision)]
-
-
-def _lasting(clause: Finding) -> object:
-    """A detector's figures may drift for as long as its finding lasts, and the pool's slots come and go."""
-    return clause.code if clause.code in (*DETECTORS, "no_larger_slot", "beyond_slots") else clause
