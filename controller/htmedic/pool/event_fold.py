@@ -88,6 +88,12 @@ def _interrupted(job: Job, event: Event, moves: bool) -> None:
         job.enter(_IDLE, event.time)
 
 
+def _evicted(job: Job, event: Event, moves: bool) -> None:
+    if event.hold_code and event.normal is None:
+        _begin_unannounced_attempt(job, event)
+    _interrupted(job, event, moves)
+
+
 def _held(job: Job, event: Event, moves: bool) -> None:
     _end_attempt(job, event, _ENDINGS[event.code])
     if moves:
@@ -131,7 +137,7 @@ _STEPS: dict[int, Callable[[Job, Event, bool], None]] = {
     Code.SUBMIT: _submitted,
     Code.EXECUTE: _executing,
     Code.EXECUTABLE_ERROR: _error,
-    Code.EVICTED: _interrupted,
+    Code.EVICTED: _evicted,
     Code.TERMINATED: _terminated,
     Code.IMAGE_SIZE: _measured,
     Code.SHADOW_EXCEPTION: _shadow_died,
@@ -160,7 +166,7 @@ def _attempt_at(job: Job, time: float) -> Attempt | None:
         return last
     for attempt in reversed(job.attempts):
         # The queue can report the next claim in the very second in which the log ends the attempt before it.
-        if attempt.started <= time if attempt.logged else attempt.started + 1 <= time:
+        if attempt.started + (0 if attempt.logged or attempt.hold_code else 1) <= time:
             return attempt
     return job.attempts[0] if job.attempts and job.attempts[0].started <= time else None
 
@@ -173,7 +179,7 @@ def _begin_attempt(job: Job, event: Event) -> None:
         if not event.slot or known.slot in (None, event.slot):
             if known.logged and known.started == event.time:
                 return
-            if not known.logged and (known.ended is None or event.time < known.ended + 1):
+            if not known.logged and known.claimed is not None and (known.ended is None or event.time < known.ended + 1):
                 attempt = known  # the queue reported it first
         break
     attempt = attempt or job.add_attempt(event.time)
@@ -181,6 +187,22 @@ def _begin_attempt(job: Job, event: Event) -> None:
     attempt.slot = event.slot or attempt.slot
     attempt.node = intern(host_of(attempt.slot or event.host or "")) or None
     attempt.slot_memory_mb = event.slot_memory_mb or attempt.slot_memory_mb
+
+
+def _begin_unannounced_attempt(job: Job, event: Event) -> None:
+    """A job that is evicted while its files arrive, or in its first moment, has had no execute event."""
+    known = _attempt_at(job, event.time)
+    if known is not None and not _was_over_before(known, event.time):
+        return
+    just_claimed = (each for each in job.attempts if each is not known and each.claimed == int(event.time))
+    attempt = next(just_claimed, None) or job.add_attempt(event.time)
+    attempt.hold_code = attempt.hold_code or event.hold_code
+
+
+def _was_over_before(attempt: Attempt, time: float) -> bool:
+    if attempt.ended is None or attempt.ending is _UNREPORTED:
+        return False
+    return time - attempt.ended > SAME_ENDING_S or (attempt.hold_code is not None and int(time) > attempt.ended)
 
 
 def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
@@ -202,5 +224,4 @@ def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
     if ended is None or (attempt.ending in _VAGUE and explains):
         attempt.ended, attempt.ending, attempt.reason = time, ending, event.reason or attempt.reason
         attempt.exit_code, attempt.signal = event.exit_code, event.signal
-        if event.code == Code.HELD:
-            attempt.hold_code = event.hold_code
+        attempt.hold_code = event.hold_code if event.code in (Code.HELD, Code.EVICTED) else None

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 PEOPLES_CODES = (1, 15, 16)
+BY_A_NODE = (21, 34)  # which judges by exact figures, where a policy in the schedd has rounded ones
 # Subcodes of the holds that htmedic places. HTCondor gives them code 1, like anyone's condor_hold.
 HELD_BY_RULE, HELD_BY_HAND = 7701, 7702
 

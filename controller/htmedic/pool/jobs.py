@@ -57,7 +57,7 @@ class Attempt:
     reason: str | None = None
     exit_code: int | None = None
     signal: int | None = None
-    hold_code: int | None = None
+    hold_code: int | None = None  # of the hold or the eviction that ended it
     slot_memory_mb: int | None = None
     request_memory_mb: int | None = None
     usage_mb: int | None = None  # HTCondor's own figure

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from htmedic.pool.event_fold import fold_event, starts_another_job
-from htmedic.pool.holds import Hold
+from htmedic.pool.holds import BY_A_NODE, Hold
 from htmedic.pool.jobs import FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.reports.checkpoint import pack, unpack
 from htmedic_protocol.eventlog.events import Code, Event
@@ -29,13 +29,16 @@ _NO_TOTALS: Totals = (None, None, 0, ())
 def _add_up(totals: Totals, attempts: list[Attempt]) -> Totals:
     cpu_s, wall_s, count, hosts = totals
     for attempt in attempts:
+        if not attempt.logged and attempt.hold_code not in BY_A_NODE:
+            continue  # it was evicted before it could start
+        count += 1
         if attempt.cpu_s is not None:
             cpu_s = (cpu_s or 0) + attempt.cpu_s
         if attempt.ended is not None and attempt.ending is not _UNREPORTED:
             wall_s = (wall_s or 0) + (attempt.ended - attempt.started)
         if attempt.node and attempt.node not in hosts:
             hosts += (attempt.node,)
-    return cpu_s, wall_s, count + len(attempts), hosts
+    return cpu_s, wall_s, count, hosts
 
 
 class JobBook:

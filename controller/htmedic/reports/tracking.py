@@ -13,6 +13,7 @@ from htmedic.reports.checkpoint import Unusable, load_checkpoint, save_checkpoin
 from htmedic.reports.job_book import JobBook
 from htmedic.reports.log_file import Rewritten
 from htmedic.reports.log_set import LogSet, Progress
+from htmedic_protocol.eventlog.notes import is_ad
 
 ERRORED, UNMATERIALIZED = "errored", "unmaterialized"
 # The order in which states are shown: trouble first.
@@ -21,6 +22,10 @@ _NAMES = {state: str(state) for state in State}
 _HELD = State.HELD
 _MOST_INFERRED = 100_000  # numbers that lie further apart are more likely dates than indices
 
+_NOTE_IS_MISSING = (
+    "HTCondor 25 leaves submit_event_notes out of the log of a job with a batch name, so such jobs are no components; "
+    "if they should be, submit them with submit_event_notes_attrs = SubmitEventNotes"
+)
 _Submission = tuple[int, int, int]  # time, cluster and proc, by which the later of two jobs is the greater
 
 
@@ -160,6 +165,8 @@ class JobTracker:
         changed, self._book.changed = self._book.changed, {}
         for key, job in changed.items():
             record = records[key] = self._record(key, job)
+            if job.notes and is_ad(job.notes):
+                self._notes[_NOTE_IS_MISSING] = None
             if record.component is not None:
                 submission = (job.submitted or 0, *key)
                 latest[record.component] = max(submission, latest.get(record.component, submission))

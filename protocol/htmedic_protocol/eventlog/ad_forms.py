@@ -6,6 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from htmedic_protocol.eventlog.events import Code, Event
+from htmedic_protocol.eventlog.notes import note_in_ad
 from htmedic_protocol.eventlog.text_form import cpu_seconds, host_in, one_line
 from htmedic_protocol.eventlog.times import Calendar
 
@@ -67,7 +68,9 @@ def _event(ad: dict[str, Any], calendar: Calendar) -> Event:
     event = Event(code, -1 if cluster is None else cluster, -1 if proc is None else proc, calendar.time_of(stamp))
     event.reason = next(filter(None, (_text(ad, name) for name in _REASON_ATTRIBUTES)), None)
     event.usage_mb = _integer(ad, "MemoryUsage")
-    if code == Code.EXECUTE:
+    if code == Code.SUBMIT and isinstance(ad.get("StructuredNotes"), dict):
+        event.reason = _text({"note": note_in_ad(ad["StructuredNotes"])}, "note") or event.reason
+    elif code == Code.EXECUTE:
         address = _text(ad, "ExecuteHost")
         event.host = host_in(address or "") or address
         event.slot = _text(ad, "SlotName")
@@ -75,6 +78,8 @@ def _event(ad: dict[str, Any], calendar: Calendar) -> Event:
             event.slot_memory_mb = _integer(ad["ExecuteProps"], "Memory")
     elif code in (Code.HELD, Code.REMOTE_ERROR):
         event.hold_code, event.hold_subcode = _integer(ad, "HoldReasonCode"), _integer(ad, "HoldReasonSubCode")
+        if _text(ad, "Daemon") == "starter" and ad.get("CriticalError", True):
+            event.slot = _text(ad, "ExecuteHost")
     elif code == Code.CLUSTER_REMOVE and "NextProcId" in ad:  # as the text format words it
         completion = "Complete" if _integer(ad, "Completion") == 1 else "Incomplete"
         event.reason = f"Materialized {_integer(ad, 'NextProcId')} jobs. {completion}"
@@ -83,6 +88,8 @@ def _event(ad: dict[str, Any], calendar: Calendar) -> Event:
             event.normal = bool(ad["TerminatedNormally"])
             event.exit_code = _integer(ad, "ReturnValue") if event.normal else None
             event.signal = None if event.normal else _integer(ad, "TerminatedBySignal")
+        if vacate_code := _integer(ad, "ReasonCode"):
+            event.hold_code, event.hold_subcode = vacate_code, _integer(ad, "ReasonSubCode") or 0
         event.cpu_s = cpu_seconds(_text(ad, "RunRemoteUsage") or "")
         event.request_memory_mb, event.slot_memory_mb = _integer(ad, "RequestMemory"), _integer(ad, "Memory")
     return event

@@ -42,7 +42,7 @@ class Event:
     request_memory_mb: int | None = None
     usage_mb: int | None = None
     cpu_s: float | None = None  # of the run that this event ends
-    hold_code: int | None = None
+    hold_code: int | None = None  # also of an error or an eviction
     hold_subcode: int | None = None
     exit_code: int | None = None
     signal: int | None = None

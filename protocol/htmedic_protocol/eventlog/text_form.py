@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from htmedic_protocol.eventlog.events import Code, Event
+from htmedic_protocol.eventlog.notes import note_in_lines
 
 # Every pattern starts with fixed text, which the engine finds far faster than anything else.
 _N = r"(-?\d{1,18})"
@@ -25,6 +26,8 @@ _MEMORY_USAGE = re.compile(rf"\n[ \t]*{_N} +- +MemoryUsage")
 _CODES = re.compile(rf"\n[ \t]*Code {_N} Subcode {_N}\s*\Z")
 _BYTES_LINE = re.compile(r"\n[ \t]*\d+ +- +Run Bytes")
 _EXIT_LINE = re.compile(r"\n[ \t]*(?:\(\d\) |Code \d+ Subcode ).*")
+_VACATE_CODES = re.compile(rf"(?:\AJob was evicted\. |\n[ \t]*)Code {_N} Subcode {_N}")
+_ERROR_SLOT = re.compile(r"Error from starter on (\S+):")
 _TWO_DIGITS = {f"{number:02}": number for number in range(100)}
 
 
@@ -54,7 +57,11 @@ def one_line(text: str) -> str | None:
 
 def _submit(event: Event, body: str) -> None:
     if "\n" in body:
-        event.reason = body.partition("\n")[2].lstrip().partition("\n")[0].rstrip() or None
+        notes = body.partition("\n")[2].lstrip()
+        if notes.startswith("["):
+            event.reason = note_in_lines([line.strip() for line in notes.split("\n")])
+        else:
+            event.reason = notes.partition("\n")[0].rstrip() or None
 
 
 def _execute(event: Event, body: str) -> None:
@@ -98,7 +105,10 @@ def _terminated(event: Event, body: str) -> None:
 def _evicted(event: Event, body: str) -> None:
     _run_ended(event, body)
     rest = body.partition("Run Bytes Received By Job")[2].partition("Partitionable Resources")[0]
-    event.reason = one_line(_EXIT_LINE.sub("", rest) if event.normal is not None or "Subcode" in rest else rest)
+    reason = one_line(_EXIT_LINE.sub("", rest) if event.normal is not None or "Subcode" in rest else rest)
+    event.reason = reason and reason.removeprefix("Reason: ")
+    if "Subcode" in body and (match := _VACATE_CODES.search(body)) and int(match[1]):
+        event.hold_code, event.hold_subcode = int(match[1]), int(match[2])
 
 
 def _image_size(event: Event, body: str) -> None:
@@ -112,6 +122,12 @@ def _reason(event: Event, body: str) -> None:
         event.hold_code, event.hold_subcode = int(match[1]), int(match[2])
         body = body[: match.start()]
     event.reason = one_line(body.partition("\n")[2])
+
+
+def _remote_error(event: Event, body: str) -> None:
+    _reason(event, body)
+    if match := _ERROR_SLOT.match(body):
+        event.slot = match[1]
 
 
 def _shadow_exception(event: Event, body: str) -> None:
@@ -133,7 +149,7 @@ READERS: dict[int, Callable[[Event, str], None]] = {
     Code.ABORTED: _reason,
     Code.HELD: _reason,
     Code.RELEASED: _reason,
-    Code.REMOTE_ERROR: _reason,
+    Code.REMOTE_ERROR: _remote_error,
     Code.RECONNECT_FAILED: _reason,
     Code.CLUSTER_REMOVE: _reason,
 }
