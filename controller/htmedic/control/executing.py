@@ -25,6 +25,7 @@ from htmedic.pool.jobs import LocalId
 from htmedic.schedd import reading
 from htmedic.schedd.acting import batches, perform
 from htmedic.schedd.calls import Call, Judged
+from htmedic.schedd.ladders import ON_EVICT
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Entry, Journal
 from htmedic.views.wording.entries import note
@@ -160,7 +161,8 @@ class Executor:
 
 def _call_for(order: Order) -> Call:
     decision, ad = order.decision, order.job.ad
-    text = order.job.text if decision.kind is Kind.RESUBMIT and ad.status != HELD else None
+    to_clone = decision.kind is Kind.RESUBMIT and ad.status != HELD
+    text = order.job.text if to_clone or (decision.change and ON_EVICT.lower() in order.job.text.lower()) else None
     return Call(
         order.entry, decision.kind, Judged.of(ad), ad.person, order.token, order.note, decision.rule is None,
         decision.change, text, decision.avoid, order.job.unreadable is not None,

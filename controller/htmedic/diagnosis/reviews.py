@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from htmedic.diagnosis.criteria import Criteria
+from htmedic.diagnosis.evictions import FAULTS, eviction_of
 from htmedic.diagnosis.kills import Verdict, growth_mb_s, hold_of, is_leak, outgrown_before, verdict_on
 from htmedic.diagnosis.suspects import Suspects
 from htmedic.pool.families import Family, Success, TrackRecord, family_key
@@ -36,6 +37,8 @@ def failed_fast(criteria: Criteria, job: Job, attempt: Attempt) -> bool:
         return False
     if hold := hold_of(job, attempt):
         return criteria.classify(hold).cause in (Cause.TRANSIENT, Cause.PERMANENT)
+    if attempt.ending is Ending.EVICTED and attempt.hold_code:
+        return eviction_of(attempt.hold_code, attempt.reason, criteria.classify) in FAULTS
     return attempt.ending in (Ending.FAILED, Ending.LOST)
 
 

@@ -34,7 +34,7 @@ from htmedic.policy.repeats import repeats
 from htmedic.policy.rounds import Allowance
 from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
-from htmedic.pool.ads import HELD, IDLE, RUNNING, JobAd
+from htmedic.pool.ads import HELD, RUNNING, WAITING, JobAd, status_in
 from htmedic.pool.families import Family, Suspect
 from htmedic.pool.holds import PEOPLES_CODES, Cause, Diagnosis, Hold
 from htmedic.pool.inspections import DISK, MEMORY, Flaw, Inspection
@@ -178,9 +178,9 @@ class Engine:
         """By rule: a constraint for the jobs that it is about, and that nothing else brings to notice."""
         unprompted = (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID)
         return {
-            rule.name: f"(JobStatus == {status} && time() - EnteredCurrentStatus >= {int(rule.after)}"
+            rule.name: f"(({status_in(statuses)}) && time() - EnteredCurrentStatus >= {int(rule.after)}"
             f" && ({rule.when or 'true'})) =?= true"
-            for status, state in ((IDLE, State.IDLE), (RUNNING, State.RUNNING))
+            for statuses, state in ((WAITING, State.IDLE), ((RUNNING,), State.RUNNING))
             for rule in self.policy.rules_by_state[state]
             if rule.action not in unprompted and not rule.finding
         }
@@ -251,7 +251,7 @@ class Engine:
             return False
         if protection_of(self.policy, order.schedd, job, None):
             return False
-        if decision.kind is not Kind.NOTIFY and protection_from(rule, job):
+        if decision.kind is not Kind.NOTIFY and protection_from(rule, job, None):
             return False
         if order.latest and order.latest.occasion == order.job.occasion and not self._still_stands(order, job, now):
             return False
@@ -448,7 +448,7 @@ class Engine:
         if order.result.outcome is Outcome.FAILED:
             self._failures[order.schedd, ad.local_id] = now.steady
         done = order.result.outcome is Outcome.DONE
-        if done and (ad.status == IDLE or decision.kind in DESTRUCTIVE):  # changes that a poll would not show
+        if done and (ad.status in WAITING or decision.kind in DESTRUCTIVE):  # changes that a poll would not show
             self.pool.take_missing(order.schedd, [ad.local_id])
         if not done or (ad.status == HELD and decision.kind is Kind.AVOID):  # which may now be released
             self._planner.look_at([job_from(order.schedd, ad)], now)

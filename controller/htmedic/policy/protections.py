@@ -2,10 +2,11 @@
 
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.policy.model import Action, Policy, Rule, any_glob, any_owner
-from htmedic.pool.holds import Cause, Diagnosis
-from htmedic.pool.inspections import Inspection
+from htmedic.pool.holds import BY_A_NODE, Cause, Diagnosis
+from htmedic.pool.inspections import DISK, MEMORY, Inspection
 
 _ON_THE_ACCESS_POINT = {7: "scheduler", 12: "local"}
+_LADDERS = {MEMORY: (Cause.MEMORY, "retry_request_memory"), DISK: (Cause.DISK, "retry_request_disk")}
 
 
 def protection_of(policy: Policy, schedd: str, job: Inspection, diagnosis: Diagnosis | None) -> Finding | None:
@@ -25,12 +26,25 @@ def protection_of(policy: Policy, schedd: str, job: Inspection, diagnosis: Diagn
     return finding("dag_held") if job.dag_held else None
 
 
-def protection_from(rule: Rule, job: Inspection) -> Finding | None:
-    if job.self_managed and not rule.self_managed:
-        return finding("self_managed", command=job.self_managed)
+def protection_from(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) -> Finding | None:
+    if not rule.self_managed and (command := _manages_itself_with(rule, job, diagnosis)):
+        return finding("self_managed", command=command)
     if rule.action is Action.REMOVE and job.ad.dag_id is not None:
         return finding("dag_node")
     return never_cloned(job) if rule.action is Action.RESUBMIT else None
+
+
+def _manages_itself_with(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) -> str | None:
+    """The submit command. A ladder deals with its own request, and only when a node has stopped the job."""
+    if job.releases_itself:
+        return "periodic_release"
+    for request in job.own_steps:
+        cause, command = _LADDERS[request]
+        if diagnosis and diagnosis.cause is cause and job.ad.hold_code in BY_A_NODE:
+            return command
+        if rule.action is Action.INHERIT or (rule.action is Action.SIZE and request == MEMORY):
+            return command
+    return None
 
 
 def never_cloned(job: Inspection) -> Finding | None:

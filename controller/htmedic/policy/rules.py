@@ -72,13 +72,15 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
             if not any(entry.rule == rule.name and entry.outcome in TRIED for entry in case.this_occasion):
                 asides.append(Decision(Kind.NOTIFY, _outcome(policy, rule), _situation(policy, rule, case), rule.name))
         elif rule.action is Action.AVOID:
-            if (diagnosis is None or diagnosis.cause is not Cause.USER) and not protection_from(rule, case.job):
+            if (diagnosis is None or diagnosis.cause is not Cause.USER) and not protection_from(
+                rule, case.job, case.diagnosis
+            ):
                 steering = steer(rule, case, _outcome(policy, rule))
                 asides += [steering] if steering and all(each.kind is not Kind.AVOID for each in asides) else []
                 chosen = chosen or _second_chance(policy, rule, case)
         elif rule.action is Action.SIZE:
             sized = resize(rule, case, _outcome(policy, rule), policy.limits.check_slots)
-            if sized and not protection_from(rule, case.job):
+            if sized and not protection_from(rule, case.job, case.diagnosis):
                 delay = _delay(rule, case, 0)
                 chosen = delay.decision if isinstance(delay, GaveUp) else delay or replace(sized, notify=rule.notify)
         elif rule.over_ceiling and gave_up:
@@ -183,7 +185,7 @@ def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
     plan = _inherit(case) if rule.action is Action.INHERIT else _plan(policy, rule, case)
     if plan is None or isinstance(plan, GaveUp):
         return plan
-    if protection := protection_from(rule, case.job):
+    if protection := protection_from(rule, case.job, case.diagnosis):
         return GaveUp(leave(protection, rule.name), for_good=False)
     attempts = case.attempts(rule.name)
     retry = plan.kind in (Kind.RELEASE, Kind.RESUBMIT, Kind.VACATE)
@@ -212,7 +214,7 @@ def _plan(policy: Policy, rule: Rule, case: Case) -> Plan | GaveUp | None:
     situation, diagnosis, evidence = _situation(policy, rule, case), case.diagnosis, case.evidence
     if rule.action not in (Action.RAISE, Action.RESUBMIT):
         return Plan(Kind(rule.action), situation)
-    shortage = shortage_of(case.job, case.hold, diagnosis.cause, rule) if diagnosis and case.hold else None
+    shortage = shortage_of(case, rule)
     if shortage is None:
         if rule.action is Action.RESUBMIT:
             return Plan(Kind.RESUBMIT, situation)

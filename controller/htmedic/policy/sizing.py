@@ -11,9 +11,10 @@ from typing import NamedTuple
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.holds import stated_duration_s, stated_limit_mb, stated_usage_mb
-from htmedic.policy.decisions import Change, Outcome, Past
+from htmedic.policy.case import Case
+from htmedic.policy.decisions import TRIED, Change, Outcome, Past
 from htmedic.policy.model import Rule
-from htmedic.pool.holds import Cause, Hold
+from htmedic.pool.holds import BY_A_NODE, Cause
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Inspection
 
 _HEADROOM = 1.1  # over a usage that HTCondor measured above the limit
@@ -43,17 +44,32 @@ class CannotRaise(NamedTuple):
     over_ceiling: bool = False
 
 
-def shortage_of(job: Inspection, hold: Hold, cause: Cause, rule: Rule) -> Shortage | None:
+def shortage_of(case: Case, rule: Rule) -> Shortage | None:
+    if case.hold is None or case.diagnosis is None:
+        return None
+    job, hold, cause = case.job, case.hold, case.diagnosis.cause
+    rounded = hold.code not in BY_A_NODE  # that figure must fit too, or the same policy holds the job again at once
     if cause is Cause.MEMORY:
         limit = max(job.ad.slot_memory_mb or 0, stated_limit_mb(hold.reason) or 0)
-        usage = max(stated_usage_mb(hold.reason) or 0, job.resident_mb or 0)
+        usage = max(stated_usage_mb(hold.reason) or 0, job.resident_mb or 0, (job.ad.usage_mb or 0) * rounded)
         return Shortage(MEMORY, limit, usage, rule.max_memory, job.largest_slot)
     if cause is Cause.DISK:
-        return Shortage(DISK, job.slot_disk_kb, job.disk_usage_kb, rule.max_disk * 1024, job.largest_slot)
+        common_kb = _common_files_kb(case)
+        usage = max(job.disk_usage_kb or 0, (job.rounded_disk_usage_kb or 0) * rounded) + common_kb
+        return Shortage(DISK, (job.slot_disk_kb or 0) + common_kb, usage, rule.max_disk * 1024, job.largest_slot)
     if cause is Cause.RUNTIME and hold.code in (46, 47):
         attribute = JOB_DURATION if hold.code == 46 else EXECUTE_DURATION
         return Shortage(attribute, stated_duration_s(hold.reason), None, int(rule.max_runtime), math.inf)
     return None
+
+
+def _common_files_kb(case: Case) -> int:
+    """No attribute gives their size. It is what the slot lacked of the request, as that was before any try to raise it."""
+    if not case.job.common_files or not case.job.slot_disk_kb:
+        return 0
+    changes = (entry.change for entry in case.this_occasion if entry.outcome in TRIED)
+    earlier = (change.before for change in changes if change and change.attribute == DISK)
+    return max(0, (next(earlier, case.job.ad.request_disk_kb) or 0) - case.job.slot_disk_kb)
 
 
 def informed(shortage: Shortage, rule: Rule, evidence: Evidence, by_siblings: bool) -> Shortage:

@@ -6,14 +6,21 @@ from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import LocalId, State, state_after_exit
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING_OUTPUT, SUSPENDED = range(1, 8)
+AWAITING_COMMON_FILES, PREPARING = 9, 10
+WAITING = (IDLE, AWAITING_COMMON_FILES, PREPARING)
 _STATES = {
-    IDLE: State.IDLE,
+    **dict.fromkeys(WAITING, State.IDLE),
     RUNNING: State.RUNNING,
     REMOVED: State.REMOVED,
     HELD: State.HELD,
     TRANSFERRING_OUTPUT: State.RUNNING,
     SUSPENDED: State.SUSPENDED,
 }
+
+
+def status_in(statuses: tuple[int, ...]) -> str:
+    """As a ClassAd expression."""
+    return " || ".join(f"JobStatus == {status}" for status in statuses)
 
 
 class JobAd(NamedTuple):
@@ -45,6 +52,10 @@ class JobAd(NamedTuple):
     user: str | None = None  # `name@domain`. `owner` is the bare name only if that domain is the schedd's own
     success_code: int = 0
     origin: str | None = None  # the schedd's name when the job was submitted
+    # For an idle job that has been evicted.
+    vacate_code: int | None = None
+    vacate_reason: str | None = None
+    cool_down_until: int | None = None
 
     @property
     def local_id(self) -> LocalId:

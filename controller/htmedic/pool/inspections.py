@@ -41,7 +41,7 @@ class Inspection(NamedTuple):
     job_duration_s: int | None = None
     execute_duration_s: int | None = None
     opted_out: bool = False
-    self_managed: str | None = None  # the submit command by which it repairs itself
+    releases_itself: bool = False
     uncloneable: str | None = None  # the kind of job, if it is one that must never be cloned
     dag_held: bool = False
     fitted: str | None = None  # the request, MEMORY or DISK, that was compared with the pool's slots
@@ -52,6 +52,9 @@ class Inspection(NamedTuple):
     dag_submitted: int | None = None  # which tells its DAG from an earlier one with that id
     unreadable: Unreadable | None = None
     conditions: tuple[tuple[str, bool | None], ...] = ()  # each rule's `when`, and whether it holds; None if it fails
+    own_steps: tuple[str, ...] = ()  # the requests, MEMORY or DISK, that its own ladder can still raise
+    rounded_disk_usage_kb: int | None = None
+    common_files: bool = False  # they count in its request for disk, and are kept outside its slot
 
     @property
     def occasion(self) -> str:

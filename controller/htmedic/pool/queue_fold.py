@@ -83,7 +83,7 @@ def _fold_attempt(job: Job, ad: JobAd, entered: float) -> bool:
         changed |= attempt.ended is None or attempt.ending is not Ending.UNKNOWN
         attempt.ended = attempt.ended or max(entered, attempt.started)
         attempt.ending = _ENDINGS.get(ad.state, Ending.UNKNOWN)
-        attempt.reason, attempt.hold_code = ad.reason, ad.hold_code
+        attempt.reason, attempt.hold_code = ad.reason or ad.vacate_reason, ad.hold_code or ad.vacate_code
         attempt.exit_code, attempt.signal = ad.exit_code, ad.signal
         attempt.slot_memory_mb = attempt.slot_memory_mb or ad.slot_memory_mb
     return changed

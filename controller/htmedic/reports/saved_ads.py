@@ -9,8 +9,9 @@ import classad2
 
 from htmedic.pool.ads import HELD
 from htmedic.pool.inspections import Inspection
-from htmedic.schedd.ads import inspection, integer, text
+from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import ClassAd
+from htmedic.schedd.values import integer, text
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import counted, decode

@@ -8,17 +8,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import classad2
+
 from htmedic.policy.decisions import EDITS, Kind, Outcome, Result
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import integer, local_id, moment, text
+from htmedic.schedd.ads import local_id
 from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.cloning import resubmit
 from htmedic.schedd.constraints import Condition, to_change
+from htmedic.schedd.ladders import ON_EVICT, turning_off
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads
 from htmedic.schedd.steering import STEERING, avoided_nodes, steer
+from htmedic.schedd.values import integer, moment, text
 from htmedic.schedd.watchdog import watched
 
 _VERBS = {
@@ -92,6 +96,7 @@ def _apply(queue: Queue, group: Sequence[Call]) -> int:
     if first.kind is Kind.AVOID:
         steer(queue, conditions, first.avoid)
     edits: dict[tuple[str, int], dict[LocalId, Condition]] = defaultdict(dict)
+    _turn_off_ladders(queue, group)
     for call in group:
         if call.change:
             job, (attribute, before, after) = call.job.local_id, call.change
@@ -107,6 +112,18 @@ def _apply(queue: Queue, group: Sequence[Call]) -> int:
     subcode = (HELD_BY_HAND if first.by_hand else HELD_BY_RULE) if first.kind is Kind.HOLD else None
     note = first.note if all(call.note == first.note for call in group) else f"released; its attribute {NOTE} says why"
     return queue.act(_VERBS[first.kind], to_change(conditions), f"{first.mark}: {note}", subcode)
+
+
+def _turn_off_ladders(queue: Queue, group: Sequence[Call]) -> None:
+    """Those that would put a raise back. Before the raise, so that a job never has the one without the other."""
+    edits: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
+    for call in group:
+        if not call.change or not call.ad_text or call.kind is Kind.LOWER or call.unreadable:
+            continue
+        if transforms := turning_off(classad2.ClassAd(call.ad_text), call.change.attribute, call.change.after):
+            edits[transforms][call.job.local_id] = _condition(call)
+    for transforms, jobs in edits.items():
+        queue.edit(to_change(jobs), ON_EVICT, transforms)
 
 
 def _read_back(queue: Queue, group: Sequence[Call], count: int, failure: str) -> list[Result]:

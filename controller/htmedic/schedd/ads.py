@@ -1,17 +1,18 @@
-"""From ClassAds to plain values. Owners control most attributes, so any may be missing, an expression or ill-typed."""
+"""From a job's ClassAd to what the pool and the rules know of it."""
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from sys import intern
 
 import classad2
 
-from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, JobAd
+from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, WAITING, JobAd
 from htmedic.pool.inspections import Flaw, Inspection, Unreadable
 from htmedic.pool.jobs import LocalId
+from htmedic.schedd.ladders import LADDER_ATTRIBUTES, with_steps_left
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.steering import avoided_nodes
+from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, integer, moment, text, value
 
 RESUBMIT_OF = "HTMedicResubmitOf"
 UNREADABLE = "HTMedicUnreadable"  # only in our copy of an ad: a flaw, and the attributes that had to be left out
@@ -20,58 +21,22 @@ TRACKED = (
     "ClusterId ProcId QDate JobStatus EnteredCurrentStatus Owner JobBatchName Cmd RequestMemory RequestDisk RequestCpus "
     "RequestGPUs MemoryProvisioned MemoryUsage RemoteHost LastRemoteHost JobCurrentStartDate NumHolds HoldReasonCode "
     f"HoldReasonSubCode HoldReason RemoveReason ExitCode ExitSignal ExitBySignal DAGManJobId DAGNodeName {RESUBMIT_OF} "
-    "User GlobalJobId JobSuccessExitCode"
+    "User GlobalJobId JobSuccessExitCode VacateReasonCode VacateReason JobCoolDownExpiration"
 ).split()
 _FOR_RULES = """
     JobUniverse DiskProvisioned DiskUsage DiskUsage_RAW ResidentSetSize_RAW AllowedJobDuration
-    AllowedExecuteDuration HTMedic Requirements RequireGPUs PeriodicRelease TransformOnEvict RetryRequestMemory
-    RetryRequestDisk TransformBody_RequestMemory TransformBody_RequestDisk StageInStart StageInFinish SUBMIT_Iwd
+    AllowedExecuteDuration HTMedic Requirements RequireGPUs PeriodicRelease StageInStart StageInFinish SUBMIT_Iwd
+    CommonInputFiles CommonInputCatalogs
     WantParallelScheduling JobMaterializeDigestFile TransferringInput TransferringOutput JobMaxRetries HTMedicAvoid
 """.split()
-INSPECTED = [*TRACKED, *_FOR_RULES]
+INSPECTED = [*TRACKED, *_FOR_RULES, *LADDER_ATTRIBUTES]
 
 # A job is left to people if one of these cannot be read. A call compares those of the first line with what was judged.
 _COMPARED = "QDate EnteredCurrentStatus NumHolds HoldReasonCode".split()
 _NUMBERS = "RequestMemory RequestDisk RequestCpus RequestGPUs JobUniverse DAGManJobId".split()
-_DECISIVE = [
-    *_COMPARED,
-    *_NUMBERS,
-    *"""HTMedic Requirements RequireGPUs PeriodicRelease TransformOnEvict RetryRequestMemory RetryRequestDisk
-    TransformBody_RequestMemory TransformBody_RequestDisk""".split(),
-]
+_DECISIVE = [*_COMPARED, *_NUMBERS, "HTMedic", "Requirements", "RequireGPUs", "PeriodicRelease", *LADDER_ATTRIBUTES]
 
-BINDINGS_FAULTS = (ValueError, OverflowError, SystemError, RecursionError, classad2.ClassAdException)
-_LONGEST_TEXT = 8192
-_LARGEST_NUMBER, _LAST_TIME = 1e15, 1e11
 _PARALLEL, _SCHEDULER, _GRID = 11, 7, 9
-
-
-def value(ad: ClassAd, name: str) -> object:
-    try:
-        found = ad.get(name)
-        return ad.eval(name) if isinstance(found, classad2.ExprTree) else found
-    except BINDINGS_FAULTS:
-        return None
-
-
-def integer(ad: ClassAd, name: str) -> int | None:
-    """Undefined is an enum that would pass for 2, hence the exact types."""
-    found = value(ad, name)
-    return int(found) if (type(found) is int or type(found) is float) and abs(found) < _LARGEST_NUMBER else None
-
-
-def text(ad: ClassAd, name: str) -> str | None:
-    found = value(ad, name)
-    return found[:_LONGEST_TEXT] if type(found) is str else None
-
-
-def moment(ad: ClassAd, name: str) -> int | None:
-    """Only a literal. An expression such as `time()` would be another moment at each reading."""
-    try:
-        found = ad.get(name)
-    except BINDINGS_FAULTS:
-        return None
-    return int(found) if (type(found) is int or type(found) is float) and 0 <= found < _LAST_TIME else None
 
 
 def local_id(ad: ClassAd) -> LocalId:
@@ -115,7 +80,12 @@ def job_ad(ad: ClassAd, domain: str | None = None) -> JobAd | None:
         user and intern(user),
         integer(ad, "JobSuccessExitCode") or 0,
         global_id and intern(global_id.partition("#")[0]),
+        *(_eviction(ad) if status in WAITING and "VacateReasonCode" in ad else ()),
     )
+
+
+def _eviction(ad: ClassAd) -> tuple[int | None, str | None, int | None]:
+    return integer(ad, "VacateReasonCode"), text(ad, "VacateReason"), moment(ad, "JobCoolDownExpiration")
 
 
 def _is_foreign(user: str | None, domain: str | None) -> bool:
@@ -144,7 +114,10 @@ def inspection(
         integer(ad, "AllowedJobDuration"),
         integer(ad, "AllowedExecuteDuration"),
         opted_out=str(opt_in).strip().lower() in ("false", "0", "no", "off"),
-        self_managed=_self_managed(ad),
+        releases_itself=_releases_itself(ad),
+        own_steps=with_steps_left(ad),
+        rounded_disk_usage_kb=integer(ad, "DiskUsage"),
+        common_files=bool(text(ad, "CommonInputFiles") or text(ad, "CommonInputCatalogs")),
         uncloneable=_uncloneable(ad, job, universe),
         transferring=job.status == TRANSFERRING_OUTPUT
         or any(value(ad, name) is True for name in ("TransferringInput", "TransferringOutput")),
@@ -194,23 +167,12 @@ def _flaw_in(ad: ClassAd, name: str) -> Flaw | None:
     if found is None or found is classad2.Value.Undefined:
         return None
     if name in _COMPARED:
-        return None if type(found) is int and 0 <= found < _LAST_TIME else Flaw.NOT_A_NUMBER
+        return None if type(found) is int and 0 <= found < LAST_TIME else Flaw.NOT_A_NUMBER
     return Flaw.NOT_A_NUMBER if name in _NUMBERS and integer(ad, name) is None else None
 
 
-def _self_managed(ad: ClassAd) -> str | None:
-    if "PeriodicRelease" in ad and repr(ad.lookup("PeriodicRelease")) not in ("false", "0", "undefined"):
-        return "periodic_release"
-    for resource in ("Memory", "Disk") if "TransformOnEvict" in ad else ():
-        request = f"Request{resource}"
-        if request.lower() in (text(ad, "TransformOnEvict") or "").lower():
-            # Either a list of steps, or a transform in which the largest number is the last step.
-            steps = repr(ad.lookup(f"Retry{request}")) if f"Retry{request}" in ad else None
-            steps = steps or (text(ad, f"TransformBody_{request}") or "").partition("SET ")[2]
-            last = max(map(int, re.findall(r"\d{1,18}", steps)), default=None)
-            if last is None or (integer(ad, request) or 0) < last:
-                return f"retry_request_{resource.lower()}"
-    return None
+def _releases_itself(ad: ClassAd) -> bool:
+    return "PeriodicRelease" in ad and repr(ad.lookup("PeriodicRelease")) not in ("false", "0", "undefined")
 
 
 def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:

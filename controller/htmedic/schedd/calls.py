@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from htmedic.policy.decisions import Change, Kind
-from htmedic.pool.ads import HELD, IDLE, RUNNING, SUSPENDED, JobAd
+from htmedic.pool.ads import HELD, RUNNING, SUSPENDED, WAITING, JobAd, status_in
 from htmedic.pool.inspections import Avoid
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import Condition
@@ -35,7 +35,7 @@ class Judged(NamedTuple):
         """With `may_move`, a job that is not held may have started or stopped since."""
         same: Condition = (("QDate", self.submitted), ("NumHolds", self.holds))
         if may_move and self.status != HELD:
-            return (*same, (f"int(JobStatus == {IDLE} || JobStatus == {RUNNING} || JobStatus == {SUSPENDED})", 1))
+            return (*same, (f"int({status_in((*WAITING, RUNNING, SUSPENDED))})", 1))
         same += (("JobStatus", self.status), ("EnteredCurrentStatus", self.entered))
         return (*same, ("HoldReasonCode", self.hold_code)) if self.status == HELD else same
 
@@ -49,7 +49,7 @@ class Call(NamedTuple):
     note: str  # the rest of that reason
     by_hand: bool = False
     change: Change | None = None
-    ad_text: str | None = None  # what to clone, for a job that has left the queue
+    ad_text: str | None = None  # for a job to clone that has left the queue, and one to raise that has a ladder
     avoid: Avoid = ()
     unreadable: bool = False
 

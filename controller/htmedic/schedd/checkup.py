@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from htmedic.schedd.ads import text
 from htmedic.schedd.condor import CondorQueue, bindings, calling, setting
 from htmedic.schedd.queue import ScheddError
+from htmedic.schedd.values import text
 
 
 class ScheddFacts(NamedTuple):

@@ -26,10 +26,14 @@ _EXACT = """
     CommittedTime CommittedSlotTime CommittedSuspensionTime CumulativeSlotTime CumulativeSuspensionTime
     CumulativeRemoteSysCpu CumulativeRemoteUserCpu CumulativeTransferTime RecentStatsLifetimeStarter
     CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned ProvisionedResources
+    NumJobCoolDowns JobCoolDownExpiration RetryRequestMemoryIndex RetryRequestDiskIndex RequestedCatalogs
+    RequestedCatalogIDs LastShadowException StdoutMtime StderrMtime TotalJobReconnectAttempts AllRemoteHosts
+    GridResourceUnavailableTime StageOutStart StageOutFinish OSHomeDir
 """.lower().split()
 # Narrow on purpose: an owner's own +NumEvents or +LastRun must survive.
 _FAMILIES = re.compile(
     r"AuthToken|AutoCluster|JobCurrent|JobCheckpoint|LastRejMatch|MachineAttr\w+\d|(Recent)?Block(Read|Write)|MATCH_"
+    r"|(Pre|Post)CmdExit(BySignal|Code|Signal)$"
     r"|Activation\w*Duration|x509UserProxy.|HTMedic.|\w+_RAW$",
     re.IGNORECASE,
 )

@@ -18,12 +18,14 @@ import classad2
 from htmedic.policy.decisions import Outcome, Result
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY
-from htmedic.schedd.ads import RESUBMIT_OF, UNREADABLE, integer, text, value
+from htmedic.schedd.ads import RESUBMIT_OF, UNREADABLE
 from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.clone_ad import STASHES, corrections, disarmed, inherited, safe_for_submit
 from htmedic.schedd.constraints import these_jobs, these_jobs_if
+from htmedic.schedd.ladders import ON_EVICT, turning_off
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.reading import find_ads, old_syntax
+from htmedic.schedd.values import integer, text, value
 
 _JUDGED, _TOKEN, _READY, _INERT = "HTMedicJudged", "HTMedicToken", "HTMedicReady", "HTMedicInert"
 _WAITING = f"{_INERT} =?= true && JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
@@ -142,8 +144,11 @@ def _make_clone(queue: Queue, call: Call) -> None:
         )
     wanted, user = disarmed(inherited(original)), _user_of(original)
     if change := call.change:
-        wanted = {name: source for name, source in wanted.items() if name.lower() != change.attribute.lower()}
-        wanted[change.attribute] = f"{max(change.after, integer(original, change.attribute) or 0):d}"
+        raised_to = max(change.after, integer(original, change.attribute) or 0)
+        changed = {change.attribute: f"{raised_to:d}"}
+        if transforms := turning_off(original, change.attribute, raised_to):
+            changed[ON_EVICT] = transforms
+        wanted = {name: each for name, each in wanted.items() if name.lower() not in map(str.lower, changed)} | changed
     leave_in_queue = wanted.get("LeaveJobInQueue", "false")
     if _PINNED.search(leave_in_queue) and "||" not in leave_in_queue:
         wanted["LeaveJobInQueue"] = "false"

@@ -2,25 +2,24 @@
 
 from typing import NamedTuple
 
-from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, JobAd
+from htmedic.pool.ads import COMPLETED, HELD, REMOVED, WAITING, JobAd
 from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import State
-from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, integer, job_ad, text, value
+from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, job_ad
 from htmedic.schedd.condor import CondorQueue, bindings, calling
 from htmedic.schedd.queue import ClassAd, ScheddError
+from htmedic.schedd.values import integer, text, value
 
 _PROJECTION = [
     *TRACKED,
     *"""
     TotalSubmitProcs JobMaterializeNextProcId LastJobStatus LastHoldReasonCode LastHoldReasonSubCode LastHoldReason
-    NumJobStarts NumShadowExceptions LastVacateTime VacateReason VacateReasonCode JobDisconnectedDate
+    NumJobStarts NumShadowExceptions LastVacateTime JobDisconnectedDate
     DiskProvisioned
     """.split(),
 ]
 _MOST_JOBS = 1_000_000
 _NEXT_PROC = "JobMaterializeNextProcId"
-# Vacate codes: an exception or error in the shadow, starter or startd; a claim not activated; a reconnect that failed.
-_NODE_LOST = (1002, 1006, 1007, 1008, 1012)
 
 
 class Member(NamedTuple):
@@ -28,7 +27,8 @@ class Member(NamedTuple):
     started: bool
     last_hold: Hold | None  # if it was removed while held
     interruption: str | None  # if it was removed while waiting to run again: why it had been stopped, or ""
-    node_lost: bool
+    node_lost: bool  # as far as can be told without a code
+    vacate_code: int | None
     slot_disk_kb: int | None
     copy: int | None = None  # the cluster of the one that htmedic made after it had left the queue
 
@@ -98,12 +98,15 @@ def _member(ad: ClassAd, job: JobAd) -> Member:
     started, shadow_died = bool(integer(ad, "NumJobStarts")), bool(integer(ad, "NumShadowExceptions"))
     vacated = integer(ad, "VacateReasonCode")  # which old releases do not give
     # A hold vacates a job too, and the ad does not say which of the two came last.
-    interrupted = before == IDLE and not job.holds and (shadow_died or (started and "LastVacateTime" in ad))
+    interrupted = (
+        before in WAITING and not job.holds and (shadow_died or vacated or (started and "LastVacateTime" in ad))
+    )
     return Member(
         job,
         started,
         hold if before == HELD else None,
         (text(ad, "VacateReason") or "") if interrupted else None,
-        vacated in _NODE_LOST if vacated else shadow_died or "JobDisconnectedDate" in ad,
+        shadow_died or "JobDisconnectedDate" in ad,
+        vacated,
         integer(ad, "DiskProvisioned"),
     )

@@ -12,8 +12,8 @@ import classad2
 from htmedic.pool.ads import JobAd
 from htmedic.pool.inspections import DISK, MEMORY
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import BINDINGS_FAULTS, integer, text, value
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError
+from htmedic.schedd.values import BINDINGS_FAULTS, integer, text, value
 from htmedic.schedd.watchdog import watched
 
 _FRESH_S = 60
@@ -25,7 +25,11 @@ _CPU_S_A_JOB = 20
 _KEPT_SHAPES = 4096
 _SLOTS_A_PAGE = 256
 _SLOT_RESOURCES = {MEMORY: ("Memory", 128), DISK: ("Disk", 1024)}  # and the step to which a startd rounds requests up
-_ALWAYS_NEEDED = frozenset({"Start", "PartitionableSlot", "MachineResources", "Memory", "Disk", "Cpus", "GPUs"})
+# From 25.12, only the second of these compares the job's disk with the slot's.
+_SLOTS_CONDITIONS = ("Start", "WithinResourceLimits")
+_ALWAYS_NEEDED = frozenset(
+    {*_SLOTS_CONDITIONS, "PartitionableSlot", "MachineResources", "Memory", "Disk", "Cpus", "GPUs"}
+)
 _NAME_IN_USE = re.compile(r'"(?:[^"\\]|\\.)*"|\b([A-Za-z_]\w*)\b(?!\(|\.| = )')  # strings are matched to be skipped
 
 
@@ -162,7 +166,8 @@ def _largest(job: ClassAd, slots: _Slots, request: str) -> int:
         job[request] = size
         try:
             wanted = "Requirements" not in job or job.lookup("Requirements").eval(job, slot) is True
-            return wanted and ("Start" not in slot or slot.lookup("Start").eval(slot, job) is not False)
+            conditions = (slot.lookup(name) for name in _SLOTS_CONDITIONS if name in slot)
+            return wanted and all(condition.eval(slot, job) is not False for condition in conditions)
         except BINDINGS_FAULTS:  # nor could a negotiator match them
             return False
 

@@ -13,9 +13,10 @@ import classad2
 
 from htmedic.pool.inspections import Flaw
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import INSPECTED, UNREADABLE, local_id, text
+from htmedic.schedd.ads import INSPECTED, UNREADABLE, local_id
 from htmedic.schedd.constraints import jobs_between, these_jobs
 from htmedic.schedd.queue import ClassAd, ScheddError
+from htmedic.schedd.values import text
 
 Fetch = Callable[[str, Sequence[str]], list[ClassAd]]
 

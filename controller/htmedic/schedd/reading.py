@@ -9,10 +9,11 @@ from htmedic.policy.inquiry import Inquiry
 from htmedic.pool.ads import HELD, JobAd, Snapshot
 from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import LocalId
-from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, integer, job_ad, local_id, moment
+from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, job_ad, local_id
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import Fitting, SlotFinder
 from htmedic.schedd.queue import ClassAd, Queue
+from htmedic.schedd.values import integer, moment
 from htmedic.schedd.watchdog import watched
 
 _MOST_FROM_HISTORY = 10_000
@@ -84,7 +85,7 @@ def whole_ad(queue: Queue, job: LocalId, submitted: int) -> dict[str, str] | Non
 
 def old_syntax(ad: ClassAd) -> dict[str, str]:
     """The form that edits and submits take. In the new form, backslashes and non-ASCII text would be changed."""
-    pairs = (line.partition(" = ") for line in ad.formatOld().split("\n"))
+    pairs = (line.partition(" = ") for line in ad.printOld().split("\n"))
     return {name: source for name, _, source in pairs if source}
 
 

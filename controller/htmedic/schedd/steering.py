@@ -50,4 +50,4 @@ def _consults_it(ad: ClassAd) -> bool:
 
 def _old_syntax(ad: ClassAd) -> str:
     alone = classad2.ClassAd({"Requirements": ad.lookup("Requirements")})
-    return str(alone.formatOld()).strip().partition(" = ")[2]
+    return str(alone.printOld()).strip().partition(" = ")[2]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from htmedic.diagnosis.evictions import FAULTS, Eviction, eviction_of
 from htmedic.diagnosis.holds import classify, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.pool.holds import Cause, Hold
 from htmedic.pool.jobs import Ending, Job, State
@@ -28,6 +29,12 @@ _NOT_YET_MADE = Task("PENDING", "not materialized yet")
 _NEVER_MADE = Task("CANCELLED", "the cluster was removed before the job was materialized")
 
 
+class _Interruption(NamedTuple):
+    reason: str | None
+    code: int | None  # which old releases do not give
+    node_lost: bool
+
+
 class _Facts(NamedTuple):
     state: State
     exit_code: int | None
@@ -35,7 +42,7 @@ class _Facts(NamedTuple):
     hold: Hold | None  # the one that it is in, or was removed from
     removal: str | None
     started: bool
-    interruption: tuple[Ending, str | None] | None  # if it was removed while waiting to run again
+    interruption: _Interruption | None  # if it was removed while waiting to run again
     memory_mb: int | None  # the limit that it last ran under
     disk_kb: int | None = None
 
@@ -93,7 +100,7 @@ def _of_member(member: Member) -> _Facts:
         ad.hold() or member.last_hold,
         ad.reason,
         member.started,
-        None if why is None else (Ending.LOST if member.node_lost else Ending.EVICTED, why),
+        None if why is None else _Interruption(why, member.vacate_code, member.node_lost),
         ad.slot_memory_mb or ad.request_memory_mb,
         member.slot_disk_kb or ad.request_disk_kb,
     )
@@ -101,6 +108,9 @@ def _of_member(member: Member) -> _Facts:
 
 def _of_job(job: Job, last_hold: Hold | None) -> _Facts:
     last = job.attempts[-1] if job.attempts else None
+    interruption = None
+    if last and last.ending in (Ending.EVICTED, Ending.LOST):
+        interruption = _Interruption(last.reason, last.hold_code, last.ending is Ending.LOST)
     return _Facts(
         job.state,
         job.exit_code,
@@ -108,7 +118,7 @@ def _of_job(job: Job, last_hold: Hold | None) -> _Facts:
         job.hold or last_hold,
         job.reason,
         last is not None,
-        (last.ending, last.reason) if last and last.ending in (Ending.EVICTED, Ending.LOST) and last.ending else None,
+        interruption,
         (last.slot_memory_mb or last.request_memory_mb) if last else None,
     )
 
@@ -130,14 +140,17 @@ def _task(job: _Facts) -> Task:
         job.removal or ""
     ):
         return _trouble(job, removal) or Task("CANCELLED", job.removal)  # a periodic_remove
-    if job.interruption:
-        ending, why = job.interruption
-        return (
-            Task("NODE_FAIL", why or "the node was lost")
-            if ending is Ending.LOST
-            else Task("PREEMPTED", why or "evicted")
-        )
-    return Task("CANCELLED", job.removal)
+    return _interrupted(job, job.interruption) if job.interruption else Task("CANCELLED", job.removal)
+
+
+def _interrupted(job: _Facts, interruption: _Interruption) -> Task:
+    reason, code, failed = interruption
+    if code:
+        eviction = eviction_of(code, reason)
+        if eviction in (Eviction.MEMORY, Eviction.DISK) and (task := _trouble(job, Hold(code, None, reason))):
+            return task
+        failed = eviction in FAULTS
+    return Task("NODE_FAIL", reason or "the node was lost") if failed else Task("PREEMPTED", reason or "evicted")
 
 
 def _trouble(job: _Facts, hold: Hold) -> Task | None:

@@ -1,0 +1,59 @@
+"""Why a job was evicted, from the code that HTCondor 24 and later give.
+
+A code below 1000 is one that would have held the job, had its own ladder, a subcode or the site not sent it back to idle.
+"""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+from htmedic.diagnosis.holds import classify
+from htmedic.pool.holds import Cause, Diagnosis, Hold
+
+
+class Eviction(StrEnum):
+    MEMORY = "memory"
+    DISK = "disk"
+    TRANSFER = "transfer"
+    NOT_STARTED = "not_started"
+    SCRATCH = "scratch"
+    CONTAINER = "container"
+    NODE_ERROR = "node_error"
+    LOST = "lost"
+    PREEMPTED = "preempted"
+    NODE_CLOSED = "node_closed"
+    POLICY = "policy"
+    ASKED_FOR = "asked_for"
+    CHECKPOINTED = "checkpointed"
+    CLAIM_REFUSED = "claim_refused"
+    OTHER = "other"
+
+
+# Those that a sound node does not cause again and again.
+FAULTS = frozenset(
+    {Eviction.TRANSFER, Eviction.NOT_STARTED, Eviction.SCRATCH, Eviction.CONTAINER, Eviction.NODE_ERROR, Eviction.LOST}
+)
+_BY_CODE = {
+    code: eviction
+    for eviction, codes in {
+        Eviction.TRANSFER: (11, 12, 13, 18),
+        Eviction.NOT_STARTED: (6, 7, 8, 9, 10, 14, 19, 1003, 1006),
+        Eviction.SCRATCH: (1024,),
+        Eviction.CONTAINER: (35, 45, 1020, 1021),
+        Eviction.NODE_ERROR: (1007, 1012, 1031, 1036),
+        Eviction.LOST: (1002, 1008),
+        Eviction.PREEMPTED: (1015, 1018, 1019, 1030),
+        Eviction.NODE_CLOSED: (1010, 1013, 1014, 1016, 1037),
+        Eviction.POLICY: (3, 21, 26, 46, 47, 1000, 1001, 1011),
+        Eviction.ASKED_FOR: (1, 1004, 1009, 1017, 1022, 1023),
+        Eviction.CHECKPOINTED: (1025,),
+        Eviction.CLAIM_REFUSED: (1026, 1027, 1028, 1029, 1032, 1033, 1034, 1035),
+    }.items()
+    for code in codes
+}
+
+
+def eviction_of(code: int, reason: str | None, classify: Callable[[Hold], Diagnosis] = classify) -> Eviction:
+    cause = classify(Hold(code, None, reason)).cause
+    if cause in (Cause.MEMORY, Cause.DISK):
+        return Eviction(cause.value)
+    return _BY_CODE.get(code, Eviction.OTHER)
