@@ -21,8 +21,8 @@ LINES = [
     "exit 0",
     "exit 3",
     "# a comment",
+    "",  # HTCondor 25 runs it with the words of the line before
     "exit 3 again",
-    "",
     "crash",
     "hog and be removed",
     "hog and stay held",
@@ -35,8 +35,8 @@ LINES = [
     "sleep on",
 ]
 ENDINGS = {
-    "COMPLETED": "0,2,4",
-    "FAILED": "1,3,5",
+    "COMPLETED": "0,2-3",
+    "FAILED": "1,4-5",
     "OUT_OF_MEMORY": "6-7",
     "TIMEOUT": "8",
     "CANCELLED": "9",

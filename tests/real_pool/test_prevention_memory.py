@@ -10,7 +10,7 @@ from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, HELD, NODE, SCHEDD, cluster_of
 from tests.support.waiting import wait_for
 
-POOL_CONFIG = "NUM_CPUS = 4\n"
+POOL_CONFIG = "NUM_CPUS = 4\nSTARTER_ALWAYS_HOLD_ON_OOM = false\n"
 POLICY = rule(name="siblings")
 
 # Each step is a word and a number: wait S, take MB, cache MB (written to a file), leak MB_A_SECOND, or until FILE.

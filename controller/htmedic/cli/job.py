@@ -13,6 +13,7 @@ from htmedic.cli.output import Cell, age, clock, coloured, console, plain, print
 from htmedic.views import job as view
 from htmedic.views.answers.jobs import AttemptDetail, JobDetail, SamplePoint, TreeProcess
 from htmedic.views.timeline import nested
+from htmedic.views.wording.evictions import eviction_text
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
@@ -71,6 +72,8 @@ def _facts(job: JobDetail) -> Iterator[str]:
         yield job.hold.remedy
     elif job.reason:
         yield job.reason
+    if job.cool_down_until and job.cool_down_until > time.time():
+        yield f"cooling down until {clock(job.cool_down_until)}"
     if len(job.lineage) > 1:
         yield "lineage: " + " → ".join(job.lineage)
 
@@ -89,6 +92,8 @@ def _title(attempt: AttemptDetail) -> Text:
 
 
 def _figures(attempt: AttemptDetail) -> Iterator[str]:
+    if attempt.eviction:
+        yield f"{eviction_text(attempt.eviction)} (code {attempt.vacate_code}): {attempt.reason or 'no reason given'}"
     limit = attempt.limit_mb or attempt.slot_memory_mb
     if attempt.source is None and not attempt.samples:
         yield "no agent reported this attempt" + (f"; its slot had {size(limit)}" if limit else "")

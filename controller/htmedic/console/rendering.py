@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from htmedic.console import assets
 from htmedic.views.selection import literal
 from htmedic.views.status import STALE_S
+from htmedic.views.wording.evictions import eviction_text
 from htmedic.views.wording.waits import waiting
 from htmedic_protocol.text import counted, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
@@ -65,6 +66,7 @@ _templates.filters |= {
     "job_path": job_path,
     "counted": counted,
     "waiting": waiting,
+    "eviction_text": eviction_text,
     "shorten": shorten,
     "literal": literal,
     "utc": _utc,

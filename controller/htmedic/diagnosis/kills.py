@@ -46,11 +46,10 @@ def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) 
     if interrupted and _NODE_RAN_OUT.search(attempt.reason or ""):
         return Verdict.VICTIM
     by_the_kernel = bool(run and run.oom_kills)
-    if hold and criteria.classify(hold).cause is Cause.MEMORY:
-        by_the_kernel |= hold.code == _BY_THE_KERNEL
-    elif not by_the_kernel and not (
-        interrupted and criteria.classify(Hold(0, 0, attempt.reason)).cause is Cause.MEMORY
-    ):
+    said = Hold(attempt.hold_code or 0, 0, attempt.reason) if interrupted else hold
+    if said and criteria.classify(said).cause is Cause.MEMORY:
+        by_the_kernel |= said.code == _BY_THE_KERNEL
+    elif not by_the_kernel:
         return None
     if run is None:
         return Verdict.UNKNOWN

@@ -60,7 +60,7 @@ def _submitted(job: Job, event: Event, moves: bool) -> None:
 
 def _executing(job: Job, event: Event, moves: bool) -> None:
     _begin_attempt(job, event)
-    job.last_error = None
+    job.last_error = job.error_slot = None
     if moves:
         job.enter(_RUNNING, event.time)
 
@@ -91,6 +91,7 @@ def _interrupted(job: Job, event: Event, moves: bool) -> None:
 def _evicted(job: Job, event: Event, moves: bool) -> None:
     if event.hold_code and event.normal is None:
         _begin_unannounced_attempt(job, event)
+    job.error_slot = None
     _interrupted(job, event, moves)
 
 
@@ -125,7 +126,7 @@ def _resumed(job: Job, event: Event, moves: bool) -> None:
 
 
 def _error(job: Job, event: Event, _moves: bool) -> None:
-    job.last_error = event.reason or job.last_error
+    job.last_error, job.error_slot = event.reason or job.last_error, event.slot
 
 
 def _shadow_died(job: Job, event: Event, moves: bool) -> None:
@@ -197,6 +198,8 @@ def _begin_unannounced_attempt(job: Job, event: Event) -> None:
     just_claimed = (each for each in job.attempts if each is not known and each.claimed == int(event.time))
     attempt = next(just_claimed, None) or job.add_attempt(event.time)
     attempt.hold_code = attempt.hold_code or event.hold_code
+    if job.error_slot and not attempt.slot:
+        attempt.slot, attempt.node = job.error_slot, intern(host_of(job.error_slot))
 
 
 def _was_over_before(attempt: Attempt, time: float) -> bool:

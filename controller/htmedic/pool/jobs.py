@@ -102,8 +102,10 @@ class Job:
     user: str | None = None
     success_code: int = 0
     origin: str | None = None  # its schedd's name when it was submitted, by which nodes know it
+    cool_down_until: int | None = None  # its schedd offers it to no node before this
     attempts: list[Attempt] = field(default_factory=list)  # by start time
     diagnosis: Diagnosis | None = None  # of its hold
+    error_slot: str | None = None  # where `last_error` came from, until the eviction that follows it
 
     @property
     def id(self) -> str:
@@ -127,6 +129,8 @@ class Job:
         if state is not self.state:
             self.state, self.since = state, time
             self.hold_code = self.hold_subcode = self.reason = self.diagnosis = self.exit_code = self.signal = None
+            if state is not State.IDLE:
+                self.cool_down_until = None
 
     def add_attempt(self, started: float) -> Attempt:
         """An attempt whose end was never reported is over once the next begins."""

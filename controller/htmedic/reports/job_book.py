@@ -1,6 +1,6 @@
 """Every job in some logs, as the shared fold leaves it, in memory that does not grow with a job's events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any
@@ -155,7 +155,7 @@ class JobBook:
 
     def warnings(self) -> list[str]:
         return [
-            f"{_some(ids)}: {what}"
+            f"{some_jobs(ids)}: {what}"
             for ids, what in (
                 (self.reused, "the id was submitted more than once, and only the last such job is shown"),
                 (self.garbled, "a terminate event gives no exit code or signal that can be read"),
@@ -174,5 +174,5 @@ def _unpacked(packed: bytes) -> Job:
     return job
 
 
-def _some(ids: set[LocalId]) -> str:
+def some_jobs(ids: Collection[LocalId]) -> str:
     return "job {}.{}".format(*min(ids)) + f" and {len(ids) - 1:,} more" * (len(ids) > 1)

@@ -8,9 +8,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from htmedic.pool.jobs import ACTIVE, Job, LocalId, State
+from htmedic.diagnosis.evictions import FAULTS, eviction_of
+from htmedic.pool.jobs import ACTIVE, Ending, Job, LocalId, State
 from htmedic.reports.checkpoint import Unusable, load_checkpoint, save_checkpoint
-from htmedic.reports.job_book import JobBook
+from htmedic.reports.job_book import JobBook, some_jobs
 from htmedic.reports.log_file import Rewritten
 from htmedic.reports.log_set import LogSet, Progress
 from htmedic_protocol.eventlog.notes import is_ad
@@ -93,6 +94,7 @@ class JobTracker:
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
         self._lock = threading.RLock()
         self._notes: dict[str, None] = {}
+        self._faults: dict[LocalId, str] = {}
         self._saved_logs: object = None
         self._start_over()
         if self._checkpoint:
@@ -108,7 +110,7 @@ class JobTracker:
                 self._components,
                 sum(log.events for log in logs),
                 sum(log.skipped for log in logs),
-                (*self._notes, *self._logs.warnings(), *self._book.warnings()),
+                (*self._notes, *self._logs.warnings(), *self._book.warnings(), *self._fault_warnings()),
                 tuple(self._logs.errors()),
                 bool(self._book.growing) or not all(number in self._latest for number in range(self._expected)),
             )
@@ -165,6 +167,7 @@ class JobTracker:
         changed, self._book.changed = self._book.changed, {}
         for key, job in changed.items():
             record = records[key] = self._record(key, job)
+            self._note_eviction(key, job)
             if job.notes and is_ad(job.notes):
                 self._notes[_NOTE_IS_MISSING] = None
             if record.component is not None:
@@ -177,6 +180,26 @@ class JobTracker:
         self._jobs = MappingProxyType({record.job or "": record for record in records.values()})
         self._components = self._with_gaps({number: self._component(each) for number, each in self._latest.items()})
         self._published = True
+
+    def _note_eviction(self, key: LocalId, job: Job) -> None:
+        """Such a job is idle, and nothing else in its record tells that it is in trouble."""
+        last = job.attempts[-1] if job.state is State.IDLE and job.attempts else None
+        if (
+            last
+            and last.ending is Ending.EVICTED
+            and last.hold_code
+            and eviction_of(last.hold_code, last.reason) in FAULTS
+        ):
+            self._faults[key] = last.reason or f"code {last.hold_code}"
+        elif self._faults:
+            self._faults.pop(key, None)
+
+    def _fault_warnings(self) -> list[str]:
+        if not self._faults:
+            return []
+        return [
+            f"{some_jobs(self._faults.keys())}: evicted for a fault, and waiting to run again: {self._faults[min(self._faults)]}"
+        ]
 
     def _record(self, key: LocalId, job: Job) -> JobRecord:
         (cpu_s, wall_s, attempts, hosts), notes = self._book.totals(key, job), job.notes

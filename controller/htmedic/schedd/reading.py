@@ -116,6 +116,7 @@ def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
         job = job._replace(dag_held=dag.held and job.in_queue, dag_submitted=dag.submitted)
         return job._replace(fitted=inquiry.jobs[key], largest_slot=largest[key]) if key in largest else job
 
+    jobs.sort(key=lambda job: job.ad.local_id)  # a newer schedd gives them in any order
     return Inspected([completed(job) for job in (*former, *jobs)], _as_of(ads))
 
 

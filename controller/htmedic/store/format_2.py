@@ -14,6 +14,7 @@ import msgpack
 
 _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN diagnosis TEXT",
+    "ALTER TABLE jobs ADD COLUMN cool_down_until INTEGER",
     "ALTER TABLE jobs ADD COLUMN user TEXT",
     "ALTER TABLE jobs ADD COLUMN success_code INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE jobs ADD COLUMN origin TEXT",

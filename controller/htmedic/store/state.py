@@ -21,7 +21,7 @@ from htmedic.store.database import Database, placeholders, read_meta, transactio
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
 
-_JOB = [field.name for field in fields(Job) if field.name not in ("attempts", "diagnosis")]
+_JOB = [field.name for field in fields(Job) if field.name not in ("attempts", "diagnosis", "error_slot")]
 _JOB_ROW = [*_JOB, "diagnosis", "cause", "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
 _RUN = [field.name for field in fields(Run) if field.name not in ("packed", "young")]

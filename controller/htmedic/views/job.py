@@ -3,8 +3,9 @@
 import json
 import math
 
+from htmedic.diagnosis.evictions import eviction_of
 from htmedic.policy.decisions import Kind
-from htmedic.pool.jobs import State
+from htmedic.pool.jobs import Ending, State
 from htmedic.store.database import Row, select
 from htmedic.store.history import Series
 from htmedic.store.journal import Entry
@@ -71,6 +72,9 @@ def _attempt(
         tree_times=[each.time_ms / 1000 for each in trees],
         unreadable_history=series.unreadable,
     )
+    if row["ending"] == Ending.EVICTED and row["hold_code"]:
+        attempt.hold_code, attempt.vacate_code = None, row["hold_code"]
+        attempt.eviction = eviction_of(row["hold_code"], row["reason"])
     if run:
         attempt.source, attempt.approximate, attempt.oom_kills = run.source, bool(run.approximate), run.oom_kills
         attempt.kernel_peak_mb, attempt.limit_mb = mb(run.latest.peak_kib), mb(run.limit_kib)

@@ -19,6 +19,7 @@ from htmedic.views.job import job as job_view
 from htmedic.views.jobs import find_job, job_id
 from htmedic.views.reading import Reader
 from htmedic.views.wording.entries import sentence
+from htmedic.views.wording.evictions import eviction_text
 from htmedic.views.wording.findings import exited, words
 from htmedic.views.wording.requests import submit_line
 from htmedic_protocol.text import counted
@@ -124,7 +125,14 @@ def _state(job: JobDetail) -> list[str]:
     if state is State.UNKNOWN:
         return [f"{name} left the queue, and neither its events nor the schedd's history say how it ended."]
     where = f" on {job.node}" if job.node and state is not State.IDLE else ""
-    return [f"{name} has been {state}{where} for {age}.", *_memory_now(job)]
+    return [f"{name} has been {state}{where} for {age}.", *_cool_down(job), *_memory_now(job)]
+
+
+def _cool_down(job: JobDetail) -> list[str]:
+    left_s = (job.cool_down_until or 0) - time.time()
+    if left_s <= 0:
+        return []
+    return [f"It is cooling down, and will not be matched for another {format_duration(left_s)}."]
 
 
 def _memory_now(job: JobDetail) -> list[str]:
@@ -156,9 +164,13 @@ def _attempts(job: JobDetail) -> list[str]:
             text += f". {exited(attempt.exit_code, attempt.signal).capitalize()}" + (
                 ", although a process was killed" if attempt.oom_kills else ""
             )
+        elif attempt.eviction:
+            text += f". It was {eviction_text(attempt.eviction)}"
         elif ending != Ending.UNKNOWN:
             text += f". It was {ending}"
         told.append(text + ".")
+        if attempt is ended[-1] and attempt.eviction and attempt.reason:
+            told.append(f"HTCondor says (code {attempt.vacate_code}): {attempt.reason}")
         if attempt.diagnosis:
             told.append(f"{'Verdict' if attempt.verdict else 'Before that'}: {attempt.diagnosis}.")
     if job.attempts and job.attempts[-1].ended is None and (now := job.attempts[-1].diagnosis):

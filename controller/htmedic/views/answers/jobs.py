@@ -48,6 +48,8 @@ class JobSummary(Answer):
     approximate: bool
     htcondor_memory_mb: int | None
     htcondor_memory_time: float | None
+    cool_down_until: int | None = None
+    """After an eviction, its schedd offers it to no node before this."""
 
 
 class ListedJob(JobSummary):
@@ -109,6 +111,9 @@ class AttemptFigures(Trouble):
     exit_code: int | None
     signal: int | None
     hold_code: int | None
+    vacate_code: int | None = None
+    eviction: str | None = None
+    """What its vacate code means, such as `memory`, `transfer` or `preempted`."""
     slot_memory_mb: int | None
     request_memory_mb: int | None
     htcondor_memory_mb: int | None

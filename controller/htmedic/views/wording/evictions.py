@@ -1,8 +1,8 @@
-"""Each kind of eviction. The words complete "It was evicted because ..."."""
+"""Each kind of eviction, in words."""
 
 from htmedic.diagnosis.evictions import Eviction
 
-BECAUSE = {
+_BECAUSE: dict[str, str] = {
     Eviction.MEMORY: "it ran out of memory",
     Eviction.DISK: "it used more disk than it asked for",
     Eviction.TRANSFER: "a file transfer failed",
@@ -19,3 +19,7 @@ BECAUSE = {
     Eviction.CLAIM_REFUSED: "its slot was no longer to be had",
     Eviction.OTHER: "of something that htmedic does not recognise",
 }
+
+
+def eviction_text(eviction: str) -> str:
+    return f"evicted because {_BECAUSE[eviction]}"
