@@ -48,7 +48,7 @@ def test_an_eviction_before_the_start_has_its_node_its_cause_and_its_cool_down(p
     pool.on(job, "alice", "condor_rm")
     wait_for(lambda: pool.history(f"ClusterId == {cluster_of(job)}"), "the removal")
     for source in (("--log", pool.home("alice") / "evicted.log"), ()):
-        assert "NODE_FAIL" in run("autopsy", cluster_of(job), *source, env=pool.env("alice")).stderr
+        assert "NODE_FAIL" in run("autopsy", "-j", cluster_of(job), *source, env=pool.env("alice")).stderr
 
 
 def test_a_node_that_only_evicts_becomes_a_black_hole_and_the_batch_completes(pool, fetching, tmp_path):

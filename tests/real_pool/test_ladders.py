@@ -25,8 +25,8 @@ LADDERS = {
     "an expression": ({"retry_request_memory": "min({RequestMemory * 4, 384})"}, [128, 384], [768]),
     "a first step that changes nothing": (
         {"request_memory": 192, "retry_request_memory": "192, 256"},
-        [192],
-        [384, 768],
+        [192, 192, 256],
+        [512, 1024],
     ),
     "enough": ({"retry_request_memory": "256, 768"}, [128, 256, 768], []),
 }
@@ -62,7 +62,7 @@ def test_a_ladder_for_disk_ends_in_one_raise_and_the_one_for_memory_stays(pool, 
 
 def test_a_job_with_common_files_is_given_more_disk_in_its_slot(pool, medic):
     pool.write("alice", "common", "x" * 20 * 2**20)
-    common = {"MY.CommonInputFiles": '"common"', "request_disk": "48MB", "arguments": "12M"}
+    common = {"MY.CommonInputFiles": '"common"', "request_disk": "48MB", "arguments": "55M"}
     first = pool.submit({"executable": pool.write("alice", "fill", FILL)} | common, count=2)
     for job in (first, first.removesuffix("0") + "1"):
         assert pool.wait_for_status(job, COMPLETED)["ExitCode"] == 0
@@ -79,3 +79,4 @@ def test_a_raise_by_hand_sticks_and_a_clone_starts_afresh(pool, medic, action):
     (ad,) = wait_for(lambda: pool.queue(f"JobStatus == {HELD} && MemoryProvisioned > 256"), "the next hold")
     assert (ad["RequestMemory"], ad["MemoryProvisioned"]) == (512, 512)
     assert ("RetryRequestMemoryIndex" in ad) == (action == "release")
+    assert "JobAbortEventLogged" not in ad

@@ -28,7 +28,7 @@ _EXACT = """
     CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned ProvisionedResources
     NumJobCoolDowns JobCoolDownExpiration RetryRequestMemoryIndex RetryRequestDiskIndex RequestedCatalogs
     RequestedCatalogIDs LastShadowException StdoutMtime StderrMtime TotalJobReconnectAttempts AllRemoteHosts
-    GridResourceUnavailableTime StageOutStart StageOutFinish OSHomeDir
+    GridResourceUnavailableTime StageOutStart StageOutFinish OSHomeDir JobAbortEventLogged JobPreparingTasks
 """.lower().split()
 # Narrow on purpose: an owner's own +NumEvents or +LastRun must survive.
 _FAMILIES = re.compile(

@@ -242,7 +242,7 @@ def _start(queue: Queue, cluster: int, job: Judged) -> None:
         edits = {"Requirements": "true"} | {name: sources[stash] for name, stash in STASHES.items() if stash in sources}
         # The owner may have edited the original between its cloning and its removal, which a crash can set hours apart.
         for original in queue.query(f"{these_jobs([job.local_id])} && QDate == {job.submitted:d} && {_PIN}"):
-            for name, source in corrections(inherited(original), clone).items():
+            for name, source in corrections(inherited(original) | _ladders_passed(original, clone), clone).items():
                 raised = name in _RAISED and (integer(clone, name) or 0) >= (integer(original, name) or 0)
                 if name != "LeaveJobInQueue" and not raised:
                     edits[name] = source
@@ -254,6 +254,15 @@ def _start(queue: Queue, cluster: int, job: Judged) -> None:
     as_submitted = f"JobStatus == {HELD} && HoldReasonCode =?= 15"
     queue.act(Verb.RELEASE, f"{waiting} && {as_submitted}", "htmedic: resubmitted")
     queue.edit(f"{waiting} && !({as_submitted})", _INERT, "false")
+
+
+def _ladders_passed(original: ClassAd, clone: ClassAd) -> dict[str, str]:
+    """The edit that keeps a ladder off, where the clone was raised above it."""
+    for request in (MEMORY, DISK):
+        raised_to = integer(clone, request) or 0
+        if raised_to > (integer(original, request) or 0) and (transforms := turning_off(original, request, raised_to)):
+            return {ON_EVICT: transforms}
+    return {}
 
 
 def _original(queue: Queue, job: Judged) -> ClassAd | None:
