@@ -2,8 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt
+OLDEST_BINDINGS = 24.0.20
+# The real-pool tests whose outcome depends on the version of the daemons, and of the bindings.
+ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk
+ON_OLDEST = contract doctor record prevention_nodes
 
-.PHONY: install dev demo test test-fleet test-faults test-cgroup2 lint lint-ansible bench
+.PHONY: install dev demo test test-25 test-oldest-bindings test-fleet test-faults test-cgroup2 lint lint-ansible bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -27,6 +31,16 @@ demo: install
 
 test: dev
 	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)
+
+test-25: dev
+	SUITE=forky $(BIN)/pytest --numprocesses 3 --dist loadfile $(or $(ARGS),$(ON_25:%=tests/real_pool/test_%.py))
+
+$(VENV)/oldest-bindings: $(VENV)/.dev
+	$(BIN)/pip install --quiet --upgrade --no-deps --only-binary :all: --target $@ htcondor==$(OLDEST_BINDINGS)
+	touch $@
+
+test-oldest-bindings: $(VENV)/oldest-bindings
+	PYTHONPATH=$(abspath $<) $(BIN)/pytest --numprocesses 2 --dist loadfile $(or $(ARGS),$(ON_OLDEST:%=tests/real_pool/test_%.py))
 
 test-fleet: $(VENV)/.fleet
 	$(BIN)/pytest tests/fleet $(ARGS)
