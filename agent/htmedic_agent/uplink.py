@@ -1,7 +1,8 @@
 """Sends each spool to the controller, in order, until each batch is acknowledged.
 
 When acknowledgements stop, the socket is rebuilt and sending starts over from the oldest batch. That is the one cure for
-a dead connection, a changed address and a key that was refused and has since been enrolled.
+a dead connection, a changed address and a key that was refused and has since been enrolled. Each new socket tries the other
+version of IP, as a name may have an address of each kind, of which only one can be reached.
 """
 
 import random
@@ -18,7 +19,7 @@ from htmedic_agent.procfs import BOOTED_MS, now_ms
 from htmedic_agent.spool import Spool
 from htmedic_protocol.keys import ensure_key_pair
 from htmedic_protocol.messages import KEEP_WAITING, Batch
-from htmedic_protocol.sockets import Context, Socket, agent_socket, next_window
+from htmedic_protocol.sockets import Context, Socket, agent_socket, is_name, next_window
 from htmedic_protocol.wire import BadMessage, decode_ack, encode_batch
 
 _FIRST_PATIENCE_S = 3.0
@@ -54,6 +55,7 @@ class Uplink:
         self._patience_s = _FIRST_PATIENCE_S
         self._waiting_since = self._deadline = 0.0
         self._answering: bool | None = None
+        self._ipv6 = True
         self._socket = self._connect()
         loop.every(1.0, self._check_deadline)
 
@@ -90,7 +92,8 @@ class Uplink:
         self._context.term()
 
     def _connect(self) -> Socket:
-        socket = agent_socket(self._context, self._keys, self._config.controller_key, self._config.controller)
+        config = self._config
+        socket = agent_socket(self._context, self._keys, config.controller_key, config.controller, self._ipv6)
         self._loop.watch(socket, self._receive)
         self._window = 1
         for lane in self._lanes:
@@ -128,6 +131,16 @@ class Uplink:
     def _check_deadline(self) -> None:
         if self.idle or time.monotonic() < self._deadline:
             return
+        ipv4_is_untried = self._answering is None and self._ipv6 and is_name(self._config.controller)
+        if not ipv4_is_untried:
+            self._note_silence()
+        self._ipv6 = not self._ipv6
+        self._loop.forget(self._socket)
+        self._socket.close()
+        self._socket = self._connect()
+        self.send()
+
+    def _note_silence(self) -> None:
         if self._answering is not False:
             log.warning(
                 "no answer from the controller, so batches wait in the spool; check its address and key, and that this "
@@ -136,7 +149,3 @@ class Uplink:
                 node_key=self._keys.public,
             )
         self._answering, self._patience_s = False, min(2 * self._patience_s, _LONGEST_PATIENCE_S)
-        self._loop.forget(self._socket)
-        self._socket.close()
-        self._socket = self._connect()
-        self.send()

@@ -40,7 +40,7 @@ def up(
     controller = Controller(settings, site)
 
     def start_agent() -> list[Supervised]:  # again after a restore, when the port and the keys may be new
-        address = controller.server.address.replace("0.0.0.0", "127.0.0.1")
+        address = controller.server.address.replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]", "127.0.0.1")
         agent = AgentConfig(
             settings.state_dir / "agent", address, controller.keys.public, interval, command_lines=not no_command_lines
         )

@@ -120,7 +120,7 @@ class Server:
                     raise BadMessage("unauthenticated", f"the key {key} is not enrolled")
                 self._pacing.charge(self._sender(key, time.monotonic()).name, time.monotonic(), handshakes=1)
             except BadMessage as error:
-                self._drop(error, address.decode(errors="replace"))
+                self._drop(error, address.decode(errors="replace").removeprefix("::ffff:"))  # as IPv4 is written
                 status = b"400"
             self._zap.send_multipart([b"1.0", request_id, status, b"", key.encode(), b""])
 
