@@ -12,6 +12,7 @@ from htmedic_agent.config import AgentConfig, load_config
 from htmedic_protocol import __version__
 from htmedic_protocol.daemon import LOG_LEVELS, configure_logging
 from htmedic_protocol.errors import HtmedicError, describe_os_error
+from htmedic_protocol.fips import refuse_fips_mode
 from htmedic_protocol.keys import ensure_key_pair
 from htmedic_protocol.text import printable
 
@@ -58,6 +59,7 @@ def _record_interval(text: str) -> float:
 
 
 def _record(arguments: argparse.Namespace) -> None:
+    refuse_fips_mode()
     record.record(record.Options(*(getattr(arguments, name) for name in record.Options._fields)))
 
 

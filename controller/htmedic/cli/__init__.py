@@ -11,6 +11,7 @@ import click
 
 from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError, describe_os_error
+from htmedic_protocol.fips import FipsRefusal, guard_bindings, refuse_fips_mode
 from htmedic_protocol.text import printable
 
 # A command lives in the module of its name, but for these. Modules are imported on demand, so that commands start quickly.
@@ -22,6 +23,7 @@ _HOUSED_IN = {
     "resubmit": "by_hand",
     "resume": "pause",
 }
+_BINDINGS_IN_A_CHILD = ("record",)  # where the guard on this process's imports does not reach
 
 
 class _Commands(click.Group):
@@ -31,8 +33,23 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if (module := _HOUSED_IN.get(cmd_name, cmd_name)) not in _modules():
             return None
-        command = getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name, None)
+        try:
+            if cmd_name in _BINDINGS_IN_A_CHILD:
+                refuse_fips_mode()
+            command = getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name, None)
+        except FipsRefusal:
+            return None if "_" in cmd_name else _refused(cmd_name)  # only helper modules are named so
         return command if isinstance(command, click.Command) else None
+
+
+def _refused(name: str) -> click.Command:
+    """Takes the place of a command that cannot be loaded, so that --help still lists all."""
+    return click.Command(
+        name,
+        callback=refuse_fips_mode,
+        help="Needs HTCondor's bindings, which do not load in FIPS mode.",
+        context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+    )
 
 
 def _modules() -> set[str]:
@@ -52,6 +69,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
+    guard_bindings()
     try:
         htmedic(prog_name="htmedic")
     except BrokenPipeError:

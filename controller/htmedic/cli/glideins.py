@@ -46,7 +46,8 @@ def glideins(
 
 
 def _default_cache(folder: Path, client: str | None) -> Path:
-    name = hashlib.blake2b(os.fsencode(f"{folder.resolve()}\n{client or ''}"), digest_size=8).hexdigest()
+    subject = os.fsencode(f"{folder.resolve()}\n{client or ''}")
+    name = hashlib.blake2b(subject, digest_size=8, usedforsecurity=False).hexdigest()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "htmedic" / f"glideins-{name}"
 
 

@@ -22,7 +22,7 @@ def _files() -> dict[str, Path]:
 def version() -> str:
     """Part of every static address, so that browsers can keep the files for good."""
     stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in sorted(_files().items())]
-    return hashlib.blake2b(repr(stamps).encode(), digest_size=4).hexdigest()
+    return hashlib.blake2b(repr(stamps).encode(), digest_size=4, usedforsecurity=False).hexdigest()
 
 
 @cache

@@ -36,4 +36,5 @@ def fold_reason(reason: str | None) -> str:
 
 def group_key(cause: str, reason: str | None) -> str:
     """A short name for all the holds with this cause and this folded reason."""
-    return hashlib.blake2b(f"{cause} {fold_reason(reason)}".encode(errors="replace"), digest_size=4).hexdigest()
+    folded = f"{cause} {fold_reason(reason)}".encode(errors="replace")
+    return hashlib.blake2b(folded, digest_size=4, usedforsecurity=False).hexdigest()

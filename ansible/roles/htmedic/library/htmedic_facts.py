@@ -5,12 +5,14 @@ from __future__ import annotations
 
 import os
 import platform
+from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.htmedic import PARTS, Failure, attempt, condor_setting, serve, split_list
+from ansible.module_utils.htmedic import PARTS, Failure, attempt, condor_setting, read_text, serve, split_list
 
 _PYTHONS = ("python3", "python3.12", "python3.11", "python3.13", "python3.14")
+_FIPS_FLAG = Path("/proc/sys/crypto/fips_enabled")
 _VERSION = "import sys, venv; assert sys.version_info >= (3, 11); print('%d.%d' % sys.version_info[:2])"
 
 
@@ -19,6 +21,12 @@ def survey(_module: AnsibleModule, python: str | None) -> dict[str, Any]:
         raise Failure("htmedic's playbooks need root on each host; set ansible_become")
     if not os.path.isdir("/run/systemd/system"):
         raise Failure("this host does not run systemd")
+    if (read_text(_FIPS_FLAG) or "").startswith("1"):
+        raise Failure(
+            f"FIPS mode is on ({_FIPS_FLAG} is 1), and the OpenSSL inside the htcondor wheel, which the playbooks install,"
+            " aborts under it; take this host out of the inventory, and install htmedic there by hand, beside the bindings"
+            " of HTCondor's python3-condor package"
+        )
     machine, schedd = condor_setting("FULL_HOSTNAME").lower(), condor_setting("SCHEDD_NAME")
     facts: dict[str, Any] = {
         "machine": machine,
