@@ -81,6 +81,13 @@ class Host:
     def has(self, path):
         return bool(self.run(f"ls -d {path}", check=False))
 
+    def reaches(self, address, port):
+        return bool(self.run(f"timeout 5 bash -c ': </dev/tcp/{address}/{port}' && echo yes", check=False))
+
+    def open_ports(self):
+        """In firewalld's default zone: now, and permanently."""
+        return [set(self.run(f"firewall-cmd {flag} --list-ports").split()) for flag in ("", "--permanent")]
+
     def unit(self, name, *properties):
         """The values, or the value, of a unit's properties."""
         shown = dict(line.split("=", 1) for line in self.run(f"systemctl show {name}").splitlines())

@@ -66,6 +66,16 @@ def test_an_inventory_with_two_controllers_is_refused(fleet, hosts, before):
     assert not play.changed
 
 
+def test_a_host_in_fips_mode_is_refused_before_it_is_changed(fleet, hosts):
+    hosts.open.run("mount -t tmpfs tmpfs /proc/sys; mkdir /proc/sys/crypto; echo 1 >/proc/sys/crypto/fips_enabled")
+    try:
+        play = fleet.play("deploy.yml", "--limit", "open", fails=True)
+    finally:
+        hosts.open.run("umount /proc/sys")
+    assert play.says("FIPS mode is on") and play.says("python3-condor")
+    assert (play.failed, traces(hosts.open)) == ({"open"}, [])
+
+
 def test_a_check_of_a_bare_fleet_foresees_changes_and_makes_none(fleet, hosts, before):
     play = fleet.play("deploy.yml", "--check", "--diff")
     assert play.changed == EVERY_HOST
@@ -97,6 +107,7 @@ def test_the_services_are_unprivileged_and_an_agent_has_only_its_own_libraries(h
         status = host.run(f"cat /proc/{host.unit(unit, 'MainPID')}/status")
         assert f"Uid:\t{host.run(f'id -u {user}')}\t" in status
         assert all(line in status for line in ("CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"))
+        assert int(host.run(f"cat /proc/{host.unit(unit, 'MainPID')}/oom_score_adj")) <= 0  # a job's is 800
         kind, pinged, memory = host.unit(unit, "Type", "WatchdogTimestampMonotonic", "MemoryMax")
         assert (kind, int(pinged) > 0, memory.isdigit()) == ("notify", True, True)
     installed = hosts.open.run("cd /opt/htmedic/agent/current/lib/*/site-packages; ls -d *.dist-info").split()
@@ -220,6 +231,45 @@ def test_a_killed_agent_returns_and_the_job_has_noticed_nothing(fleet, hosts, lo
     hosts.ap.run(f"runuser -u alice condor_rm {long_job}")
 
 
+def test_firewalld_is_left_alone_by_a_check_and_when_told(fleet, hosts):
+    hosts.medic.run(
+        "firewall-offline-cmd --add-port 9618/tcp; systemctl enable --now firewalld; firewall-cmd --add-port 7777/tcp"
+    )
+    assert not fleet.play("deploy.yml", "--limit", "medic", htmedic_controller_firewall=False).changed
+    assert fleet.play("deploy.yml", "--limit", "medic", "--check").changed == {"medic"}
+    assert hosts.medic.open_ports() == [{"9618/tcp", "7777/tcp"}, {"9618/tcp"}]
+    assert not hosts.open.reaches(hosts.medic.address, 9631)
+
+
+def test_firewalld_lets_in_what_the_controller_serves_to_other_hosts_and_no_more(fleet, hosts):
+    hosts.medic.run(
+        "cd /srv; openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=medic -keyout key -out cert; chown htmedic key"
+    )
+    console = {"console_host": "::", "console_port": 9700, "console_url": "https://node1.v6.test:9700"}
+    console |= {"console_tls_cert": "/srv/cert", "console_tls_key": "/srv/key"}
+    fleet.play("deploy.yml", "--limit", "medic", htmedic_controller_settings=console)
+    assert all(hosts.open.reaches(to, port) for to in (hosts.medic.address, "fd77::1") for port in (9631, 9700))
+
+    fleet.play("deploy.yml", "--limit", "medic")
+    assert hosts.medic.open_ports() == [{"9618/tcp", "7777/tcp", "9631/tcp"}, {"9618/tcp", "9631/tcp"}]
+    assert not fleet.play("deploy.yml", "--limit", "medic").changed
+
+
+def test_agents_reach_the_controller_by_whichever_version_of_ip_they_share(fleet, hosts):
+    hosts.strict.run(
+        "echo 'fd77::99 node1.both.test' | cat - /etc/hosts | grep -v '^fd77::1 ' >/tmp/h; cp /tmp/h /etc/hosts"
+    )
+    names = {"ap": "fd77::1", "open": "node1.v6.test", "strict": "node1.both.test"}
+    fleet.variables |= {"names": names, "htmedic_agent_controller": "{{ names[inventory_hostname] }}"}
+    play = fleet.play("deploy.yml")
+    assert (play.changed, play.says("reporting: 3 of 3 nodes")) == (set(names), True)
+    fleet.wait_to_hear(hosts.agents, time.time())
+    connected = hosts.medic.run(
+        "grep -E '^ *[0-9]+: \\w+:259F \\w+:\\w+ 01' /proc/net/tcp6"
+    ).splitlines()  # to port 9631
+    assert sorted("FFFF0000" in line for line in connected) == [False, False, True]  # one is IPv4
+
+
 def test_the_services_return_after_a_reboot(fleet, hosts):
     for host in (hosts.strict, hosts.medic):
         host.power_off()
@@ -240,7 +290,9 @@ def test_a_retired_nodes_key_stops_working_though_the_node_is_out_of_reach(fleet
 
 
 def test_uninstall_leaves_htcondor_as_it_was(fleet, hosts, before):
+    assert hosts.medic.open_ports() == [{"9618/tcp", "9631/tcp"}] * 2
     fleet.play("uninstall.yml")
+    assert hosts.medic.open_ports() == [{"9618/tcp"}] * 2
     assert [condor_state(host) for host in hosts.all] == [before[host.name][0] for host in hosts.all]
     assert condor_pids(hosts.ap) == before["ap"][1]
     wait_for(lambda: hosts.ap.run("condor_config_val -schedd QUEUE_SUPER_USERS") == "root condor bob", "the reconfig")
@@ -248,3 +300,13 @@ def test_uninstall_leaves_htcondor_as_it_was(fleet, hosts, before):
     assert traces(hosts.medic) == ["/var/backups/htmedic", "/var/lib/htmedic", "htmedic", "htmedic"]
     fleet.play("uninstall.yml", "--limit", "medic", "-e", "htmedic_purge=true")
     assert traces(hosts.medic) == []
+
+
+def test_uninstall_closes_ports_while_firewalld_is_stopped_but_none_that_the_site_opened(fleet, hosts):
+    hosts.medic.run("firewall-cmd --permanent --zone internal --add-port 9631/tcp")
+    fleet.play("deploy.yml", "--limit", "medic", htmedic_controller_firewall_zones=["internal", "work"])
+    asked = "for zone in public internal work; do echo $(firewall-offline-cmd --zone $zone --list-ports),; done"
+    assert hosts.medic.run(asked).split() == ["9618/tcp,", "9631/tcp,", "9631/tcp,"]
+    hosts.medic.run("systemctl stop firewalld")
+    fleet.play("uninstall.yml", "--limit", "medic", "-e", "htmedic_purge=true")
+    assert (hosts.medic.run(asked).split(), traces(hosts.medic)) == (["9618/tcp,", "9631/tcp,", ","], [])

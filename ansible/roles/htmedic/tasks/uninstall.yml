@@ -3,6 +3,10 @@
   htmedic_condor:
     daemons: []
 
+- name: Close the ports that were opened in firewalld
+  htmedic_firewall:
+    addresses: []
+
 - name: Take away the services, releases and accounts
   htmedic_remove:
     parts: [agent, controller]

@@ -28,3 +28,12 @@ argument_specs:
         type: int
         default: 65536
         description: The unit's LimitNOFILE. Each agent takes one descriptor.
+      htmedic_controller_firewall:
+        type: bool
+        default: true
+        description: Where firewalld runs, open the ports that the controller serves to other hosts. If false, it is left alone.
+      htmedic_controller_firewall_zones:
+        type: list
+        elements: str
+        default: []
+        description: The zones to open them in. If empty, firewalld's default zone.

@@ -27,3 +27,16 @@
         secret: "{{ (htmedic_controller_tokens + ['']) | join('\n') }}"
         owner: htmedic
         mode: "0600"
+
+# A console without TLS of its own is for its proxy alone, which only the site can name to the firewall.
+- name: Open its ports in firewalld
+  vars:
+    htmedic_controller_console: >-
+      [{{ htmedic_controller_settings.console_host | default('127.0.0.1', true) | trim('[] ') }}]:{{
+      htmedic_controller_settings.console_port | default(9632) }}
+  htmedic_firewall:
+    addresses: >-
+      {{ [htmedic_controller_settings.listen | default('*:' ~ htmedic_port, true)]
+         + ([htmedic_controller_console] if htmedic_controller_settings.console_tls_cert | default('', true) else []) }}
+    zones: "{{ htmedic_controller_firewall_zones }}"
+  when: htmedic_controller_firewall | bool
