@@ -18,7 +18,7 @@ def ad_of(global_id: str) -> dict[str, str]:
     ads = htcondor2.Schedd(location).query(f"ClusterId == {job.cluster:d} && ProcId == {job.proc or 0:d}")
     if not ads:
         raise LookupError(f"{job} is no longer in the queue")
-    pairs = (line.partition(" = ") for line in ads[0].formatOld().split("\n"))
+    pairs = (line.partition(" = ") for line in ads[0].printOld().split("\n"))
     return {name: source for name, _, source in sorted(pairs, key=lambda pair: pair[0].lower()) if source}
 
 

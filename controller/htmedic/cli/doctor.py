@@ -1,12 +1,14 @@
 import sys
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import click
 from rich.text import Text
 
 from htmedic.cli.client import Client, NoController
-from htmedic.cli.options import json_option, state_dir_option
+from htmedic.cli.options import json_option, policy_option, state_dir_option
 from htmedic.cli.output import coloured, console, plain, print_json, table
+from htmedic.operations.connecting import chosen_policy, readable_store
 from htmedic.operations.doctor import examine
 from htmedic.views.answers.nodes import Nodes
 from htmedic_agent.mounts import Mounts
@@ -14,17 +16,22 @@ from htmedic_agent.mounts import Mounts
 
 @click.command()
 @state_dir_option
+@policy_option
 @json_option
-def doctor(state_dir: Path, as_json: bool) -> None:
-    """Check cgroups, event logs, keys, and rights on each schedd, and print the fix for each finding.
+def doctor(state_dir: Path, policy: Path | None, as_json: bool) -> None:
+    """Check versions, cgroups, event logs, keys, and rights on each schedd, and print the fix for each finding.
 
-    Run it as the controller's user. It changes nothing, and exits with 1 if it finds an error.
+    Run it as the controller's user. It changes nothing, and exits with 1 if it finds an error. Without --policy,
+    it checks the policy that the controller here last ran with.
     """
     try:
         nodes = Client(state_dir).get(Nodes, "nodes").nodes
     except NoController:
         nodes = None
-    findings = examine(state_dir, Mounts().describe(), nodes)
+    db = readable_store(state_dir)
+    with closing(db) if db else nullcontext():
+        chosen = chosen_policy(policy, db)
+    findings = examine(state_dir, Mounts().describe(), nodes, chosen)
     if as_json:
         print_json({"findings": [finding._asdict() for finding in findings]})
     else:

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from htmedic.ingest.enrolment import Enrolment
-from htmedic.schedd.checkup import HostFacts, ScheddFacts, host_facts, schedd_facts
-from htmedic.schedd.condor import CondorQueue, CondorSite
+from htmedic.operations.check import Check
+from htmedic.operations.doctor_releases import release_limit
+from htmedic.operations.doctor_versions import refused_fs, versions
+from htmedic.policy.model import Policy
+from htmedic.schedd.checkup import HostFacts, LocalVersions, ScheddFacts, host_facts, local_versions, schedd_facts
+from htmedic.schedd.condor import CondorQueue, CondorSite, without_fs_refusal
 from htmedic.schedd.queue import ScheddError, list_schedds
 from htmedic.schedd.worker import Worker
 from htmedic.views.answers.nodes import NodeSummary
@@ -22,29 +25,28 @@ _RECONFIG = "then run condor_reconfig"
 _EDITED = re.compile(r"Request(Memory|Disk)|Allowed(Job|Execute)Duration", re.IGNORECASE)
 
 
-class Check(NamedTuple):
-    level: Literal["ok", "warning", "error"]
-    subject: str
-    text: str
-    fix: str | None = None
-
-
-def examine(state_dir: Path, cgroups: str, nodes: list[NodeSummary] | None) -> list[Check]:
+def examine(state_dir: Path, cgroups: str, nodes: list[NodeSummary] | None, policy: Policy) -> list[Check]:
     """`cgroups` is this host's kind; `nodes` is from the running controller, if there is one."""
     checks = list(_keys(state_dir))
     with Worker(CondorSite(), "the collector", _DEADLINE_S) as worker:
+        local = LocalVersions("", None, {}, {})
         try:
+            local = worker.call_and_wait(local_versions)
             names, host = worker.call_and_wait(list_schedds), worker.call_and_wait(host_facts)
         except ScheddError as error:
             fix = "check that condor_status -schedd works here; set CONDOR_CONFIG, and give this user a token with READ"
-            return [*checks, Check("error", "collector", str(error), fix)]
+            failure = Check("error", "collector", without_fs_refusal(error), fix)
+            return [*checks, versions(local, None), failure, *refused_fs(local, "COLLECTOR")]
+    checks.append(versions(local, host.versions))
+    if not host.startd_answers:
+        checks += refused_fs(local, "STARTD")
     checks += _this_host(host, cgroups)
     checks += _agents(nodes, host.machines)
     if not names:
         checks.append(Check("error", "collector", "it lists no schedd", "start HTCondor on an access point"))
     with ThreadPoolExecutor(8) as threads:
-        for some in threads.map(lambda name: list(_schedd(name, nodes)), names):
-            checks += some
+        for some in threads.map(lambda name: list(_schedd(name, nodes, local, policy)), names):
+            checks += [check for check in some if check not in checks]  # two schedds of a host share their version
     return checks
 
 
@@ -117,14 +119,21 @@ def _agents(nodes: list[NodeSummary] | None, machines: list[str]) -> Iterator[Ch
         yield Check("ok", "agents", f"{len(reporting)} reporting")
 
 
-def _schedd(name: str, nodes: list[NodeSummary] | None) -> Iterator[Check]:
+def _schedd(name: str, nodes: list[NodeSummary] | None, local: LocalVersions, policy: Policy) -> Iterator[Check]:
+    too_old = refused_fs(local, "SCHEDD") if host_of(name) == local.host else []
     with Worker(CondorQueue(name), name, _DEADLINE_S) as worker:
         try:
             facts = worker.call_and_wait(schedd_facts)
         except ScheddError as error:
-            yield Check("error", name, str(error), f"check that condor_q -name {name} works for this user")
+            fix = f"check that condor_q -name {name} works for this user"
+            yield Check("error", name, without_fs_refusal(error), fix)
+            yield from too_old
             return
     yield _rights(name, facts)
+    if facts.identity is None:
+        yield from too_old
+    if facts.superuser and facts.max_releases is not None:
+        yield release_limit(name, facts.max_releases, policy)
     yield _event_log(name, facts, nodes)
     if not facts.history:
         yield Check(

@@ -1,20 +1,29 @@
 """What `htmedic doctor` needs to know about this host and a real schedd. Changes nothing."""
 
 import re
+import warnings
+from collections import Counter
+from importlib import import_module
 from typing import NamedTuple
 
-from htmedic.schedd.condor import CondorQueue, bindings, calling, setting
-from htmedic.schedd.queue import ScheddError
+import classad2
+
+from htmedic.schedd.condor import CondorQueue, address_file, bindings, bindings_version, calling, fs_refusal, setting
+from htmedic.schedd.queue import ClassAd, ScheddError
 from htmedic.schedd.values import text
+from htmedic.schedd.versions import CondorVersion, parse_version
+
+_DAEMONS = ("COLLECTOR", "SCHEDD", "STARTD")
 
 
 class ScheddFacts(NamedTuple):
     identity: str | None  # as whom it lets us write; None if it does not
     superuser: bool
-    has_user_record: bool | None  # None where the schedd is too old to keep them
+    has_user_record: bool | None  # None where the schedd or the bindings are too old to tell
     event_log: str
     history: bool
     submit_requirements: dict[str, str]
+    max_releases: int | None  # None if there is no limit
 
 
 class HostFacts(NamedTuple):
@@ -22,16 +31,56 @@ class HostFacts(NamedTuple):
     base_cgroup: str
     memory_policy: str
     machines: list[str]  # the pool's execute nodes
+    versions: dict[str, Counter[CondorVersion]]  # by daemon: how many in the pool have each
+    startd_answers: bool  # this host's
+
+
+class LocalVersions(NamedTuple):
+    """Known without asking a daemon."""
+
+    host: str
+    bindings: CondorVersion | None
+    daemons: dict[str, CondorVersion]  # those that run on this host
+    fs_refusals: dict[str, str]  # for those of them to which the bindings refuse FS authentication
+
+
+def local_versions(_site: object) -> LocalVersions:
+    daemons = {daemon: version for daemon in _DAEMONS if (version := parse_version(address_file(daemon)))}
+    refusals = {daemon: refusal for daemon in daemons if (refusal := fs_refusal(daemon))}
+    return LocalVersions(setting("FULL_HOSTNAME").lower(), bindings_version(), daemons, refusals)
 
 
 def host_facts(_site: object) -> HostFacts:
-    slots = CondorQueue("").slots("true", ["Machine"])
+    slots = CondorQueue("").slots("true", ["Machine", "CondorVersion"])
+    by_machine = {(text(slot, "Machine") or "").lower(): slot for slot in slots}
+    with calling("cannot ask the collector"):
+        collectors, schedds = (
+            bindings().Collector().query(kind, projection=["CondorVersion"])
+            for kind in (bindings().AdType.Collector, bindings().AdType.Schedd)
+        )
     return HostFacts(
         "STARTD" in setting("DAEMON_LIST").upper(),
         setting("BASE_CGROUP"),
         setting("CGROUP_MEMORY_LIMIT_POLICY").lower(),
-        sorted({(text(slot, "Machine") or "").lower() for slot in slots}),
+        sorted(by_machine),
+        dict(zip(_DAEMONS, map(_count_versions, (collectors, schedds, [*by_machine.values()])), strict=True)),
+        _startd_answers(),
     )
+
+
+def _count_versions(ads: list[ClassAd]) -> Counter[CondorVersion]:
+    return Counter(version for ad in ads if (version := parse_version(text(ad, "CondorVersion"))))
+
+
+def _startd_answers() -> bool:
+    """Asked as the agent asks it, but only where the versions give reason to doubt."""
+    try:
+        with calling("startd"):
+            if fs_refusal("STARTD"):
+                bindings().Collector(address_file("STARTD").split()[0]).query(bindings().AdType.Startd, "false")
+    except ScheddError:
+        return False
+    return True
 
 
 def schedd_facts(queue: CondorQueue) -> ScheddFacts:
@@ -51,17 +100,43 @@ def schedd_facts(queue: CondorQueue) -> ScheddFacts:
             setting("EVENT_LOG", remote),
             bool(setting("HISTORY", remote)),
             {name: setting(f"SUBMIT_REQUIREMENT_{name}", remote) for name in requirements},
+            _max_releases(location, setting("SYSTEM_MAX_RELEASES", remote)),
         )
+
+
+def _max_releases(location: ClassAd, value: str) -> int | None:
+    """The setting may be an expression."""
+    version = parse_version(text(location, "CondorVersion"))
+    if not value or not version or not version.limits_releases:
+        return None
+    try:
+        most = classad2.ExprTree(value).eval()
+    except (classad2.ClassAdException, ValueError):
+        return None
+    return int(most) if type(most) in (int, float) and most >= 0 else None
 
 
 def _names(value: str) -> list[str]:
     return re.findall(r"[^\s,]+", value)
 
 
-def _identity(location: object) -> str | None:
+def _ping(location: ClassAd, level: str) -> ClassAd:
+    if hasattr(bindings(), "ping"):
+        return bindings().ping(location, level)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Before 24.11 only the first version of the bindings can ping. The two ship together.
+        htcondor = import_module("htcondor")
+    try:
+        return classad2.ClassAd(repr(htcondor.SecMan().ping(location["MyAddress"], level)))
+    except htcondor.HTCondorException as error:
+        raise ScheddError(str(error)) from None
+
+
+def _identity(location: ClassAd) -> str | None:
     try:
         with calling("ping"):
-            session = bindings().ping(location, "WRITE")
+            session = _ping(location, "WRITE")
     except ScheddError:
         return None
     return text(session, "MyRemoteUserName") if session.get("AuthorizationSucceeded") is True else None

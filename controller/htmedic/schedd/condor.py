@@ -11,6 +11,10 @@ import classad2
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import to_change
 from htmedic.schedd.queue import ClassAd, ScheddError, Verb
+from htmedic.schedd.versions import CondorVersion, parse_version, refuses_fs
+from htmedic_protocol.jobid import host_of
+
+_SEE_DOCTOR = "htmedic doctor gives the ways out"
 
 
 def bindings() -> Any:
@@ -26,19 +30,48 @@ def setting(name: str, source: Any = None) -> str:
     return "" if value == "Not defined" else value
 
 
+def address_file(daemon: str) -> str:
+    """What this host's COLLECTOR, SCHEDD or STARTD writes while it runs: its address, and then its version."""
+    with suppress(OSError), open(setting(f"{daemon}_ADDRESS_FILE"), errors="replace") as file:
+        return file.read(8192)
+    return ""
+
+
+def bindings_version() -> CondorVersion | None:
+    return parse_version(bindings().version())
+
+
+def fs_refusal(daemon: str) -> str | None:
+    """A sentence, if the bindings would try FS authentication with that daemon of this host and refuse it for its age."""
+    methods = setting("SEC_CLIENT_AUTHENTICATION_METHODS") or setting("SEC_DEFAULT_AUTHENTICATION_METHODS") or "FS"
+    enforced = setting("SEC_FS_ENFORCE_CHANNEL_BINDING").lower() not in ("false", "0")
+    ours, theirs = bindings_version(), parse_version(address_file(daemon))
+    if not (enforced and re.search(r"\bFS\b", methods.upper()) and ours and theirs and refuses_fs(ours, theirs)):
+        return None
+    return f"the bindings, {ours}, refuse FS authentication to this host's {daemon.lower()}, which is {theirs}"
+
+
+def without_fs_refusal(error: ScheddError) -> str:
+    """For `doctor`, which gives that a line of its own."""
+    return re.sub(f"; the bindings, .*; {_SEE_DOCTOR}$", "", str(error))
+
+
 @contextmanager
-def calling(what: str) -> Iterator[None]:
+def calling(what: str, local_daemon: str | None = None) -> Iterator[None]:
     try:
         yield
     except (bindings().HTCondorException, RuntimeError, ValueError, OSError) as error:
-        raise ScheddError(f"{what}: {' '.join(str(error).split()).removesuffix(', errmsg=')}") from None
+        cause = " ".join(str(error).split()).removesuffix(", errmsg=")
+        if local_daemon and (refusal := fs_refusal(local_daemon)):
+            cause = f"{cause.removesuffix('.')}; {refusal}; {_SEE_DOCTOR}"
+        raise ScheddError(f"{what}: {cause}") from None
 
 
 def _asking_collector() -> Any:
     where = setting("COLLECTOR_HOST")
     if not where:
         raise ScheddError("HTCondor's configuration names no collector; set CONDOR_CONFIG, or install HTCondor here")
-    return calling(f"cannot ask the collector at {where}")
+    return calling(f"cannot ask the collector at {where}", "COLLECTOR")
 
 
 class CondorSite:
@@ -73,6 +106,10 @@ class CondorQueue:
         """With the address, for a process that takes over while the collector is down."""
         return vars(self) | {"_schedd": None, "_located": False}
 
+    @property
+    def is_on_this_host(self) -> bool:
+        return host_of(self.name) == setting("FULL_HOSTNAME").lower()
+
     def location(self) -> ClassAd:
         with _asking_collector():
             ad = bindings().Collector().locate(bindings().DaemonType.Schedd, self.name)
@@ -93,7 +130,7 @@ class CondorQueue:
                 if self._schedd is None:
                     raise error from None
         self._located = False
-        with calling(f"cannot {what} {self.name}"):
+        with calling(f"cannot {what} {self.name}", "SCHEDD" if self.is_on_this_host else None):
             yield self._schedd
         self._located = True
 
@@ -143,7 +180,9 @@ class CondorQueue:
         description = {"executable": "/bin/true", "transfer_executable": "false", "initialdir": "/", "hold": "true"}
         description |= {f"MY.{name}": value for name, value in attributes.items()}
         with self._calling("submit to") as schedd:
-            return int(schedd.submit(bindings().Submit(description)).cluster())
+            submit = bindings().Submit(description)
+            submit.setQArgs("(1)")  # the 24.0 bindings fail on a queue statement with fewer than two characters
+            return int(schedd.submit(submit).cluster())
 
     def user_domain(self) -> str:
         if self._user_domain is None:

@@ -1,0 +1,10 @@
+"""One line of what `htmedic doctor` reports."""
+
+from typing import Literal, NamedTuple
+
+
+class Check(NamedTuple):
+    level: Literal["ok", "warning", "error"]
+    subject: str
+    text: str
+    fix: str | None = None
