@@ -68,6 +68,7 @@ def test_the_commands_that_ask_a_real_pool_keep_their_keys(release, pool, tmp_pa
         found = {words[0]: version.json(*words, env=env, status=None) for words in commands}
         found["holds"]["jobs"] = list(found["holds"]["jobs"].values())
         found["why"]["sentences"] = []
+        found["doctor"]["findings"] = [each for each in found["doctor"]["findings"] if each["subject"] != "versions"]
         wait_for(lambda: not pool.queue(f"ClusterId == {cluster_of(job)}"), "the job to complete")
         return found
 
