@@ -14,6 +14,7 @@ from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink, Help
 from htmedic_agent.config import AgentConfig
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import now_ms
+from htmedic_agent.run import meter_runs
 from htmedic_agent.sampler import Sampler
 from htmedic_agent.shipping import LogShipper
 from htmedic_agent.spool import Spool
@@ -28,7 +29,9 @@ _SHIP_EVERY_S = 0.1
 _SHIP_BEHIND_A_BACKLOG_S = 1.0
 _SEND_AFTER_START_S = 1.1
 _SEND_AFTER_END_S = 0.03  # soon enough that the last sample reaches the controller before the hold does
-_ASK_STARTD_EVERY_MS = 60_000
+_ASK_USAGE_AT_LEAST_EVERY_S = 60.0
+_ASK_USAGE_SWEEPS, _ASK_GPU_USAGE_SWEEPS = 6, 3
+_SLOW_ANSWER_S = 15.0
 _FIND_LOGS_EVERY_S = 60.0
 _WAIT_FOR_HOST_S = 5.0
 _RESERVE_BYTES = 4 << 20
@@ -53,8 +56,8 @@ class Agent:
         self._host: HelperReply = {}
         self._condor_problem: str | None = None
         self._reported_problems: tuple[str, ...] = ()
-        self._slots_asked_ms = 0
-        self._every_job_has_a_cgroup = self._asking_again = False
+        self._usage_asked_ms = 0
+        self._every_job_has_a_cgroup = self._asking_again = self._has_gpu_jobs = False
         self._send_at = float("inf")
         self._condor = CondorLink(self.loop, helper, self._answered)
         self._follow_logs(config.event_logs or {})
@@ -94,10 +97,17 @@ class Agent:
     def sweep(self) -> None:
         self._sampler.sweep()
         self._send(self._status())
-        # Jobs without a cgroup announce themselves in no other way, so where there are any, ask at every sweep.
-        overdue = now_ms() - self._slots_asked_ms > _ASK_STARTD_EVERY_MS
-        if self._host.get("startd") and (overdue or not self._every_job_has_a_cgroup):
+        if not self._host.get("startd"):
+            return
+        if (now_ms() - self._usage_asked_ms) / 1000 > self._usage_every_s - self._config.interval / 2:
+            self._condor.ask("usage")
+        elif not self._every_job_has_a_cgroup:  # the others announce themselves in no other way
             self._condor.ask("slots")
+
+    @property
+    def _usage_every_s(self) -> float:
+        sweeps = _ASK_GPU_USAGE_SWEEPS if self._has_gpu_jobs else _ASK_USAGE_SWEEPS
+        return max(self._config.interval, min(sweeps * self._config.interval, _ASK_USAGE_AT_LEAST_EVERY_S))
 
     def _send(self, status: NodeStatus | None = None) -> None:
         self._send_at = float("inf")
@@ -121,7 +131,10 @@ class Agent:
         self._send_within(_SEND_AFTER_END_S)
 
     def _answered(self, question: str, answer: HelperReply, asked_ms: int) -> None:
-        if "error" in answer:
+        if "refusal" in answer:
+            self._condor_problem = answer["refusal"]
+            self._start_unaided()
+        elif "error" in answer:
             self._condor_problem = (
                 f"cannot ask the startd which job is in each slot ({answer['error']}); "
                 "check that HTCondor is running and that the agent has READ access"
@@ -135,12 +148,15 @@ class Agent:
             self._follow_logs({schedd: Path(path) for schedd, path in answer["logs"].items()})
             self._send(self._status())
         else:
-            self._condor_problem, self._slots_asked_ms = None, asked_ms
+            self._condor_problem = None
             self._sampler.identify([BusySlot(*slot) for slot in answer["slots"]], asked_ms)
+            if question == "usage":
+                self._usage_asked_ms, self._has_gpu_jobs = asked_ms, bool(answer.get("gpus"))
+                meter_runs(self._sampler.runs.values(), answer, 2 * self._usage_every_s + _SLOW_ANSWER_S)
             if kinds := {run.source.kind for run in self._sampler.runs.values()}:
                 self._every_job_has_a_cgroup = "processes" not in kinds
             self._send_within(_SEND_AFTER_START_S)
-        if question == "slots" and not self._asking_again and self._sampler.has_nameless_runs():
+        if question in ("slots", "usage") and not self._asking_again and self._sampler.has_nameless_runs():
             self._asking_again = True
             self.loop.after(1.0, self._ask_again)
 

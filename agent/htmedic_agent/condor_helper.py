@@ -1,6 +1,7 @@
 """The agent's one child, and the only part of it that calls HTCondor, whose bindings can block for ever.
 
-Writes a line of JSON about this host's configuration, then answers each line on stdin, `slots` or `logs`, with another.
+Writes a line of JSON about this host's configuration, then answers each line on stdin with another: `slots`,
+`usage` (which adds their GPUs and disk, and costs more) or `logs`.
 """
 
 import json
@@ -9,9 +10,20 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
+from htmedic_agent import slot_ads
+from htmedic_protocol.fips import FipsRefusal, refuse_fips_mode
 from htmedic_protocol.lifetime import die_with_parent
+
+try:
+    refuse_fips_mode()
+except FipsRefusal as refusal:  # it stays, to give every question the same answer; an exit would only have it replaced
+    with suppress(BrokenPipeError, KeyboardInterrupt):
+        for _ in chain(["host"], sys.stdin):
+            print(json.dumps({"refusal": str(refusal)}), flush=True)
+    os._exit(0)
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # about a missing configuration, which `describe` reports by what it leaves out
@@ -47,12 +59,25 @@ def _starters(execute_dirs: list[str]) -> dict[str, int]:
     return starters
 
 
-def busy_slots(execute_dirs: list[str]) -> dict[str, object]:
+def _seconds(name: str, default: int) -> int:
+    return int(value) if (value := _setting(name)).isdecimal() else default
+
+
+def _usage(ads: list[Any]) -> dict[str, object]:
+    pace = _seconds("STARTER_INITIAL_UPDATE_INTERVAL", 8), _seconds("STARTER_UPDATE_INTERVAL", 300)
+    by_slot = {ad["Name"]: ad for ad in ads}
+    return {
+        "gpus": {name: gpus for name, ad in by_slot.items() if (gpus := slot_ads.gpus_in(ad))},
+        "disks": {name: disk for name, ad in by_slot.items() if (disk := slot_ads.disk_in(ad, *pace))},
+    }
+
+
+def busy_slots(execute_dirs: list[str], with_usage: bool) -> dict[str, object]:
     with open(_setting("STARTD_ADDRESS_FILE")) as file:
         startd = htcondor2.Collector(file.readline().strip())
-    ads = startd.query(
-        htcondor2.AdType.Startd, "GlobalJobId =!= undefined", ["Name", "GlobalJobId", "JobStart", "StarterPid"]
-    )
+    wanted = ["Name", "GlobalJobId", "JobStart", "StarterPid", *(slot_ads.ATTRIBUTES if with_usage else ())]
+    # A data slot holds a job's common files, and runs nothing.
+    ads = startd.query(htcondor2.AdType.Startd, "GlobalJobId =!= undefined && IsDataSlot =!= true", wanted)
     starters = _starters(execute_dirs)
     slots = []
     for ad in ads:
@@ -61,7 +86,7 @@ def busy_slots(execute_dirs: list[str]) -> dict[str, object]:
             if type(starter) is not int:  # before 24.7.3; and Undefined would pass for pid 2
                 starter = starters.get(ad["Name"].partition("@")[0]) or starters.get("")
             slots.append([ad["Name"], ad["GlobalJobId"], started if type(started) is int else 0, starter])
-    return {"slots": slots}
+    return {"slots": slots} | (_usage(ads) if with_usage else {})
 
 
 def event_logs() -> dict[str, object]:
@@ -85,7 +110,8 @@ def main() -> None:
     print(json.dumps(describe(execute_dirs)), flush=True)
     for line in sys.stdin:
         try:
-            answer = busy_slots(execute_dirs) if line.strip() == "slots" else event_logs()
+            question = line.strip()
+            answer = event_logs() if question == "logs" else busy_slots(execute_dirs, question == "usage")
         except Exception as error:  # the bindings raise several kinds, and all mean "no answer this time"
             answer = {"error": str(error)}
         print(json.dumps(answer), flush=True)

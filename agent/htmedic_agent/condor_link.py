@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import now_ms
@@ -31,6 +31,9 @@ class HelperReply(TypedDict, total=False):
     schedd: bool
     logs: dict[str, str]
     slots: list[tuple[str, str, int, int | None]]
+    gpus: dict[str, list[Any]]  # by slot: the fields of a GpuAd
+    disks: dict[str, list[Any]]  # and of a DiskAd
+    refusal: str  # in place of all else, from a child that cannot load the bindings
 
 
 class CondorLink:

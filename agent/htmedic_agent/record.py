@@ -14,7 +14,7 @@ from htmedic_agent.condor_link import HELPER_COMMAND, BusySlot, CondorLink, Help
 from htmedic_agent.loop import Loop
 from htmedic_agent.procfs import Procfs, now_ms
 from htmedic_agent.record_output import Reading, as_json, as_text
-from htmedic_agent.run import SampledRun
+from htmedic_agent.run import SampledRun, meter_runs
 from htmedic_agent.sampler import Sampler
 from htmedic_protocol.daemon import Signals, raise_descriptor_limit
 from htmedic_protocol.errors import HtmedicError
@@ -28,9 +28,11 @@ SLOT_HELP = "1_7, slot1_7, slot1_7@host, a static slot such as 3, or a job id su
 SECTIONS = {
     "--ps-tree": "the job's processes",
     "--cgroup-usage": "its CPU time, and its share of a core since it started",
+    "--gpus-and-disk": "its GPUs and scratch disk, from the startd",
     "--classad": "its ad, from the schedd",
 }
-_STARTD_WAIT_S, _SCHEDD_WAIT_S = 15, 30
+_STARTD_WAIT_S, _USAGE_WAIT_S, _SCHEDD_WAIT_S = 15, 2, 30
+_ASK_USAGE_EVERY_S = 30.0
 
 
 class Options(NamedTuple):
@@ -40,6 +42,7 @@ class Options(NamedTuple):
     cgroup_usage: bool = False
     classad: bool = False
     as_json: bool = False
+    gpus_and_disk: bool = False
 
 
 def parse_interval(value: object) -> float:
@@ -54,7 +57,8 @@ def record(options: Options) -> None:
     with closing(Recorder(lambda: signals.stop or signals.reload)) as recorder:
         recorder.loop.watch(signals.fileno(), signals.drain)
         for reading in recorder.readings(options):
-            print(as_json(reading) if options.as_json else as_text(reading, options.cgroup_usage), flush=True)
+            sections = options.cgroup_usage, options.gpus_and_disk
+            print(as_json(reading) if options.as_json else as_text(reading, *sections), flush=True)
 
 
 def slots_meant_by(wanted: str, jobs: dict[str, str | None]) -> list[str]:
@@ -109,6 +113,8 @@ class Recorder:
         slot, began = self._busy.get(run.slot), time.monotonic()
         if run.job is None:
             _warn(f"the job's id is unknown: {self._problem or 'the startd does not name it'}")
+        if options.as_json or options.gpus_and_disk:  # also between readings, to see that the GPUs' monitor is alive
+            self.loop.every(_ASK_USAGE_EVERY_S, lambda: self._condor.ask("usage"), first_s=_ASK_USAGE_EVERY_S)
         while not self._stopped() and (reading := self._read(run, slot, options)):
             yield reading
             self._wait(lambda: self._is_over(run), options.interval - (time.monotonic() - began) % options.interval)
@@ -116,7 +122,9 @@ class Recorder:
             _warn(f"the job has left {run.slot}")
 
     def _answered(self, question: str, answer: HelperReply, asked_ms: int) -> None:
-        if "error" in answer:
+        if "refusal" in answer:
+            self._problem = answer["refusal"]
+        elif "error" in answer:
             self._problem = f"cannot ask the startd ({answer['error']})"
         elif question == "host":
             self._sampler.start(answer["execute_dirs"])
@@ -124,6 +132,8 @@ class Recorder:
         else:
             self._busy, self._problem = {slot[0]: BusySlot(*slot) for slot in answer["slots"]}, None
             self._sampler.identify(list(self._busy.values()), asked_ms)
+            if question == "usage":
+                meter_runs(self._sampler.runs.values(), answer, 2 * _ASK_USAGE_EVERY_S + _STARTD_WAIT_S)
         self._answers += 1
 
     def _wait(self, condition: Callable[[], object], longest_s: float) -> None:
@@ -174,6 +184,10 @@ class Recorder:
         return run.ended_ms is not None or not root or not now or now.started_ms != root.started_ms or now.state == "Z"
 
     def _read(self, run: SampledRun, slot: BusySlot | None, options: Options) -> Reading | None:
+        if options.as_json or options.gpus_and_disk:
+            answers = self._answers
+            self._condor.ask("usage")
+            self._wait(lambda: self._answers > answers, _USAGE_WAIT_S)
         taken = None if self._is_over(run) else run.sample()
         if taken is None or run.trees.first is None or not run.pids:
             return None

@@ -34,7 +34,7 @@ class Reading(NamedTuple):
         return used_s, used_s / max(self.time - self.started_s, 0.01)
 
 
-def as_text(reading: Reading, with_usage: bool) -> str:
+def as_text(reading: Reading, with_usage: bool, with_gpus_and_disk: bool = False) -> str:
     lines = [
         _RULE,
         f"timestamp {reading.time}",
@@ -49,6 +49,8 @@ def as_text(reading: Reading, with_usage: bool) -> str:
     if with_usage:
         used, share = ("unknown" if figure is None else f"{figure:.2f}" for figure in reading.usage())
         lines += [f"cgroup_usage={used} cgroup_pcpu={share}", _RULE]
+    if with_gpus_and_disk:
+        lines += [*_gpu_and_disk_lines(reading.sample), _RULE]
     if reading.ad is not None:
         lines += [*(f"{name} = {source}" for name, source in reading.ad.items()), _RULE]
     return "\n".join(map(printable, lines))
@@ -66,6 +68,7 @@ def as_json(reading: Reading) -> str:
         "cgroup_usage": used_s,
         "cgroup_pcpu": share and round(share, 4),
         **{name: getattr(reading.sample, name) for name in METRICS},
+        "gpu_ids": reading.sample.gpu_ids.split(",") if reading.sample.gpu_ids else None,
     }
     if reading.processes is not None:
         found["processes"] = [
@@ -85,6 +88,16 @@ def as_json(reading: Reading) -> str:
     if reading.ad is not None:
         found["classad"] = reading.ad
     return json.dumps(found)
+
+
+def _gpu_and_disk_lines(sample: Sample) -> Iterator[str]:
+    def pairs(*fields: str) -> str:
+        figures = ((METRICS[name].json_key, METRICS[name].unit.for_json(getattr(sample, name))) for name in fields)
+        return " ".join(f"{key}={'unknown' if figure is None else figure}" for key, figure in figures)
+
+    if sample.gpu_ids:
+        yield f"gpu_ids={sample.gpu_ids} {pairs('gpus_busy_milli', 'gpu_peak_kib', 'gpu_age_ms')}"
+    yield pairs("disk_kib", "disk_limit_kib", "disk_age_ms")
 
 
 def _forest(processes: Sequence[Process], root_pid: int) -> Iterator[tuple[Process, str]]:

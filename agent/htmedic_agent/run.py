@@ -1,8 +1,11 @@
 """One stay of a job in a slot, and the taking of its samples."""
 
 import random
+from collections.abc import Iterable
 
+from htmedic_agent.condor_link import HelperReply
 from htmedic_agent.procfs import Procfs, now_ms
+from htmedic_agent.slot_meter import DiskAd, GpuAd, SlotMeter
 from htmedic_agent.sources import Rising, Source
 from htmedic_agent.sources.ancestors import Above, read_ancestors
 from htmedic_agent.sources.cgroup_v1 import CgroupV1
@@ -33,6 +36,7 @@ class SampledRun:
         self.announced_ms = 0
         self.pids: list[int] = []
         self.processes: list[Process] = []
+        self.meter = SlotMeter()
         self._procfs = procfs
         self._tree_ms = 0
         self._io_kib: tuple[Rising, Rising] | None = None
@@ -72,7 +76,7 @@ class SampledRun:
             ancestor_limit_hits=above.limit_hits,
             ancestor_ooms=above.ooms,
         )
-        return sample, tree
+        return self.meter.added_to(sample), tree
 
     def _read_tree(self, pids: list[int], time_ms: int, young: bool, with_io: bool) -> Tree | None:
         self._tree_ms = time_ms
@@ -104,3 +108,14 @@ class SampledRun:
         if not sizes:
             return sample
         return sample._replace(flags=int(sample.flags | SampleFlag.APPROXIMATE), demand_kib=sum(sizes))
+
+
+def meter_runs(runs: Iterable[SampledRun], answer: HelperReply, good_for_s: float) -> None:
+    """Takes an answer to `usage`, once the runs have been identified by it."""
+    jobs, time_ms = {slot[0]: slot[1] for slot in answer["slots"]}, now_ms()
+    all_gpus, disks = answer.get("gpus", {}), answer.get("disks", {})
+    for run in runs:
+        if run.job and run.job == jobs.get(run.slot):
+            gpus, disk = all_gpus.get(run.slot), disks.get(run.slot)
+            ads = GpuAd(*gpus) if gpus else None, DiskAd(*disk) if disk else None
+            run.meter.take(*ads, run.started_ms, time_ms, round(good_for_s * 1000))

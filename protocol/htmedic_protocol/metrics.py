@@ -14,7 +14,7 @@ class Unit(Enum):
     """The value is the factor to Prometheus's unit. JSON has sizes in MB and times in seconds."""
 
     KIB = 1024
-    MS = 0.001
+    MS = 0.001  # and other thousandths
     COUNT = 1
 
     def for_json(self, figure: Figure) -> float | None:
@@ -23,7 +23,7 @@ class Unit(Enum):
         return round(figure / 1024, 1) if self is KIB else figure / 1000
 
 
-KIB, MS, COUNT = Unit.KIB, Unit.MS, Unit.COUNT
+KIB, MS, MILLI, COUNT = Unit.KIB, Unit.MS, Unit.MS, Unit.COUNT
 
 
 class Metric(NamedTuple):
@@ -72,6 +72,18 @@ class Sample(NamedTuple):
     ancestor_demand_kib: Annotated[Figure, Metric(KIB, keep_highest=True)] = None
     ancestor_limit_hits: Annotated[Figure, Metric(COUNT)] = None  # also rises while page cache is being reclaimed
     ancestor_ooms: Annotated[Figure, Metric(COUNT)] = None  # v2
+    # The rest is the startd's word. The starter measured the scratch folder at most `disk_age_ms` before the sample.
+    disk_kib: Annotated[Figure, Metric(KIB, "disk_mb", "disk_bytes", keep_highest=True)] = None
+    disk_limit_kib: Annotated[Figure, Metric(KIB, "disk_limit_mb", "disk_limit_bytes")] = None
+    disk_age_ms: Annotated[Figure, Metric(MS, "disk_age_s", "disk_age_seconds")] = None
+    gpu_ids: str | None = None  # with commas between them
+    gpus: Annotated[Figure, Metric(COUNT, "gpus", "gpus")] = None
+    # Thousandths of a GPU, summed over them all: the mean over `gpu_span_ms`, up to the monitor's last report.
+    gpus_busy_milli: Annotated[Figure, Metric(MILLI, "gpus_busy", "gpus_busy", keep_highest=True)] = None
+    gpu_span_ms: Annotated[Figure, Metric(MS)] = None
+    gpu_age_ms: Annotated[Figure, Metric(MS, "gpu_age_s")] = None  # of that report
+    # On the fullest of them.
+    gpu_peak_kib: Annotated[Figure, Metric(KIB, "gpu_peak_memory_mb", "gpu_memory_peak_bytes")] = None
 
     @property
     def cpu_ms(self) -> Figure:
@@ -85,5 +97,5 @@ class Sample(NamedTuple):
 METRICS: dict[str, Metric] = {
     field: hint.__metadata__[0]
     for field, hint in get_type_hints(Sample, include_extras=True).items()
-    if hint is not int
+    if hasattr(hint, "__metadata__")
 }

@@ -14,6 +14,7 @@ from htmedic.views import job as view
 from htmedic.views.answers.jobs import AttemptDetail, JobDetail, SamplePoint, TreeProcess
 from htmedic.views.timeline import nested
 from htmedic.views.wording.evictions import eviction_text
+from htmedic.views.wording.slot_use import disk_text, gpu_text
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
@@ -62,7 +63,8 @@ def _facts(job: JobDetail) -> Iterator[str]:
     names = {"owner": job.owner, "batch": job.batch, "command": job.command}
     yield "  ".join(f"{name} {value}" for name, value in names.items() if value) or "not yet described"
     if job.request_memory_mb is not None:
-        yield f"asks for {size(job.request_memory_mb)} and {counted(job.request_cpus or 1, 'core')}"
+        gpus = f", with {counted(job.request_gpus, 'GPU')}" if job.request_gpus else ""
+        yield f"asks for {size(job.request_memory_mb)} and {counted(job.request_cpus or 1, 'core')}{gpus}"
     if job.memory_mb is not None:
         yield f"uses {size(job.memory_mb)} (agent, {age(job.sampled)} ago)"
     if job.htcondor_memory_mb is not None:
@@ -110,6 +112,8 @@ def _figures(attempt: AttemptDetail) -> Iterator[str]:
         yield "these figures are approximate: they are sums over processes, as the job had no memory cgroup"
     if attempt.cpu_s is not None:
         yield f"CPU time {attempt.cpu_s:.1f} s"
+    now = time.time()
+    yield from filter(None, [gpu_text(attempt, attempt.ended is None, now), disk_text(attempt, attempt.ended, now)])
     for name in attempt.unreadable_history:
         yield f"samples are missing: {name} cannot be read"
     if (attempt.processes_total or 0) > len(attempt.processes):

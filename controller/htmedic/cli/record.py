@@ -14,6 +14,7 @@ from htmedic_agent import record as recording
 )  # fmt: skip
 @click.option("--ps-tree", is_flag=True, help=f"Add {recording.SECTIONS['--ps-tree']}.")
 @click.option("--cgroup-usage", is_flag=True, help=f"Add {recording.SECTIONS['--cgroup-usage']}.")
+@click.option("--gpus-and-disk", is_flag=True, help=f"Add {recording.SECTIONS['--gpus-and-disk']}.")
 @click.option("--classad", is_flag=True, help=f"Add {recording.SECTIONS['--classad']}.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each sample.")
 def record(**options: Any) -> None:

@@ -20,6 +20,7 @@ from htmedic.views.answers.pool import Status
 from htmedic.views.nodes import fleet
 from htmedic.views.overview import latest_survey
 from htmedic.views.reading import Reader, open_reader
+from htmedic.views.slot_use import SlotTotals, slot_totals
 from htmedic.views.status import status
 from htmedic.views.suspects import suspects
 
@@ -33,8 +34,14 @@ def metrics(request: Request, credentials: Annotated[HTTPAuthorizationCredential
     """For Prometheus. Once `console_url` is set, it needs a token that is not limited to an owner."""
     if request.app.state.settings.console_url and caller(request, credentials).owner:
         raise HTTPException(403, "metrics are of the whole pool, and this token is limited to one owner's jobs")
+
+    def totals() -> SlotTotals:
+        with open_reader(request.app.state.state_dir) as reader:
+            return slot_totals(reader)
+
+    slots = request.app.state.kept.get("slot totals", totals).value
     with open_reader(request.app.state.state_dir) as reader:
-        return Response(generate_latest(_Pool(reader)), media_type="text/plain; version=0.0.4")
+        return Response(generate_latest(_Pool(reader, slots)), media_type="text/plain; version=0.0.4")
 
 
 def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
@@ -49,12 +56,12 @@ def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
 
 
 class _Pool(Collector):
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, slots: SlotTotals) -> None:
+        self._reader, self._slots = reader, slots
 
     def collect(self) -> Iterable[Metric]:
         pool = status(self._reader)
-        return [*self._controller(pool), *self._jobs(pool), *self._nodes(), *self._decisions()]
+        return [*self._controller(pool), *self._jobs(pool), *self._gpus_and_disk(), *self._nodes(), *self._decisions()]
 
     def _controller(self, pool: Status) -> Iterator[Metric]:
         modes = {mode: pool.mode == mode for mode in ("advising", "acting", "paused")}
@@ -103,6 +110,14 @@ class _Pool(Collector):
         yield _family("memory_used_bytes", "Memory that measured jobs use, without page cache.", usage.used_mb * 2**20)
         yield _family("cpu_reserved_cores", "Cores that measured jobs asked for.", usage.reserved_cores)
         yield _family("cpu_used_cores", "Cores that measured jobs use.", usage.used_cores)
+
+    def _gpus_and_disk(self) -> Iterator[Metric]:
+        slots = self._slots
+        yield _family("gpus_reserved", "GPUs in the slots of measured jobs.", slots.gpus)
+        yield _family("gpus_measured", "Those of them whose use is known.", slots.measured_gpus)
+        yield _family("gpus_busy", "How many of those are busy, as a sum of shares.", slots.gpus_busy)
+        yield _family("disk_reserved_bytes", "Disk in the slots whose use of it is known.", slots.disk_limit_kib * 1024)
+        yield _family("disk_used_bytes", "Scratch disk in use in those slots.", slots.disk_kib * 1024)
 
     def _nodes(self) -> Iterator[Metric]:
         found = Counter(node.state for node in fleet(self._reader))

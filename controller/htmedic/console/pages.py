@@ -23,7 +23,7 @@ from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import shorten
 
 _ROWS, _GROUPS, _TILES = 50, 20, 1000
-_CHARTED = ("time", "memory_mb", "cache_mb", "cpu_s", "processes")
+_CHARTED = ("time", "memory_mb", "cache_mb", "cpu_s", "processes", "gpus_busy", "disk_mb")
 
 router = APIRouter(include_in_schema=False)
 
@@ -101,6 +101,8 @@ def _job_chart(answer: Timeline, at: float | None) -> dict[str, object]:
             "ended": attempt.ended,
             "limit_mb": attempt.limit_mb or attempt.slot_memory_mb,
             "request_cpus": attempt.request_cpus or 1,
+            "gpus": len(attempt.gpu_ids or ()) or None,
+            "disk_limit_mb": attempt.disk_limit_mb,
             "killed_at_mb": attempt.oom_kills and (attempt.kernel_peak_mb or attempt.peak_memory_mb),
             "samples": [[getattr(sample, name) for name in _CHARTED] for sample in attempt.samples],
         }

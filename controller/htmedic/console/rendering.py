@@ -15,6 +15,7 @@ from htmedic.console import assets
 from htmedic.views.selection import literal
 from htmedic.views.status import STALE_S
 from htmedic.views.wording.evictions import eviction_text
+from htmedic.views.wording.slot_use import disk_text, gpu_text
 from htmedic.views.wording.waits import waiting
 from htmedic_protocol.text import counted, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
@@ -67,6 +68,8 @@ _templates.filters |= {
     "counted": counted,
     "waiting": waiting,
     "eviction_text": eviction_text,
+    "gpu_text": gpu_text,
+    "disk_text": disk_text,
     "shorten": shorten,
     "literal": literal,
     "utc": _utc,

@@ -13,8 +13,8 @@ from htmedic.pool.jobs import Job
 class Criteria:
     thresholds: Thresholds
     classify: Callable[[Hold], Diagnosis]
-    detectors: tuple[Detector, ...]
-    gpu_detectors: tuple[Detector, ...]  # those of them that count for jobs with GPUs too
+    detectors: tuple[Detector, ...]  # for jobs without GPUs
+    gpu_detectors: tuple[Detector, ...]
     blames_nodes: bool
     sizes_siblings: bool  # a rule acts on what siblings have shown
 

@@ -34,7 +34,8 @@ class Scan:
     def step(self, criteria: Criteria, now: float) -> Attention:
         attention = Attention()
         shortest_s = min(
-            (each.after_s for each in criteria.detectors), default=_SCANS_A_FINDING * _SCAN_AT_LEAST_EVERY_S
+            (each.after_s for each in (*criteria.detectors, *criteria.gpu_detectors)),
+            default=_SCANS_A_FINDING * _SCAN_AT_LEAST_EVERY_S,
         )
         period_s = min(shortest_s / _SCANS_A_FINDING, _SCAN_AT_LEAST_EVERY_S)
         if self._rest is None:

@@ -26,6 +26,7 @@ breaker_window = "10m"          # have gone on hold within this time
 leak_after = "10m"              # growth of 25 MB a second or more is no leak until it has lasted this long
 extra_cores = 1.75              # cores used for each one asked for: this many or more is far too many,
 idle_cores = 0.3                # and this many or fewer is far too few
+idle_gpus = 0.05                # a job's GPUs are idle while together they do at most this share of one's work
 fast_failure = "2m"             # a job that fails within this time counts against its node
 node_failures = 5               # a node is suspect after at least this many jobs
 avoid_for = "2h"
@@ -105,6 +106,12 @@ gpus = false                    # true includes jobs with GPUs
 [[rule]]
 name = "cores"
 finding = ["extra_cores", "idle_cores"]
+after = "1h"
+action = "notify"
+
+[[rule]]
+name = "idle-gpus"
+finding = "idle_gpus"           # by the startd's GPU monitor; without one, nothing is found
 after = "1h"
 action = "notify"
 

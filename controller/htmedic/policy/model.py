@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 
 from htmedic.diagnosis.criteria import Criteria
 from htmedic.diagnosis.detectors import DETECTORS, Detector
+from htmedic.diagnosis.detectors.idle_gpus import IdleGpus
 from htmedic.diagnosis.detectors.stalled import Stalled
 from htmedic.diagnosis.holds import classify
 from htmedic.diagnosis.thresholds import Thresholds
@@ -189,6 +190,15 @@ class Rule(HoldSelector):
             return self.max_age
         return self.after + _USUAL_REACH_S if self.action in RETRIES else math.inf
 
+    @model_validator(mode="before")
+    @classmethod
+    def _idle_gpus_implies_gpus(cls, keys: object) -> object:
+        if isinstance(keys, dict):
+            named = keys.get("finding")
+            if [*map(_lower, named if isinstance(named, list | tuple) else [named])] == [IdleGpus.code]:
+                return {"gpus": True} | keys
+        return keys
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         where = f'rule "{self.name}"'
@@ -196,6 +206,8 @@ class Rule(HoldSelector):
             raise ValueError(f"{where} has a finding, which is about a running job; use notify, vacate or hold")
         if self.finding and self.after < 1:
             raise ValueError(f'{where} must say for how long its finding has to last; add after = "1h"')
+        if IdleGpus.code in self.finding and not self.gpus:
+            raise ValueError(f"{where} looks for idle GPUs, but leaves out jobs that have any; set gpus = true")
         if self.lower and self.action is not Action.SIZE:
             raise ValueError(f'{where} cannot lower a request; only a rule with action = "size" can')
         if self.action in (Action.SIZE, Action.AVOID) and self.after:
@@ -310,7 +322,7 @@ class Policy(Section):
         return Criteria(
             self.detect,
             self.classify,
-            detectors=tuple(each for each, _ in found),
+            detectors=tuple(each for each, _ in found if not each.needs_gpus),
             gpu_detectors=tuple(each for each, gpus in found if gpus),
             blames_nodes=bool(self.rules_that(Action.AVOID)),
             sizes_siblings=self.acts_by(Action.SIZE),

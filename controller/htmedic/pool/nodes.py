@@ -8,6 +8,7 @@ import msgspec
 
 from htmedic.pool.curve import extended, mean_cores
 from htmedic.pool.sharing import shared
+from htmedic.pool.slot_use import SlotUse
 from htmedic_protocol.messages import NodeStatus
 from htmedic_protocol.metrics import Sample
 
@@ -38,7 +39,7 @@ class Latest(NamedTuple):
 
 # A run keeps those in one bytes object. Nine numbers would be scattered over gigabytes of heap, each a miss of the cache.
 pack, _unpack = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
-_UNSAMPLED = pack(Latest())
+_UNSAMPLED, _NO_SLOT_USE = pack(Latest()), pack(SlotUse())
 
 
 @dataclass(slots=True, eq=False)
@@ -74,13 +75,18 @@ class Run:
     hit_own_limit: bool | None = None  # since the sample before
     crowded: bool = False  # a limit above it was hit then, and the others left it less than its own limit
     limit_ooms: int | None = None
-    # These two are not columns of the store.
+    # These three are not columns of the store.
     packed: bytes = _UNSAMPLED
+    packed_use: bytes = _NO_SLOT_USE
     young: bool = True  # until the pool has seen otherwise
 
     @property
     def latest(self) -> Latest:
         return Latest._make(_unpack(self.packed))
+
+    @property
+    def slot_use(self) -> SlotUse:
+        return SlotUse._make(_unpack(self.packed_use))
 
     def take(self, sample: Sample, time: float) -> None:
         """The controller's hottest path."""
@@ -94,6 +100,9 @@ class Run:
             sample.cache_kib,
         )
         ending = oom_kills or processes == 0
+        # The figure for disk changes every few minutes, so the looks see each one.
+        if sample.gpus or ((time >= next_look or ending) and (sample.disk_kib or self.packed_use != _NO_SLOT_USE)):
+            self.packed_use = pack(self.slot_use.after(sample, time))
         if time >= next_look and (processes or not ending):  # it may have outlived a killed child
             next_look = self._look(sample, time)
         if ending:

@@ -68,6 +68,8 @@ def _pack_column(values: tuple[Any, ...]) -> object:
         return values[0]
     gaps = [place for place, value in enumerate(values) if value is None] if None in values else []
     known = [value for value in values if value is not None] if gaps else values
+    if isinstance(known[-1], str):  # a run keeps its GPUs
+        return known[-1]
     steps = list(map(sub, known[1:], known))
     least = min(steps, default=0)
     excesses = struct.pack(f"<{len(steps)}Q", *[step - least for step in steps])

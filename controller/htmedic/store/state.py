@@ -15,6 +15,7 @@ from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Latest, Node, Run, pack
 from htmedic.pool.sharing import shared
+from htmedic.pool.slot_use import SlotUse
 from htmedic.pool.state import KEEP_FINISHED_S, SAVE_USAGE_EVERY_S, Changes, JobNews, Pool
 from htmedic.store import learning
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
@@ -24,8 +25,8 @@ from htmedic_protocol.messages import NodeStatus
 _JOB = [field.name for field in fields(Job) if field.name not in ("attempts", "diagnosis", "error_slot")]
 _JOB_ROW = [*_JOB, "diagnosis", "cause", "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
-_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "young")]
-_RUN_ROW = [*_RUN, *Latest._fields]
+_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "packed_use", "young")]
+_RUN_ROW = [*_RUN, *Latest._fields, *SlotUse._fields]
 _EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
 _job_values, _attempt_values, _run_values = attrgetter(*_JOB), attrgetter(*_ATTEMPT), attrgetter(*_RUN)
 
@@ -42,6 +43,7 @@ _STATES = {state.value: state for state in State}
 _ACTIVE = ", ".join(f"'{state}'" for state in sorted(ACTIVE))
 _ENDED = ", ".join(f"'{state}'" for state in State if state not in ACTIVE)
 _EXPIRED_AT_ONCE = 2000
+_NO_SLOT_USE = SlotUse()
 
 Marks = dict[tuple[str, bytes], int]
 
@@ -111,7 +113,7 @@ class StateStore:
             db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
             self._save_measured(changes.measured - changes.jobs)
             db.executemany("INSERT INTO facts VALUES (?, ?, ?, ?)", map(_fact_row, changes.facts))
-            db.executemany(_SAVE_RUN, (_run_values(run) + run.latest for run in changes.runs))
+            db.executemany(_SAVE_RUN, (_run_values(run) + run.latest + run.slot_use for run in changes.runs))
             db.executemany("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_node_row, changes.nodes))
             db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", ((*key, number) for key, number in marks.items()))
             learning.save(db, changes, now)
@@ -218,7 +220,10 @@ def _attempt_from(row: tuple[Any, ...], job: Job) -> Attempt:
 
 def _run_from(row: tuple[Any, ...]) -> Run:
     run = Run(*row[: len(_RUN)])
-    run.packed = pack(row[len(_RUN) :])
+    use = row[-len(SlotUse._fields) :]
+    run.packed = pack(row[len(_RUN) : -len(use)])
+    if use != _NO_SLOT_USE:
+        run.packed_use = pack(use)
     run.node, run.source = intern(run.node), run.source and intern(run.source)
     run.limit_kib, run.saved, run.longest_quiet_s = shared(run.limit_kib), shared(run.saved), run.longest_quiet_s or 0.0
     run.first_received, run.last_received = shared(run.first_received), shared(run.last_received)

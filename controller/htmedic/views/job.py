@@ -15,6 +15,7 @@ from htmedic.views.answers.jobs import AttemptDetail, JobDetail, JobEvent, JobHo
 from htmedic.views.holds import meaning_in
 from htmedic.views.jobs import find_job, job_id, listed_job
 from htmedic.views.reading import Reader, mb, seconds
+from htmedic.views.slot_use import gpus_and_disk
 from htmedic.views.trouble import series_of, some_trees, trouble
 from htmedic_protocol.messages import Process, ProcessFlag, Tree
 from htmedic_protocol.metrics import METRICS, Sample, SampleFlag
@@ -62,6 +63,7 @@ def _attempt(
     attempt = AttemptDetail.of(
         row,
         **vars(trouble(reader, row, run, series, entries)),
+        **vars(gpus_and_disk(run.slot_use, row["ended"] is None)) if run else {},
         number=number,
         peak_memory_mb=mb(max((kib for kib in demands_kib if kib is not None), default=None)),
         htcondor_memory_mb=row["usage_mb"],

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from htmedic.pool.jobs import ACTIVE, ON_A_NODE, State
+from htmedic.pool.slot_use import SlotUse
 from htmedic.store.database import Row, select
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.jobs import Jobs, ListedJob
 from htmedic.views.reading import Reader, mb
 from htmedic.views.selection import EVERY_JOB, Selection
+from htmedic.views.slot_use import gpus_and_disk
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
 
@@ -29,7 +31,8 @@ _OFTEN_UNKNOWN = ("request_memory_mb", "max_demand_kib")
 _MANY = 20_000  # matches, above which sorting them all takes too long
 _EXTREME = 2000
 _SELECT = f"""
-    SELECT jobs.*, runs.demand_kib, runs.max_demand_kib, runs.peak_kib, runs.cores, runs.sampled, runs.approximate
+    SELECT jobs.*, runs.demand_kib, runs.max_demand_kib, runs.peak_kib, runs.cores, runs.sampled, runs.approximate,
+        {", ".join(f"runs.{name}" for name in SlotUse._fields)}
     FROM jobs LEFT JOIN runs ON {OWN_RUN}
 """
 
@@ -42,6 +45,7 @@ def listed_job(row: Row) -> ListedJob:
     live = row["state"] in ON_A_NODE
     return ListedJob.of(
         row,
+        **vars(gpus_and_disk(SlotUse._make(row[-len(SlotUse._fields) :]), live)),
         id=job_id(row),
         cores=round(row["cores"], 2) if live and row["cores"] is not None else None,
         memory_mb=mb(row["demand_kib"]) if live else None,

@@ -22,11 +22,13 @@ from htmedic.views.wording.entries import sentence
 from htmedic.views.wording.evictions import eviction_text
 from htmedic.views.wording.findings import exited, words
 from htmedic.views.wording.requests import submit_line
+from htmedic.views.wording.slot_use import disk_text, gpu_text
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration, format_size
 
 _TOLD_ATTEMPTS = _TOLD_ACTIONS = 6
 _TOLD_NODES = 20
+_NEARLY_FULL = 0.8
 _TOLD_ELSEWHERE = ("held", "memory_measured", "growing")
 _REMEDIES: dict[str, str] = {
     Verdict.VICTIM: "Release it as it is; its request was not the cause.",
@@ -44,7 +46,7 @@ def why(reader: Reader, id: str) -> Why:
     acted = (entry for entry in entries if entry.decision.kind is not Kind.NONE and entry is not latest)
     history = [entry for entry in acted if entry.decision.outcome is not Outcome.ADVISED]
     suspicions = _suspect_nodes(reader, job)
-    sentences = [*_state(job), *_attempts(job), *map(words, suspicions)]
+    sentences = [*_state(job), *_attempts(job), *_gpus_and_disk(job), *map(words, suspicions)]
     for entry in history[-_TOLD_ACTIONS:]:
         about = f", for the {'later' if entry.cluster > job.cluster else 'earlier'} job {entry.job}"
         sentences.append(f"{_ago(entry.time)}{about if entry.job != job.id else ''}, {sentence(entry)}.")
@@ -142,6 +144,19 @@ def _memory_now(job: JobDetail) -> list[str]:
     if job.htcondor_memory_mb is not None:
         text += f"; HTCondor's own figure, from {_ago(job.htcondor_memory_time or 0)}, is {format_size(job.htcondor_memory_mb)}"
     return [text + "."]
+
+
+def _gpus_and_disk(job: JobDetail) -> list[str]:
+    """Of its last attempt. The disk only where it may be the trouble."""
+    if not job.attempts:
+        return []
+    attempt, now, told = job.attempts[-1], time.time(), []
+    if gpus := gpu_text(attempt, attempt.ended is None, now):
+        told.append(f"It {'had' if attempt.ended else 'has'} {gpus}.")
+    nearly_full = attempt.disk_limit_mb and (attempt.peak_disk_mb or 0) >= _NEARLY_FULL * attempt.disk_limit_mb
+    if (nearly_full or job.cause == Cause.DISK) and (disk := disk_text(attempt, attempt.ended, now)):
+        told.append(f"Its {disk}.")
+    return told
 
 
 def _attempts(job: JobDetail) -> list[str]:

@@ -66,14 +66,16 @@ function spread({ bins, bin_mb: width, requests }, colours) {
 
 /** Each attempt is a stretch of its own in every line. */
 function jobLines(attempts) {
-  const lines = { memory: [], cache: [], limit: [], cores: [], request: [], kills: [] };
+  const lines = { memory: [], cache: [], limit: [], cores: [], request: [], gpus: [], assigned: [], disk: [], slotDisk: [], kills: [] };
   for (const attempt of attempts) {
     const end = attempt.ended ?? now();
     let before = null;
-    for (const [time, memory, cache, cpu, processes] of attempt.samples) {
+    for (const [time, memory, cache, cpu, processes, gpus, disk] of attempt.samples) {
       if (processes !== 0) {
         lines.memory.push([time, memory]);
         lines.cache.push([time, memory === null || cache === null ? null : memory + cache]);
+        lines.gpus.push([time, gpus]);
+        lines.disk.push([time, disk]);
       }
       if (cpu === null || (before && time - before.time < 0.9)) continue;
       if (before && processes !== 0) lines.cores.push([time, Math.max(0, cpu - before.cpu) / (time - before.time)]);
@@ -82,7 +84,9 @@ function jobLines(attempts) {
     if (attempt.killed_at_mb) lines.kills.push([attempt.samples.findLast((sample) => sample[4] === 0)?.[0] ?? end, attempt.killed_at_mb]);
     lines.limit.push([attempt.started, attempt.limit_mb], [end, attempt.limit_mb]);
     lines.request.push([attempt.started, attempt.request_cpus], [end, attempt.request_cpus]);
-    for (const name of ["memory", "cache", "limit", "cores", "request"]) lines[name].push([end, null]);
+    lines.assigned.push([attempt.started, attempt.gpus], [end, attempt.gpus]);
+    lines.slotDisk.push([attempt.started, attempt.disk_limit_mb], [end, attempt.disk_limit_mb]);
+    for (const name of Object.keys(lines)) if (name !== "kills") lines[name].push([end, null]);
   }
   return lines;
 }
@@ -111,10 +115,23 @@ function job({ attempts, marks, at }, colours) {
   const lines = jobLines(attempts);
   const top = largest([...lines.limit, ...lines.memory, ...lines.cache].map(([, mb]) => mb));
   const [unit, by] = unitFor(top);
+  const most = (...some) => largest(some.flat().map(([, value]) => value));
+  const known = (points) => points.some(([, value]) => value !== null);
+  const [diskUnit, diskBy] = unitFor(most(lines.disk, lines.slotDisk));
+  const divisors = { y: by, y5: diskBy };
+  const formats = { y: `%{y:,.4~r} ${unit}`, y2: "%{y:.2f} cores", y4: "%{y:.2f} GPUs", y5: `%{y:,.4~r} ${diskUnit}` };
+  // Beneath the memory: each panel's axis, title, and lines of use and of what was reserved.
+  const panels = [
+    ["y2", "Cores", lines.cores, lines.request],
+    ...(known(lines.assigned) ? [["y4", "GPUs", lines.gpus, lines.assigned]] : []),
+    ...(known(lines.disk) ? [["y5", `Disk (${diskUnit})`, lines.disk, lines.slotDisk]] : []),
+  ];
+  const share = (height) => height / (0.69 + 0.31 * panels.length);
+  const ceiling = 1 - share(0.15);
   const trace = (name, points, yaxis, more) => ({
-    name, yaxis, x: points.map(([time]) => local(time)), y: scaled(points.map(([, value]) => value), yaxis === "y" ? by : 1),
+    name, yaxis, x: points.map(([time]) => local(time)), y: scaled(points.map(([, value]) => value), divisors[yaxis] ?? 1),
     customdata: points.map(([time]) => time), mode: "lines",
-    hovertemplate: `%{x}<br>${name}: ${yaxis === "y" ? `%{y:,.4~r} ${unit}` : "%{y:.2f} cores"}<extra></extra>`, ...more,
+    hovertemplate: `%{x}<br>${name}: ${formats[yaxis]}<extra></extra>`, ...more,
   });
   const measured = (points) => ({ mode: points.length < 60 ? "lines+markers" : "lines", marker: { size: 4 }, line: { color: colours.link, width: 2 } });
   const bound = { line: { color: colours.text, dash: "dash", width: 1.5 } };
@@ -124,22 +141,27 @@ function job({ attempts, marks, at }, colours) {
     trace("limit or request", lines.limit, "y", bound),
     ...(cached ? [trace("with page cache", lines.cache, "y", { line: { color: colours.muted, dash: "dot", width: 1.5 } })] : []),
     ...(lines.kills.length ? [trace("killed", lines.kills, "y", { mode: "markers", marker: { symbol: "x", size: 11, color: colours.red } })] : []),
-    trace("used", lines.cores, "y2", { ...measured(lines.cores), showlegend: false }),
-    trace("request", lines.request, "y2", { ...bound, showlegend: false }),
+    ...panels.flatMap(([axis, , used, reserved]) => [
+      trace("used", used, axis, { ...measured(used), showlegend: false }),
+      trace(axis === "y5" ? "slot" : "request", reserved, axis, { ...bound, showlegend: false }),
+    ]),
     ...markTraces(marks, colours),
   ];
   // A long wait before the first attempt, or on hold after the last, would squeeze the attempts to a sliver.
   const [first, last] = [attempts[0].started, largest(attempts.map((each) => each.ended ?? now()))];
   const near = marks.map((mark) => mark.time).filter((time) => time > first - (last - first) / 2 && time < last + (last - first) / 2 + 5);
   const [from, to] = [Math.min(first, ...near), Math.max(last, ...near)];
-  const span = (x0, x1, more) => ({ xref: "x", yref: "paper", x0: local(x0), x1: local(x1), y0: 0, y1: 0.85, layer: "below", ...more });
+  const span = (x0, x1, more) => ({ xref: "x", yref: "paper", x0: local(x0), x1: local(x1), y0: 0, y1: ceiling, layer: "below", ...more });
   const layout = {
     hovermode: "closest",
     hoverdistance: 40,
-    xaxis: { ...TIME_AXIS, anchor: "y2", range: [local(from - (to - from) / 40), local(to + (to - from) / 40)] },
-    yaxis3: { domain: [0.87, 0.98], range: [-0.5, 1.5], tickvals: [0, 1], ticktext: ["actions", "events"] },
-    yaxis: { domain: [0.31, 0.85], range: [0, (1.08 * top) / by || 1], title: { text: `Memory (${unit})`, standoff: 14 }, tickformat: ",~f" },
-    yaxis2: { domain: [0, 0.25], range: [0, 1.25 * largest([...lines.request, ...lines.cores].map(([, cores]) => cores))], title: { text: "Cores" }, nticks: 4 },
+    xaxis: { ...TIME_AXIS, anchor: panels.at(-1)[0], range: [local(from - (to - from) / 40), local(to + (to - from) / 40)] },
+    yaxis3: { domain: [1 - share(0.13), 1 - share(0.02)], range: [-0.5, 1.5], tickvals: [0, 1], ticktext: ["actions", "events"] },
+    yaxis: { domain: [share(0.31 * panels.length), ceiling], range: [0, (1.08 * top) / by || 1], title: { text: `Memory (${unit})`, standoff: 14 }, tickformat: ",~f" },
+    ...Object.fromEntries(panels.toReversed().map(([axis, text, used, reserved], place) => [
+      axis.replace("y", "yaxis"),
+      { domain: [share(0.31 * place), share(0.31 * place + 0.25)], range: [0, (1.25 * most(used, reserved)) / (divisors[axis] ?? 1) || 1], title: { text }, nticks: 4 },
+    ])),
     shapes: [
       ...attempts.map((each) => span(each.started, each.ended ?? now(), { type: "rect", fillcolor: faint(colours.link, 0.07), line: { width: 0 } })),
       ...(at ? [span(at, at, { type: "line", line: { color: colours.violet, width: 1.5 } })] : []),

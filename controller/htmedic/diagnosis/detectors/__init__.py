@@ -15,6 +15,7 @@ from htmedic.pool.nodes import Run
 @dataclass(frozen=True)
 class Detector(ABC):
     code: ClassVar[str]  # of its findings
+    needs_gpus: ClassVar[bool] = False  # it finds nothing in a job that has none
 
     after_s: float  # for how long the rule wants a finding to have lasted
     thresholds: Thresholds

@@ -14,7 +14,27 @@ _Value = TypeVar("_Value")
 IfKnown = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
 
 
-class JobSummary(Answer):
+class GpusAndDisk(Answer):
+    """As the node's startd gives them. Null is unknown, never idle or empty."""
+
+    gpu_ids: list[str] | None = None
+    gpus_busy: float | None = None
+    """Lately, summed over its GPUs. Null once the attempt is over."""
+    mean_gpus_busy: float | None = None
+    """Over the time that was measured."""
+    gpu_peak_memory_mb: float | None = None
+    """On the fullest of its GPUs."""
+    gpu_time: float | None = None
+    """Of the GPU monitor's last report."""
+    disk_mb: float | None = None
+    peak_disk_mb: float | None = None
+    disk_limit_mb: float | None = None
+    """The slot's size."""
+    disk_time: float | None = None
+    """`disk_mb` was measured no earlier than this."""
+
+
+class JobSummary(GpusAndDisk):
     id: str
     schedd: str
     cluster: int
@@ -100,7 +120,7 @@ class Trouble(Answer):
     diagnosis: str | None
 
 
-class AttemptFigures(Trouble):
+class AttemptFigures(Trouble, GpusAndDisk):
     number: int
     node: str | None
     slot: str | None

@@ -75,6 +75,9 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "stalled": lambda after_s: f"it has stalled, with no CPU time and no I/O for over {format_duration(after_s)}",
     "extra_cores": _cores("far more"),
     "idle_cores": _cores("far fewer"),
+    "idle_gpus": lambda gpus, after_s: (
+        f"it has left its {'GPU' if gpus == 1 else counted(gpus, 'GPU')} idle for over {format_duration(after_s)}"
+    ),
     # Other beginnings of a reason to act.
     "hold": lambda hold: what(hold),
     "victim": "its node ran short of memory before it reached its own limit",
