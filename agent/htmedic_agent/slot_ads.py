@@ -7,8 +7,8 @@ from htmedic_agent.slot_meter import DiskAd, GpuAd
 from htmedic_protocol.text import printable, shorten
 
 ATTRIBUTES = """
-    AssignedGPUs GPUsMemoryUsage DeviceGPUsAverageUsage LastUpdate MyCurrentTime DaemonStartTime MonitorSelfTime
-    MonitorSelfAge DiskUsage Disk ScratchDirFileCount
+    AssignedGPUs GPUsMemoryUsage DeviceGPUsMemoryPeakUsage DeviceGPUsAverageUsage LastUpdate MyCurrentTime
+    DaemonStartTime MonitorSelfTime MonitorSelfAge DiskUsage Disk ScratchDirFileCount
 """.split()
 _LARGEST = 1 << 50
 _MOST_GPUS, _LONGEST_ID = 40, 48  # together, within the longest text on the wire
@@ -18,13 +18,17 @@ def gpus_in(ad: Any) -> GpuAd | None:
     assigned = _value(ad, "AssignedGPUs")
     if type(assigned) is not str or not (ids := re.findall(r"[^,\s]+", assigned)):
         return None
+    ids = [shorten(printable(each), _LONGEST_ID) for each in ids[:_MOST_GPUS]]
+    if any(each.startswith("MIG-") for each in ids):  # the monitor cannot measure a part of a GPU
+        return GpuAd(ids)
     began = _number(ad, "DaemonStartTime")
     if began is None and (checked := _number(ad, "MonitorSelfTime")):  # 23.x
         age_s = _number(ad, "MonitorSelfAge")
         began = None if age_s is None else checked - age_s
     return GpuAd(
-        [shorten(printable(each), _LONGEST_ID) for each in ids[:_MOST_GPUS]],
+        ids,
         _number(ad, "GPUsMemoryUsage"),
+        _number(ad, "DeviceGPUsMemoryPeakUsage"),
         _number(ad, "DeviceGPUsAverageUsage"),
         began,
         _number(ad, "LastUpdate"),  # any cron job sets it, but where the monitor has reported, its own wins

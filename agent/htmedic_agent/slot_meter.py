@@ -1,10 +1,14 @@
 """A run's GPUs and scratch disk, from what the startd says about its slot from time to time.
 
-The startd's mean for the job, `GPUsAverageUsage`, is of no use here: it can be missing from the start, and it goes when a
-drain is cancelled. Its mean for the devices since it started stays, and times its age that is a counter of busy seconds.
-A counter that stands still means idle GPUs only while the time of the monitor's last report moves on.
+The startd's mean for the job, `GPUsAverageUsage`, can be missing from the start, and goes when a drain is cancelled.
+Its mean for the devices since it started stays, and that times its age is a counter of busy seconds. A counter that
+stands still means idle GPUs only while the time of the monitor's last report moves on.
+
+Of a job's several GPUs, the startd gives the peak memory of only one. Its peak for the devices covers them all, but
+earlier jobs too, so that counts only when it rises.
 """
 
+import math
 from typing import NamedTuple
 
 from htmedic_protocol.metrics import Sample
@@ -18,6 +22,7 @@ class GpuAd(NamedTuple):
 
     ids: list[str]
     peak_mb: float | None = None
+    device_peak_mb: float | None = None
     device_mean: float | None = None
     startd_began: float | None = None
     reported: float | None = None
@@ -43,6 +48,7 @@ class SlotMeter:
         self._good_until_ms = 0
         self._gpu_ids: list[str] = []
         self._gpu_peak_kib: int | None = None
+        self._device_peak_mb: float | None = None
         self._startd_began: float | None = None
         self._last: _Report | None = None
         self._base: _Report | None = None  # where the next span begins; None unless the monitor is alive
@@ -63,7 +69,7 @@ class SlotMeter:
     def added_to(self, sample: Sample) -> Sample:
         """Each span of GPU use begins where that of an earlier sample ended."""
         if disk := self._disk:
-            age_ms = max(0, sample.time_ms - self._disk_measured_ms)
+            age_ms = 1000 * max(0, math.ceil((sample.time_ms - self._disk_measured_ms) / 1000))
             sample = sample._replace(disk_kib=disk.used_kib, disk_limit_kib=disk.size_kib, disk_age_ms=age_ms)
         if not self._gpu_ids:
             return sample
@@ -80,9 +86,9 @@ class SlotMeter:
 
     def _take_gpus(self, ad: GpuAd, time_ms: int) -> None:
         if ad.ids != self._gpu_ids:
-            self._gpu_ids, self._base, self._use = ad.ids, None, None
-        if ad.peak_mb is not None:  # the startd may forget it
-            self._gpu_peak_kib = max(self._gpu_peak_kib or 0, round(ad.peak_mb * 1024))
+            self._gpu_ids = ad.ids
+            self._last = self._base = self._use = self._device_peak_mb = None
+        self._take_peak(ad)
         self._startd_began = self._startd_began or ad.startd_began  # which older startds give only roughly
         if ad.device_mean is None or ad.reported is None or ad.now is None or self._startd_began is None:
             self._base = self._use = None
@@ -94,6 +100,13 @@ class SlotMeter:
             self._base = self._use = None
         elif self._base is None:
             self._base = self._last
+
+    def _take_peak(self, ad: GpuAd) -> None:
+        before_mb, self._device_peak_mb = self._device_peak_mb, ad.device_peak_mb
+        rose = before_mb is not None and (ad.device_peak_mb or 0) > before_mb
+        peak_mb = ad.device_peak_mb if rose else ad.peak_mb
+        if peak_mb is not None:  # the startd may forget it
+            self._gpu_peak_kib = max(self._gpu_peak_kib or 0, round(peak_mb * 1024))
 
     def _close_span(self) -> None:
         base, last, gpus = self._base, self._last, len(self._gpu_ids)

@@ -82,7 +82,7 @@ class Sample(NamedTuple):
     gpus_busy_milli: Annotated[Figure, Metric(MILLI, "gpus_busy", "gpus_busy", keep_highest=True)] = None
     gpu_span_ms: Annotated[Figure, Metric(MS)] = None
     gpu_age_ms: Annotated[Figure, Metric(MS, "gpu_age_s")] = None  # of that report
-    # On the fullest of them.
+    # On one of them. Where there are several, another may have had more.
     gpu_peak_kib: Annotated[Figure, Metric(KIB, "gpu_peak_memory_mb", "gpu_memory_peak_bytes")] = None
 
     @property

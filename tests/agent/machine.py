@@ -23,7 +23,7 @@ import pathlib, sys
 root = pathlib.Path(sys.argv[1])
 print((root / "host.json").read_text(), flush=True)
 for line in sys.stdin:
-    print((root / f"{line.strip()}.json").read_text(), flush=True)
+    print((root / f"{line.strip().replace('usage', 'slots')}.json").read_text(), flush=True)
 """
 
 

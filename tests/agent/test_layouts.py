@@ -194,6 +194,10 @@ def test_v1_counts_hits_of_the_joint_limit_on_memory_and_swap_and_shows_freezing
     assert (sample.limit_hits, sample.flags) == (34, SampleFlag.FROZEN)
 
 
+def ancestors(sample):
+    return sample.ancestor_limit_kib, sample.ancestor_demand_kib, sample.ancestor_limit_hits, sample.ancestor_ooms
+
+
 def test_limited_ancestors_are_summed_and_the_fullest_is_named(machine, watch):
     machine.v2_job(parent="outer/inner/htcondor")
     seen = watch(machine.proc)
@@ -205,7 +209,7 @@ def test_limited_ancestors_are_summed_and_the_fullest_is_named(machine, watch):
             "memory.events": "max 99\noom 99",
         }
         machine.cgroup("", path, files | {"memory.events.local": f"max {hits}\noom {ooms}"})
-    assert seen.sweep().samples[-1][-4:] == (4000 << 10, 3990 << 10, 9, 1)
+    assert ancestors(seen.sweep().samples[-1]) == (4000 << 10, 3990 << 10, 9, 1)
 
 
 def test_the_next_job_at_the_same_path_is_another_run_and_a_restarted_agent_knows_it_again(machine, watch):

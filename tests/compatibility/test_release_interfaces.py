@@ -48,10 +48,12 @@ def test_the_tools_that_read_files_give_the_same_json(release, tmp_path):
         ["glideins", tmp_path, "--all", "--no-cache", "--pilots"],
         ["holds", "--ads", tmp_path / "ads"],
         ["holds", "--ads", tmp_path / "ads", "--policy", tmp_path / "policy.toml"],
-        ["policy", "check", tmp_path / "policy.toml"],
     ):
         # A job that is still running has run for longer by the second reading.
         assert lost(release.json(*words), PRESENT.json(*words), values=words[1] != "summary") == [], words
+    then, now = (version.json("policy", "check", tmp_path / "policy.toml") for version in (release, PRESENT))
+    released = {rule["name"] for rule in then["rule"]}  # built-in rules may be added
+    assert lost(then, now | {"rule": [rule for rule in now["rule"] if rule["name"] in released]}) == []
 
 
 def test_a_checkpoint_of_the_release_is_used(release, tmp_path):

@@ -43,8 +43,9 @@ def minute_of_sweeps(chance):
         ]
         return Tree(run, now_ms, 5, wire.pack_processes(processes))
 
+    figures = Sample._fields[3 : Sample._fields.index("gpu_ids")]  # no node has a GPU for each of so many slots
     for sweep in range(6):
-        samples = [Sample(run, now_ms, 0, *(chance.getrandbits(24) for _ in Sample._fields[3:])) for run in runs]
+        samples = [Sample(run, now_ms, 0, *(chance.getrandbits(24) for _ in figures)) for run in runs]
         yield from wire.encode_sweep(Sweep(samples, [], [tree(run) for run in runs[sweep::6]]))
 
 

@@ -45,7 +45,7 @@ def story(cluster, form="utc"):
     info = RunInfo(cluster, SLOT, "cgroup v2", ms, None, f"{NODE}#{cluster}.0#1")
     samples = [
         Sample(cluster, ms + step * 4000, 0, *[1000 * step + 1] * (len(Sample._fields) - 3))._replace(
-            oom_kills=step // 5
+            oom_kills=step // 5, gpu_ids="GPU-1"
         )
         for step in range(6)
     ]

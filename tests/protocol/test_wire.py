@@ -13,7 +13,8 @@ from htmedic_protocol.metrics import METRICS, Sample
 
 numbers = st.integers(0, (1 << 62) - 1)
 texts = st.text(max_size=40)
-samples = st.tuples(numbers, numbers, numbers, *[st.none() | numbers] * (len(Sample._fields) - 3)).map(Sample._make)
+figures = (st.none() | (numbers if field in METRICS else texts) for field in Sample._fields[3:])
+samples = st.tuples(numbers, numbers, numbers, *figures).map(Sample._make)
 runs = st.builds(RunInfo, numbers, texts, texts, numbers, st.none() | numbers, st.none() | texts)
 trees = st.builds(Tree, numbers, numbers, numbers, st.binary())
 statuses = st.tuples(numbers, texts, numbers, texts, st.tuples(texts)).map(lambda fields: NodeStatus(*fields))
@@ -62,11 +63,12 @@ def test_a_sample_that_is_accepted_holds_only_numbers_in_range(sample, place, va
     with contextlib.suppress(wire.BadMessage):
         (found,) = wire.sweep_from(msgpack.packb([[[*sample[:place], value, *sample[place + 1 :]]], [], [], None]))[0]
         assert None not in found[:3]
-        assert all(each is None or (type(each) is int and 0 <= each < 1 << 62) for each in found)
+        assert found.gpu_ids is None or type(found.gpu_ids) is str
+        assert all(each is None or (type(each) is int and 0 <= each < 1 << 62) for each in found._replace(gpu_ids=0))
 
 
 def test_a_newer_writers_fields_are_ignored_and_an_older_writers_are_supplied():
-    whole = Sample(*range(len(Sample._fields)))
+    whole = Sample(*range(len(Sample._fields)))._replace(gpu_ids="GPU-1")
     packed = msgpack.packb([[[*whole, "new"], [1, 2]], [], [], None, ["more"]])
     assert wire.sweep_from(packed).samples == [whole, Sample(1, 2)]
     assert wire.decode_batch(msgpack.packb([1, *BATCH, "new"])) == BATCH

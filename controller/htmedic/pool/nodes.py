@@ -101,7 +101,7 @@ class Run:
         )
         ending = oom_kills or processes == 0
         # The figure for disk changes every few minutes, so the looks see each one.
-        if sample.gpus or ((time >= next_look or ending) and (sample.disk_kib or self.packed_use != _NO_SLOT_USE)):
+        if sample.gpus or ((time >= next_look or ending) and sample.disk_kib is not None):
             self.packed_use = pack(self.slot_use.after(sample, time))
         if time >= next_look and (processes or not ending):  # it may have outlived a killed child
             next_look = self._look(sample, time)

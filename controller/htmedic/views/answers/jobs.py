@@ -23,7 +23,7 @@ class GpusAndDisk(Answer):
     mean_gpus_busy: float | None = None
     """Over the time that was measured."""
     gpu_peak_memory_mb: float | None = None
-    """On the fullest of its GPUs."""
+    """On one GPU. Of several, another may have had more."""
     gpu_time: float | None = None
     """Of the GPU monitor's last report."""
     disk_mb: float | None = None

@@ -23,7 +23,7 @@ def gpu_text(use: GpusAndDisk, live: bool, now: float) -> str | None:
     if use.mean_gpus_busy is not None:
         facts.append(f"{use.mean_gpus_busy / count:.0%} busy on average")
     if use.gpu_peak_memory_mb is not None:
-        facts.append(f"GPU memory up to {format_size(use.gpu_peak_memory_mb)}")
+        facts.append(f"peak GPU memory {'at least ' * (count > 1)}{format_size(use.gpu_peak_memory_mb)}")
     return f"{counted(count, 'GPU')} ({listed(use.gpu_ids, _IDS_TOLD)}): {'; '.join(facts)}"
 
 
