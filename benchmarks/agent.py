@@ -1,7 +1,7 @@
 """The whole agent on real processes in real cgroups, which are made beneath this process's own. Needs root and cgroup v1.
 
 peers   128 slots of 5 processes: a sweep against a scrape of prometheus-process-exporter, and against ps for each slot
-pool    256 jobs of 10 processes on the real pool, one starting each sweep: the share of a core, and memory
+pool    256 jobs of 10 processes on the real pool, 16 with a GPU, one starting each sweep: the share of a core, and memory
 soak    256 slots of 10 processes, one replaced each sweep, for 10,000 sweeps in quick succession: memory
 """
 
@@ -17,19 +17,23 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import psutil
 
-from benchmarks.measuring import exact_cpu_s, family, shared_out_mib, start_pool
+from benchmarks.measuring import exact_cpu_s, family, need_a_pool, shared_out_mib
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic_agent.mounts import Mounts
+from htmedic_agent.slot_meter import DiskAd, GpuAd
 from htmedic_protocol.keys import ensure_key_pair
+from tests.support.gpus import StandInGpus
 from tests.support.programs import BIN, Medic, Service
-from tests.support.real_pool import NODE, RUNNING, free_port
+from tests.support.real_pool import NODE, RUNNING, RealPool, free_port
 from tests.support.waiting import wait_for
 
 INTERVAL_S = 10
+GPUS = 16
 EXECUTE = f"/bench{os.getpid()}"
 # Stands for the startd, and for the child that asks it.
 STARTD = f"""
@@ -72,9 +76,12 @@ class Slots:
         script = "read go;" + "sleep 9999 &" * (self._processes - 1) + "wait"
         process = subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True)
         self.jobs[slot] = (process, f"ap#{self._started}.0#1")
-        self._listing.with_suffix(".new").write_text(
-            json.dumps({"slots": [[name, job, 0] for name, (_, job) in self.jobs.items()]})
-        )
+        answer = {
+            "slots": [[name, job, 0] for name, (_, job) in self.jobs.items()],
+            "gpus": {name: GpuAd([f"GPU-{n}"], 1000) for n, name in enumerate(islice(self.jobs, GPUS))},
+            "disks": {name: DiskAd(self._started, 1 << 20, 5, 8, 300) for name in self.jobs},
+        }
+        self._listing.with_suffix(".new").write_text(json.dumps(answer))
         self._listing.with_suffix(".new").replace(self._listing)
         for cgroup in self._cgroups(slot):
             cgroup.mkdir(parents=True)
@@ -126,6 +133,11 @@ def samples_received(medic: Medic) -> int:
     return int(medic.get("status")["received"].get("samples", 0))
 
 
+def with_gpus_and_disk(medic: Medic) -> tuple[int, int]:
+    jobs = medic.get("jobs?state=running&limit=300")["jobs"]
+    return sum(job["gpus_busy"] is not None for job in jobs), sum(job["disk_mb"] is not None for job in jobs)
+
+
 def rss_mib(process: psutil.Process) -> float:
     return process.memory_info().rss / (1 << 20)
 
@@ -171,14 +183,19 @@ def peers(folder: Path, cleanup: ExitStack, sweeps: int = 18) -> None:
 
 
 def pool(folder: Path, cleanup: ExitStack, sweeps: int = 18) -> None:
-    real = cleanup.enter_context(start_pool(POOL_CONFIG))
+    need_a_pool()
+    gpus = cleanup.enter_context(StandInGpus(GPUS, every_s=10))
+    for gpu in gpus.ids:
+        gpus.report(gpu, 0.5, 1000)
+    real = cleanup.enter_context(RealPool(POOL_CONFIG + gpus.config))
     script = real.write("alice", "ten", "#!/bin/sh\nsleep 1\n" + "sleep 9999 &\n" * 9 + "wait\n")
     job = {"executable": script, "request_memory": 32, "request_disk": 1024}
-    first = real.submit(job, count=256)
+    real.submit(job | {"request_gpus": 1}, count=GPUS)
+    first = real.submit(job, count=256 - GPUS)
     wait_for(lambda: len(real.queue(f"JobStatus == {RUNNING}")) == 256, "256 jobs", timeout_s=900)
     pid, medic = cleanup.enter_context(agent_and_controller(folder, INTERVAL_S, real.env()))
     wait_until_seen(medic, 256)
-    time.sleep(INTERVAL_S)
+    wait_for(lambda: with_gpus_and_disk(medic) == (GPUS, 256), "every job's GPUs and disk", timeout_s=900)
     began, before_s = time.monotonic(), [exact_cpu_s(process.pid) for process in family(pid)]
     for number in range(sweeps):
         real.on(f"{first.removesuffix('.0')}.{number}", "alice", "condor_rm")
@@ -187,6 +204,7 @@ def pool(folder: Path, cleanup: ExitStack, sweeps: int = 18) -> None:
     took_s = time.monotonic() - began
     whole, child = ((exact_cpu_s(each.pid) - s) / took_s for each, s in zip(family(pid), before_s, strict=True))
     sampler, helper = map(rss_mib, family(pid))
+    print("{} jobs had a figure for GPU use at the end, and {} for disk".format(*with_gpus_and_disk(medic)))
     print(f"256 jobs of 10 processes on a real startd: {whole:.2%} of a core, of which the child takes {child:.2%}")
     print(f"  resident: {sampler:.1f} MiB sampling, {helper:.1f} MiB the child; {shared_out_mib(pid):.1f} MiB PSS")
 

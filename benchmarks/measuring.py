@@ -57,7 +57,11 @@ def resident_mib(pid: int) -> float:
     return (own + sum(libraries.values())) / (1 << 20)
 
 
-def start_pool(config: str = "") -> real_pool.RealPool:
+def need_a_pool() -> None:
     if reason := real_pool.why_unavailable():
         sys.exit(f"this benchmark {reason}")
+
+
+def start_pool(config: str = "") -> real_pool.RealPool:
+    need_a_pool()
     return real_pool.RealPool(config)

@@ -201,7 +201,7 @@ def ancestors(sample):
 def test_limited_ancestors_are_summed_and_the_fullest_is_named(machine, watch):
     machine.v2_job(parent="outer/inner/htcondor")
     seen = watch(machine.proc)
-    assert seen.samples[-1][-4:] == (None,) * 4
+    assert ancestors(seen.samples[-1]) == (None,) * 4
     for path, limit_mb, used_mb, hits, ooms in (("outer", 4000, 3990, 7, 1), ("outer/inner", 1000, 500, 2, 0)):
         files = {
             "memory.max": limit_mb * MIB,

@@ -42,6 +42,18 @@ def test_each_side_of_the_release_works_with_the_other_side_of_this_version(rele
     medic, agent = link(release if older == "controller" else PRESENT)
     with medic, agent(release if older == "agent" else PRESENT, 300):
         assert_measured(medic, 300)
+        attempt = medic.job("300.0")["attempts"][0]
+        assert (attempt.get("gpu_ids"), attempt.get("disk_mb")) == (None, None)
+
+
+def test_gpus_and_disk_that_the_released_controller_ignored_are_in_its_history_after_an_upgrade(release, link, tmp_path):
+    medic, agent = link(release)
+    with medic, agent(PRESENT, 300):
+        medic.wait_for_job("300.0", lambda job: job["attempts"] and len(job["attempts"][0]["samples"]) > 30)
+        assert_measured(medic, 300)
+    with PRESENT.medic(tmp_path, "controller") as upgraded:
+        last = upgraded.job("300.0")["attempts"][0]["samples"][-1]
+    assert (last["memory_mb"], last["gpu_peak_memory_mb"], last["disk_mb"]) == (300, 700, 2)
 
 
 def test_what_the_released_agent_spooled_is_delivered_after_an_upgrade(release, link, tmp_path):

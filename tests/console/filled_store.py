@@ -13,6 +13,7 @@ from htmedic.ingest.enrolment import Enrolment
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.nodes import Latest, Node, Run, pack
+from htmedic.pool.slot_use import SlotUse
 from htmedic.pool.state import Changes
 from htmedic.store.database import open_store, placeholders
 from htmedic.store.state import StateStore
@@ -60,7 +61,7 @@ class FilledStore:
         status |= {"policy_file": None, "breaker_open": False, "problems": [], "schedds": [IN_SYNC], "enrolled": 0}
         self.save({"controller": status | {"messages": {}, "received": {}} | changed})
 
-    def job(self, cluster, proc=0, state="idle", node=None, peak_mb=None, killed=False, schedd=AP, **fields):
+    def job(self, cluster, proc=0, state="idle", node=None, peak_mb=None, killed=False, schedd=AP, use=None, **fields):
         self._serial += 1
         fields = {"owner": "alice", "since": self.now - 600, "request_memory_mb": 1000, "request_cpus": 1} | fields
         job, runs = Job(schedd, cluster, proc, self._serial, int(self.now - 900), State(state), **fields), set()
@@ -74,6 +75,7 @@ class FilledStore:
                 run = Run(node, self._serial, began, began, self.now, ended=ended)
                 run.packed = pack(Latest(ended or self.now, peak_mb << 10, peak_mb << 10, cpu_ms=300_000, cores=0.5))
                 run.oom_kills = int(bool(killed))
+                run.packed_use = pack(use or SlotUse())
                 runs.add(run)
         self.save(jobs={job}, runs=runs)
         return job

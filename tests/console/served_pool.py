@@ -108,7 +108,7 @@ class ServedPool:
             ads = self.schedds[schedd].submit({"Owner": owner, "RequestMemory": 1024} | attributes, count=count)
         return [f"{schedd}#{ad['ClusterId']}.{ad['ProcId']}" for ad in ads]
 
-    def run(self, job, curve_mb, command="./work", ending=None):
+    def run(self, job, curve_mb, command="./work", ending=None, **figures):
         """An attempt with a sample and a tree for each point. It ends `killed`, with an exit code, or not yet."""
         with self.lock:
             ad, schedd, self._slots = self.ad(job), self.schedds[job.partition("#")[0]], self._slots + 1
@@ -121,6 +121,7 @@ class ServedPool:
                 samples.append(
                     Sample(run, now_ms, 0, 20 * step, 0, mb << 10, 0, mb << 10, limit_mb << 10, 0, 0, 0, processes=2)
                 )
+                samples[-1] = samples[-1]._replace(**figures)
                 shell = Process(10, 1, 0, "S", began_ms, 0, 1024, 1, 0, "sh")
                 child = Process(11, 10, 0, "R", began_ms, 0, mb << 10, 1, 0, command)
                 trees.append(Tree(run, now_ms, 2, wire.pack_processes([child, shell])))

@@ -241,3 +241,18 @@ def test_a_page_says_when_the_controller_is_gone_recovers_and_says_when_its_toke
         expect(page.locator("#connection")).to_be_hidden()
         served.tokens.revoke("guest")
         expect(page.get_by_role("alert")).to_contain_text("signed out")
+
+
+def test_the_job_page_draws_gpus_and_disk_only_where_they_are_known(page, served):
+    figures = {"gpu_ids": MARKUP, "gpus": 1, "gpus_busy_milli": 750, "gpu_span_ms": 30_000, "gpu_age_ms": 0}
+    figures |= {"disk_kib": 200 << 10, "disk_limit_kib": 800 << 10, "disk_age_ms": 0}
+    jobs = [served.run(*served.submit("trainer"), [100, 200], **each) for each in (figures, {})]
+    for job in jobs:
+        served.wait_for_job(job, lambda found: found["attempts"] and found["attempts"][0]["samples"])
+    page.goto(path(jobs[0]))
+    drawn = traces(page, "job")
+    assert (drawn["used", "y4"], drawn["request", "y4"]) == ([0.75] * 2, [1] * 2)
+    assert (drawn["used", "y5"], drawn["slot", "y5"]) == ([200] * 2, [800] * 2)
+    expect(page.locator("tr.note").first).to_contain_text(f"1 GPU ({MARKUP}): 75% busy")
+    page.goto(path(jobs[1]))
+    assert {axis for _, axis in traces(page, "job")} == {"y", "y2", "y3"}

@@ -172,3 +172,14 @@ def test_a_large_sweep_is_split(state, store, monkeypatch):
     state.sweep(10, range(2000))
     state.export()
     assert [len(list(decoded(each[2]))) for each in store.requests] == [0, SAMPLES_A_REQUEST, 3005]
+
+
+def test_gpus_and_disk_are_sent_and_unknown_use_is_stale_and_not_zero(state, store):
+    figures = {"gpu_ids": "GPU-a,GPU-b", "gpus": 2, "gpu_peak_kib": 3, "disk_kib": 4, "disk_limit_kib": 5}
+    state.begin(1)
+    state.sweep(10, [1], gpus_busy_milli=1500, disk_age_ms=6000, **figures)
+    state.sweep(70, [1], **figures)
+    state.export()
+    assert store.series("htmedic_job_gpus_busy") == {"1": [(START + 10, 1.5), (START + 70, STALE)]}
+    names = ("gpus", "gpu_memory_peak_bytes", "disk_bytes", "disk_limit_bytes", "disk_age_seconds")
+    assert [store.series(f"htmedic_job_{name}")["1"][0][1] for name in names] == [2, 3072, 4096, 5120, 6]

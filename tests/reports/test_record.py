@@ -11,6 +11,7 @@ import pytest
 from htmedic_agent import record
 from htmedic_agent.record import Options, Recorder, slots_meant_by
 from htmedic_agent.record_output import as_json, as_text
+from htmedic_agent.slot_meter import DiskAd, GpuAd
 from htmedic_protocol.errors import HtmedicError
 from tests.agent.machine import Machine
 
@@ -102,3 +103,16 @@ def test_a_schedd_that_fails_or_hangs_costs_only_the_ad(readings, monkeypatch, c
 @pytest.mark.parametrize("interval", ["0", "-1", "nan", "soon"])
 def test_a_bad_interval_is_wrong_usage(htmedic, interval):
     assert "--interval" in htmedic("record", "1_7", "--interval", interval, status=2).stderr
+
+
+def test_gpus_and_disk_come_from_the_startd_and_what_it_does_not_say_is_unknown(readings, machine):
+    slot = "slot1_7@n1.example"
+    usage = {"gpus": {slot: GpuAd(["GPU-a", "GPU-b"], 900)}, "disks": {slot: DiskAd(2048, 10240, 3, 8, 300)}}
+    machine.answer("slots", slots=[[slot, JOB, int(time.time()) - 100, None]], **usage)
+    reading = next(readings(gpus_and_disk=True))
+    gpus, disk, _ = as_text(reading, False, True).splitlines()[7:]
+    assert gpus == "gpu_ids=GPU-a,GPU-b gpus_busy=unknown gpu_peak_memory_mb=900.0 gpu_age_s=unknown"
+    assert disk.startswith("disk_mb=2.0 disk_limit_mb=10.0 disk_age_s=1")
+    found = json.loads(as_json(reading))
+    assert (found["gpu_ids"], found["gpus_busy_milli"], found["disk_kib"]) == (["GPU-a", "GPU-b"], None, 2048)
+    assert "disk" not in as_text(reading, True)

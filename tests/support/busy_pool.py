@@ -22,11 +22,12 @@ NEVER = (0, 0)
 
 @dataclass
 class Program:
-    """How a job behaves. `memory_mb` and `cores` are numbers, or functions of the attempt's age; spans are ages too."""
+    """How a job behaves. Its use of each resource is a number, or a function of the attempt's age; spans are ages."""
 
     seconds: float = 600
     memory_mb: float | Callable[[float], float] = 500
     cores: float | Callable[[float], float] = 0.95
+    gpus_busy: float | Callable[[float], float | None] | None = None  # None: the startd's monitor says nothing
     io_kib_s: float = 0
     fills_cache: bool = False
     exit_code: int = 0
@@ -67,12 +68,16 @@ class _Stay:
     def sample(self, now, killed=False):
         gone, age_s = self.ending is not None, now - self.started
         cache_mb = self.limit_mb - self.demand_mb if self.program.fills_cache else 0
+        busy = _at(self.program.gpus_busy, age_s)
+        gpus = {"gpus": self.ad["RequestGPUs"]} if "RequestGPUs" in self.ad else {}
+        if gpus and busy is not None:
+            gpus |= {"gpus_busy_milli": round(busy * 1000), "gpu_span_ms": STEP_S * 1000, "gpu_age_ms": 0}
         return Sample(
             self.key, int(now * 1000), SampleFlag.FROZEN if _within(self.program.suspended, age_s) else 0,
             int(self.cpu_s * 1000), 0, 0 if gone else int(self.demand_mb * 1024), int(cache_mb * 1024),
             int(self.peak_mb * 1024), self.limit_mb * 1024, 0, int(killed), self.hits,
             int(self.program.io_kib_s * age_s), 0, processes=0 if gone else 1,
-            limit_ooms=int(self.ending == "outgrew") if self.machine.v2 else None,
+            limit_ooms=int(self.ending == "outgrew") if self.machine.v2 else None, **gpus,
         )  # fmt: skip
 
 
