@@ -13,7 +13,6 @@ from htmedic.ingest.enrolment import Enrolment
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.nodes import Latest, Node, Run, pack
-from htmedic.pool.slot_use import SlotUse
 from htmedic.pool.state import Changes
 from htmedic.store.database import open_store, placeholders
 from htmedic.store.state import StateStore
@@ -75,7 +74,8 @@ class FilledStore:
                 run = Run(node, self._serial, began, began, self.now, ended=ended)
                 run.packed = pack(Latest(ended or self.now, peak_mb << 10, peak_mb << 10, cpu_ms=300_000, cores=0.5))
                 run.oom_kills = int(bool(killed))
-                run.packed_use = pack(use or SlotUse())
+                if use:
+                    run.source, run.packed_use = "cgroup v2", pack(use)
                 runs.add(run)
         self.save(jobs={job}, runs=runs)
         return job

@@ -59,10 +59,12 @@ def test_they_are_told_in_words_and_a_nodes_text_stays_text(filled, where):
     def shown(cluster):
         if where == "page":
             return filled.web.get(f"/jobs/ap.example/{cluster}.0").text
+        if where == "why":
+            return " ".join(filled.get(f"jobs/{cluster}.0/why")["sentences"])
         return " ".join(run(where, f"{cluster}.0", env={"HTMEDIC_STATE_DIR": str(filled.state_dir)}).stdout.split())
 
     measured, unmonitored = shown(1), shown(2)
-    assert "2 GPUs (GPU-a" in measured and "75% busy on average; peak GPU memory at least 2 GB" in measured
+    assert "2 GPUs (GPU-a" in measured and "75% busy on average; peak GPU memory at least 2048 MB" in measured
     assert "50% busy" in measured and "disk: 300 MB of the slot" in measured and "measured up to " in measured
     assert "use unknown" in unmonitored and "% busy" not in unmonitored and "\x1b[2J" not in unmonitored
     assert ("&lt;b&gt;" if where == "page" else "<b>") in unmonitored
