@@ -46,7 +46,9 @@ def test_each_side_of_the_release_works_with_the_other_side_of_this_version(rele
         assert (attempt.get("gpu_ids"), attempt.get("disk_mb")) == (None, None)
 
 
-def test_gpus_and_disk_that_the_released_controller_ignored_are_in_its_history_after_an_upgrade(release, link, tmp_path):
+def test_gpus_and_disk_that_the_released_controller_ignored_are_in_its_history_after_an_upgrade(
+    release, link, tmp_path
+):
     medic, agent = link(release)
     with medic, agent(PRESENT, 300):
         medic.wait_for_job("300.0", lambda job: job["attempts"] and len(job["attempts"][0]["samples"]) > 30)

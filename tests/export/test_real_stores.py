@@ -17,6 +17,7 @@ from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 FIGURES = dict.fromkeys(("cache_kib", "peak_kib", "swap_kib", "cpu_system_ms", "read_kib", "written_kib"), 7)
+FIGURES |= {"gpus": 1, "gpus_busy_milli": 500, "disk_kib": 7, "disk_limit_kib": 9}
 
 
 @pytest.mark.parametrize("program", ["prometheus", "victoria-metrics"])

@@ -22,9 +22,7 @@ from htmedic_protocol.metrics import METRICS, Sample, SampleFlag
 
 _ATTEMPTS_WITH_SAMPLES = 50  # the last ones, of a job that has been evicted over and over
 _TREES_COMPARED = 200
-_SHOWN = [
-    (each.json_key, each.unit.for_json, Sample._fields.index(field)) for field, each in METRICS.items() if each.json_key
-]
+_SHOWN = [(each.json_key, each.unit.for_json, field) for field, each in METRICS.items() if each.json_key]
 
 
 def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) -> JobDetail:
@@ -102,7 +100,7 @@ def _chosen_tree(trees: list[Tree], at: float | None) -> tuple[Tree | None, list
 
 
 def _point(sample: Sample) -> SamplePoint:
-    figures = {key: for_json(sample[place]) for key, for_json, place in _SHOWN}
+    figures = {key: for_json(getattr(sample, field)) for key, for_json, field in _SHOWN}
     frozen = bool(sample.flags & SampleFlag.FROZEN)
     return SamplePoint(time=sample.time_ms / 1000, cpu_s=seconds(sample.cpu_ms), frozen=frozen, **figures)
 
