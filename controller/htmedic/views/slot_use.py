@@ -6,6 +6,7 @@ from typing import NamedTuple
 from htmedic.pool.slot_use import SlotUse
 from htmedic.views.answers.jobs import GpusAndDisk
 from htmedic.views.reading import Reader, mb
+from htmedic_protocol.text import printable
 
 _FRESH_SAMPLE_S = 300  # a run's row is written once a minute
 _TOTALS = """
@@ -30,7 +31,7 @@ def gpus_and_disk(use: SlotUse, live: bool) -> GpusAndDisk:
     mean = use.mean_gpus_busy
     lately = live and time.time() - (use.gpu_reported or 0) <= _FRESH_SAMPLE_S
     return GpusAndDisk(
-        gpu_ids=use.gpu_ids.split(",") if use.gpu_ids else None,
+        gpu_ids=printable(use.gpu_ids).split(",") if use.gpu_ids else None,
         gpus_busy=use.gpus_busy if lately else None,
         mean_gpus_busy=None if mean is None else round(mean, 3),
         gpu_peak_memory_mb=mb(use.gpu_peak_kib),

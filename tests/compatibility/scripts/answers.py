@@ -1,5 +1,6 @@
 """Prints all that the API and the reading commands say about a state folder, with the clock stopped at a given time."""
 
+import csv
 import json
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ answers = {}
 def get(path):
     response = web.get(f"/api/v1/{path}")
     assert response.status_code == 200, (path, response.text)
-    answers[path] = response.text.splitlines() if path.endswith(".csv") else response.json()
+    answers[path] = list(csv.DictReader(response.text.splitlines())) if path.endswith(".csv") else response.json()
     return answers[path]
 
 
