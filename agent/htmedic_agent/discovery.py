@@ -3,6 +3,8 @@
 HTCondor names a job's cgroup `[condor]<EXECUTE>_<slot>[.slice]`, with underscores for slashes. The search never enters
 a job's cgroup, nor one that belongs to a user: whoever owns a cgroup can make children with any name in it. The
 exception is the way down to the agent's own cgroup, for an agent inside a glidein, whose jobs are nested in the pilot's.
+
+Docker names a container's cgroup `docker-<id>.scope` or `<id>`, by its driver. Those are reported too, as they may be jobs.
 """
 
 import os
@@ -15,11 +17,18 @@ from htmedic_agent.mounts import V2, Mounts
 from htmedic_protocol.text import printable, shorten
 
 _ANY_SLOT = re.compile(r"(?:condor)?_.*?_([A-Za-z][A-Za-z0-9.-]*\d(?:_\d+)?@.+)")
+_CONTAINER = re.compile(r"docker-[0-9a-f]{64}\.scope|[0-9a-f]{64}")
 
 
 class JobCgroup(NamedTuple):
     path: str
     slot: str
+    v2: bool
+    starter: int | None = None  # of a container, whose slot has only a short name until the startd has been asked
+
+
+class ContainerCgroup(NamedTuple):
+    path: str
     v2: bool
 
 
@@ -45,18 +54,19 @@ class Discovery:
         self._roots = {
             mount.point: name == V2 for name, mount in mounts.by_controller.items() if name in ("memory", V2)
         }
+        self._memory_is_v2 = "memory" not in mounts.by_controller
         self.inotify: inotify.Inotify | None = None
         try:
             self.inotify = inotify.Inotify() if watch else None
         except OSError as error:
             self._cannot_watch(error)
 
-    def scan(self) -> Iterator[JobCgroup]:
+    def scan(self) -> Iterator[JobCgroup | ContainerCgroup]:
         for root, v2 in self._roots.items():
             yield from self._walk(root, v2)
 
-    def changes(self) -> Iterator[JobCgroup | str]:
-        """New job cgroups, and the paths of removed directories."""
+    def changes(self) -> Iterator[JobCgroup | ContainerCgroup | str]:
+        """New cgroups, and the paths of removed directories."""
         assert self.inotify is not None
         for mask, path in self.inotify.read():
             if mask & inotify.OVERFLOW:
@@ -72,11 +82,15 @@ class Discovery:
         if self.inotify:
             self.inotify.close()
 
-    def _consider(self, path: str, v2: bool) -> Iterator[JobCgroup]:
+    def _consider(self, path: str, v2: bool) -> Iterator[JobCgroup | ContainerCgroup]:
         name = os.path.basename(path)
         if slot := slot_named_by(name, self._execute_dirs):
-            yield JobCgroup(path, shorten(printable(slot), 256), v2)
+            # Under v2 the prefix went when the suffix came. A name with neither holds the job's ssh sessions.
+            if not v2 or name.startswith("condor") or name.endswith(".slice"):
+                yield JobCgroup(path, shorten(printable(slot), 256), v2)
         elif not slot_named_by(name, ()) or self._holds_the_agent(path):
+            if v2 == self._memory_is_v2 and _CONTAINER.fullmatch(name):  # on a hybrid node it is in both hierarchies
+                yield ContainerCgroup(path, v2)
             yield from self._walk(path, v2)
 
     def _holds_the_agent(self, folder: str) -> bool:
@@ -88,7 +102,7 @@ class Discovery:
         except OSError:
             return False
 
-    def _walk(self, folder: str, v2: bool) -> Iterator[JobCgroup]:
+    def _walk(self, folder: str, v2: bool) -> Iterator[JobCgroup | ContainerCgroup]:
         if not self._is_trusted(folder):
             return
         try:

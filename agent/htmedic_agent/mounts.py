@@ -1,35 +1,51 @@
-"""Where the cgroup hierarchies are mounted, and where in them a process is."""
+"""Mount tables: where the cgroup hierarchies are mounted, and where in them a process is."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 V2 = ""  # the unified hierarchy names no controller in /proc/PID/cgroup
 _V1_CONTROLLERS = ("memory", "cpuacct", "freezer", "blkio")
+_LONGEST_TABLE = 1 << 20
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
+    device: str
+    root: str  # the directory of the file system, or the cgroup, that appears at `point`
     point: str
-    root: str  # the cgroup that appears at `point`
+    kind: str
+    options: list[str]  # of the file system
+
+    def path_to(self, path: str) -> str | None:
+        """Where a path within the file system appears, if this mount shows it."""
+        root = self.root.rstrip("/")
+        return (self.point.rstrip("/") + path[len(root) :]).rstrip("/") if (path + "/").startswith(root + "/") else None
+
+
+def mount_table(proc: str, pid: int | str) -> list[Mount]:
+    """As that process sees it. Anyone may read it. Empty if the process has gone."""
+    try:
+        with open(f"{proc}/{pid}/mountinfo", errors="surrogateescape", newline="\n") as file:
+            lines = [line.rstrip("\n").partition(" - ") for line in file.readlines(_LONGEST_TABLE)]
+    except OSError:
+        return []
+    halves = ((before.split(" "), after.split(" ")) for before, _, after in lines)
+    return [
+        Mount(before[2], _unescape(before[3]), _unescape(before[4]), after[0], after[-1].split(","))
+        for before, after in halves
+        if len(before) > 4
+    ]
 
 
 class Mounts:
     def __init__(self, proc: str = "/proc") -> None:
         self.proc = proc
         self.by_controller: dict[str, Mount] = {}
-        try:
-            with open(f"{proc}/self/mountinfo", errors="surrogateescape", newline="\n") as file:
-                lines = [line.partition(" - ") for line in file]
-        except OSError:
-            lines = []
-        for before, _, after in (line for line in lines if line[2].startswith(("cgroup ", "cgroup2 "))):
-            kind, *_, options = after.split()
-            root, point = map(_unescape, before.split(" ")[3:5])
-            v1 = [name for name in options.split(",") if name in _V1_CONTROLLERS] if kind == "cgroup" else []
-            for name in [V2] if kind == "cgroup2" else v1:
+        for mount in mount_table(proc, "self"):
+            v1 = [name for name in mount.options if name in _V1_CONTROLLERS] if mount.kind == "cgroup" else []
+            for name in [V2] if mount.kind == "cgroup2" else v1:
                 known = self.by_controller.get(name)
-                if known is None or len(root) < len(known.root):  # prefer the mount that shows most
-                    self.by_controller[name] = Mount(point, root)
+                if known is None or len(mount.root) < len(known.root):  # prefer the mount that shows most
+                    self.by_controller[name] = mount
 
     def describe(self) -> str:
         if "memory" in self.by_controller:
@@ -47,8 +63,8 @@ class Mounts:
         for _, names, path in (line for line in lines if len(line) == 3):
             for name in names.split(","):
                 mount = self.by_controller.get(name)
-                if mount and (path + "/").startswith(mount.root.rstrip("/") + "/"):
-                    folders[name] = (mount.point + path[len(mount.root.rstrip("/")) :]).rstrip("/")
+                if mount and (folder := mount.path_to(path)):
+                    folders[name] = folder
         return folders
 
 

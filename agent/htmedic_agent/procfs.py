@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from htmedic_agent.masking import safe_command
+from htmedic_agent.mounts import mount_table
 
 _MS_PER_TICK = 1000 // os.sysconf("SC_CLK_TCK")
 _KIB_PER_PAGE = os.sysconf("SC_PAGE_SIZE") >> 10
@@ -69,6 +70,15 @@ class Procfs:
 
     def boot_id(self) -> bytes:
         return self.read("sys/kernel/random/boot_id")
+
+    def hides_other_users(self) -> bool:
+        """Root, and the group that the mount names, see through `hidepid`."""
+        if self.stat(1):
+            return False
+        options = (
+            option for mount in mount_table(self.root, "self") if mount.point == "/proc" for option in mount.options
+        )
+        return any(option.startswith("hidepid=") for option in options)
 
     def uid(self, pid: int) -> int | None:
         try:

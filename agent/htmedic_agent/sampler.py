@@ -6,14 +6,14 @@ gone or empty; HTCondor leaves one behind if a child was still dying when it tri
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import psutil
-
 from htmedic_agent.condor_link import BusySlot
-from htmedic_agent.discovery import Discovery, JobCgroup
+from htmedic_agent.containers import Containers
+from htmedic_agent.discovery import ContainerCgroup, Discovery, JobCgroup
+from htmedic_agent.exits import Exits
 from htmedic_agent.loop import Loop
 from htmedic_agent.mounts import Mounts
 from htmedic_agent.procfs import Procfs, now_ms
@@ -23,6 +23,7 @@ from htmedic_agent.sources.ancestors import Above, read_ancestors
 from htmedic_agent.sources.cgroup_folder import CgroupFolder
 from htmedic_agent.sources.cgroup_v1 import CgroupV1
 from htmedic_agent.sources.cgroup_v2 import CgroupV2
+from htmedic_agent.sources.disks import Disks
 from htmedic_agent.sources.process_family import ProcessFamily, ProcessTable
 from htmedic_agent.tree import TreeReader
 from htmedic_protocol.messages import RunInfo, Sweep, Tree
@@ -37,8 +38,10 @@ _ANNOUNCE_EVERY_MS = 300_000  # so that a run is still identified if the batch t
 _RESCAN_EVERY_MS = 300_000
 _IDENTIFY_WITHIN_MS = 30_000
 MAX_RUNS = 2048
-# Children of a starter that are not the job. A container's client sits idle however hard the container works.
-_NOT_THE_JOB = ("condor_starter", "condor_vm-gahp", "docker", "podman")
+_HIDDEN = (
+    "/proc is mounted with hidepid, so jobs have no process trees, and Docker jobs and jobs without a cgroup are not "
+    "measured; put the agent's user in the group that the mount's gid option names"
+)
 
 
 class Sampler:
@@ -58,8 +61,11 @@ class Sampler:
         self._table = ProcessTable(max_age_s=0.2)
         self._cgroups: dict[str, tuple[JobCgroup, tuple[int, int]]] = {}
         self._empty: dict[str, CgroupFolder] = {}  # by path: cgroups that outlived their run
-        self._pidfds: dict[int, int] = {}  # by run key
-        self._nameless: dict[str, SampledRun] = {}  # by slot: runs that ended before the startd said whose they were
+        self._disks = Disks(os.path.join(os.path.dirname(proc), "sys"))
+        self._containers = Containers(loop, self._procfs, self._begin_container)
+        self._exits = Exits(loop, real_pids=proc == "/proc")
+        # By slot or, for a container, by starter: runs that ended before the startd said whose they were.
+        self._nameless: dict[str | int | None, SampledRun] = {}
         self._scanned_ms = 0
         self._samples: list[Sample] = []
         self._infos: dict[int, RunInfo] = {}
@@ -69,12 +75,13 @@ class Sampler:
         """Begin to look for job cgroups. May be called again once the EXECUTE directories are known."""
         self._stop_discovery()
         self.discovery = Discovery(self.mounts, execute_dirs)
+        self._containers.look_in(execute_dirs)
         if self.discovery.inotify:
             self._loop.watch(self.discovery.inotify.descriptor, self._cgroups_changed)
         self._scan()
 
     def sweep(self) -> None:
-        if self.discovery and (self.problem or now_ms() - self._scanned_ms > _RESCAN_EVERY_MS):
+        if self.discovery and (self._why_jobs_are_missed() or now_ms() - self._scanned_ms > _RESCAN_EVERY_MS):
             self._scan()
         for path, folder in list(self._empty.items()):
             if (pids := folder.pids()) != []:
@@ -89,6 +96,10 @@ class Sampler:
 
     @property
     def problem(self) -> str | None:
+        found = (self._why_jobs_are_missed(), self._procfs.hides_other_users() and _HIDDEN)
+        return "; and ".join(problem for problem in found if problem) or None
+
+    def _why_jobs_are_missed(self) -> str | None:
         if len(self.runs) >= MAX_RUNS:
             return f"this node has {MAX_RUNS} jobs, the most that an agent follows; any more are not measured"
         return self.discovery.problem if self.discovery else None
@@ -105,13 +116,17 @@ class Sampler:
 
     def identify(self, slots: Sequence[BusySlot], asked_ms: int) -> None:
         """Take the startd's answer to a question put at `asked_ms`. It says nothing about runs that began later."""
-        live = {run.slot: (place, run) for place, run in self.runs.items()}
+        live: dict[str | int | None, tuple[str, SampledRun]] = {
+            self._starter_at(place) or run.slot: (place, run) for place, run in self.runs.items()
+        }
         for slot in slots:
-            place, run = live.get(slot.name) or self._by_cgroup_name(slot.name)
+            place, run = live.get(slot.starter) or live.get(slot.name) or self._by_cgroup_name(slot.name)
+            if run and place != slot.name and slot.name in self.runs:
+                self._end(slot.name, self.runs[slot.name])  # a wrapper around Docker's client was taken for the job
             if run is None:
-                ended = self._nameless.get(slot.name)
+                ended = self._nameless.get(slot.starter) or self._nameless.get(slot.name)
                 if ended and ended.found_ms <= asked_ms and slot.started * 1000 <= ended.found_ms + 1000:
-                    ended.job = slot.job
+                    ended.slot, ended.job = slot.name, slot.job
                     self._announce(ended)
                 elif slot.starter and len(self.runs) < MAX_RUNS:
                     self._follow_processes(slot, slot.starter)
@@ -127,10 +142,14 @@ class Sampler:
 
     def close(self) -> None:
         self._stop_discovery()
+        self._containers.close()
         for run in self.runs.values():
             self._release(run)
         for path in list(self._empty):
             self._forget(path)
+
+    def _starter_at(self, place: str) -> int | None:
+        return self._cgroups[place][0].starter if place in self._cgroups else None
 
     def _by_cgroup_name(self, slot: str) -> tuple[str, SampledRun | None]:
         """Where the EXECUTE directory is unknown, a slot prefix with an underscore in it was cut short."""
@@ -148,16 +167,27 @@ class Sampler:
     def _scan(self) -> None:
         assert self.discovery is not None
         self._scanned_ms = now_ms()
-        for cgroup in self.discovery.scan():
-            self._begin_cgroup(cgroup)
+        self._take_in(self.discovery.scan())
 
     def _cgroups_changed(self) -> None:
         assert self.discovery is not None
-        for change in self.discovery.changes():
+        self._take_in(self.discovery.changes())
+
+    def _take_in(self, changes: Iterable[JobCgroup | ContainerCgroup | str]) -> None:
+        containers = []
+        for change in changes:
             if isinstance(change, JobCgroup):
                 self._begin_cgroup(change)
+            elif isinstance(change, ContainerCgroup):
+                containers.append(change)
             elif change in self.runs:
                 self._sample(change, self.runs[change])
+        self._containers.consider(cgroup for cgroup in containers if cgroup.path not in self.runs)
+
+    def _begin_container(self, cgroup: JobCgroup) -> None:
+        """A job has one container. A later one with the same sandbox is somebody looking in."""
+        if cgroup.starter not in map(self._starter_at, self.runs):
+            self._begin_cgroup(cgroup)
 
     def _begin_cgroup(self, cgroup: JobCgroup, successor: str | None = None) -> SampledRun | None:
         if len(self.runs) >= MAX_RUNS and cgroup.path not in self.runs:
@@ -175,28 +205,24 @@ class Sampler:
                 self._end(place, self.runs[place])
         self._forget(cgroup.path)
         self._cgroups[cgroup.path] = (cgroup, folder.identity)
-        source = CgroupV2(folder) if cgroup.v2 else CgroupV1(folder, self.mounts)
+        source = CgroupV2(folder, self._disks) if cgroup.v2 else CgroupV1(folder, self.mounts, self._disks)
         return self._begin(cgroup.path, cgroup.slot, source, run_key(self._boot_id, *folder.identity, successor))
 
     def _follow_processes(self, slot: BusySlot, starter: int) -> None:
-        for child in self._table.children(starter):
-            with suppress(psutil.Error, OSError):
-                # The job leads a session of its own; the starter's file-transfer helpers do not.
-                if os.getsid(child.pid) == child.pid and child.name() not in _NOT_THE_JOB:
-                    if child.status() == psutil.STATUS_ZOMBIE:
-                        continue
-                    key = run_key(self._boot_id, child.pid, slot.job, slot.started)
-                    run = self._begin(slot.name, slot.name, ProcessFamily(child, self._table), key)
-                    run.job = slot.job
-                    self._announce(run)
-                    return
+        if first := self._table.job_of(starter):
+            key = run_key(self._boot_id, first.pid, slot.job, slot.started)
+            run = self._begin(slot.name, slot.name, ProcessFamily(first, self._table), key)
+            run.job = slot.job
+            self._announce(run)
 
     def _begin(self, place: str, slot: str, source: Source, key: int) -> SampledRun:
-        trees = TreeReader(self._procfs, self.mounts, self._command_lines, leaky=isinstance(source, CgroupV1))
+        starter = self._starter_at(place)
+        leaky = isinstance(source, CgroupV1) and not starter
+        trees = TreeReader(self._procfs, self.mounts, self._command_lines, leaky)
         run = self.runs[place] = SampledRun(key, slot, source, trees, self._procfs)
         if place in self._cgroups:
             run.parent = (os.path.dirname(place), self._cgroups[place][0].v2)
-        self._nameless.pop(slot, None)
+        self._nameless.pop(starter or slot, None)
         self._on_start()
         self._await_first_pid(place, run, _FIRST_PID_POLLS)
         return run
@@ -221,37 +247,35 @@ class Sampler:
             self._end(place, run)
             return False
         sample, tree = taken
-        if run.trees.first:  # a cgroup that has never held a process has nothing to tell
+        if run.pids:
+            self._watch_exits(place, run)
+        has_run = bool(self._exits.count(run.key))
+        if has_run:  # a cgroup that has never held a process has nothing to tell
             self._samples.append(sample)
-            if run.key not in self._pidfds:
-                self._watch_exit(place, run, run.trees.first.pid)
         elif sample.peak_kib and not run.announced_ms:
             self._samples.append(sample)  # the job came and went between two looks
         if tree:
             self._trees.append(tree)
-        if not sample.processes and (run.trees.first or now_ms() - run.found_ms > _EMPTY_FOR_MS):
+        if not sample.processes and (has_run or now_ms() - run.found_ms > _EMPTY_FOR_MS):
             self._end(place, run)
         return run.ended_ms is None
 
-    def _watch_exit(self, place: str, run: SampledRun, pid: int) -> None:
-        self._pidfds[run.key] = -1
-        if self._procfs.root == "/proc":
-            with suppress(OSError, AttributeError):  # gone already, or Linux before 5.3
-                self._pidfds[run.key] = os.pidfd_open(pid)
-                self._loop.watch(self._pidfds[run.key], partial(self._first_process_exited, place, run))
+    def _watch_exits(self, place: str, run: SampledRun) -> None:
+        watched, first = self._exits.count(run.key), run.trees.first
+        if not watched:
+            pid = first.pid if first else min(run.pids)  # a process that /proc hides can still be waited for
+            self._exits.watch(run.key, pid, partial(self._exited, place, run))
+        # A container's first process is Docker's init, and systemd removes the cgroup the moment that it has gone.
+        if watched < 2 and first and self._starter_at(place):
+            children = [(each.started_ms, each.pid) for each in run.processes if each.parent == first.pid]
+            if children:
+                self._exits.watch(run.key, min(children)[1], partial(self._exited, place, run))
 
-    def _first_process_exited(self, place: str, run: SampledRun) -> None:
+    def _exited(self, place: str, run: SampledRun) -> None:
         self._sample(place, run)
-        self._close_pidfd(run)
         self._on_end()
         for delay_s in _SAMPLES_AFTER_EXIT_S:
             self._loop.after(delay_s, partial(self._sample, place, run))
-
-    def _close_pidfd(self, run: SampledRun) -> None:
-        if (descriptor := self._pidfds.get(run.key, -1)) >= 0:
-            self._loop.forget(descriptor)
-            os.close(descriptor)
-            self._pidfds[run.key] = -1
 
     def _announce(self, run: SampledRun) -> None:
         run.announced_ms = now_ms()
@@ -260,12 +284,12 @@ class Sampler:
     def _end(self, place: str, run: SampledRun) -> None:
         run.ended_ms = now_ms()
         del self.runs[place]
+        if run.job is None:
+            self._nameless[self._starter_at(place) or run.slot] = run
         if place in self._cgroups:
             self._keep_if_empty(place)
         self._release(run)
         self._announce(run)
-        if run.job is None:
-            self._nameless[run.slot] = run
         self._on_end()
 
     def _keep_if_empty(self, path: str) -> None:
@@ -280,6 +304,5 @@ class Sampler:
         return self._cgroups.pop(path, (None,))[0]
 
     def _release(self, run: SampledRun) -> None:
-        self._close_pidfd(run)
-        self._pidfds.pop(run.key, None)
+        self._exits.forget(run.key)
         run.source.close()

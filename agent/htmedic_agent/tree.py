@@ -54,7 +54,8 @@ class TreeReader:
                 identity = (self._procfs.uid(stat.pid), self._command(stat), time_ms - stat.started_ms > _SETTLED_MS)
             uid, command, _ = self._identities[key] = identity
             flags = 0 if stat.pid in inside else ProcessFlag.ESCAPED.value
-            if stat.pid != self.first.pid and stat.parent not in stats and stat.parent not in inside:
+            joined = stat.parent == self.first.parent != 1  # as the first did: an ssh session, say
+            if stat.pid != self.first.pid and stat.parent not in stats and stat.parent not in inside and not joined:
                 flags |= ProcessFlag.ORPHAN.value
             processes.append(
                 Process(

@@ -11,20 +11,22 @@ from contextlib import suppress
 from htmedic_agent.mounts import Mounts
 from htmedic_agent.sources.ancestors import v1_limit_hits
 from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
+from htmedic_agent.sources.disks import Disks
 from htmedic_protocol.metrics import Sample
 
 _OTHERS = ("cpuacct", "freezer", "blkio")
 _LOCATING_TRIES = 8  # HTCondor moves a new process into one controller after another
 _MS_PER_TICK = 1000 // os.sysconf("SC_CLK_TCK")
-_IO = re.compile(rb" (Read|Write) (\d+)")
+_IO = re.compile(rb"(\d+:\d+) Read (\d+)\n\1 Write (\d+)")
 
 
 class CgroupV1:
     kind = "cgroup v1"
 
-    def __init__(self, memory: CgroupFolder, mounts: Mounts) -> None:
+    def __init__(self, memory: CgroupFolder, mounts: Mounts, disks: Disks) -> None:
         self._memory = memory
         self._mounts = mounts
+        self._disks = disks
         self._others: dict[str, CgroupFolder] = {}
         self._tries = _LOCATING_TRIES
 
@@ -58,23 +60,25 @@ class CgroupV1:
         limit_hits, peak_kib = v1_limit_hits(folder), folder.kib("memory.max_usage_in_bytes")
         memory, cpu = folder.read("memory.stat"), self._read("cpuacct", "cpuacct.stat")
         user_ticks, system_ticks = value_of(cpu, b"user "), value_of(cpu, b"system ")
-        io = _IO.findall(self._read("blkio", "blkio.throttle.io_service_bytes_recursive"))
+        devices = _IO.findall(self._read("blkio", "blkio.throttle.io_service_bytes_recursive"))
+        read_kib, written_kib = self._disks.total_kib(devices) if devices else (None, None)
         demand_kib, cache_kib = split_memory(memory, b"total_rss ", b"total_shmem ", b"total_cache ")
+        swap_kib = value_of(memory, b"total_swap ", 1024)
         return Sample(
             run=0,
             time_ms=0,
             flags=int(self._read("freezer", "freezer.state").startswith(b"FR")),  # FREEZING or FROZEN
             cpu_user_ms=None if user_ticks is None else user_ticks * _MS_PER_TICK,
             cpu_system_ms=None if system_ticks is None else system_ticks * _MS_PER_TICK,
-            demand_kib=demand_kib,
+            demand_kib=None if demand_kib is None else demand_kib + (swap_kib or 0),
             cache_kib=cache_kib,
             peak_kib=peak_kib,
             limit_kib=folder.kib("memory.limit_in_bytes"),
-            swap_kib=value_of(memory, b"total_swap ", 1024),
+            swap_kib=swap_kib,
             oom_kills=oom_kills,
             limit_hits=limit_hits,
-            read_kib=sum(int(size) for way, size in io if way == b"Read") >> 10 if io else None,
-            written_kib=sum(int(size) for way, size in io if way == b"Write") >> 10 if io else None,
+            read_kib=read_kib,
+            written_kib=written_kib,
         )
 
     def close(self) -> None:

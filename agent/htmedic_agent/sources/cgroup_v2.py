@@ -4,9 +4,11 @@ import os
 import re
 
 from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
+from htmedic_agent.sources.disks import Disks
+from htmedic_agent.sources.ssh_sessions import SshSessions
 from htmedic_protocol.metrics import Sample
 
-_IO = re.compile(rb"rbytes=(\d+) wbytes=(\d+)")
+_IO = re.compile(rb"(\d+:\d+) rbytes=(\d+) wbytes=(\d+)")
 _PRESSURE = re.compile(rb"total=(\d+)")
 _SETTLING_READS = 8
 
@@ -14,29 +16,42 @@ _SETTLING_READS = 8
 class CgroupV2:
     kind = "cgroup v2"
 
-    def __init__(self, folder: CgroupFolder) -> None:
+    def __init__(self, folder: CgroupFolder, disks: Disks) -> None:
         self._folder = folder
+        self._disks = disks
         self._reads = 0
         name = os.path.basename(folder.path)
         # Freezing a child does not show in its parent.
         self._scope_events = name.removesuffix(".slice") + ".scope/cgroup.events" if name.endswith(".slice") else None
+        self._ssh: SshSessions | None = None
+        if self._scope_events and name != "sshd.slice":
+            self._ssh = SshSessions(folder.path.removesuffix(".slice") + "/sshd.slice", lambda it: CgroupV2(it, disks))
 
     def pids(self) -> list[int] | None:
-        return self._folder.pids()
+        pids = self._folder.pids()
+        return pids + self._ssh.pids() if pids and self._ssh else pids
 
     def read(self) -> Sample:
+        return self._ssh.added_to(self._read()) if self._ssh else self._read()
+
+    def _read(self) -> Sample:
         folder = self._folder
         self._reads += 1
         if self._reads <= _SETTLING_READS:
             folder.retry_missing_files()
         events = folder.read("memory.events")  # first, as the cgroup of a killed job is about to go
+        limit_hits, limit_ooms = self._own_limit(events)
         peak_kib = folder.kib("memory.peak")
         cpu, memory = folder.read("cpu.stat"), folder.read("memory.stat")
         devices = _IO.findall(folder.read("io.stat"))
         has_io = bool(devices) or (folder.has("io.stat") and bool(cpu))  # it is empty until the job touches a disk
+        read_kib, written_kib = self._disks.total_kib(devices) if has_io else (None, None)
         frozen = b"frozen 1" in folder.read("cgroup.events")
         frozen = frozen or (self._scope_events is not None and b"frozen 1" in folder.read(self._scope_events))
         demand_kib, cache_kib = split_memory(memory, b"anon ", b"shmem ", b"file ")
+        swap_kib = folder.kib("memory.swap.current")
+        if swap_kib and demand_kib is not None:  # a page that has been read back is in both places
+            demand_kib += max(0, swap_kib - (value_of(memory, b"swapcached ", 1024) or 0))
         return Sample(
             run=0,
             time_ms=0,
@@ -47,16 +62,27 @@ class CgroupV2:
             cache_kib=cache_kib,
             peak_kib=peak_kib,
             limit_kib=folder.kib("memory.max"),
-            swap_kib=folder.kib("memory.swap.current"),
+            swap_kib=swap_kib,
             oom_kills=value_of(events, b"oom_kill "),
-            limit_hits=value_of(events, b"max "),
-            read_kib=sum(int(read) for read, _ in devices) >> 10 if has_io else None,
-            written_kib=sum(int(written) for _, written in devices) >> 10 if has_io else None,
+            limit_hits=limit_hits,
+            read_kib=read_kib,
+            written_kib=written_kib,
             cpu_pressure_ms=self._stalled_ms("cpu.pressure"),
             memory_pressure_ms=self._stalled_ms("memory.pressure"),
             io_pressure_ms=self._stalled_ms("io.pressure"),
-            limit_ooms=value_of(events, b"oom "),
+            limit_ooms=limit_ooms,
         )
+
+    def _own_limit(self, events: bytes) -> tuple[int | None, int | None]:
+        """Times that it was reached, and that it ran out. `memory.events` also counts limits that the job set within it.
+
+        Where only one of those ran out, neither is given: with a kill, zero would mark the job as its node's victim.
+        """
+        hits, ooms = value_of(events, b"max "), value_of(events, b"oom ")
+        if not (hits or ooms) or not (local := self._folder.read("memory.events.local")):
+            return hits, ooms
+        own_ooms = value_of(local, b"oom ")
+        return (None, None) if ooms and not own_ooms else (value_of(local, b"max "), own_ooms)
 
     def _stalled_ms(self, name: str) -> int | None:
         match = _PRESSURE.search(self._folder.read(name))  # the first line is "some"
@@ -64,3 +90,5 @@ class CgroupV2:
 
     def close(self) -> None:
         self._folder.close()
+        if self._ssh:
+            self._ssh.close()

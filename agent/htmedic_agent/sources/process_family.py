@@ -14,6 +14,8 @@ from htmedic_agent.sources import Rising
 from htmedic_protocol.metrics import Sample, SampleFlag
 
 _MAX_MEASURED = 4096
+# Children of a starter that are not the job. A container's client sits idle however hard the container works.
+_NOT_THE_JOB = ("condor_starter", "condor_vm-gahp", "docker", "podman")
 
 
 class ProcessTable:
@@ -29,6 +31,15 @@ class ProcessTable:
     def children(self, pid: int) -> list[psutil.Process]:
         self._refresh()
         return self._children.get(pid, [])
+
+    def job_of(self, starter: int) -> psutil.Process | None:
+        """The job leads a session of its own; the starter's file-transfer helpers do not."""
+        for child in self.children(starter):
+            with suppress(psutil.Error, OSError):
+                leads = os.getsid(child.pid) == child.pid
+                if leads and child.name() not in _NOT_THE_JOB and child.status() != psutil.STATUS_ZOMBIE:
+                    return child
+        return None
 
     def descendants(self, pid: int) -> list[psutil.Process]:
         """Those in its session, and the leaders of other sessions that carry its mark."""

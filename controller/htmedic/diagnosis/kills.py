@@ -55,6 +55,8 @@ def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) 
         return Verdict.UNKNOWN
     if attempt.slot_memory_mb and (run.latest.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
         return Verdict.OWN_LIMIT  # of a slot that the kernel does not enforce
+    if hold is None and not interrupted and run.limit_hits is None and run.limit_ooms is None:
+        return None  # it ran to its own end, and the kill was by a limit that it had set itself
     return _from_the_counters(run) if by_the_kernel else Verdict.UNKNOWN
 
 

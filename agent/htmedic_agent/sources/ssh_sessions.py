@@ -1,0 +1,53 @@
+"""`condor_ssh_to_job`'s sessions, which from HTCondor 24.8 have a cgroup beside the job's, with a limit of its own.
+
+They are part of the run: an interactive job does all its work there. The limit, the peak and the kills stay the job's.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from htmedic_agent.sources import Rising, Source
+from htmedic_agent.sources.cgroup_folder import CgroupFolder
+from htmedic_protocol.metrics import Sample
+
+_COUNTERS = ("cpu_user_ms", "cpu_system_ms", "read_kib", "written_kib")
+_SIZES = ("demand_kib", "cache_kib", "swap_kib")
+
+
+class SshSessions:
+    def __init__(self, path: str, source_for: Callable[[CgroupFolder], Source]) -> None:
+        self._path = path
+        self._source_for = source_for
+        self._source: Source | None = None
+        self._counters: dict[str, Rising] = {}  # they outlast a session's cgroup
+
+    def pids(self) -> list[int]:
+        pids = self._source.pids() if self._source else None
+        if pids is None:
+            self.close()
+            if os.access(self._path, os.F_OK):
+                with suppress(OSError):
+                    source = self._source_for(CgroupFolder(self._path))
+                    if pids := source.pids():
+                        self._source = source
+                    else:  # left behind, perhaps by the slot's last job
+                        source.close()
+        return pids or []
+
+    def added_to(self, job: Sample) -> Sample:
+        if self._source is None and not self._counters:
+            return job
+        session = self._source.read() if self._source else Sample(0, 0)
+        more = {name: getattr(session, name) or 0 for name in _SIZES}
+        for name in _COUNTERS:
+            counter, figure = self._counters.setdefault(name, Rising()), getattr(session, name)
+            more[name] = counter.total if figure is None else counter.take(figure)
+        return job._replace(**{name: own + more[name] for name in more if (own := getattr(job, name)) is not None})
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+            self._source = None
+            for counter in self._counters.values():
+                counter.take(0)  # the next session's cgroup counts from nothing
