@@ -37,6 +37,7 @@ class Metric(NamedTuple):
 class SampleFlag(IntFlag):
     FROZEN = 1
     APPROXIMATE = 2  # memory is a sum over processes, so shared pages count twice and short-lived children are missed
+    INNER_LIMIT = 4  # v2: a limit that the job set within its cgroup has run out, and no other has
 
 
 class Sample(NamedTuple):
@@ -45,7 +46,7 @@ class Sample(NamedTuple):
     flags: int = 0
     cpu_user_ms: Annotated[Figure, Metric(MS, "cpu_user_s", "cpu_user_seconds_total", 5)] = None
     cpu_system_ms: Annotated[Figure, Metric(MS, "cpu_system_s", "cpu_system_seconds_total", 6)] = None
-    # Anonymous plus shared memory.
+    # Anonymous plus shared memory, whether in RAM or in swap.
     demand_kib: Annotated[Figure, Metric(KIB, "memory_mb", "memory_bytes", 0, keep_highest=True)] = None
     cache_kib: Annotated[Figure, Metric(KIB, "cache_mb", "memory_cache_bytes", 1, keep_highest=True)] = None
     # The kernel's high-water mark, which includes cache.

@@ -46,7 +46,7 @@ def v2_files(anon=100 * MIB, file=30 * MIB, shmem=10 * MIB, cpu_ms=1500):
         "memory.stat": f"anon {anon}\nfile {file}\nkernel 4096\nshmem {shmem}\nanon_thp 7",
         "memory.peak": 200 * MIB,
         "memory.max": 256 * MIB,
-        "memory.swap.current": 3 * MIB,
+        "memory.swap.current": 0,
         "memory.events": "low 0\nhigh 0\nmax 4\noom 0\noom_kill 0\noom_group_kill 0",
         "cpu.stat": f"usage_usec 0\nuser_usec {cpu_ms * 1000}\nsystem_usec 500000",
         "io.stat": "8:0 rbytes=4096 wbytes=8192 rios=1 wios=1\n8:16 rbytes=1024 wbytes=0 rios=1 wios=0",
@@ -57,7 +57,7 @@ def v2_files(anon=100 * MIB, file=30 * MIB, shmem=10 * MIB, cpu_ms=1500):
 V1_FILES = {
     "memory": {
         "memory.stat": f"cache 1\nrss 1\ntotal_cache {30 * MIB}\ntotal_rss {100 * MIB}\ntotal_rss_huge 7\n"
-        f"total_shmem {10 * MIB}\ntotal_swap {3 * MIB}",
+        f"total_shmem {10 * MIB}\ntotal_swap 0",
         "memory.max_usage_in_bytes": 200 * MIB,
         "memory.limit_in_bytes": 256 * MIB,
         "memory.failcnt": 4,
@@ -76,7 +76,7 @@ class Machine:
         self.proc = self.root / "proc"
         self.mounts = {names: self.root / folder for names, folder in (mounts or {"": "cgroup"}).items()}
         self.helper = [sys.executable, "-c", HELPER, str(self.root)]
-        lines = ["22 1 0:5 / /proc rw - proc proc rw"]
+        lines = ["20 1 8:1 / / rw - ext4 /dev/sda1 rw", "22 20 0:5 / /proc rw - proc proc rw"]
         for names, point in self.mounts.items():
             put(point / "cgroup.procs", "")
             kind = f"cgroup cgroup rw,{names}" if names else "cgroup2 cgroup2 rw"
@@ -124,6 +124,14 @@ class Machine:
         for pid in pids:
             self.process(pid, STARTER if pid == pids[0] else pids[0])
         return self.cgroup("", f"{parent}/{cgroup_name(slot)}", v2_files(**figures), pids)
+
+    def slice_job(self, slot="slot1_1@node", pid=100, **figures):
+        """As from HTCondor 24.8: the limit is on a slice, and the processes are in a scope within it."""
+        name = cgroup_name(slot, "")
+        self.process(pid)
+        folder = self.cgroup("", f"htcondor/{name}.slice", v2_files(**figures))
+        self.cgroup("", f"htcondor/{name}.slice/{name}.scope", v2_files(anon=1), [pid])
+        return folder
 
     def v1_job(self, name, pids=(100,), parents=None):
         """`parents` gives the folder above the job's in each hierarchy."""

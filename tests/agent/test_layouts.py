@@ -17,7 +17,7 @@ from tests.support.waiting import wait_for
 SLOT = "slot1_1@node"
 FIGURES = {
     "cpu_user_ms": 1500, "cpu_system_ms": 500, "demand_kib": 110 << 10, "cache_kib": 20 << 10, "peak_kib": 200 << 10,
-    "limit_kib": 256 << 10, "swap_kib": 3 << 10, "oom_kills": 0, "limit_hits": 4, "flags": 0,
+    "limit_kib": 256 << 10, "swap_kib": 0, "oom_kills": 0, "limit_hits": 4, "flags": 0,
 }  # fmt: skip
 V1_APART = {"memory": "m", "cpu": "c", "cpuacct": "with space/a", "freezer": "f", "": "unified"}
 
@@ -58,7 +58,7 @@ def test_a_slice_its_scope_and_the_jobs_own_cgroups_are_one_run(machine, watch):
     name = cgroup_name(SLOT, "")
     scope = f"system.slice/htcondor/{name}.slice/{name}.scope"
     machine.cgroup("", os.path.dirname(scope), v2_files())
-    for pid, path in ((100, scope), (101, f"{scope}/own/deeper"), (102, f"{scope}/sshd")):
+    for pid, path in ((100, scope), (101, f"{scope}/own/deeper"), (102, f"{scope}/other")):
         machine.process(pid)
         machine.cgroup("", path, v2_files(anon=1), [pid])
     seen = watch(machine.proc)
@@ -183,6 +183,75 @@ def test_a_job_that_has_touched_no_disk_has_done_no_io(machine, watch):
     put(machine.v2_job() / "io.stat", b"")
     put(machine.proc / "100/io", "rchar: 999999\nwchar: 999999")
     assert figures(watch(machine.proc).samples[-1], ["read_kib", "written_kib"]) == {"read_kib": 0, "written_kib": 0}
+
+
+@pytest.mark.parametrize(
+    ("counted", "expected_mb"),
+    [
+        pytest.param({"253:0": 40, "8:0": 40}, 40, id="a logical volume"),
+        pytest.param({"253:0": 40, "9:0": 40, "8:0": 20, "8:16": 20}, 40, id="a volume on a stripe"),
+        pytest.param({"253:0": 40, "8:0": 40, "8:16": 5}, 45, id="a volume and another disk"),
+        pytest.param({"253:0": 40}, 40, id="a layer that writes in the kernel's name"),
+    ],
+)
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_io_through_layers_of_devices_is_counted_once(tmp_path, watch, version, counted, expected_mb):
+    machine = Machine(tmp_path, {"memory,blkio": "all"} if version == "v1" else None)
+    for device, entry in (("253:0", "dm/name"), ("9:0", "md/level"), ("8:0", "size"), ("8:16", "size")):
+        put(tmp_path / "sys/dev/block" / device / entry, "")
+    if version == "v1":
+        folder = machine.hierarchy("blkio") / machine.v1_job(cgroup_name(SLOT))["memory,blkio"]
+        path, line = folder / "blkio.throttle.io_service_bytes_recursive", "{0} Read {1}\n{0} Write {2}\n{0} Sync 1"
+    else:
+        path, line = machine.v2_job() / "io.stat", "{0} rbytes={1} wbytes={2} rios=1"
+    put(path, "\n".join(line.format(device, mb << 10, mb * MIB) for device, mb in counted.items()))
+    sample = watch(machine.proc).samples[-1]
+    assert (sample.read_kib, sample.written_kib) == (expected_mb, expected_mb << 10)
+
+
+def test_memory_in_swap_is_demand_and_a_page_in_both_places_counts_once(tmp_path, watch):
+    v1, v2 = Machine(tmp_path / "1", V1_TOGETHER), Machine(tmp_path / "2")
+    folder = v1.hierarchy("memory") / v1.v1_job(cgroup_name(SLOT))["memory"]
+    put(folder / "memory.stat", f"total_rss {100 * MIB}\ntotal_swap {60 * MIB}")
+    folder = v2.v2_job()
+    put(folder / "memory.stat", f"anon {100 * MIB}\nswapcached {10 * MIB}")
+    put(folder / "memory.swap.current", 70 * MIB)
+    samples = [watch(each.proc).samples[-1] for each in (v1, v2)]
+    assert [(each.demand_kib >> 10, each.swap_kib >> 10) for each in samples] == [(160, 60), (160, 70)]
+
+
+@pytest.mark.parametrize(
+    ("local", "expected"),
+    [
+        pytest.param("max 0\noom 0\noom_group_kill 0", (SampleFlag.INNER_LIMIT, None, None), id="only the inner one"),
+        pytest.param("max 7\noom 1\noom_group_kill 1", (0, 7, 1), id="the slot's too"),
+        pytest.param("max 0\noom 0\noom_group_kill 1", (0, 0, 0), id="then the node's"),
+        pytest.param(None, (0, 40, 2), id="before Linux 5.2"),
+    ],
+)
+def test_a_limit_that_the_job_set_within_its_cgroup_is_not_its_slots(machine, watch, local, expected):
+    folder = machine.slice_job()
+    put(folder / "memory.events", "max 40\noom 2\noom_kill 2")
+    if local:
+        put(folder / "memory.events.local", local)
+    sample = watch(machine.proc).samples[-1]
+    assert (sample.oom_kills, (sample.flags, sample.limit_hits, sample.limit_ooms)) == (2, expected)
+
+
+def test_under_hidepid_a_jobs_cgroup_is_still_sampled_and_the_loss_is_reported(machine, watch):
+    folder = machine.v2_job()
+    machine.end_process(100)
+    assert watch(machine.proc).sampler.problem is None
+    table = machine.proc / "self/mountinfo"
+    put(table, table.read_text().replace("proc proc rw", "proc proc rw,gid=60,hidepid=invisible"))
+    seen = watch(machine.proc).sweep()
+    assert ([figures(each) for each in seen.samples], seen.trees) == ([FIGURES] * 2, [])
+    assert "hidepid" in seen.sampler.problem
+    put(folder / "cgroup.procs", "")
+    assert seen.sweep().slots == []
+
+    machine.process(1, parent=0)  # as a member of the mount's group sees it
+    assert seen.sampler.problem is None
 
 
 def test_v1_counts_hits_of_the_joint_limit_on_memory_and_swap_and_shows_freezing(tmp_path, watch):

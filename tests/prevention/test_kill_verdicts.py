@@ -7,7 +7,7 @@ from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import COMPLETED, HELD
 from htmedic.pool.jobs import Attempt, Ending, Job
 from htmedic.pool.nodes import Run
-from htmedic_protocol.metrics import Sample
+from htmedic_protocol.metrics import Sample, SampleFlag
 from tests.support.busy_pool import STEP_S, Program
 from tests.support.policies import rule
 from tests.support.virtual_pool import HOUR, MINUTE
@@ -16,6 +16,7 @@ MB = 1024
 OVER_LIMIT = "Job has gone over cgroup memory limit of 288 megabytes. Peak usage: 288 megabytes."
 HELD_34 = {"ending": Ending.HELD, "hold_code": 34, "reason": OVER_LIMIT}
 CACHED = {"demand_kib": 20 * MB, "cache_kib": 268 * MB, "peak_kib": 288 * MB, "limit_hits": 40}
+INNER = {"flags": SampleFlag.INNER_LIMIT, "oom_kills": 1, "limit_hits": None}
 PARENT = {"ancestor_limit_kib": 200 * MB, "ancestor_demand_kib": 0}
 
 
@@ -44,6 +45,10 @@ def ramp(seconds, to_mb):
         ),
         pytest.param(HELD_34, {}, {"limit_ooms": 1}, "own_limit", id="v2 own limit"),
         pytest.param(HELD_34, CACHED, CACHED | {"limit_ooms": 0, "limit_hits": 90}, "victim", id="v2 victim"),
+        pytest.param(HELD_34, {}, INNER, "inner_limit", id="v2 a limit of its own making"),
+        pytest.param(HELD_34, INNER, {"limit_ooms": 1}, "own_limit", id="v2 its slot's limit after one of its making"),
+        pytest.param({"ending": Ending.COMPLETED}, INNER, INNER, None, id="v2 it outlived a limit of its making"),
+        pytest.param({"ending": Ending.EVICTED}, INNER, INNER, None, id="v2 preempted after a limit of its making"),
         pytest.param(HELD_34, {}, None, "unknown", id="no last sample"),
         pytest.param(HELD_34, {}, {"oom_kills": None, "limit_hits": None}, "unknown", id="the cgroup went mid-read"),
         pytest.param(HELD_34, None, None, "unknown", id="no agent"),
@@ -114,6 +119,15 @@ def test_a_victim_is_only_advised_about_by_default(busy_pool):
     kill_as_a_victim(pool, job := pool.submit(Program()))
     assert (job["JobStatus"], pool.actions(job)) == (HELD, [("release", "advised")])
     assert "Release it as it is" in pool.why(job)
+
+
+def test_a_job_killed_by_a_limit_of_its_own_making_is_left_held_and_teaches_its_siblings_nothing(busy_pool):
+    pool = busy_pool(rule(name="siblings"), nodes=1)
+    jobs = pool.submit([Program(memory_mb=300, inner_limit_mb=200)] * 6 + [Program(300, 300)] * 30, 512)
+    pool.drain()
+    assert {(job["JobStatus"], *pool.verdicts(job), *pool.actions(job)) for job in jobs[:6]} == {(HELD, "inner_limit")}
+    assert {job["RequestMemory"] for job in jobs} == {512}
+    assert "a limit that it had set within its own cgroup" in pool.why(jobs[0])
 
 
 def test_a_kill_on_a_node_with_no_agent_is_unknown_and_raised_as_ever(busy_pool):

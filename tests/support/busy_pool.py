@@ -34,6 +34,7 @@ class Program:
     suspended: tuple[float, float] = NEVER
     transferring: tuple[float, float] = NEVER
     label: str = ""
+    inner_limit_mb: int | None = None  # one that it sets itself
 
 
 @dataclass(eq=False)
@@ -72,8 +73,9 @@ class _Stay:
         gpus = {"gpus": self.ad["RequestGPUs"]} if "RequestGPUs" in self.ad else {}
         if gpus and busy is not None:
             gpus |= {"gpus_busy_milli": round(busy * 1000), "gpu_span_ms": STEP_S * 1000, "gpu_age_ms": 0}
+        flags = SampleFlag.FROZEN if _within(self.program.suspended, age_s) else 0
         return Sample(
-            self.key, int(now * 1000), SampleFlag.FROZEN if _within(self.program.suspended, age_s) else 0,
+            self.key, int(now * 1000), SampleFlag.INNER_LIMIT if self.ending == "inner" else flags,
             int(self.cpu_s * 1000), 0, 0 if gone else int(self.demand_mb * 1024), int(cache_mb * 1024),
             int(self.peak_mb * 1024), self.limit_mb * 1024, 0, int(killed), self.hits,
             int(self.program.io_kib_s * age_s), 0, processes=0 if gone else 1,
@@ -194,7 +196,7 @@ class BusyPool(VirtualPool):
         now, samples, runs = self.clock.now, [], []
         for stay in list(machine.stays):
             stay.ending = self._advance(stay, now - stay.started)
-            samples.append(stay.sample(now, killed=stay.ending in ("outgrew", "victim")))
+            samples.append(stay.sample(now, killed=stay.ending in ("outgrew", "victim", "inner")))
             if stay.ending or not stay.announced:
                 stay.announced, ended_ms = machine.reports, stay.ending and int(now * 1000)
                 source = "cgroup v2" if machine.v2 else "cgroup v1"
@@ -226,6 +228,8 @@ class BusyPool(VirtualPool):
         if not _within(program.suspended, age_s) and not _within(program.transferring, age_s):
             stay.cpu_s += _at(program.cores, age_s) * STEP_S
         wanted_mb = _at(program.memory_mb, age_s)
+        if program.inner_limit_mb and wanted_mb > program.inner_limit_mb:
+            return "inner"
         stay.demand_mb = min(wanted_mb, stay.limit_mb)
         full = program.fills_cache or wanted_mb > stay.limit_mb
         stay.peak_mb = stay.limit_mb if full else max(stay.peak_mb, wanted_mb)
@@ -236,7 +240,7 @@ class BusyPool(VirtualPool):
 
     def _end(self, stay):
         ad, ending, how = stay.ad, stay.ending, stay.machine.fails_jobs
-        if ending == "outgrew" or (ending == "victim" and (stay.machine.v2 or stay.hits)):
+        if ending in ("outgrew", "inner") or (ending == "victim" and (stay.machine.v2 or stay.hits)):
             self.schedd.hold_for_memory(ad)
         elif ending == "victim":
             self.schedd.evict(ad, "Worker node is out of memory")

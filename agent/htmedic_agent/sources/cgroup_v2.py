@@ -6,7 +6,7 @@ import re
 from htmedic_agent.sources.cgroup_folder import CgroupFolder, split_memory, value_of
 from htmedic_agent.sources.disks import Disks
 from htmedic_agent.sources.ssh_sessions import SshSessions
-from htmedic_protocol.metrics import Sample
+from htmedic_protocol.metrics import Sample, SampleFlag
 
 _IO = re.compile(rb"(\d+:\d+) rbytes=(\d+) wbytes=(\d+)")
 _PRESSURE = re.compile(rb"total=(\d+)")
@@ -40,7 +40,7 @@ class CgroupV2:
         if self._reads <= _SETTLING_READS:
             folder.retry_missing_files()
         events = folder.read("memory.events")  # first, as the cgroup of a killed job is about to go
-        limit_hits, limit_ooms = self._own_limit(events)
+        limit_hits, limit_ooms, inner = self._own_limit(events)
         peak_kib = folder.kib("memory.peak")
         cpu, memory = folder.read("cpu.stat"), folder.read("memory.stat")
         devices = _IO.findall(folder.read("io.stat"))
@@ -55,7 +55,7 @@ class CgroupV2:
         return Sample(
             run=0,
             time_ms=0,
-            flags=int(frozen),
+            flags=int(frozen) | (SampleFlag.INNER_LIMIT.value if inner else 0),
             cpu_user_ms=value_of(cpu, b"user_usec ", 1000),
             cpu_system_ms=value_of(cpu, b"system_usec ", 1000),
             demand_kib=demand_kib,
@@ -73,16 +73,19 @@ class CgroupV2:
             limit_ooms=limit_ooms,
         )
 
-    def _own_limit(self, events: bytes) -> tuple[int | None, int | None]:
-        """Times that it was reached, and that it ran out. `memory.events` also counts limits that the job set within it.
+    def _own_limit(self, events: bytes) -> tuple[int | None, int | None, bool]:
+        """Times that it was reached, times that it ran out, and whether only a limit within it has run out.
 
-        Where only one of those ran out, neither is given: with a kill, zero would mark the job as its node's victim.
+        `memory.events` also counts those inner limits. The counts are then left out: to a controller that does not know
+        the flag, zero and a kill would mark the job as its node's victim.
         """
         hits, ooms = value_of(events, b"max "), value_of(events, b"oom ")
         if not (hits or ooms) or not (local := self._folder.read("memory.events.local")):
-            return hits, ooms
+            return hits, ooms, False
         own_ooms = value_of(local, b"oom ")
-        return (None, None) if ooms and not own_ooms else (value_of(local, b"max "), own_ooms)
+        if ooms and own_ooms == 0 and not value_of(local, b"oom_group_kill "):  # that kill would be from above
+            return None, None, True
+        return value_of(local, b"max "), own_ooms, False
 
     def _stalled_ms(self, name: str) -> int | None:
         match = _PRESSURE.search(self._folder.read(name))  # the first line is "some"

@@ -29,6 +29,7 @@ class Verdict(StrEnum):
     OWN_LIMIT = "own_limit"
     VICTIM = "victim"  # or bystander
     LEAK = "leak"
+    INNER_LIMIT = "inner_limit"  # one that the job set itself, in a cgroup within its own
     UNKNOWN = "unknown"
 
 
@@ -49,14 +50,14 @@ def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) 
     said = Hold(attempt.hold_code or 0, 0, attempt.reason) if interrupted else hold
     if said and criteria.classify(said).cause is Cause.MEMORY:
         by_the_kernel |= said.code == _BY_THE_KERNEL
-    elif not by_the_kernel:
+    elif not by_the_kernel or (run and run.inner_limit):  # what a job kills within itself is its own affair
         return None
     if run is None:
         return Verdict.UNKNOWN
     if attempt.slot_memory_mb and (run.latest.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
         return Verdict.OWN_LIMIT  # of a slot that the kernel does not enforce
-    if hold is None and not interrupted and run.limit_hits is None and run.limit_ooms is None:
-        return None  # it ran to its own end, and the kill was by a limit that it had set itself
+    if run.inner_limit:
+        return Verdict.INNER_LIMIT if said and said.code == _BY_THE_KERNEL else Verdict.UNKNOWN
     return _from_the_counters(run) if by_the_kernel else Verdict.UNKNOWN
 
 
@@ -110,7 +111,8 @@ def _demand_at(points: Sequence[Point], age_s: float) -> float:
 def outgrown_before(job: Job, attempt: Attempt) -> list[Attempt]:
     """The earlier attempts that were too small, as far as is known."""
     earlier = job.attempts[: job.attempts.index(attempt)]
-    return [each for each in earlier if each.verdict not in (None, Verdict.VICTIM) and each.slot_memory_mb]
+    blameless = (None, Verdict.VICTIM, Verdict.INNER_LIMIT)
+    return [each for each in earlier if each.verdict not in blameless and each.slot_memory_mb]
 
 
 def is_leak(thresholds: Thresholds, job: Job, attempt: Attempt, family: Family) -> bool:

@@ -224,6 +224,8 @@ def _plan(policy: Policy, rule: Rule, case: Case) -> Plan | GaveUp | None:
     if shortage.attribute == MEMORY:
         if evidence.verdict == Verdict.VICTIM:
             return Plan(Kind.RELEASE if rule.action is Action.RAISE else Kind.RESUBMIT, situation, victim=True)
+        if evidence.verdict == Verdict.INNER_LIMIT:
+            return GaveUp(leave(finding("inner_limit"), rule.name))
         if evidence.verdict == Verdict.LEAK and not rule.raise_leaks:
             return GaveUp(leave(finding("leak"), rule.name))
         shortage = informed(shortage, rule, evidence, by_siblings=_acts_on(policy, Action.SIZE, case))

@@ -14,7 +14,7 @@ from htmedic_protocol.metrics import Sample
 
 MAX_RUNS_PER_NODE = 8192
 _SKEW_WORTH_CORRECTING_S = 2.0
-_FROZEN, _APPROXIMATE = 1, 2  # SampleFlag's, without the enum's cost in the hot path
+_FROZEN, _APPROXIMATE, _INNER_LIMIT = 1, 2, 4  # SampleFlag's, without the enum's cost in the hot path
 _LOOK_AT_LEAST_EVERY_S = 60.0
 _IDLE_CPU_MS_A_SECOND = 0.5  # a wedged program's timers use less than this
 _SKEW_BELIEVED_AT_ONCE_S = 60.0
@@ -79,6 +79,7 @@ class Run:
     packed: bytes = _UNSAMPLED
     packed_use: bytes = _NO_SLOT_USE
     young: bool = True  # until the pool has seen otherwise
+    inner_limit: bool = False  # only a limit that the job set itself has run out; each sample says so again
 
     @property
     def latest(self) -> Latest:
@@ -174,6 +175,7 @@ class Run:
             self.limit_ooms = sample.limit_ooms
         if sample.oom_kills is None:  # the cgroup went while it was being read, so the counters are still the old ones
             return
+        self.inner_limit = bool(sample.flags & _INNER_LIMIT)
         if self.oom_kills or (self.closed is not None and not sample.oom_kills):
             return
         self.closed, self.demand_before_kib = time, demand_before_kib

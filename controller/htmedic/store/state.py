@@ -25,7 +25,7 @@ from htmedic_protocol.messages import NodeStatus
 _JOB = [field.name for field in fields(Job) if field.name not in ("attempts", "diagnosis", "error_slot")]
 _JOB_ROW = [*_JOB, "diagnosis", "cause", "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
-_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "packed_use", "young")]
+_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "packed_use", "young", "inner_limit")]
 _RUN_ROW = [*_RUN, *Latest._fields, *SlotUse._fields]
 _EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
 _job_values, _attempt_values, _run_values = attrgetter(*_JOB), attrgetter(*_ATTEMPT), attrgetter(*_RUN)

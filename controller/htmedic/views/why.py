@@ -32,6 +32,7 @@ _NEARLY_FULL = 0.8
 _TOLD_ELSEWHERE = ("held", "memory_measured", "growing")
 _REMEDIES: dict[str, str] = {
     Verdict.VICTIM: "Release it as it is; its request was not the cause.",
+    Verdict.INNER_LIMIT: "Raise the memory limit that the job sets for its own container or cgroup, and release it.",
     Verdict.LEAK: "Find the leak. If it does need more, raise request_memory and release it.",
 }
 

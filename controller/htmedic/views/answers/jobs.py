@@ -113,7 +113,7 @@ class TreeProcess(Culprit):
 
 class Trouble(Answer):
     verdict: str | None
-    """On its memory kill: `own_limit`, `victim`, `leak` or `unknown`."""
+    """On its memory kill: `own_limit`, `victim`, `leak`, `inner_limit` or `unknown`."""
     stalled: bool
     growth_mb_per_hour: float | None
     culprit: Culprit | None

@@ -9,6 +9,7 @@ _VERDICTS = {
     Verdict.OWN_LIMIT: "it hit its own limit",
     Verdict.VICTIM: "it was a victim of a node short of memory, and did not outgrow its own limit",
     Verdict.LEAK: "its memory grows without end",
+    Verdict.INNER_LIMIT: "it hit a limit that it had set within its own cgroup, and not its slot's",
     Verdict.UNKNOWN: "it is not known whether it hit its own limit or its node ran short",
 }
 _STATES = {

@@ -127,6 +127,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "done_already": "that has been done already",
     "no_effect": "{tries} tries in a row had no effect; run htmedic doctor".format,
     "leak": "its memory grows without end, so more would only put off the next kill",
+    "inner_limit": "it ran out of a limit that it set within its own cgroup, which a larger request would not raise",
     "sites_time_limit": "the time limit is the site's, not a request that could be raised",
     "no_limit_known": "the queue does not say what limit it ran under, so there is nothing to raise from",
     "slots_unknown": "the collector has not said which slots the pool has",
