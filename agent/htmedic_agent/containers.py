@@ -26,7 +26,7 @@ _WAIT_FOR_AGE = 0.05  # so that a cgroup that stays empty soon costs nothing
 
 
 class Containers:
-    """`on_job` is called as soon as the runtime has set the container up, which is before the job's program starts."""
+    """`on_job` is called as soon as the runtime has set the container up and made way for its first program."""
 
     def __init__(self, loop: Loop, procfs: Procfs, on_job: Callable[[JobCgroup], None]) -> None:
         self._loop = loop
@@ -70,7 +70,7 @@ class Containers:
 
     def _decide(self, cgroup: ContainerCgroup, first: Stat | None) -> bool:
         """False if it is too soon to tell: until it has left the node's root, the first process has the node's mounts."""
-        if first is None:
+        if first is None or first.name.startswith("runc:"):  # the runtime's own, which becomes the container's
             return False
         inside, outside = mount_table(self._procfs.root, first.pid), mount_table(self._procfs.root, "self")
         if not inside or _roots(inside) & _roots(outside):

@@ -14,6 +14,7 @@ from htmedic_agent.condor_link import BusySlot
 from htmedic_agent.containers import Containers
 from htmedic_agent.discovery import ContainerCgroup, Discovery, JobCgroup
 from htmedic_agent.exits import Exits
+from htmedic_agent.kill_alarms import KillAlarms
 from htmedic_agent.loop import Loop
 from htmedic_agent.mounts import Mounts
 from htmedic_agent.procfs import Procfs, now_ms
@@ -64,6 +65,7 @@ class Sampler:
         self._disks = Disks(os.path.join(os.path.dirname(proc), "sys"))
         self._containers = Containers(loop, self._procfs, self._begin_container)
         self._exits = Exits(loop, real_pids=proc == "/proc")
+        self._alarms = KillAlarms(loop)
         # By slot or, for a container, by starter: runs that ended before the startd said whose they were.
         self._nameless: dict[str | int | None, SampledRun] = {}
         self._scanned_ms = 0
@@ -88,6 +90,7 @@ class Sampler:
                 cgroup = self._forget(path)
                 if pids and cgroup:
                     self._begin_cgroup(cgroup, successor=str(pids[0]))
+        self._alarms.renew()
         parents = {run.parent for run in self.runs.values()}
         above = {parent: read_ancestors(*parent) if parent else Above() for parent in parents}
         for place, run in list(self.runs.items()):
@@ -147,6 +150,7 @@ class Sampler:
             self._release(run)
         for path in list(self._empty):
             self._forget(path)
+        self._alarms.close()
 
     def _starter_at(self, place: str) -> int | None:
         return self._cgroups[place][0].starter if place in self._cgroups else None
@@ -222,6 +226,8 @@ class Sampler:
         run = self.runs[place] = SampledRun(key, slot, source, trees, self._procfs)
         if place in self._cgroups:
             run.parent = (os.path.dirname(place), self._cgroups[place][0].v2)
+        if starter and isinstance(source, CgroupV2):
+            self._alarms.watch(key, place, partial(self._sample, place, run))
         self._nameless.pop(starter or slot, None)
         self._on_start()
         self._await_first_pid(place, run, _FIRST_PID_POLLS)
@@ -305,4 +311,5 @@ class Sampler:
 
     def _release(self, run: SampledRun) -> None:
         self._exits.forget(run.key)
+        self._alarms.forget(run.key)
         run.source.close()

@@ -127,6 +127,17 @@ def test_a_container_is_looked_at_again_until_it_has_left_the_nodes_root(machine
     assert identified(seen) == {SLOT: JOB}
 
 
+def test_the_runtimes_own_process_is_no_part_of_the_job(machine, watch):
+    start_client(machine)
+    container(machine, SANDBOX)
+    machine.process(500, SHIM, "runc\0init", "runc:[2:INIT]")
+    seen = watch(machine.proc)
+    assert seen.turn().runs == {}
+    machine.process(500, SHIM, "/sbin/docker-init")
+    wait_for(lambda: seen.turn().processes, "the container")
+    assert seen.processes[500].command == "/sbin/docker-init"
+
+
 def test_a_container_that_is_killed_before_the_startd_answers_still_gets_its_job(machine, watch):
     start_client(machine)
     folder = container(machine, SANDBOX)

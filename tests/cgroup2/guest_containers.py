@@ -18,9 +18,9 @@ SINGULARITY_RUN_TEST_BEFORE_JOB = false
 """
 DOCKER = {"universe": "docker", "docker_image": DOCKER_IMAGE, "docker_network_type": "none"}
 APPTAINER = {"universe": "container", "container_image": f"{IMAGE}/", "transfer_container": "false"}
-# dd fills its buffer, and keeps it for as long as the pipe is open and unread.
-CHILD_TAKES_180_MB = "sleep 4\ndd if=/dev/zero bs=180M count=1 | sleep 20"
-ITSELF_TAKES_180_MB = "sleep 4\nexec dd if=/dev/zero of=/dev/null bs=180M count=20"
+# The first dd fills its buffer, writes, and then waits for as long as the pipe is open and unread.
+CHILD_TAKES_180_MB = "sleep 4\ndd if=/dev/zero bs=180M count=1 | (dd of=/dev/null bs=1 count=1; sleep 10)"
+ITSELF_TAKES_180_MB = "sleep 4\nexec dd if=/dev/zero of=/dev/null bs=180M count=3"
 
 
 def start_runtimes():

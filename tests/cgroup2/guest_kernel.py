@@ -8,6 +8,7 @@ from guest_node import OUT, finished, get, latest_sample, record, run, script, s
 SPARE_DISK = "/dev/sda"
 INNER_LIMIT = """
 home=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)
+home=${home%/*.scope}
 mkdir $home/rest $home/inner
 echo $$ >$home/rest/cgroup.procs
 echo +memory >$home/cgroup.subtree_control
@@ -61,7 +62,11 @@ def logical_volume():
     device.chmod(0o666)
     writer = script("writer", f"dd if=/dev/zero of={device} bs=1M count=40 oflag=direct\nexec sleep 600")
     job = submit(executable=writer, request_memory=100)
-    record("volume", job, lambda found: found["attempts"][0]["processes"][0]["command"] == "sleep 600")
+
+    def has_written(found):
+        return (latest_sample(found)["written_mb"] or 0) >= 40 and latest_sample(found)["processes"] == 1
+
+    record("volume", job, has_written)
     (counters,) = Path("/sys/fs/cgroup").glob("**/htcondor/*.slice/io.stat")
     (OUT / "volume.io.stat").write_text(counters.read_text())
     run("alice", "condor_rm", job)

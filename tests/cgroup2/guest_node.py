@@ -66,7 +66,7 @@ def wait_for(condition, what):
         with suppress(OSError, LookupError):
             if value := condition():
                 return value
-        time.sleep(2)
+        time.sleep(4)
     raise TimeoutError(what)
 
 

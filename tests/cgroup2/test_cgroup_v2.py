@@ -1,22 +1,9 @@
-"""What guest.py saw, with the agent and the controller running as an ordinary user."""
+"""What guest_kernel.py saw, with the agent and the controller running as an ordinary user."""
 
-import json
+import re
 
-from htmedic.store.database import open_store
-from htmedic.store.history import read_series
-
-
-def result(guest, name):
-    return json.loads((guest / f"{name}.json").read_text())
-
-
-def stored_samples(guest, job, attempt):
-    query = """SELECT runs.node, key, first_received - 1, last_received + 1 FROM jobs
-        JOIN attempts ON job = jobs.serial JOIN runs ON (runs.node, key) = (attempts.node, attempts.run)
-        WHERE cluster = ? ORDER BY attempts.started"""
-    runs = open_store(guest / "state").execute(query, (int(job["id"].partition("#")[2].partition(".")[0]),)).fetchall()
-    samples = read_series(guest / "state" / "history", *runs[attempt]).samples
-    return [sample for _, sample in sorted(samples.items()) if sample.oom_kills is not None]
+from htmedic_protocol.metrics import SampleFlag
+from tests.cgroup2.results import result, stored_samples
 
 
 def test_the_main_job_is_measured_and_repaired(guest):
@@ -58,6 +45,33 @@ def test_a_victim_runs_again_with_the_request_that_it_had(guest):
 def test_a_suspended_job_is_frozen(guest):
     samples = result(guest, "suspended")["attempts"][0]["samples"]
     assert (samples[0]["frozen"], samples[-1]["frozen"]) == (False, True)
+
+
+def test_a_kill_by_a_limit_that_the_job_set_itself_is_not_held_against_its_request_or_its_node(guest):
+    job = result(guest, "inner")
+    (attempt,) = job["attempts"]
+    assert attempt["oom_kills"] == 1 and stored_samples(guest, job, 0)[-1].flags == SampleFlag.INNER_LIMIT
+    assert (attempt["ending"], attempt["verdict"], job["actions"]) == ("completed", None, [])
+
+
+def test_io_on_a_logical_volume_is_counted_once(guest):
+    by_device = [int(size) >> 20 for size in re.findall(r"wbytes=(\d+)", (guest / "volume.io.stat").read_text())]
+    assert by_device.count(40) == 2
+    assert 40 <= result(guest, "volume")["attempts"][0]["samples"][-1]["written_mb"] < 45
+
+
+def test_what_a_job_has_in_swap_is_part_of_its_demand(guest):
+    (attempt,) = result(guest, "swapping")["attempts"]
+    assert attempt["limit_mb"] == 128 and max(each["swap_mb"] or 0 for each in attempt["samples"]) > 60
+    assert 190 <= attempt["peak_memory_mb"] < 240
+
+
+def test_under_hidepid_jobs_are_still_measured_and_the_node_says_what_is_lost(guest):
+    first, last = result(guest, "hidden")["attempts"]
+    assert (first["verdict"], last["processes"]) == ("own_limit", [])
+    assert 200 <= last["peak_memory_mb"] < 240
+    (node,) = result(guest, "hidden-nodes")["nodes"]
+    assert any("hidepid" in problem for problem in node["problems"])
 
 
 def test_the_node_reports_no_problem(guest):
