@@ -1,6 +1,8 @@
 """Scenarios in the virtual machine: plain jobs, and the ways that a kernel can be set up under them."""
 
 import json
+import os
+import stat
 from pathlib import Path
 
 from guest_node import OUT, finished, get, latest_sample, record, run, script, submit, wait_for
@@ -53,8 +55,11 @@ def volume(name, first_mb, size_mb):
         run("root", "modprobe", module)
     wait_for(Path(SPARE_DISK).exists, "the spare disk")
     table = f"0 {size_mb << 11} linear {SPARE_DISK} {first_mb << 11}"
-    run("root", "dmsetup", "create", name, "--noudevsync", "--addnodeoncreate", "--table", table)
-    return Path("/dev/mapper", name)
+    run("root", "dmsetup", "create", name, "--noudevsync", "--table", table)
+    numbers = run("root", "dmsetup", "info", name, "--columns", "--noheadings", "--options", "major,minor")
+    device = Path("/dev", name)  # not udev's, which comes late and has its mode put back
+    os.mknod(device, stat.S_IFBLK | 0o600, os.makedev(*map(int, numbers.split(":"))))
+    return device
 
 
 def logical_volume():
