@@ -75,7 +75,7 @@ class Run:
     hit_own_limit: bool | None = None  # since the sample before
     crowded: bool = False  # a limit above it was hit then, and the others left it less than its own limit
     limit_ooms: int | None = None
-    # These three are not columns of the store.
+    # These are not columns of the store.
     packed: bytes = _UNSAMPLED
     packed_use: bytes = _NO_SLOT_USE
     young: bool = True  # until the pool has seen otherwise
