@@ -98,3 +98,12 @@ def test_a_job_that_has_just_died_does_not_begin_again(seen, start):
     job = start(["true"], start_new_session=True)
     wait_for(lambda: psutil.Process(job.pid).status() == psutil.STATUS_ZOMBIE, "its exit")
     assert identify(seen).runs == {}
+
+
+def test_a_starter_with_no_job_costs_no_pass_over_the_machines_processes(seen, start, monkeypatch):
+    starter, passes = start(["sh", "-c", "echo; cat; true"]), []
+    starter.stdout.readline()
+    monkeypatch.setattr(psutil, "process_iter", lambda names: passes.append(names) or [])
+    seen.sampler.identify([BusySlot("slot1@node", "ap#1.0#5", 5, starter.pid)], now_ms())
+    starter.stdin.close()
+    assert (seen.gather().runs, passes) == ({}, [])

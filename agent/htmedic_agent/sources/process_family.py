@@ -33,13 +33,10 @@ class ProcessTable:
         return self._children.get(pid, [])
 
     def job_of(self, starter: int) -> psutil.Process | None:
-        """The job leads a session of its own; the starter's file-transfer helpers do not."""
-        for child in self.children(starter):
-            with suppress(psutil.Error, OSError):
-                leads = os.getsid(child.pid) == child.pid
-                if leads and child.name() not in _NOT_THE_JOB and child.status() != psutil.STATUS_ZOMBIE:
-                    return child
-        return None
+        """A pass costs as much as ten sweeps on a full node, so a starter that is between jobs is spared it."""
+        if not _may_have_a_job(starter):
+            return None
+        return next((child for child in self.children(starter) if _is_a_job(child.pid)), None)
 
     def descendants(self, pid: int) -> list[psutil.Process]:
         """Those in its session, and the leaders of other sessions that carry its mark."""
@@ -62,6 +59,22 @@ class ProcessTable:
                 for pid in ancestors:
                     self._descendants[pid].append(process)
         self._read_at = time.monotonic()
+
+
+def _is_a_job(pid: int) -> bool:
+    """Of a starter's child. The job leads a session of its own; the starter's file-transfer helpers do not."""
+    with suppress(psutil.Error, OSError):
+        child = psutil.Process(pid)
+        return os.getsid(pid) == pid and child.name() not in _NOT_THE_JOB and child.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _may_have_a_job(starter: int) -> bool:
+    try:
+        with open(f"/proc/{starter}/task/{starter}/children") as children:
+            return any(_is_a_job(int(pid)) for pid in children.read().split())
+    except OSError:  # not every kernel lists them
+        return psutil.pid_exists(starter)
 
 
 def _marked_ancestors(process: psutil.Process) -> list[int]:
