@@ -17,9 +17,9 @@ SCENARIOS = (
     guest_kernel.victim,
     guest_kernel.inner_limit,
     guest_kernel.logical_volume,
+    guest_kernel.swapping_job,
     guest_containers.ssh_session,
     guest_containers.killed_containers,
-    guest_kernel.swapping_job,
     lambda: (OUT / "nodes.json").write_text(json.dumps(get("nodes"))),
     guest_kernel.hidden_processes,
 )

@@ -72,8 +72,8 @@ def logical_volume():
         return (latest_sample(found)["written_mb"] or 0) >= 40 and latest_sample(found)["processes"] == 1
 
     record("volume", job, has_written)
-    (counters,) = Path("/sys/fs/cgroup").glob("**/htcondor/*.slice/io.stat")
-    (OUT / "volume.io.stat").write_text(counters.read_text())
+    counters = Path("/sys/fs/cgroup").glob("**/htcondor/*/io.stat")
+    (OUT / "volume.io.stat").write_text("".join(path.read_text() for path in counters))
     run("alice", "condor_rm", job)
 
 
