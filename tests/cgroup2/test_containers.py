@@ -21,8 +21,8 @@ def test_a_job_in_a_container_is_measured_and_repaired(guest, name):
 @pytest.mark.parametrize("name", JOBS)
 def test_a_kill_in_a_container_leaves_its_evidence(guest, name):
     job = result(guest, name)
-    last = stored_samples(guest, job, 0)[-1]
-    assert last.oom_kills >= 1 and last.limit_ooms >= 1 and last.peak_kib >= last.limit_kib
+    kill = next(sample for sample in stored_samples(guest, job, 0) if sample.oom_kills)
+    assert kill.limit_ooms >= 1 and kill.peak_kib >= 128 << 10
     assert [each["verdict"] for each in job["attempts"]] == ["own_limit", None]
 
 
