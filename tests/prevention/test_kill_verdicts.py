@@ -14,6 +14,7 @@ from tests.support.virtual_pool import HOUR, MINUTE
 
 MB = 1024
 OVER_LIMIT = "Job has gone over cgroup memory limit of 288 megabytes. Peak usage: 288 megabytes."
+NODE_BLAMED = {"ending": Ending.EVICTED, "reason": "Worker node is out of memory"}
 HELD_34 = {"ending": Ending.HELD, "hold_code": 34, "reason": OVER_LIMIT}
 CACHED = {"demand_kib": 20 * MB, "cache_kib": 268 * MB, "peak_kib": 288 * MB, "limit_hits": 40}
 INNER = {"flags": SampleFlag.INNER_LIMIT, "oom_kills": 1, "limit_hits": None}
@@ -56,9 +57,10 @@ def ramp(seconds, to_mb):
         pytest.param(HELD_34, {}, {"flags": 2}, "unknown", id="no memory controller"),
         pytest.param(HELD_34 | {"hold_code": 21}, {"demand_kib": 400 * MB}, None, "own_limit", id="a policy's hold"),
         pytest.param(HELD_34 | {"hold_code": 21}, {}, {"oom_kills": 0}, "unknown", id="a policy saw what we did not"),
-        pytest.param(
-            {"ending": Ending.EVICTED, "reason": "Worker node is out of memory"}, None, None, "victim", id="evicted"
-        ),
+        pytest.param(NODE_BLAMED, None, None, "victim", id="evicted"),
+        pytest.param(NODE_BLAMED, {}, {}, "victim", id="evicted short of its limit"),
+        pytest.param(NODE_BLAMED, {}, {"peak_kib": 288 * MB, "limit_hits": 9}, "own_limit", id="v1 node blamed"),
+        pytest.param(NODE_BLAMED, {}, {"limit_ooms": 1}, "own_limit", id="v2 node blamed"),
         pytest.param({"ending": Ending.EVICTED}, {}, {}, "victim", id="evicted without a word"),
         pytest.param({"ending": Ending.EVICTED}, {}, {"oom_kills": 0}, None, id="preempted"),
         pytest.param({"ending": Ending.COMPLETED}, CACHED, CACHED | {"oom_kills": 0}, None, id="heavy on cache"),

@@ -4,12 +4,13 @@ import pytest
 
 from tests.support.policies import rule
 from tests.support.programs import Medic, run
-from tests.support.real_pool import COMPLETED, IDLE, NODE2, cluster_of, only_on_25, second_startd
+from tests.support.real_pool import COMPLETED, IDLE, NODE, NODE2, cluster_of, only_on_25, second_startd
 from tests.support.waiting import wait_for
 
 pytestmark = only_on_25
 POOL_CONFIG = (
     second_startd() + "NUM_CPUS = 4\nSYSTEM_ON_VACATE_COOL_DOWN = CoolFor ?: 5\nSYSTEM_COOLDOWN_DURATION = 5\n"
+    "STARTER_ALWAYS_HOLD_ON_OOM = false\nSTARTER_INITIAL_UPDATE_INTERVAL = 1\n"
 )
 PLUGIN = """#!/bin/sh
 if [ "$1" = -classad ]; then
@@ -59,3 +60,17 @@ def test_a_node_that_only_evicts_becomes_a_black_hole_and_the_batch_completes(po
         assert (suspect["node"], suspect["kind"]) == (NODE2, "black_hole")
         wait_for(lambda: not pool.queue(f"{batch} && JobStatus == {IDLE}"), "every job to start")
         wait_for(lambda: len(pool.history(f"{batch} && JobStatus == {COMPLETED}")) == 60, "every job to complete")
+
+
+def test_a_job_that_outgrew_its_limit_since_the_starters_last_poll_is_no_victim(pool, tmp_path):
+    program = "#!/usr/bin/python3\nimport time\nkept = b'x' * 2**24\ntime.sleep(8)\nkept = b'x' * 200 * 2**20\n"
+    commands = {"executable": pool.write("alice", "late", program), "requirements": f'Machine == "{NODE}"'}
+    with Medic(tmp_path, "up", "--interval", 0.25, env=pool.env()) as medic:
+        medic.wait_until_in_sync(events=True)
+        job = pool.submit(commands)
+        first = medic.wait_for_job(job, lambda found: any(each["verdict"] for each in found["attempts"]))["attempts"][0]
+        assert (first["eviction"], first["verdict"]) == ("node_memory", "own_limit")
+        assert not medic.json("suspects")["victims"]
+        wait_for(lambda: "condor_qedit" in (medic.json("why", job)["remedy"] or ""), "the remedy")
+        pool.on(job, "alice", "condor_qedit", "RequestMemory", 320)
+        assert pool.wait_for_status(job, COMPLETED)["ExitCode"] == 0

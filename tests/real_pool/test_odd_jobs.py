@@ -8,7 +8,7 @@ import pytest
 from tests.support.odd_ads import KNOWN, odd_ads
 from tests.support.policies import rule
 from tests.support.programs import Medic
-from tests.support.real_pool import HELD, IDLE, SCHEDD, cluster_of
+from tests.support.real_pool import HELD, IDLE, SCHEDD, SUITE, cluster_of
 from tests.support.waiting import wait_for
 
 POOL_CONFIG = "DAEMON_LIST = MASTER COLLECTOR SCHEDD SCHEDD2 STARTD\n"  # with no negotiator, nothing starts
@@ -36,10 +36,11 @@ def wait_until_released(pool, jobs):
 
 def test_a_job_that_cannot_be_read_is_named_explained_and_can_be_removed(pool, tmp_path):
     unparsed = {"RequestDisk": "{" * 600 + "1" + "}" * 600}
-    odd, plain = [odd_job(pool, each) for each in (*KNOWN, unparsed)], pool.submit_held_for_memory()
+    oddities = [*KNOWN, unparsed] if SUITE == "trixie" else KNOWN  # 25 refuses that edit
+    odd, plain = [odd_job(pool, each) for each in oddities], pool.submit_held_for_memory()
     with Medic(tmp_path, "controller", "--act", env=pool.env(), settings=SETTINGS) as medic:
         wait_until_released(pool, [plain])
-        for job, attributes in zip(odd, (*KNOWN, unparsed), strict=True):
+        for job, attributes in zip(odd, oddities, strict=True):
             assert "cannot be read" in medic.wait_for_decision(job)
             assert min(attributes) in medic.run("why", job).stdout and job in medic.log.read_text()
             assert statuses(pool)[cluster_of(job)] == HELD

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.policies import rule
 from tests.support.programs import Medic
-from tests.support.real_pool import COMPLETED, HELD, NODE, SCHEDD, cluster_of
+from tests.support.real_pool import COMPLETED, HELD, NODE, SCHEDD, SUITE, cluster_of
 from tests.support.waiting import wait_for
 
-POOL_CONFIG = "NUM_CPUS = 4\nSTARTER_ALWAYS_HOLD_ON_OOM = false\n"
+POOL_CONFIG = "NUM_CPUS = 4\n"
 POLICY = rule(name="siblings")
 
 # Each step is a word and a number: wait S, take MB, cache MB (written to a file), leak MB_A_SECOND, or until FILE.
@@ -100,7 +100,8 @@ def test_a_victim_that_htcondor_evicts_is_counted_against_its_node(pool, medic, 
         job = submit("wait 1 take 250", 512)
         found = medic.wait_for_job(job, lambda job: any(each["verdict"] for each in job["attempts"]))
     first = found["attempts"][0]
-    assert (first["ending"], first["verdict"], first["oom_kills"]) == ("evicted", "victim", 1)
+    ending = "evicted" if SUITE == "trixie" else "held"  # 25 holds whatever the kernel kills
+    assert (first["ending"], first["verdict"], first["oom_kills"]) == (ending, "victim", 1)
     assert pool.wait_for_status(job, COMPLETED)["RequestMemory"] == 512
     assert [each["node"] for each in medic.json("suspects")["victims"]] == [NODE]
 

@@ -13,6 +13,7 @@ from htmedic.pool.holds import Cause, Diagnosis, Hold
 class Eviction(StrEnum):
     MEMORY = "memory"
     DISK = "disk"
+    NODE_MEMORY = "node_memory"
     TRANSFER = "transfer"
     NOT_STARTED = "not_started"
     SCRATCH = "scratch"
@@ -52,7 +53,14 @@ _BY_CODE = {
 }
 
 
+def node_ran_out(reason: str | None) -> bool:
+    """Whether the starter put a memory kill down to its node. That has no code of its own."""
+    return "node is out of memory" in (reason or "").lower()
+
+
 def eviction_of(code: int, reason: str | None, classify: Callable[[Hold], Diagnosis] = classify) -> Eviction:
+    if node_ran_out(reason):
+        return Eviction.NODE_MEMORY
     cause = classify(Hold(code, None, reason)).cause
     if cause in (Cause.MEMORY, Cause.DISK):
         return Eviction(cause.value)

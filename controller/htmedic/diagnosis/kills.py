@@ -4,12 +4,12 @@ HTCondor words a hold in the same way whether the job outgrew its limit or its n
 tell the two apart. Whatever they leave in doubt is unknown, and is treated as a job that outgrew its limit.
 """
 
-import re
 from collections.abc import Sequence
 from enum import StrEnum
 from itertools import pairwise
 
 from htmedic.diagnosis.criteria import Criteria
+from htmedic.diagnosis.evictions import node_ran_out
 from htmedic.diagnosis.thresholds import Thresholds
 from htmedic.pool.curve import Point, points_of
 from htmedic.pool.families import Family
@@ -17,7 +17,6 @@ from htmedic.pool.holds import Cause, Hold
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.nodes import Run
 
-_NODE_RAN_OUT = re.compile(r"node is out of memory", re.IGNORECASE)
 _BY_THE_KERNEL = 34
 _FEWEST_POINTS = 6
 _LOADING_MB_S = 25.0  # a program that grows faster than this is reading its input, unless it goes on for `leak_after`
@@ -44,8 +43,10 @@ def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) 
     """None if it was no memory kill. Leaks show only over several attempts: see `is_leak`."""
     hold = hold_of(job, attempt)
     interrupted = hold is None and attempt.ending in (Ending.EVICTED, Ending.LOST)
-    if interrupted and _NODE_RAN_OUT.search(attempt.reason or ""):
-        return Verdict.VICTIM
+    if interrupted and node_ran_out(attempt.reason):
+        # The starter goes by its last poll, which a job that grows quickly has long left behind.
+        outgrew = run is not None and run.oom_kills and _from_the_counters(run) is Verdict.OWN_LIMIT
+        return Verdict.OWN_LIMIT if outgrew else Verdict.VICTIM
     by_the_kernel = bool(run and run.oom_kills)
     said = Hold(attempt.hold_code or 0, 0, attempt.reason) if interrupted else hold
     if said and criteria.classify(said).cause is Cause.MEMORY:

@@ -2,6 +2,7 @@
 
 import time
 
+from htmedic.diagnosis.evictions import Eviction
 from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.kills import Verdict
 from htmedic.diagnosis.suspects import finding_about
@@ -84,7 +85,18 @@ def _next_step(job: JobDetail, history: list[Entry], latest: Entry | None) -> tu
     decisions = [entry.decision for entry in (*history, *([latest] if latest else []))]
     changes = [each.change for each in decisions if each.change and each.outcome is not Outcome.SUPERSEDED]
     lines = [submit_line(change.attribute, change.after) for change in changes if change.attribute != MAX_RETRIES]
+    if not latest and _is_killed_and_never_held(job):
+        return "Raise its RequestMemory with condor_qedit. HTCondor does not hold it, so it is killed each time.", None
     return job.hold.remedy if job.hold else None, lines[-1] if lines else None
+
+
+def _is_killed_and_never_held(job: JobDetail) -> bool:
+    ended = [attempt for attempt in job.attempts if attempt.ended is not None]
+    if job.state not in (State.IDLE, State.RUNNING) or not ended:
+        return False
+    last = ended[-1]
+    as_small = (job.request_memory_mb or 0) <= (last.slot_memory_mb or 0)
+    return last.eviction == Eviction.NODE_MEMORY and last.verdict == Verdict.OWN_LIMIT and as_small
 
 
 def _evidence(entries: list[Entry], suspicions: list[Finding]) -> list[str]:

@@ -149,7 +149,7 @@ def _interrupted(job: _Facts, interruption: _Interruption) -> Task:
         eviction = eviction_of(code, reason)
         if eviction in (Eviction.MEMORY, Eviction.DISK) and (task := _trouble(job, Hold(code, None, reason))):
             return task
-        failed = eviction in FAULTS
+        failed = eviction in FAULTS or eviction is Eviction.NODE_MEMORY
     return Task("NODE_FAIL", reason or "the node was lost") if failed else Task("PREEMPTED", reason or "evicted")
 
 

@@ -5,6 +5,7 @@ from htmedic.diagnosis.evictions import Eviction
 _BECAUSE: dict[str, str] = {
     Eviction.MEMORY: "it ran out of memory",
     Eviction.DISK: "it used more disk than it asked for",
+    Eviction.NODE_MEMORY: "the kernel killed it for memory, which HTCondor put down to the node",
     Eviction.TRANSFER: "a file transfer failed",
     Eviction.NOT_STARTED: "the node could not start it",
     Eviction.SCRATCH: "the node could not provide its scratch directory",
