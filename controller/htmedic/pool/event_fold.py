@@ -23,6 +23,7 @@ SAME_SUBMIT_S = 2  # the times of one submit, in the log and in the ad
 _IDLE, _RUNNING, _HELD, _REMOVED, _UNKNOWN = State.IDLE, State.RUNNING, State.HELD, State.REMOVED, State.UNKNOWN
 _UNREPORTED = Ending.UNKNOWN
 _VAGUE = (Ending.EVICTED, Ending.LOST)
+_CODES_OF_A_REMOVAL = frozenset({1, 3, 26, 1000, 1001, 1009, 1017, 1022, 1023})  # which its eviction may carry
 _NOT_INTERRUPTIBLE = frozenset({State.HELD, *FINISHED})
 _AFTER_EXIT = {state: Ending(state) for state in (State.COMPLETED, State.FAILED, State.UNKNOWN)}
 _ENDINGS = {
@@ -224,6 +225,8 @@ def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
     attempt.request_memory_mb = event.request_memory_mb or attempt.request_memory_mb
     # A failed reconnect is followed by an eviction, and perhaps by a removal, neither of which explains it.
     explains = attempt.ending is not Ending.LOST or ending not in (Ending.EVICTED, Ending.REMOVED)
+    if ending is Ending.REMOVED and attempt.hold_code and attempt.hold_code not in _CODES_OF_A_REMOVAL:
+        explains = False
     if ended is None or (attempt.ending in _VAGUE and explains):
         attempt.ended, attempt.ending, attempt.reason = time, ending, event.reason or attempt.reason
         attempt.exit_code, attempt.signal = event.exit_code, event.signal
