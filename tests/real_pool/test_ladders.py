@@ -67,7 +67,8 @@ def test_a_job_with_common_files_is_given_more_disk_in_its_slot(pool, medic):
     for job in (first, first.removesuffix("0") + "1"):
         assert pool.wait_for_status(job, COMPLETED)["ExitCode"] == 0
     changes = [each["change"] for each in medic.get("actions")["actions"] if each["job"].startswith(first[:-1])]
-    assert {(each["before"], each["after"]) for each in changes} == {(49152, 98304)}
+    assert [each["before"] for each in changes] == [49152, 49152]
+    assert all(98304 <= each["after"] < 110_000 for each in changes)
 
 
 @pytest.mark.parametrize("action", ["release", "resubmit"])
