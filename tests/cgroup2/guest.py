@@ -9,7 +9,7 @@ import traceback
 
 import guest_containers
 import guest_kernel
-from guest_node import MEDIC, OUT, STATE, as_user, get, start_condor, wait_for
+from guest_node import MEDIC, OUT, STATE, as_user, get, run, start_condor, wait_for
 
 SCENARIOS = (
     guest_kernel.main_job,
@@ -23,6 +23,7 @@ SCENARIOS = (
     lambda: (OUT / "nodes.json").write_text(json.dumps(get("nodes"))),
     guest_kernel.hidden_processes,
 )
+ONLY_ON_25 = (guest_kernel.inner_limit, guest_containers.killed_containers)
 
 
 def start_htmedic():
@@ -40,7 +41,8 @@ def main():
     medic = start_htmedic()
     try:
         wait_for(lambda: any(each["in_sync"] and each["events"] for each in get("status")["schedds"]), "htmedic")
-        for scenario in SCENARIOS:
+        left_out = ONLY_ON_25 if "CondorVersion: 23." in run("root", "condor_version") else ()
+        for scenario in (each for each in SCENARIOS if each not in left_out):
             try:
                 scenario()
             except (OSError, LookupError):  # its own tests fail, for want of its result

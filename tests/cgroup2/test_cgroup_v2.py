@@ -4,6 +4,7 @@ import re
 
 from htmedic_protocol.metrics import SampleFlag
 from tests.cgroup2.results import result, stored_samples
+from tests.support.real_pool import only_on_25
 
 
 def test_the_main_job_is_measured_and_repaired(guest):
@@ -47,6 +48,7 @@ def test_a_suspended_job_is_frozen(guest):
     assert (samples[0]["frozen"], samples[-1]["frozen"]) == (False, True)
 
 
+@only_on_25
 def test_a_kill_by_a_limit_that_the_job_set_itself_is_not_held_against_its_request_or_its_node(guest):
     job = result(guest, "inner")
     (attempt,) = job["attempts"]

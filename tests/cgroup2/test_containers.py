@@ -3,10 +3,12 @@
 import pytest
 
 from tests.cgroup2.results import result, stored_samples
+from tests.support.real_pool import only_on_25
 
 JOBS = ["docker", "docker-alone", "apptainer"]
 
 
+@only_on_25
 @pytest.mark.parametrize("name", JOBS)
 def test_a_job_in_a_container_is_measured_and_repaired(guest, name):
     job = result(guest, name)
@@ -18,6 +20,7 @@ def test_a_job_in_a_container_is_measured_and_repaired(guest, name):
     assert 180 <= job["attempts"][-1]["kernel_peak_mb"] < 256 and job["attempts"][-1]["cpu_s"] > 0
 
 
+@only_on_25
 @pytest.mark.parametrize("name", JOBS)
 def test_a_kill_in_a_container_leaves_its_evidence(guest, name):
     job = result(guest, name)
@@ -26,6 +29,7 @@ def test_a_kill_in_a_container_leaves_its_evidence(guest, name):
     assert [each["verdict"] for each in job["attempts"]] == ["own_limit", None]
 
 
+@only_on_25
 @pytest.mark.parametrize("name", ["docker", "apptainer"])
 def test_the_processes_in_a_container_form_a_tree(guest, name):
     attempt = result(guest, name)["attempts"][-1]

@@ -50,6 +50,13 @@ def ramp(seconds, to_mb):
         pytest.param(HELD_34, INNER, {"limit_ooms": 1}, "own_limit", id="v2 its slot's limit after one of its making"),
         pytest.param({"ending": Ending.COMPLETED}, INNER, INNER, None, id="v2 it outlived a limit of its making"),
         pytest.param({"ending": Ending.EVICTED}, INNER, INNER, None, id="v2 preempted after a limit of its making"),
+        pytest.param(
+            {"ending": Ending.EVICTED, "reason": "Worker node is out of memory"},
+            {},
+            INNER,
+            "inner_limit",
+            id="v2 evicted for a limit of its making",
+        ),
         pytest.param(HELD_34, {}, None, "unknown", id="no last sample"),
         pytest.param(HELD_34, {}, {"oom_kills": None, "limit_hits": None}, "unknown", id="the cgroup went mid-read"),
         pytest.param(HELD_34, None, None, "unknown", id="no agent"),

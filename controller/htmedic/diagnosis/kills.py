@@ -44,6 +44,8 @@ def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) 
     hold = hold_of(job, attempt)
     interrupted = hold is None and attempt.ending in (Ending.EVICTED, Ending.LOST)
     if interrupted and node_ran_out(attempt.reason):
+        if run and run.inner_limit:  # HTCondor 23 says so of any kill that left the job under its slot's limit
+            return Verdict.INNER_LIMIT
         # The starter goes by its last poll, which a job that grows quickly has long left behind.
         outgrew = run is not None and run.oom_kills and _from_the_counters(run) is Verdict.OWN_LIMIT
         return Verdict.OWN_LIMIT if outgrew else Verdict.VICTIM
