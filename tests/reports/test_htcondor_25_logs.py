@@ -82,3 +82,8 @@ def test_the_json_form_has_the_same_codes_and_notes():
     data = "".join(json.dumps(common | ad, indent=4) + "\n" for ad in ads).encode()
     assert EventParser().parse(data)[0].reason == "DAG Node: A"
     assert attempts_in(data) == {(1, 0): [(NODE, "evicted", "scratch")]}
+
+
+def test_spaces_at_the_ends_of_lines_change_no_attempt():
+    data = SPECIMEN.read_bytes()
+    assert attempts_in(data.replace(b"\n", b" \n")) == attempts_in(data)

@@ -26,8 +26,8 @@ _MEMORY_USAGE = re.compile(rf"\n[ \t]*{_N} +- +MemoryUsage")
 _CODES = re.compile(rf"\n[ \t]*Code {_N} Subcode {_N}\s*\Z")
 _BYTES_LINE = re.compile(r"\n[ \t]*\d+ +- +Run Bytes")
 _EXIT_LINE = re.compile(r"\n[ \t]*(?:\(\d\) |Code \d+ Subcode ).*")
-_VACATE_CODES = re.compile(rf"(?:\AJob was evicted\. |\n[ \t]*)Code {_N} Subcode {_N}")
-_ERROR_SLOT = re.compile(r"Error from starter on (\S+):")
+_VACATE_CODES = re.compile(rf"(?:\A ?Job was evicted\. |\n[ \t]*)Code {_N} Subcode {_N}")
+_ERROR_SLOT = re.compile(r" ?Error from starter on (\S+):")
 _TWO_DIGITS = {f"{number:02}": number for number in range(100)}
 
 
