@@ -131,6 +131,8 @@ class Agent:
         self._send_within(_SEND_AFTER_END_S)
 
     def _answered(self, question: str, answer: HelperReply, asked_ms: int) -> None:
+        if question == "usage":  # even if it failed, so that the lighter question has its turn
+            self._usage_asked_ms = asked_ms
         if "refusal" in answer:
             self._condor_problem = answer["refusal"]
             self._start_unaided()
@@ -151,7 +153,7 @@ class Agent:
             self._condor_problem = None
             self._sampler.identify([BusySlot(*slot) for slot in answer["slots"]], asked_ms)
             if question == "usage":
-                self._usage_asked_ms, self._has_gpu_jobs = asked_ms, bool(answer.get("gpus"))
+                self._has_gpu_jobs = bool(answer.get("gpus"))
                 meter_runs(self._sampler.runs.values(), answer, 2 * self._usage_every_s + _SLOW_ANSWER_S)
             if kinds := {run.source.kind for run in self._sampler.runs.values()}:
                 self._every_job_has_a_cgroup = "processes" not in kinds

@@ -123,7 +123,10 @@ class Sampler:
             self._starter_at(place) or run.slot: (place, run) for place, run in self.runs.items()
         }
         for slot in slots:
-            place, run = live.get(slot.starter) or live.get(slot.name) or self._by_cgroup_name(slot.name)
+            container = live.get(slot.starter)
+            if container and container[1].job not in (None, slot.job):
+                container = None  # it has outlived its starter, whose pid is another's now
+            place, run = container or live.get(slot.name) or self._by_cgroup_name(slot.name)
             if run and place != slot.name and slot.name in self.runs:
                 self._end(slot.name, self.runs[slot.name])  # a wrapper around Docker's client was taken for the job
             if run is None:

@@ -52,5 +52,5 @@ def _number(ad: Any, name: str) -> float | None:
 def _value(ad: Any, name: str) -> Any:
     try:
         return ad[name]
-    except (KeyError, ValueError):  # the second for text that is not UTF-8
+    except Exception:  # it is absent, or the bindings cannot convert it, which they report in many ways
         return None

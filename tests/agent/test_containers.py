@@ -50,6 +50,17 @@ def test_a_container_is_sampled_as_its_slots_job_with_its_processes(machine, wat
     ]
 
 
+def test_a_container_that_outlives_its_starter_is_not_given_to_the_next_with_that_pid(machine, watch):
+    start_client(machine)
+    container(machine, SANDBOX)
+    seen = watch(machine.proc)
+    identified(seen)
+    machine.slice_job("slot1_2@node")
+    wait_for(lambda: seen.turn() or len(seen.sampler.runs) == 2, "the second job")
+    seen.sampler.identify([BusySlot("slot1_2@node", "ap#99.0#1", 0, STARTER)], now_ms())
+    assert [(run.slot, run.job) for run in seen.sampler.runs.values()] == [(SLOT, JOB), ("slot1_2@node", "ap#99.0#1")]
+
+
 def test_under_v1_with_dockers_own_cgroup_driver(tmp_path, watch):
     machine = Machine(tmp_path, V1_TOGETHER | {"": "unified"})
     start_client(machine)

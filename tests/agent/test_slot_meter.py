@@ -110,7 +110,9 @@ def test_a_slots_ad_gives_its_gpus_and_disk():
     assert (gpus_in(ad), disk_in(ad, 8, 300)) == (GpuAd(["MIG-a"]), None)
 
 
-@pytest.mark.parametrize("value", ['"7"', "true", "undefined", "error", "-1", 'real("NaN")', "1e300", "{1}", "1 + A"])
+@pytest.mark.parametrize(
+    "value", ['"7"', "true", "undefined", "error", "-1", 'real("NaN")', "1e300", "{1}", "1 + A", r'{"caf\351"}']
+)
 def test_a_figure_that_is_no_sound_number_is_unknown(value):
     ad = classad2.ClassAd(
         f'[AssignedGPUs = "GPU-a"; GPUsMemoryUsage = {value}; DiskUsage = {value}; ScratchDirFileCount = 1]'

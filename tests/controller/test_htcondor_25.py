@@ -32,15 +32,24 @@ OVER_DISK = "Error from slot1_1@node.example: disk usage exceeded allocated disk
     [
         (3072, "", [], "RequestMemory RequestDisk"),
         (4096, "", [8192], "RequestDisk"),
-        (1024, "; VacateReasonCode = 34", [2048], "RequestMemory RequestDisk"),
+        (1024, "; VacateReasonCode = 34", [2048], "RequestDisk"),
     ],
     ids=["steps left", "used up", "held all the same, with steps above the raise"],
 )
-def test_a_ladder_is_turned_off_only_if_it_would_undo_the_raise(virtual_pool, request_mb, more, raises, transforms):
+def test_a_ladder_is_turned_off_only_with_a_raise(virtual_pool, request_mb, more, raises, transforms):
     pool = virtual_pool()
     job = pool.held_for_memory(request_mb, INCREASING + more)
     pool.tend()
     assert (pool.requests(), job["TransformOnEvict"]) == (raises, transforms)
+
+
+@pytest.mark.parametrize(("request_mb", "actions"), [(1024, []), (4096, [("remove", "done")])])
+def test_no_rule_removes_a_job_with_steps_left(virtual_pool, request_mb, actions):
+    pool = virtual_pool(rule(action="remove", state="idle", after=60))
+    (job,) = pool.submit(f'{INCREASING}; RequestMemory = {request_mb}; TransformOnEvict = "RequestMemory"')
+    for _ in range(3):
+        pool.tend(300)
+    assert pool.actions(job) == actions
 
 
 def test_a_ladder_does_not_keep_other_holds_from_repair(virtual_pool):

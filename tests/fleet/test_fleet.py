@@ -304,9 +304,14 @@ def test_uninstall_leaves_htcondor_as_it_was(fleet, hosts, before):
 
 def test_uninstall_closes_ports_while_firewalld_is_stopped_but_none_that_the_site_opened(fleet, hosts):
     hosts.medic.run("firewall-cmd --permanent --zone internal --add-port 9631/tcp")
-    fleet.play("deploy.yml", "--limit", "medic", htmedic_controller_firewall_zones=["internal", "work"])
-    asked = "for zone in public internal work; do echo $(firewall-offline-cmd --zone $zone --list-ports),; done"
-    assert hosts.medic.run(asked).split() == ["9618/tcp,", "9631/tcp,", "9631/tcp,"]
+    hosts.medic.run("firewall-cmd --zone home --add-port 9631/tcp")
+    only_nodes = "rule family=ipv4 source address=192.0.2.0/24 port port=9631 protocol=tcp accept"
+    hosts.medic.run(f"firewall-cmd --zone dmz --add-rich-rule '{only_nodes}'")
+    fleet.play("deploy.yml", "--limit", "medic", htmedic_controller_firewall_zones=["internal", "work", "home", "dmz"])
+    asked = (
+        "for zone in public internal work home dmz; do echo $(firewall-offline-cmd --zone $zone --list-ports),; done"
+    )
+    assert hosts.medic.run(asked).split() == ["9618/tcp,", "9631/tcp,", "9631/tcp,", ",", ","]
     hosts.medic.run("systemctl stop firewalld")
     fleet.play("uninstall.yml", "--limit", "medic", "-e", "htmedic_purge=true")
-    assert (hosts.medic.run(asked).split(), traces(hosts.medic)) == (["9618/tcp,", "9631/tcp,", ","], [])
+    assert (hosts.medic.run(asked).split(), traces(hosts.medic)) == (["9618/tcp,", "9631/tcp,", ",", ",", ","], [])

@@ -2,10 +2,14 @@ import math
 
 import pytest
 
+from htmedic.diagnosis.detectors.idle_gpus import IdleGpus
 from htmedic.operations.replay import replay
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import COMPLETED, HELD, RUNNING
+from htmedic.pool.jobs import Job
+from htmedic.pool.nodes import Run
 from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.metrics import Sample
 from tests.support.busy_pool import Program
 from tests.support.policies import rule
 from tests.support.virtual_pool import HOUR, MINUTE
@@ -50,6 +54,16 @@ def test_what_is_not_known_to_be_idle_is_left_alone(busy_pool, program, gpus):
     job = pool.submit(program, RequestGPUs=gpus)
     pool.drain()
     assert (job["JobStatus"], pool.actions(job)) == (COMPLETED, [])
+
+
+def test_a_finding_lapses_when_samples_go_on_without_gpus():
+    run, job = Run("node", 1, 0, 0, 0), Job("ap", 1, 0, request_gpus=1)
+    detector = IdleGpus(HOUR, parse_policy().detect)
+    for time in range(30, 4000, 30):
+        run.take(Sample(1, 0, processes=1, gpus=1, gpus_busy_milli=0, gpu_span_ms=30000, gpu_age_ms=0), time)
+    assert detector.look(job, run, 4000)
+    run.take(Sample(1, 0, processes=1), 4400)
+    assert detector.look(job, run, 4400) is None
 
 
 def test_a_new_threshold_applies_after_a_restart_to_what_was_seen_before(busy_pool):

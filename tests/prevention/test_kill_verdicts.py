@@ -46,6 +46,7 @@ def ramp(seconds, to_mb):
         ),
         pytest.param(HELD_34, {}, {"limit_ooms": 1}, "own_limit", id="v2 own limit"),
         pytest.param(HELD_34, CACHED, CACHED | {"limit_ooms": 0, "limit_hits": 90}, "victim", id="v2 victim"),
+        pytest.param(HELD_34, {"demand_kib": 300 * MB}, {"limit_ooms": 0}, "victim", id="v2 a large ssh session"),
         pytest.param(HELD_34, {}, INNER, "inner_limit", id="v2 a limit of its own making"),
         pytest.param(HELD_34, INNER, {"limit_ooms": 1}, "own_limit", id="v2 its slot's limit after one of its making"),
         pytest.param({"ending": Ending.COMPLETED}, INNER, INNER, None, id="v2 it outlived a limit of its making"),

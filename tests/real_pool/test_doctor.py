@@ -2,10 +2,13 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 from importlib.metadata import version
 
 import pytest
 
+from htmedic.store.database import open_store
 from tests.support.programs import Medic, run
 from tests.support.real_pool import HELD, SCHEDD, SCHEDD2, SUITE, only_on_25
 from tests.support.waiting import wait_for
@@ -111,3 +114,16 @@ def test_with_doctors_fix_a_job_is_released_no_more_often_than_the_schedd_allows
         assert (ad["NumHolds"], ad["RequestMemory"]) == (2, 256)
     (finding,) = about(doctor(pool.env()), "SYSTEM_MAX_RELEASES")  # by the policy that was stored
     assert finding["level"] == "ok" and "attempts are within it" in finding["text"]
+
+
+def test_a_damaged_store_is_one_finding_among_the_others(pool, tmp_path):
+    open_store(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / "state.db")) as db:
+        (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'meta'").fetchone()
+        (size,) = db.execute("PRAGMA page_size").fetchone()
+    with open(tmp_path / "state.db", "r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    done = run("doctor", "--json", "--state-dir", tmp_path, env=pool.env(), status=1)
+    levels = {each["subject"]: each["level"] for each in json.loads(done.stdout)["findings"]}
+    assert (levels["store"], levels["versions"]) == ("error", "ok")

@@ -87,3 +87,15 @@ def test_an_ad_that_ends_a_worker_is_found_and_left(pool, tmp_path):
         assert odd in medic.log.read_text()
         medic.run("remove", odd, "--yes")
         wait_for(lambda: list(statuses(pool)) == [cluster_of(plain)], "its removal")
+
+
+def test_a_ladder_that_never_ends_delays_no_raise(pool, tmp_path):
+    doubling = "; ".join(f"a{number + 1} = a{number} + a{number}" for number in range(60))
+    ladder = {
+        "MY.TransformOnEvict": '"RequestMemory"',
+        "MY.TransformBody_RequestMemory": f'"EVALSET RequestMemory [a0 = 1; {doubling}].a60"',
+        "MY.VacateReasonCode": 34,
+    }
+    jobs = [pool.submit_held_for_memory(ladder), pool.submit_held_for_memory()]
+    with Medic(tmp_path, "controller", "--act", env=pool.env(), settings=SETTINGS):
+        wait_until_released(pool, jobs)

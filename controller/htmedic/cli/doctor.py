@@ -1,3 +1,4 @@
+import sqlite3
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -8,6 +9,7 @@ from rich.text import Text
 from htmedic.cli.client import Client, NoController
 from htmedic.cli.options import json_option, policy_option, state_dir_option
 from htmedic.cli.output import coloured, console, plain, print_json, table
+from htmedic.operations.check import Check
 from htmedic.operations.connecting import chosen_policy, readable_store
 from htmedic.operations.doctor import examine
 from htmedic.views.answers.nodes import Nodes
@@ -29,9 +31,14 @@ def doctor(state_dir: Path, policy: Path | None, as_json: bool) -> None:
     except NoController:
         nodes = None
     db = readable_store(state_dir)
-    with closing(db) if db else nullcontext():
-        chosen = chosen_policy(policy, db)
-    findings = examine(state_dir, Mounts().describe(), nodes, chosen)
+    damage = []
+    try:
+        with closing(db) if db else nullcontext():
+            chosen = chosen_policy(policy, db)
+    except sqlite3.Error as error:
+        chosen = chosen_policy(policy, None)
+        damage = [Check("error", "store", f"it cannot be read: {error}", "Restore a backup with htmedic restore.")]
+    findings = [*examine(state_dir, Mounts().describe(), nodes, chosen), *damage]
     if as_json:
         print_json({"findings": [finding._asdict() for finding in findings]})
     else:

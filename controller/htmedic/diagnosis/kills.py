@@ -57,7 +57,9 @@ def verdict_on(criteria: Criteria, job: Job, attempt: Attempt, run: Run | None) 
         return None
     if run is None:
         return Verdict.UNKNOWN
-    if attempt.slot_memory_mb and (run.latest.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
+    # Demand includes swap and ssh sessions, which lie outside the limit, so the kernel's own word outweighs it.
+    spared = by_the_kernel and run.limit_ooms == 0 and bool(run.limit_kib)
+    if not spared and attempt.slot_memory_mb and (run.latest.max_demand_kib or 0) > attempt.slot_memory_mb * 1024:
         return Verdict.OWN_LIMIT  # of a slot that the kernel does not enforce
     if run.inner_limit:
         return Verdict.INNER_LIMIT if said and said.code == _BY_THE_KERNEL else Verdict.UNKNOWN

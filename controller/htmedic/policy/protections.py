@@ -6,6 +6,7 @@ from htmedic.pool.holds import BY_A_NODE, Cause, Diagnosis
 from htmedic.pool.inspections import DISK, MEMORY, Inspection
 
 _ON_THE_ACCESS_POINT = {7: "scheduler", 12: "local"}
+_LEFT_TO_A_LADDER = (Action.INHERIT, Action.REMOVE, Action.RESUBMIT, Action.HOLD, Action.VACATE)
 _LADDERS = {MEMORY: (Cause.MEMORY, "retry_request_memory"), DISK: (Cause.DISK, "retry_request_disk")}
 
 
@@ -35,14 +36,14 @@ def protection_from(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) ->
 
 
 def _manages_itself_with(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) -> str | None:
-    """The submit command. A ladder deals with its own request, and only when a node has stopped the job."""
+    """The submit command. A ladder mends no hold but a node's for its own request, so the others are repaired."""
     if job.releases_itself:
         return "periodic_release"
     for request in job.own_steps:
         cause, command = _LADDERS[request]
         if diagnosis and diagnosis.cause is cause and job.ad.hold_code in BY_A_NODE:
             return command
-        if rule.action is Action.INHERIT or (rule.action is Action.SIZE and request == MEMORY):
+        if rule.action in _LEFT_TO_A_LADDER or (rule.action is Action.SIZE and request == MEMORY):
             return command
     return None
 

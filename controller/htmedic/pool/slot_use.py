@@ -8,6 +8,7 @@ from htmedic_protocol.metrics import Sample, SampleFlag
 _STEP = struct.Struct("<Bd")
 _WHOLE_GPU = 100  # percent. It also stands for a time about which nothing is known
 _SPANS_MEET_WITHIN_S = 5.0
+GPU_REPORT_LASTS_S = 300
 
 
 class SlotUse(NamedTuple):

@@ -120,7 +120,7 @@ def _turn_off_ladders(queue: Queue, group: Sequence[Call]) -> None:
     for call in group:
         if not call.change or not call.ad_text or call.kind is Kind.LOWER or call.unreadable:
             continue
-        if transforms := turning_off(classad2.ClassAd(call.ad_text), call.change.attribute, call.change.after):
+        if transforms := turning_off(classad2.ClassAd(call.ad_text), call.change.attribute):
             edits[transforms][call.job.local_id] = _condition(call)
     for transforms, jobs in edits.items():
         queue.edit(to_change(jobs), ON_EVICT, transforms)

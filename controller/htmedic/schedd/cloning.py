@@ -146,7 +146,7 @@ def _make_clone(queue: Queue, call: Call) -> None:
     if change := call.change:
         raised_to = max(change.after, integer(original, change.attribute) or 0)
         changed = {change.attribute: f"{raised_to:d}"}
-        if transforms := turning_off(original, change.attribute, raised_to):
+        if transforms := turning_off(original, change.attribute):
             changed[ON_EVICT] = transforms
         wanted = {name: each for name, each in wanted.items() if name.lower() not in map(str.lower, changed)} | changed
     leave_in_queue = wanted.get("LeaveJobInQueue", "false")
@@ -257,10 +257,10 @@ def _start(queue: Queue, cluster: int, job: Judged) -> None:
 
 
 def _ladders_passed(original: ClassAd, clone: ClassAd) -> dict[str, str]:
-    """The edit that keeps a ladder off, where the clone was raised above it."""
+    """The edit that keeps a ladder off, where the clone was raised."""
     for request in (MEMORY, DISK):
-        raised_to = integer(clone, request) or 0
-        if raised_to > (integer(original, request) or 0) and (transforms := turning_off(original, request, raised_to)):
+        raised = (integer(clone, request) or 0) > (integer(original, request) or 0)
+        if raised and (transforms := turning_off(original, request)):
             return {ON_EVICT: transforms}
     return {}
 

@@ -29,13 +29,12 @@ def with_steps_left(ad: ClassAd) -> tuple[str, ...]:
     return tuple(request for request, top in tops.items() if top is None or top > (integer(ad, request) or 0))
 
 
-def turning_off(ad: ClassAd, request: str, raised_to: int) -> str | None:
-    """The value for `ON_EVICT` that lets this raise stand, as a ClassAd string. None if it needs no change."""
+def turning_off(ad: ClassAd, request: str) -> str | None:
+    """The value for `ON_EVICT` that lets a raise stand, as a ClassAd string. None if it needs no change.
+
+    Steps above the raise go too. The next one may be lower, and only running the owner's transform would tell.
+    """
     if not _has_ladder(ad, request):
-        return None
-    raised = classad2.ClassAd(repr(ad))
-    raised[request] = raised_to
-    if (_top(raised, request) or 0) > raised_to:
         return None
     return '"' + " ".join(name for name in _transforms(ad) if name.lower() != request.lower()) + '"'
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 _AD = re.compile(r"\[ \w+ = .* \]")
-_ATTRIBUTE = re.compile(r'(\w+) = (?:"((?:[^"\\]|\\.)*)"|([^;" ]*))')
+_ATTRIBUTE = re.compile(r'\b(\w+) = (?:"((?:[^"\\]|\\.)*)"|([^;" ]*))')
 _ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
 _WARNING = "WARNING: Committed job submission"
 

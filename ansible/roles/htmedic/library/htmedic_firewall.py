@@ -46,6 +46,13 @@ def is_open(command: tuple[str, ...], opening: Opening) -> bool:
     return done.returncode == 0
 
 
+def is_the_sites(opening: Opening) -> bool:
+    """Whether the site has opened it for the time being, or to some sources only. Either would be widened."""
+    number = opening.port.partition("/")[0]
+    rich_rules = run(*_RUNTIME, f"--zone={opening.zone}", "--list-rich-rules")
+    return f'port port="{number}" protocol="tcp"' in rich_rules or is_open(_RUNTIME, opening)
+
+
 def wanted_openings(addresses: list[str], zones: list[str]) -> set[Opening]:
     ports = [port for port in map(outward_port, addresses) if port]
     if ports and (unknown := set(zones) - set(run("firewall-cmd", "--get-zones").split() if zones else ())):
@@ -59,6 +66,7 @@ def converge(module: AnsibleModule, addresses: list[str], zones: list[str]) -> d
         return {"changed": False, "commands": []}
     if not attempt("firewall-cmd", "--state").returncode:
         configurations, wanted = [_PERMANENT, _RUNTIME], wanted_openings(addresses, zones)
+        wanted = {each for each in wanted if each in ours or not is_the_sites(each)}
     elif addresses:
         return {"changed": False, "commands": []}
     else:  # what was opened must not come back with firewalld, unless that has been uninstalled

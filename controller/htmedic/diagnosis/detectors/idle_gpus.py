@@ -2,6 +2,7 @@ from htmedic.diagnosis.detectors import Detector
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.pool.jobs import Job
 from htmedic.pool.nodes import Run
+from htmedic.pool.slot_use import GPU_REPORT_LASTS_S
 
 
 class IdleGpus(Detector):
@@ -12,6 +13,8 @@ class IdleGpus(Detector):
 
     def look(self, job: Job, run: Run, now: float) -> Finding | None:
         use = run.slot_use
+        if (run.latest.sampled or now) - (use.gpu_reported or 0) > GPU_REPORT_LASTS_S:
+            return None
         since = use.gpus_idle_since(self.thresholds.idle_gpus) if job.request_gpus else None
         if since is None or (use.gpu_reported or 0) - max(since, job.since) < self.after_s:
             return None
