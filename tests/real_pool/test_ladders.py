@@ -28,6 +28,11 @@ LADDERS = {
         [192, 192, 256],
         [512, 1024],
     ),
+    "a last step that follows the request": (
+        {"retry_request_memory": "192, RequestMemory + 64"},
+        [128, 192, 192],
+        [384, 768],
+    ),
     "enough": ({"retry_request_memory": "256, 768"}, [128, 256, 768], []),
 }
 
@@ -60,6 +65,15 @@ def test_a_ladder_for_disk_ends_in_one_raise_and_the_one_for_memory_stays(pool, 
     assert "It was evicted because it used more disk than it asked for" in " ".join(medic.json("why", job)["sentences"])
 
 
+def test_a_job_short_of_both_takes_one_raise_of_each_and_is_told_both_lines(pool, medic):
+    program = pool.write("alice", "both", f"#!/bin/sh\n{pool.hog} 200\nhead -c 100M /dev/zero >big\nsleep 6\nrm big\n")
+    job = pool.submit({"executable": program, "request_disk": "20MB"})
+    assert pool.wait_for_status(job, COMPLETED)["NumHolds"] == 2
+    medic.wait_for_job(job, "completed")
+    disk, memory = sorted(medic.json("why", job)["submit_line"].splitlines())
+    assert memory == "request_memory = 256 MB" and disk.startswith("request_disk = ")
+
+
 def test_a_job_with_common_files_is_given_more_disk_in_its_slot(pool, medic):
     pool.write("alice", "common", "x" * 20 * 2**20)
     common = {"MY.CommonInputFiles": '"common"', "request_disk": "48MB", "arguments": "55M"}
@@ -68,7 +82,7 @@ def test_a_job_with_common_files_is_given_more_disk_in_its_slot(pool, medic):
         assert pool.wait_for_status(job, COMPLETED)["ExitCode"] == 0
     changes = [each["change"] for each in medic.get("actions")["actions"] if each["job"].startswith(first[:-1])]
     assert [each["before"] for each in changes] == [49152, 49152]
-    assert all(98304 <= each["after"] < 110_000 for each in changes)
+    assert all(98304 <= each["after"] < 140_000 for each in changes)
 
 
 @pytest.mark.parametrize("action", ["release", "resubmit"])

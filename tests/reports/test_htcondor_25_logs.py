@@ -10,8 +10,11 @@ import pytest
 
 from htmedic import JobTracker
 from htmedic.diagnosis.evictions import eviction_of
+from htmedic.pool.event_fold import fold_event
+from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.reports.autopsy.condor import from_logs
 from htmedic.reports.job_book import JobBook
+from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.eventlog.parser import EventParser
 from tests.reports.story import Story
 
@@ -87,3 +90,10 @@ def test_the_json_form_has_the_same_codes_and_notes():
 def test_spaces_at_the_ends_of_lines_change_no_attempt():
     data = SPECIMEN.read_bytes()
     assert attempts_in(data.replace(b"\n", b" \n")) == attempts_in(data)
+
+
+def test_the_eviction_that_a_hold_causes_is_no_attempt_of_its_own_if_the_queue_showed_the_hold_first():
+    job = Job("ap", 1, 0, attempts=[Attempt(0, 0, ended=100, ending=Ending.HELD, hold_code=1, logged=True)])
+    job.enter(State.HELD, 100)
+    fold_event(job, Event(Code.EVICTED, 1, 0, 101, hold_code=1))
+    assert [each.ending for each in job.attempts] == ["held"]

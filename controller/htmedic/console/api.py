@@ -136,7 +136,7 @@ def get_timeline(reader: Store, id: str, points: queries.Points = 400, at: queri
 
 @router.get("/jobs/{id}/why", tags=["Jobs"], responses=_ONE_JOB)
 def get_why(reader: Store, id: str) -> Why:
-    """The explanation as `sentences`, and the `submit_line` to change."""
+    """The explanation as `sentences`, and the `submit_line` to change: a line for each request."""
     return why.why(reader, id)
 
 

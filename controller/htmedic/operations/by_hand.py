@@ -22,6 +22,7 @@ from htmedic.policy.decisions import Kind, Result
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import REMOVED
+from htmedic.pool.holds import HELD_BY_RULE
 from htmedic.pool.jobs import State
 from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import ScheddError
@@ -158,5 +159,5 @@ def _warning(order: Order) -> str | None:
     if kind is Kind.RESUBMIT and job.ad.state is State.COMPLETED:
         return "it completed; this runs it again"
     if kind is Kind.RELEASE and job.ad.hold_code in (1, 15):
-        return "a person held it"
+        return "a rule held it" if job.ad.hold_subcode == HELD_BY_RULE else "a person held it"
     return None

@@ -48,14 +48,16 @@ def shortage_of(case: Case, rule: Rule) -> Shortage | None:
     if case.hold is None or case.diagnosis is None:
         return None
     job, hold, cause = case.job, case.hold, case.diagnosis.cause
-    rounded = hold.code not in BY_A_NODE  # that figure must fit too, or the same policy holds the job again at once
+    # A policy that sees the schedd's rounded figure holds the job again at once, unless that fits too. A node's policy
+    # sees it for disk, until its own first measurement.
+    rounded = hold.code not in BY_A_NODE
     if cause is Cause.MEMORY:
         limit = max(job.ad.slot_memory_mb or 0, stated_limit_mb(hold.reason) or 0)
         usage = max(stated_usage_mb(hold.reason) or 0, job.resident_mb or 0, (job.ad.usage_mb or 0) * rounded)
         return Shortage(MEMORY, limit, usage, rule.max_memory, job.largest_slot)
     if cause is Cause.DISK:
         common_kb = _common_files_kb(case)
-        usage = max(job.disk_usage_kb or 0, (job.rounded_disk_usage_kb or 0) * rounded) + common_kb
+        usage = max(job.disk_usage_kb or 0, job.rounded_disk_usage_kb or 0) + common_kb
         return Shortage(DISK, (job.slot_disk_kb or 0) + common_kb, usage, rule.max_disk * 1024, job.largest_slot)
     if cause is Cause.RUNTIME and hold.code in (46, 47):
         attribute = JOB_DURATION if hold.code == 46 else EXECUTE_DURATION

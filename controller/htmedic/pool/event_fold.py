@@ -196,6 +196,8 @@ def _begin_unannounced_attempt(job: Job, event: Event) -> None:
     known = _attempt_at(job, event.time)
     if known is not None and not _was_over_before(known, event.time):
         return
+    if known is not None and job.state is _HELD and abs(event.time - job.since) <= SAME_ENDING_S:
+        return  # the queue has shown the hold before the log shows the eviction that it caused
     just_claimed = (each for each in job.attempts if each is not known and each.claimed == int(event.time))
     attempt = next(just_claimed, None) or job.add_attempt(event.time)
     attempt.hold_code = attempt.hold_code or event.hold_code

@@ -8,7 +8,7 @@ from htmedic.diagnosis.kills import Verdict
 from htmedic.diagnosis.suspects import finding_about
 from htmedic.policy.decisions import ASIDES, Kind, Outcome
 from htmedic.pool.holds import Cause, Hold
-from htmedic.pool.inspections import MAX_RETRIES
+from htmedic.pool.inspections import MAX_RETRIES, MEMORY
 from htmedic.pool.jobs import Ending, State
 from htmedic.store.database import Row, select
 from htmedic.store.journal import Entry
@@ -65,8 +65,10 @@ def why(reader: Reader, id: str) -> Why:
     if len(blocking) > _TOLD_NODES:
         sentences.append(f"So do {counted(len(blocking) - _TOLD_NODES, 'more node')}.")
     remedy, line = _next_step(job, history, latest)
-    if line or remedy:
-        sentences.append(f"In the submit file, write: {line}" if line else f"Next step: {remedy}")
+    if line:
+        sentences.append(f"In the submit file, write: {' and '.join(line.splitlines())}")
+    elif remedy:
+        sentences.append(f"Next step: {remedy}")
     return Why.of(job, sentences=sentences, remedy=remedy, submit_line=line, blocking=blocking)
 
 
@@ -76,7 +78,7 @@ def _is_current(entry: Entry, job: JobDetail) -> bool:
 
 
 def _next_step(job: JobDetail, history: list[Entry], latest: Entry | None) -> tuple[str | None, str | None]:
-    """The remedy for its hold, and the line for its submit file. Advice holds only for the state in which it was given."""
+    """The remedy for its hold, and the lines for its submit file. Advice holds only for the state in which it was given."""
     if latest and latest.decision.reason[0].code == "unreadable":
         return "Mend its ad with condor_qedit, or remove it and submit it again.", None
     if job.hold and not (latest and latest.decision.change):
@@ -84,10 +86,14 @@ def _next_step(job: JobDetail, history: list[Entry], latest: Entry | None) -> tu
         return _REMEDIES.get(verdict or "", job.hold.remedy), None
     decisions = [entry.decision for entry in (*history, *([latest] if latest else []))]
     changes = [each.change for each in decisions if each.change and each.outcome is not Outcome.SUPERSEDED]
-    lines = [submit_line(change.attribute, change.after) for change in changes if change.attribute != MAX_RETRIES]
+    requests = {change.attribute: change.after for change in changes if change.attribute != MAX_RETRIES}
+    outgrown_mb = [each.slot_memory_mb or 0 for each in job.attempts if each.verdict == Verdict.OWN_LIMIT]
+    if requests.get(MEMORY, 0) <= max(outgrown_mb, default=0):  # the job has been killed with that much since
+        requests.pop(MEMORY, None)
+    lines = "\n".join(submit_line(attribute, value) for attribute, value in requests.items())
     if not latest and _is_killed_and_never_held(job):
         return "Raise its RequestMemory with condor_qedit. HTCondor does not hold it, so it is killed each time.", None
-    return job.hold.remedy if job.hold else None, lines[-1] if lines else None
+    return job.hold.remedy if job.hold else None, lines or None
 
 
 def _is_killed_and_never_held(job: JobDetail) -> bool:
@@ -174,7 +180,8 @@ def _gpus_and_disk(job: JobDetail) -> list[str]:
 
 def _attempts(job: JobDetail) -> list[str]:
     ended = [attempt for attempt in job.attempts if attempt.ended is not None]
-    told = []
+    untold = len(ended) - _TOLD_ATTEMPTS
+    told = [f"{counted(untold, 'earlier attempt')} can be seen with htmedic job."] if untold > 0 else []
     for attempt in ended[-_TOLD_ATTEMPTS:]:
         name = f"Attempt {attempt.number}" if len(job.events) > 1 or len(job.attempts) > 1 else "Its last attempt"
         text = f"{name} ran{' on ' + attempt.node if attempt.node else ''}"
