@@ -61,5 +61,6 @@ def test_a_spooled_job_and_a_late_materialized_cluster_finish(pool, medic):
     late = pool.submit({"arguments": 180, "max_materialize": 1}, count=2)
     for job in (spooled, late, f"{SCHEDD}#{cluster_of(late)}.1"):
         ad = pool.wait_for_status(job, COMPLETED)
-        assert (ad["ExitCode"], ad["RequestMemory"]) == (0, 256)
+        assert (ad["ExitCode"], ad["NumHolds"] > 0) == (0, True)
+        assert 256 <= ad["RequestMemory"] <= 512  # once a sibling has finished, the job's growth can add to the raise
     assert {each["kind"] for each in medic.get("actions")["actions"]} <= {"raise_and_release", "raise"}
