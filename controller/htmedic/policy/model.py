@@ -13,7 +13,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 
 from htmedic.diagnosis.criteria import Criteria
 from htmedic.diagnosis.detectors import DETECTORS, Detector
-from htmedic.diagnosis.detectors.idle_gpus import IdleGpus
 from htmedic.diagnosis.detectors.stalled import Stalled
 from htmedic.diagnosis.holds import classify
 from htmedic.diagnosis.thresholds import Thresholds
@@ -100,6 +99,8 @@ def _web_address(text: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(_pattern)]
+_ABOUT_GPUS = [code for code, detector in DETECTORS.items() if detector.needs_gpus]
+
 Globs = Annotated[tuple[str, ...], one_or_many()]
 Codes = Annotated[tuple[StrictInt, ...], one_or_many()]
 FindingCode = Annotated[str, AfterValidator(_finding_code), Field(json_schema_extra={"enum": [*DETECTORS]})]
@@ -192,10 +193,11 @@ class Rule(HoldSelector):
 
     @model_validator(mode="before")
     @classmethod
-    def _idle_gpus_implies_gpus(cls, keys: object) -> object:
+    def _findings_imply_gpus(cls, keys: object) -> object:
         if isinstance(keys, dict):
             named = keys.get("finding")
-            if [*map(_lower, named if isinstance(named, list | tuple) else [named])] == [IdleGpus.code]:
+            codes = named if isinstance(named, list | tuple) else [named]
+            if codes and all(_lower(code) in _ABOUT_GPUS for code in codes):
                 return {"gpus": True} | keys
         return keys
 
@@ -206,8 +208,8 @@ class Rule(HoldSelector):
             raise ValueError(f"{where} has a finding, which is about a running job; use notify, vacate or hold")
         if self.finding and self.after < 1:
             raise ValueError(f'{where} must say for how long its finding has to last; add after = "1h"')
-        if IdleGpus.code in self.finding and not self.gpus:
-            raise ValueError(f"{where} looks for idle GPUs, but leaves out jobs that have any; set gpus = true")
+        if not self.gpus and any(code in _ABOUT_GPUS for code in self.finding):
+            raise ValueError(f"{where} looks at GPUs, but leaves out jobs that have any; set gpus = true")
         if self.lower and self.action is not Action.SIZE:
             raise ValueError(f'{where} cannot lower a request; only a rule with action = "size" can')
         if self.action in (Action.SIZE, Action.AVOID) and self.after:

@@ -40,8 +40,12 @@ class SlotUse(NamedTuple):
     def after(self, sample: Sample, time: float) -> "SlotUse":
         use = self
         if (disk_kib := sample.disk_kib) is not None:
-            measured = time - (sample.disk_age_ms or 0) / 1000
-            use = SlotUse(disk_kib, max(disk_kib, self.max_disk_kib or 0), sample.disk_limit_kib, measured, *self[4:])
+            use = self._replace(
+                disk_kib=disk_kib,
+                max_disk_kib=max(disk_kib, self.max_disk_kib or 0),
+                disk_limit_kib=sample.disk_limit_kib,
+                disk_measured=time - (sample.disk_age_ms or 0) / 1000,
+            )
         return use._with_gpus(sample, time) if sample.gpus or self.gpus else use
 
     def _with_gpus(self, sample: Sample, time: float) -> "SlotUse":

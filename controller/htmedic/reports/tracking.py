@@ -197,9 +197,8 @@ class JobTracker:
     def _fault_warnings(self) -> list[str]:
         if not self._faults:
             return []
-        return [
-            f"{some_jobs(self._faults.keys())}: evicted for a fault, and waiting to run again: {self._faults[min(self._faults)]}"
-        ]
+        first_reason = self._faults[min(self._faults)]
+        return [f"{some_jobs(self._faults.keys())}: evicted for a fault, and waiting to run again: {first_reason}"]
 
     def _record(self, key: LocalId, job: Job) -> JobRecord:
         (cpu_s, wall_s, attempts, hosts), notes = self._book.totals(key, job), job.notes
