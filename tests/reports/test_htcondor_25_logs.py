@@ -97,3 +97,11 @@ def test_the_eviction_that_a_hold_causes_is_no_attempt_of_its_own_if_the_queue_s
     job.enter(State.HELD, 100)
     fold_event(job, Event(Code.EVICTED, 1, 0, 101, hold_code=1))
     assert [each.ending for each in job.attempts] == ["held"]
+
+
+def test_a_tracker_that_resumes_still_tells_of_a_job_that_cannot_start(tmp_path):
+    first = JobTracker(SPECIMEN, checkpoint=tmp_path / "checkpoint")
+    fault = first.read().warnings[-1]
+    first.save()
+    assert (tmp_path / "checkpoint").exists() and fault.startswith("job 7.0: evicted for a fault")
+    assert fault in JobTracker(SPECIMEN, checkpoint=tmp_path / "checkpoint").read().warnings

@@ -94,7 +94,6 @@ class JobTracker:
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
         self._lock = threading.RLock()
         self._notes: dict[str, None] = {}
-        self._faults: dict[LocalId, str] = {}
         self._saved_logs: object = None
         self._start_over()
         if self._checkpoint:
@@ -121,7 +120,7 @@ class JobTracker:
             logs = self._logs.saved()
             if self._checkpoint and self._whole and logs != self._saved_logs:
                 records = [[*self._records], [*map(tuple, self._records.values())], [*self._latest.items()]]
-                save_checkpoint(self._checkpoint, _LAYOUT, [logs, self._book.saved(), *records])
+                save_checkpoint(self._checkpoint, _LAYOUT, [logs, self._book.saved(), *records, *self._faults.items()])
                 self._saved_logs = logs
 
     def _start_over(self) -> None:
@@ -129,6 +128,7 @@ class JobTracker:
         self._whole = True  # no read was interrupted
         self._saved_logs = None
         self._records: dict[LocalId, JobRecord] = {}
+        self._faults: dict[LocalId, str] = {}
         self._jobs: Mapping[str, JobRecord] = MappingProxyType({})
         self._latest: dict[int, _Submission] = {}  # by component
         self._verdicts: dict[_Submission, bool] = {}
@@ -138,11 +138,12 @@ class JobTracker:
     def _resume(self, checkpoint: Path) -> None:
         try:
             if saved := load_checkpoint(checkpoint, _LAYOUT):
-                logs, book, keys, records, latest = saved
+                logs, book, keys, records, latest, *faults = saved
                 if not self._logs.restore(logs):
                     raise Unusable("covers logs that are not among these")
                 self._book, self._saved_logs = JobBook.restored(book), self._logs.saved()
                 self._records, self._latest = dict(zip(keys, map(JobRecord._make, records), strict=True)), dict(latest)
+                self._faults = dict(faults)
         except Unusable as problem:
             self._notes[f"the checkpoint {checkpoint} {problem}; reading the logs from their start"] = None
 
