@@ -6,7 +6,7 @@ Sites reuse subcodes, so text that plainly names one resource outweighs the subc
 import re
 from functools import lru_cache
 
-from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE, Cause, Diagnosis, Hold, has_no_reason
+from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE, Cause, Diagnosis, Hold, Stage, has_no_reason
 
 _MEMORY, _DISK, _RUNTIME = (Diagnosis(cause, cause.value) for cause in (Cause.MEMORY, Cause.DISK, Cause.RUNTIME))
 _NOT_UNDERSTOOD = Diagnosis(Cause.UNKNOWN, "not_understood", needs_naming=True)
@@ -72,11 +72,20 @@ _STATED_USAGE = re.compile(r"usage: (\d{1,9}) megabytes")
 _STATED_LIMIT = _words(r"memory limit of (\d{1,9}) (?:megabytes|mb)")
 _STATED_DURATION = re.compile(r"duration of (?:(\d{1,5})\+)?\s*(\d{1,6}(?::\d\d){1,2})")
 _LONGEST_TEXT = 4096
+_STAGES = {
+    13: Stage.INPUT,
+    **dict.fromkeys((6, 7, 8, 9, 10, 14, 19, 35, 45), Stage.START),
+    **dict.fromkeys((12, 36), Stage.OUTPUT),
+}
 
 
 @lru_cache(maxsize=4096)
 def classify(hold: Hold) -> Diagnosis:
     """As htmedic knows it. `Policy.classify` adds the site's own holds."""
+    return _read(hold)._replace(stage=_STAGES.get(hold.code or 0), of_a_node=hold.code in (19, 45))
+
+
+def _read(hold: Hold) -> Diagnosis:
     code, subcode, reason = hold
     text = _SLOT_PREFIX.sub("", " ".join((reason or "")[:_LONGEST_TEXT].split()))
     if code == 1 and subcode in _OWN_HOLDS and text.startswith("htmedic"):

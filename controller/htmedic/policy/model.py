@@ -349,7 +349,9 @@ class Policy(Section):
         built_in = classify(hold)
         for own in self.hold if built_in.cause not in (Cause.USER, Cause.SPOOLING) else ():
             if own.selects(hold):
-                return Diagnosis(own.cause, f"site_{own.cause}", own.cause is Cause.UNKNOWN, built_in.code, own.remedy)
+                unknown = own.cause is Cause.UNKNOWN
+                taught = Diagnosis(own.cause, f"site_{own.cause}", unknown, built_in.code, own.remedy)
+                return taught._replace(stage=built_in.stage, of_a_node=built_in.of_a_node)
         return built_in
 
     def detectors_of(self, rule: Rule) -> list[Detector]:

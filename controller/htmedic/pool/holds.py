@@ -35,6 +35,14 @@ class Cause(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Stage(StrEnum):
+    """The point at which a job failed."""
+
+    INPUT = "input"
+    START = "start"  # its input had arrived, and its program did not begin
+    OUTPUT = "output"  # it had run, so another try costs a whole run
+
+
 class Diagnosis(NamedTuple):
     """It is stored, so a code never changes its meaning."""
 
@@ -44,3 +52,10 @@ class Diagnosis(NamedTuple):
     # For a hold that the site's policy classifies: the code that htmedic would have given it, and the site's advice.
     built_in: str | None = None
     remedy: str | None = None
+    stage: Stage | None = None  # None if it was stopped while it ran or waited, or if that is not known
+    of_a_node: bool = False  # the fault is the node's, so the job may do well on another
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same job, released unchanged, may get further."""
+        return self.cause in (Cause.TRANSIENT, Cause.UNKNOWN)
