@@ -70,7 +70,7 @@ def gather(pool: Pool, criteria: Criteria, job: Job, ad: JobAd, now: float) -> E
     family = pool.families.get(key) if key else None
     attempt = job.attempts[-1] if job.attempts and job.attempts[-1].claimed == ad.claimed else None
     if hold := ad.hold(job.last_error):
-        evidence.findings.append(finding("held", **hold._asdict()))
+        evidence.findings.append(finding("held", code=hold.code, subcode=hold.subcode, reason=hold.reason))
     elif ad.state is job.state:
         evidence.problem, evidence.problem_since = job.problem, job.problem_since
         evidence.why_idle = Finding(*job.waiting) if job.waiting and job.waiting[0] == job.problem else None

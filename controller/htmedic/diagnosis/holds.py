@@ -86,7 +86,7 @@ def classify(hold: Hold) -> Diagnosis:
 
 
 def _read(hold: Hold) -> Diagnosis:
-    code, subcode, reason = hold
+    code, subcode, reason, _ = hold
     text = _SLOT_PREFIX.sub("", " ".join((reason or "")[:_LONGEST_TEXT].split()))
     if code == 1 and subcode in _OWN_HOLDS and text.startswith("htmedic"):
         return _OWN_HOLDS[subcode]

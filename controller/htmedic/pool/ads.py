@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from htmedic.pool.counters import DagCounts, StartCounts
-from htmedic.pool.holds import Hold
+from htmedic.pool.holds import Clues, Hold
 from htmedic.pool.jobs import LocalId, State, state_after_exit
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING_OUTPUT, SUSPENDED = range(1, 8)
@@ -65,6 +65,7 @@ class JobAd(NamedTuple):
     start_counts: StartCounts | None = None
     node_counts: DagCounts | None = None
     dag_parents: str | None = None
+    clues: Clues | None = None  # if it is held, or was removed
 
     @property
     def asked_mb(self) -> int | None:
@@ -88,7 +89,8 @@ class JobAd(NamedTuple):
         return _STATES.get(self.status, State.UNKNOWN)
 
     def hold(self, last_error: str | None = None) -> Hold | None:
-        return Hold.of(self.hold_code, self.hold_subcode, self.reason, last_error) if self.status == HELD else None
+        held = self.status == HELD
+        return Hold.of(self.hold_code, self.hold_subcode, self.reason, last_error, self.clues) if held else None
 
 
 class Snapshot(NamedTuple):

@@ -100,6 +100,8 @@ def _held(job: Job, event: Event, moves: bool) -> None:
     _end_attempt(job, event, _ENDINGS[event.code])
     if moves:
         job.enter(_HELD, event.time)
+        if job.hold_code != event.hold_code:
+            job.clues = None
         job.hold_code, job.hold_subcode, job.reason = event.hold_code or 0, event.hold_subcode or 0, event.reason
 
 

@@ -9,21 +9,6 @@ BY_A_NODE = (21, 34)  # which judges by exact figures, where a policy in the sch
 HELD_BY_RULE, HELD_BY_HAND = 7701, 7702
 
 
-class Hold(NamedTuple):
-    code: int | None
-    subcode: int | None
-    reason: str | None
-
-    @classmethod
-    def of(cls, code: int | None, subcode: int | None, reason: str | None, last_error: str | None) -> "Hold":
-        """A hold that gives no reason takes it from the error event before it."""
-        return cls(code, subcode, last_error if last_error and has_no_reason(reason) else reason)
-
-
-def has_no_reason(reason: str | None) -> bool:
-    return not reason or reason.strip().lower() in ("reason unspecified", "unspecified", "(null)")
-
-
 class Cause(StrEnum):
     MEMORY = "memory"
     DISK = "disk"
@@ -33,6 +18,49 @@ class Cause(StrEnum):
     USER = "user"
     SPOOLING = "spooling"
     UNKNOWN = "unknown"
+
+
+class Overuse(NamedTuple):
+    """In the request's own unit: MB of memory, KB of disk, or seconds."""
+
+    cause: Cause
+    used: int
+    limit: int
+
+
+class Clues(NamedTuple):
+    """What the ad of a held or removed job adds to its reason. It is stored as a list, so a new field goes at the end."""
+
+    overused: tuple[Overuse, ...] = ()
+    exit_code: int | None = None  # of its last exit, which may be from an earlier attempt
+    signal: int | None = None
+    holds_on_exit: bool = False  # its on_exit_hold is true of that exit
+    transfer_error: str | None = None  # from its plugin's result ads
+    retryable: bool | None = None  # by the same
+    clause_about: Cause | None = None  # the resource that the true clause of the policy's expression limits
+
+
+class Hold(NamedTuple):
+    code: int | None
+    subcode: int | None
+    reason: str | None
+    clues: Clues | None = None
+
+    @classmethod
+    def of(
+        cls,
+        code: int | None,
+        subcode: int | None,
+        reason: str | None,
+        last_error: str | None,
+        clues: Clues | None = None,
+    ) -> "Hold":
+        """A hold that gives no reason takes it from the error event before it."""
+        return cls(code, subcode, last_error if last_error and has_no_reason(reason) else reason, clues)
+
+
+def has_no_reason(reason: str | None) -> bool:
+    return not reason or reason.strip().lower() in ("reason unspecified", "unspecified", "(null)")
 
 
 class Stage(StrEnum):

@@ -5,7 +5,7 @@ from enum import IntEnum, StrEnum
 from typing import Any
 
 from htmedic.pool.counters import DagCounts, StartCounts
-from htmedic.pool.holds import Diagnosis, Hold
+from htmedic.pool.holds import Clues, Diagnosis, Hold
 
 LocalId = tuple[int, int]  # cluster and proc
 
@@ -115,6 +115,7 @@ class Job:
     waiting: tuple[str, Any] | None = None  # the finding on why it is idle, which the jobs of one shape share
     start_counts: StartCounts | None = None
     node_counts: DagCounts | None = None  # of a DAG
+    clues: Clues | None = None  # to its hold or its removal
     attempts: list[Attempt] = field(default_factory=list)  # by start time
     diagnosis: Diagnosis | None = None  # of its hold
     error_slot: str | None = None  # where `last_error` came from, until the eviction that follows it
@@ -134,13 +135,14 @@ class Job:
     @property
     def hold(self) -> Hold | None:
         held = self.state is State.HELD
-        return Hold.of(self.hold_code, self.hold_subcode, self.reason, self.last_error) if held else None
+        return Hold.of(self.hold_code, self.hold_subcode, self.reason, self.last_error, self.clues) if held else None
 
     def enter(self, state: State, time: float) -> None:
         """Clears what belonged to the state that it leaves."""
         if state is not self.state:
             self.state, self.since = state, time
             self.hold_code = self.hold_subcode = self.reason = self.diagnosis = self.exit_code = self.signal = None
+            self.clues = None
             if state is not State.IDLE:
                 self.cool_down_until = self.waiting = None
 

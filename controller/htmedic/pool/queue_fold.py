@@ -20,6 +20,7 @@ _ENDINGS = {
 _stored = attrgetter(
     "state", "since", "submitted", "owner", "batch", "request_memory_mb", "request_disk_kb", "request_cpus", "holds",
     "hold_code", "reason", "usage_mb", "user", "origin", "cool_down_until", "program", "start_counts", "node_counts",
+    "clues",
 )  # fmt: skip
 _requests = attrgetter("request_memory_mb", "request_disk_kb", "request_cpus", "request_gpus")
 
@@ -61,7 +62,7 @@ def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     if not outdated and not lagging:
         job.enter(state, entered)
         job.hold_code, job.hold_subcode, job.reason = ad.hold_code, ad.hold_subcode, ad.reason
-        job.exit_code, job.signal = ad.exit_code, ad.signal
+        job.exit_code, job.signal, job.clues = ad.exit_code, ad.signal, ad.clues
         job.cool_down_until = ad.cool_down_until if state is State.IDLE else None
         if state is State.HELD:
             job.since = entered

@@ -12,6 +12,7 @@ from htmedic.pool.counters import is_dagman
 from htmedic.pool.inspections import Flaw, Inspection, Unreadable
 from htmedic.pool.jobs import LocalId
 from htmedic.pool.programs import mark_of, program_of
+from htmedic.schedd.clues import FOR_CLUES, clues_in
 from htmedic.schedd.counters import COUNTERS, node_counts, start_counts
 from htmedic.schedd.ladders import LADDER_ATTRIBUTES, with_steps_left
 from htmedic.schedd.queue import ClassAd
@@ -28,9 +29,10 @@ TRACKED = (
     f"HoldReasonSubCode HoldReason RemoveReason ExitCode ExitSignal ExitBySignal DAGManJobId DAGNodeName {RESUBMIT_OF} "
     "User GlobalJobId JobSuccessExitCode VacateReasonCode VacateReason JobCoolDownExpiration "
     f"Args Arguments DiskUsage JobMaterializeNextProcId TotalSubmitProcs {FACTORY_SIZES} DAGParentNodeNames"
-).split() + COUNTERS
+).split()
+TRACKED += [*COUNTERS, *FOR_CLUES]
 _FOR_RULES = """
-    JobUniverse DiskProvisioned DiskUsage_RAW ResidentSetSize_RAW AllowedJobDuration
+    JobUniverse AllowedJobDuration
     AllowedExecuteDuration HTMedic Requirements RequireGPUs PeriodicRelease StageInStart StageInFinish SUBMIT_Iwd
     CommonInputFiles CommonInputCatalogs
     WantParallelScheduling JobMaterializeDigestFile TransferringInput TransferringOutput JobMaxRetries HTMedicAvoid
@@ -98,6 +100,7 @@ def job_ad(ad: ClassAd, domain: str | None = None) -> JobAd | None:
         start_counts(ad),
         node_counts(ad) if is_dagman(command) else None,
         _parents(ad) if dag_id is not None else None,
+        clues_in(ad) if status in (HELD, REMOVED) else None,
     )
 
 

@@ -33,6 +33,7 @@ _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN dag_parents TEXT",
     "ALTER TABLE jobs ADD COLUMN start_counts TEXT",
     "ALTER TABLE jobs ADD COLUMN node_counts TEXT",
+    "ALTER TABLE jobs ADD COLUMN clues TEXT",
     "CREATE INDEX jobs_by_problem ON jobs (problem, state, owner, since) WHERE problem IS NOT NULL",
     "ALTER TABLE lessons ADD COLUMN kind TEXT",
     "CREATE INDEX lessons_by_kind ON lessons (kind, updated) WHERE kind IS NOT NULL",

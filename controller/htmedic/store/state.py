@@ -14,6 +14,7 @@ from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.hold_groups import group_key
 from htmedic.pool.counters import DagCounts, StartCounts
 from htmedic.pool.families import FamilyKey, family_key
+from htmedic.pool.holds import Clues
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
@@ -26,7 +27,7 @@ from htmedic_protocol.messages import NodeStatus
 from htmedic_protocol.slot_use import SlotUse
 from htmedic_protocol.summary import Latest, pack
 
-_AS_JSON = ["start_counts", "node_counts", "waiting"]
+_AS_JSON = ["clues", "start_counts", "node_counts", "waiting"]
 _JOB = [field.name for field in fields(Job) if field.name not in (*_AS_JSON, "attempts", "diagnosis", "error_slot")]
 _JOB_ROW = [*_JOB, *_AS_JSON, "diagnosis", "cause", "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
@@ -210,9 +211,14 @@ _EXPIRE_LINEAGE = """
 """
 
 
+def clues_from(stored: str | None) -> Clues | None:
+    return msgspec.json.decode(stored, type=Clues) if stored else None
+
+
 def _job_from(row: tuple[Any, ...]) -> Job:
     """Here and below, values that are equal become one object, as they were before they were stored."""
-    job = Job(*row[:-3])
+    job = Job(*row[:-4])
+    job.clues = clues_from(row[-4])
     job.start_counts = StartCounts(*json.loads(row[-3])) if row[-3] else None
     job.node_counts = DagCounts(*json.loads(row[-2])) if row[-2] else None
     job.problem, job.waiting = job.problem and intern(job.problem), _finding_from(row[-1]) if row[-1] else None
@@ -274,6 +280,7 @@ def _job_row(job: Job) -> tuple[Any, ...]:
     )
     return (
         *_job_values(job),
+        _stored(job.clues),
         _stored(job.start_counts),
         _stored(job.node_counts),
         _stored(job.waiting),

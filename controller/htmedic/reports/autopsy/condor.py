@@ -191,7 +191,7 @@ def _interrupted(job: _Facts, interruption: _Interruption) -> Task:
 
 def _trouble(job: _Facts, hold: Hold) -> Task | None:
     """None for a hold that says nothing against the job."""
-    code, _, reason = hold
+    code, reason = hold.code, hold.reason
     cause = classify(hold).cause
     if cause in (Cause.USER, Cause.SPOOLING):
         return None
