@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from htmedic.diagnosis.expressions.syntax import sources_of
 from htmedic.schedd.idle import analyse
-from htmedic.schedd.idle.expressions import sources_of
 from htmedic.schedd.idle.shapes import Applicant
 from htmedic.schedd.idle.table import Clause, SlotTable, indexes_of
 from tests.support.idle_ads import IdlePool, job, slot

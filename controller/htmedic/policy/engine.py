@@ -219,6 +219,7 @@ class Engine:
             whole=any(rule.action in (Action.REMOVE, Action.RESUBMIT) for rule in rules),
             history=any(job and job.state is State.FAILED for job in known.values()),
             dags=frozenset(job.dag_id for job in known.values() if job and job.dag_id and 0 < job.dag_id < 1 << 31),
+            attributes=self.policy.attributes,
         )
 
     def hold_of(self, schedd: str, ad: JobAd) -> Hold | None:

@@ -11,4 +11,5 @@ class Inquiry(NamedTuple):
     whole: bool = False  # every attribute, as the journal keeps the ad of a job that is removed
     history: bool = False  # look there for those that have left the queue
     dags: frozenset[int] = frozenset()  # those that the jobs are known to be in, so that one query does for both
+    attributes: tuple[str, ...] = ()  # the site's own, which rules raise
     hurried: bool = False  # jobs that take long to compare with the slots may be left for the next inquiry

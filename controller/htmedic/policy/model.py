@@ -14,6 +14,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 from htmedic.diagnosis.criteria import Criteria
 from htmedic.diagnosis.detectors import DETECTORS, Detector
 from htmedic.diagnosis.detectors.stalled import Stalled
+from htmedic.diagnosis.expressions.subjects import is_sites_own
+from htmedic.diagnosis.expressions.syntax import reference
 from htmedic.diagnosis.holds import classify
 from htmedic.diagnosis.problems import PASSING, PROBLEMS
 from htmedic.diagnosis.thresholds import Thresholds
@@ -104,6 +106,15 @@ def _expression(text: str) -> str:
         raise ValueError(f"`{text}` is not a ClassAd expression; try it with condor_q -constraint") from None
 
 
+def _sites_attribute(text: str) -> str:
+    name = text.strip().removeprefix("+").removeprefix("MY.")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name) or reference(name) is None:
+        raise ValueError(f'"{text}" is not the name of an attribute; write one such as "MaxRuntime"')
+    if not is_sites_own(name):
+        raise ValueError(f"{name} is not a site's own attribute; without this key, a rule raises the job's request")
+    return name
+
+
 def _web_address(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -187,6 +198,9 @@ class Rule(HoldSelector):
     max_memory: SizeMb = 32 * 1024
     max_disk: SizeMb = 200 * 1024
     max_runtime: DurationS = 7 * 86400
+    attribute: Annotated[str, AfterValidator(_sites_attribute)] | None = None  # raised in place of a request
+    ceiling: Annotated[StrictInt, Field(ge=1, lt=10**15)] | None = None  # for that attribute, in its own unit
+    default: Annotated[StrictInt, Field(ge=1, lt=10**15)] | None = None  # the limit of a job that lacks it
     raise_leaks: StrictBool = False
     lower: StrictBool = False
     notify: StrictBool = False
@@ -259,7 +273,14 @@ class Rule(HoldSelector):
         about_holds = self.is_about_holds
         if self.job_state is not State.HELD and about_holds:
             raise ValueError(f"{where} is for {self.job_state} jobs, which have no cause, code or reason; use `when`")
-        if self.action is Action.RAISE and set(self.causes) - {Cause.MEMORY, Cause.DISK, Cause.RUNTIME}:
+        if (self.attribute or self.ceiling or self.default) and not (self.attribute and self.ceiling):
+            raise ValueError(
+                f'{where} needs both attribute and ceiling, as in attribute = "MaxRuntime", ceiling = 86400'
+            )
+        if self.attribute and (self.action is not Action.RAISE or not about_holds or self.memory):
+            raise ValueError(f'{where} has an attribute, so it needs action = "raise", a code or cause, and no memory')
+        raises_request = self.action is Action.RAISE and not self.attribute
+        if raises_request and set(self.causes) - {Cause.MEMORY, Cause.DISK, Cause.RUNTIME}:
             raise ValueError(f"{where} can raise only for the causes memory, disk and runtime; use release")
         selective = about_holds or self.problem or self.when or self.after or self.owner or self.batch
         if self.action in _STOPS and not selective:
@@ -325,6 +346,11 @@ class Policy(Section):
     def conditions(self) -> tuple[str, ...]:
         """The `when` of each rule that is not off."""
         return tuple({rule.when: None for rules in self.rules_by_state.values() for rule in rules if rule.when})
+
+    @cached_property
+    def attributes(self) -> tuple[str, ...]:
+        """The site's own, which rules raise."""
+        return tuple({rule.attribute: None for rule in self.rules_by_state[State.HELD] if rule.attribute})
 
     def rules_that(self, action: Action) -> list[Rule]:
         """Of the rules for idle jobs, those that are not off."""

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from htmedic.pool.clauses import HoldClause
+
 PEOPLES_CODES = (1, 15, 16)
 BY_A_NODE = (21, 34)  # which judges by exact figures, where a policy in the schedd has rounded ones
 # Subcodes of the holds that htmedic places. HTCondor gives them code 1, like anyone's condor_hold.
@@ -38,6 +40,7 @@ class Clues(NamedTuple):
     transfer_error: str | None = None  # from its plugin's result ads
     retryable: bool | None = None  # by the same
     clause_about: Cause | None = None  # the resource that the true clause of the policy's expression limits
+    clause: HoldClause | None = None  # that clause, also if it is about something else
 
 
 class Hold(NamedTuple):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from htmedic.pool.ads import JobAd
+from htmedic.pool.clauses import HoldClause, Release
 
 MEMORY, DISK = "RequestMemory", "RequestDisk"
 JOB_DURATION, EXECUTE_DURATION = "AllowedJobDuration", "AllowedExecuteDuration"
@@ -41,7 +42,7 @@ class Inspection(NamedTuple):
     job_duration_s: int | None = None
     execute_duration_s: int | None = None
     opted_out: bool = False
-    releases_itself: bool = False
+    releases_itself: bool = False  # it has a periodic_release. For a held job, `release` says what that will do
     uncloneable: str | None = None  # the kind of job, if it is one that must never be cloned
     dag_held: bool = False
     fitted: str | None = None  # the request, MEMORY or DISK, that was compared with the pool's slots
@@ -55,11 +56,17 @@ class Inspection(NamedTuple):
     own_steps: tuple[str, ...] = ()  # the requests, MEMORY or DISK, that its own ladder can still raise
     rounded_disk_usage_kb: int | None = None
     common_files: bool = False  # they count in its request for disk, and are kept outside its slot
+    release: Release | None = None
+    site_values: tuple[tuple[str, int], ...] = ()  # of the site's own attributes that rules raise, those that it has
 
     @property
     def occasion(self) -> str:
         """Names one hold, or one stay in another state. NumHolds alone would not do, as the owner can reset it."""
         return f"{self.ad.status}/{self.ad.holds}/{self.ad.entered}"
+
+    @property
+    def clause(self) -> HoldClause | None:
+        return self.ad.clues.clause if self.ad.clues else None
 
     def value_of(self, attribute: str) -> int | None:
         return {
@@ -67,4 +74,5 @@ class Inspection(NamedTuple):
             DISK: self.ad.request_disk_kb,
             JOB_DURATION: self.job_duration_s,
             EXECUTE_DURATION: self.execute_duration_s,
-        }[attribute]
+            **dict(self.site_values),
+        }.get(attribute)

@@ -7,6 +7,9 @@ from sys import intern
 
 import classad2
 
+from htmedic.diagnosis.expressions.holding import BY_THE_JOB, BY_THE_SITE, HOLD_ATTRIBUTES, true_clause
+from htmedic.diagnosis.expressions.releasing import RELEASE_ATTRIBUTES, coming_release
+from htmedic.diagnosis.expressions.site import NO_POLICY, SitePolicy
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, WAITING, JobAd
 from htmedic.pool.counters import is_dagman
 from htmedic.pool.inspections import Flaw, Inspection, Unreadable
@@ -30,14 +33,14 @@ TRACKED = (
     "User GlobalJobId JobSuccessExitCode VacateReasonCode VacateReason JobCoolDownExpiration "
     f"Args Arguments DiskUsage JobMaterializeNextProcId TotalSubmitProcs {FACTORY_SIZES} DAGParentNodeNames"
 ).split()
-TRACKED += [*COUNTERS, *FOR_CLUES]
+TRACKED = list(dict.fromkeys([*TRACKED, *COUNTERS, *FOR_CLUES, *HOLD_ATTRIBUTES]))
 _FOR_RULES = """
     JobUniverse AllowedJobDuration
-    AllowedExecuteDuration HTMedic Requirements RequireGPUs PeriodicRelease StageInStart StageInFinish SUBMIT_Iwd
+    AllowedExecuteDuration HTMedic Requirements RequireGPUs StageInStart StageInFinish SUBMIT_Iwd
     CommonInputFiles CommonInputCatalogs
     WantParallelScheduling JobMaterializeDigestFile TransferringInput TransferringOutput JobMaxRetries HTMedicAvoid
 """.split()
-INSPECTED = [*TRACKED, *_FOR_RULES, *LADDER_ATTRIBUTES]
+INSPECTED = [*TRACKED, *_FOR_RULES, *RELEASE_ATTRIBUTES, *LADDER_ATTRIBUTES]
 
 # A job is left to people if one of these cannot be read. A call compares those of the first line with what was judged.
 _COMPARED = "QDate EnteredCurrentStatus NumHolds HoldReasonCode".split()
@@ -52,7 +55,7 @@ def local_id(ad: ClassAd) -> LocalId:
     return ad["ClusterId"], ad["ProcId"]
 
 
-def job_ad(ad: ClassAd, domain: str | None = None) -> JobAd | None:
+def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY) -> JobAd | None:
     """None for an ad that is not one job's. `domain` is the schedd's own, where it is known."""
     cluster, proc, status = integer(ad, "ClusterId"), integer(ad, "ProcId"), integer(ad, "JobStatus")
     if cluster is None or proc is None or status is None or proc < 0:
@@ -62,6 +65,7 @@ def job_ad(ad: ClassAd, domain: str | None = None) -> JobAd | None:
     user, global_id = text(ad, "User"), text(ad, "GlobalJobId")
     command, arguments = text(ad, "Cmd"), text(ad, "Arguments") or text(ad, "Args")
     made, dag_id = integer(ad, "JobMaterializeNextProcId"), integer(ad, "DAGManJobId")
+    clause = true_clause(ad, site) if held and integer(ad, "HoldReasonCode") in (BY_THE_JOB, BY_THE_SITE) else None
     return JobAd(
         cluster,
         proc,
@@ -100,7 +104,7 @@ def job_ad(ad: ClassAd, domain: str | None = None) -> JobAd | None:
         start_counts(ad),
         node_counts(ad) if is_dagman(command) else None,
         _parents(ad) if dag_id is not None else None,
-        clues_in(ad) if status in (HELD, REMOVED) else None,
+        clues_in(ad, clause) if status in (HELD, REMOVED) else None,
     )
 
 
@@ -123,10 +127,15 @@ def _is_foreign(user: str | None, domain: str | None) -> bool:
 
 
 def inspection(
-    ad: ClassAd, in_queue: bool = True, conditions: Iterable[str] = (), domain: str | None = None
+    ad: ClassAd,
+    in_queue: bool = True,
+    conditions: Iterable[str] = (),
+    domain: str | None = None,
+    site: SitePolicy = NO_POLICY,
+    attributes: Iterable[str] = (),
 ) -> Inspection | None:
     """Without what only other ads can tell: the largest slot, and whether its DAG is held."""
-    job = job_ad(ad, domain)
+    job = job_ad(ad, domain, site)
     if job is None:
         return None
     universe, opt_in, source = integer(ad, "JobUniverse"), value(ad, "HTMedic"), _source(ad)
@@ -154,6 +163,8 @@ def inspection(
         max_retries=integer(ad, "JobMaxRetries"),
         avoids=avoided_nodes(ad),
         conditions=tuple((condition, _holds(condition, ad)) for condition in conditions),
+        release=coming_release(ad, site) if job.status == HELD else None,
+        site_values=tuple((name, found) for name in attributes if (found := integer(ad, name)) is not None),
     )
 
 

@@ -3,6 +3,7 @@
 import classad2
 
 from htmedic.pool.ads import RUNNING
+from htmedic.pool.clauses import HoldClause
 from htmedic.pool.holds import Cause, Clues, Overuse
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.values import integer, moment, text, value
@@ -21,7 +22,7 @@ FOR_CLUES = [
 _LONGEST_ERROR = 1000
 
 
-def clues_in(ad: ClassAd) -> Clues | None:
+def clues_in(ad: ClassAd, clause: HoldClause | None = None) -> Clues | None:
     overused = tuple(each for each in (_memory(ad), _disk(ad), _run_time(ad)) if each.used > each.limit > 0)
     signal = integer(ad, "ExitSignal") if value(ad, "ExitBySignal") is True else None
     clues = Clues(
@@ -30,6 +31,8 @@ def clues_in(ad: ClassAd) -> Clues | None:
         signal,
         value(ad, "OnExitHold") is True,
         *_failed_transfer(ad),
+        clause_about=Cause(clause.subject.value) if clause and clause.subject.is_resource else None,
+        clause=clause,
     )
     return None if clues == Clues() else clues
 

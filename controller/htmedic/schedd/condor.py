@@ -31,6 +31,13 @@ def setting(name: str, source: Any = None) -> str:
     return "" if value == "Not defined" else value
 
 
+def settings_at(location: ClassAd | None, names: Sequence[str]) -> dict[str, str]:
+    """Those that the daemon has set, however it spells them. With no location, this host's."""
+    source = bindings().param if location is None else bindings().RemoteParam(location)
+    spelt = {name.lower(): name for name in source}
+    return {name: value for name in names if name.lower() in spelt and (value := setting(spelt[name.lower()], source))}
+
+
 def address_file(daemon: str) -> str:
     """What this host's COLLECTOR, SCHEDD or STARTD writes while it runs: its address, and then its version."""
     with suppress(OSError), open(setting(f"{daemon}_ADDRESS_FILE"), errors="replace") as file:
@@ -220,16 +227,15 @@ class CondorQueue:
             return list(bindings().Collector().query(getattr(bindings().AdType, kind), constraint, list(projection)))
 
     def settings(self, daemon: AdKind, names: Sequence[str]) -> dict[str, str]:
+        if daemon is AdKind.SCHEDD:
+            with self._calling("read the configuration of"):
+                return settings_at(classad2.ClassAd(self._last_location) if self._last_location else None, names)
         with _asking_collector():
-            negotiator = daemon is AdKind.NEGOTIATOR
-            where = bindings().Collector().locate(bindings().DaemonType.Negotiator) if negotiator else self.location()
+            where = bindings().Collector().locate(bindings().DaemonType.Negotiator)
         if where is None:
             raise ScheddError("the collector knows no negotiator")
         with calling(f"cannot read the configuration of the {daemon.lower()}"):
-            remote = bindings().RemoteParam(where)
-            spelt = {name.lower(): name for name in remote}
-            found = {name: setting(spelt[name.lower()], remote) for name in names if name.lower() in spelt}
-        return {name: value for name, value in found.items() if value}
+            return settings_at(where, names)
 
     def capped_owners(self) -> list[ClassAd]:
         with self._calling("read the users of") as schedd:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Protocol
 
+from htmedic.diagnosis.expressions.syntax import ClassAd as ClassAd
 from htmedic.pool.jobs import LocalId
 from htmedic_protocol.errors import HtmedicError
-
-ClassAd = Any  # classad2 ships no types
 
 
 class ScheddError(HtmedicError):

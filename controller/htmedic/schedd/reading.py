@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import classad2
 
+from htmedic.diagnosis.expressions.site import NO_POLICY, SitePolicy
 from htmedic.policy.inquiry import Inquiry
 from htmedic.pool.ads import HELD, JobAd, Snapshot
 from htmedic.pool.inspections import MEMORY, Inspection
@@ -15,6 +17,7 @@ from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, job_ad, local_id
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import Fitting, SlotFinder
 from htmedic.schedd.queue import ClassAd, Queue
+from htmedic.schedd.site_policy import site_policy
 from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, moment
 from htmedic.schedd.watchdog import watched
 
@@ -34,14 +37,15 @@ def _as_of(ads: Sequence[ClassAd]) -> int:
     return (integer(ads[0], "ServerTime") or 0) if ads else 0
 
 
-def _job_ads(queue: Queue, ads: Sequence[ClassAd]) -> list[JobAd]:
+def _job_ads(queue: Queue, ads: Sequence[ClassAd], site: SitePolicy = NO_POLICY) -> list[JobAd]:
     domain = queue.user_domain() if ads else None
-    return [job for ad in watched(ads) if (job := job_ad(ad, domain))]
+    return [job for ad in watched(ads) if (job := job_ad(ad, domain, site))]
 
 
 def snapshot(queue: Queue, constraint: str = "true") -> Snapshot:
-    ads = queue.query(constraint, [*TRACKED, "ServerTime"])
-    return Snapshot(_job_ads(queue, ads), _as_of(ads))
+    site = site_policy(queue)
+    ads = queue.query(constraint, [*TRACKED, *site.attributes, "ServerTime"])
+    return Snapshot(_job_ads(queue, ads, site), _as_of(ads))
 
 
 def local_ids(queue: Queue, constraint: str = "true") -> set[LocalId]:
@@ -76,8 +80,9 @@ def find_ads(queue: Queue, wanted: Sequence[LocalId], projection: Sequence[str])
 
 def endings(queue: Queue, wanted: Sequence[LocalId]) -> Snapshot:
     """For jobs that seem to have left the queue."""
-    queued, gone = find_ads(queue, wanted, [*TRACKED, "ServerTime"])
-    ads = _job_ads(queue, [*queued, *gone])
+    site = site_policy(queue)
+    queued, gone = find_ads(queue, wanted, [*TRACKED, *site.attributes, "ServerTime"])
+    ads = _job_ads(queue, [*queued, *gone], site)
     return Snapshot(ads, _as_of(queued) or max((ad.entered or 0 for ad in ads), default=0))
 
 
@@ -102,14 +107,19 @@ def old_syntax(ad: ClassAd) -> dict[str, str]:
 def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
     """Everything that a decision needs, as a rule in one query."""
     for_slots = slot_finder.job_attributes(queue) if any(inquiry.jobs.values()) else set()
+    site = site_policy(queue)
     wanted = [*INSPECTED, *_references(inquiry.conditions), *sorted(for_slots), "ServerTime"]
+    wanted += [*site.attributes, *inquiry.attributes]
     projection = () if inquiry.whole else list(dict.fromkeys(wanted))
     ads = queue.query(these_jobs({*inquiry.jobs, *((dag, 0) for dag in inquiry.dags)}), projection)
     queued = {key: ad for ad in ads if (key := local_id(ad)) in inquiry.jobs}
     gone = _from_history(queue, sorted(inquiry.jobs.keys() - queued), projection) if inquiry.history else []
     domain = queue.user_domain() if queued or gone else None
-    former = [job for ad in watched(gone) if (job := inspection(ad, False, inquiry.conditions, domain))]
-    jobs = [job for ad in watched(queued.values()) if (job := inspection(ad, True, inquiry.conditions, domain))]
+    inspected = partial(
+        inspection, conditions=inquiry.conditions, domain=domain, site=site, attributes=inquiry.attributes
+    )
+    former = [job for ad in watched(gone) if (job := inspected(ad, False))]
+    jobs = [job for ad in watched(queued.values()) if (job := inspected(ad, True))]
 
     fittings = [
         Fitting(queued[job.ad.local_id], job.ad, request)

@@ -2,9 +2,9 @@
 
 import classad2
 
+from htmedic.diagnosis.expressions.syntax import BINDINGS_FAULTS as BINDINGS_FAULTS
 from htmedic.schedd.queue import ClassAd
 
-BINDINGS_FAULTS = (ValueError, OverflowError, SystemError, RecursionError, classad2.ClassAdException)
 LAST_TIME = 1e11
 _LONGEST_TEXT = 8192
 _LARGEST_NUMBER = 1e15

@@ -10,11 +10,11 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
+from htmedic.diagnosis.expressions.syntax import literal, references
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.idle import IdleCode, wanted_limits
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.condor import bindings
-from htmedic.schedd.idle.expressions import literal, references
 from htmedic.schedd.idle.judging import ShapeJudge
 from htmedic.schedd.idle.seen import Seen, packed_slots
 from htmedic.schedd.idle.shapes import IdleQueue, Shape

@@ -1,8 +1,8 @@
 """The schedd's own limits, and the jobs that it runs itself, in the local and scheduler universes."""
 
+from htmedic.diagnosis.expressions.syntax import is_opaque, is_true, operands, references, sources_of, written
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.idle import IdleCode, IdleJob
-from htmedic.schedd.idle.expressions import is_opaque, is_true, operands, references, sources_of, written
 from htmedic.schedd.idle.faults import misfit
 from htmedic.schedd.idle.mends import brief
 from htmedic.schedd.idle.shapes import Applicant

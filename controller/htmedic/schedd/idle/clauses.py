@@ -5,7 +5,7 @@ from bisect import bisect_left
 from itertools import combinations
 from typing import NamedTuple
 
-from htmedic.schedd.idle.expressions import (
+from htmedic.diagnosis.expressions.syntax import (
     Comparison,
     Plain,
     ad_of,

@@ -5,13 +5,13 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from htmedic.diagnosis.findings import Figure
-from htmedic.schedd.idle import clauses, gpus, requests
-from htmedic.schedd.idle.expressions import (
+from htmedic.diagnosis.expressions.syntax import (
     evaluated,
     number,
     references,
 )
+from htmedic.diagnosis.findings import Figure
+from htmedic.schedd.idle import clauses, gpus, requests
 from htmedic.schedd.idle.mends import (
     Fault,
     brief,

@@ -4,8 +4,7 @@ import re
 
 import classad2
 
-from htmedic.diagnosis.findings import Figure
-from htmedic.schedd.idle.expressions import (
+from htmedic.diagnosis.expressions.syntax import (
     all_of,
     comparison,
     evaluated,
@@ -17,6 +16,7 @@ from htmedic.schedd.idle.expressions import (
     renamed,
     written,
 )
+from htmedic.diagnosis.findings import Figure
 from htmedic.schedd.idle.mends import Fault, brief
 from htmedic.schedd.idle.shapes import Applicant
 from htmedic.schedd.idle.slots import Offers

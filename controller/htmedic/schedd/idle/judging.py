@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from htmedic.diagnosis.expressions.syntax import all_of, is_true, literal, number, references
 from htmedic.diagnosis.findings import Figure, Finding, finding
 from htmedic.diagnosis.idle import (
     IdleCode,
@@ -14,7 +15,6 @@ from htmedic.diagnosis.idle import (
 )
 from htmedic.schedd.idle import faults
 from htmedic.schedd.idle.access_point import LOCAL_UNIVERSE, SCHEDULER_UNIVERSE, on_access_point, schedd_limit
-from htmedic.schedd.idle.expressions import all_of, is_true, literal, number, references
 from htmedic.schedd.idle.mends import brief, is_generated
 from htmedic.schedd.idle.refusals import node_of, refusal
 from htmedic.schedd.idle.seen import SETTLES_AFTER_S, Seen

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from htmedic.diagnosis.expressions.syntax import all_of, readable
 from htmedic.diagnosis.findings import Figure
-from htmedic.schedd.idle.expressions import all_of, readable
 from htmedic.schedd.idle.shapes import Applicant
 from htmedic_protocol.text import shorten
 

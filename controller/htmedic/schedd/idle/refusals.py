@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from htmedic.diagnosis.findings import Figure
-from htmedic.schedd.idle.expressions import (
+from htmedic.diagnosis.expressions.syntax import (
     Plain,
     ad_of,
     by_nearness,
@@ -16,6 +15,7 @@ from htmedic.schedd.idle.expressions import (
     references,
     written,
 )
+from htmedic.diagnosis.findings import Figure
 from htmedic.schedd.idle.faults import misfit
 from htmedic.schedd.idle.mends import brief, request_command
 from htmedic.schedd.idle.seen import SlotRow

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from functools import reduce
 from operator import or_
 
-from htmedic.diagnosis.findings import Figure
-from htmedic.schedd.idle.expressions import (
+from htmedic.diagnosis.expressions.syntax import (
     all_of,
     evaluated,
     number,
     readable,
     references,
 )
+from htmedic.diagnosis.findings import Figure
 from htmedic.schedd.idle.mends import (
     Fault,
     brief,

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from htmedic.diagnosis.expressions.syntax import ad_of, evaluated, operands, sources_of
 from htmedic.diagnosis.idle import IdleJob
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import UNREADABLE
-from htmedic.schedd.idle.expressions import ad_of, evaluated, operands, sources_of
 from htmedic.schedd.queue import ClassAd, Queue
 from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, moment, text
 from htmedic.schedd.watchdog import watched

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import classad2
 
-from htmedic.schedd.idle.expressions import literal, operands, reference, references, sources_of
+from htmedic.diagnosis.expressions.syntax import literal, operands, reference, references, sources_of
 from htmedic.schedd.idle.seen import RESOURCES, AwaySlot, SlotRow, gpus_key, is_draining, resources_of
 from htmedic.schedd.idle.shapes import Applicant
 from htmedic.schedd.idle.table import Clause, Rows, SlotTable, indexes_of, rows_of

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import classad2
 
+from htmedic.diagnosis.expressions.syntax import literal, number
 from htmedic.diagnosis.idle import Account, LimitUse, wanted_limits
-from htmedic.schedd.idle.expressions import literal, number
 from htmedic.schedd.idle.seen import Seen
 from htmedic.schedd.queue import AdKind, ClassAd, Queue, ScheddError
 from htmedic.schedd.values import integer, text, value

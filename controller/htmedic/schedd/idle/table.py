@@ -14,7 +14,7 @@ from itertools import accumulate
 from operator import and_, or_
 from typing import NamedTuple
 
-from htmedic.schedd.idle.expressions import (
+from htmedic.diagnosis.expressions.syntax import (
     Plain,
     Reference,
     ad_of,

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import classad2
 
-from htmedic.schedd.queue import ClassAd
-from htmedic.schedd.values import BINDINGS_FAULTS
-
+ClassAd = Any  # classad2 ships no types
 Plain = str | int | float | bool
+
+BINDINGS_FAULTS = (ValueError, OverflowError, SystemError, RecursionError, classad2.ClassAdException)
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*'|=\?=|=!=|>>>|<<|>>|&&|\|\||[<>=!]=|\w+|\S")
@@ -79,14 +80,40 @@ def bare(source: str) -> str:
 def operands(source: str, operator: str) -> tuple[str, ...]:
     """Of `&&` or `||`, however they are bracketed. An expression of another kind is its own only operand."""
     source = bare(source)
-    tokens = _outermost(source)
-    cuts = [token for token in tokens if token[0] == operator]
-    if not cuts or any(token[0] in ("?", "||") and token[0] != operator for token in tokens):
+    outer = _outermost(source)
+    cuts = [token for token in outer if token[0] == operator]
+    if not cuts or any(token[0] in ("?", "||") and token[0] != operator for token in outer):
         return (source,)
     starts, ends = [0, *(cut.end() for cut in cuts)], [*(cut.start() for cut in cuts), len(source)]
     return tuple(
         each for start, end in zip(starts, ends, strict=True) for each in operands(source[start:end], operator)
     )
+
+
+def branches(source: str) -> tuple[str, str, str] | None:
+    """The condition and the two values, if the whole is `ifThenElse(c, a, b)` or `c ? a : b`."""
+    outer = _outermost(source)
+    if len(outer) == 3 and outer[0][0].lower() == "ifthenelse":
+        source = source[outer[1].end() : outer[2].start()]
+        cuts = [token for token in _outermost(source) if token[0] == ","]
+    else:
+        marks = [token for token in outer if token[0] in ("?", ":")]
+        depths = accumulate(1 if token[0] == "?" else -1 for token in marks)
+        cuts = marks[:1] + [token for token, depth in zip(marks, depths, strict=True) if not depth][:1]
+    if len(cuts) != 2:
+        return None
+    condition, then = source[: cuts[0].start()], source[cuts[0].end() : cuts[1].start()]
+    return (bare(condition), bare(then), bare(source[cuts[1].end() :])) if then.strip() else None
+
+
+def negated(source: str) -> str | None:
+    """What follows the `!`, if the whole is a negation."""
+    outer = [token[0] for token in _outermost(source)]
+    return bare(source[1:]) if outer == ["!", "(", ")"] else None
+
+
+def tokens(source: str) -> list[str]:
+    return _TOKEN.findall(source)
 
 
 def all_of(clauses: list[str]) -> str:
@@ -95,9 +122,9 @@ def all_of(clauses: list[str]) -> str:
 
 @lru_cache(_KEPT)
 def comparison(source: str) -> Comparison | None:
-    tokens = _outermost(source)
-    found = [token for token in tokens if token[0].lower() in _COMPARISONS]
-    if len(found) != 1 or any(token[0] in _LOOSER_THAN_COMPARISON for token in tokens):
+    outer = _outermost(source)
+    found = [token for token in outer if token[0].lower() in _COMPARISONS]
+    if len(found) != 1 or any(token[0] in _LOOSER_THAN_COMPARISON for token in outer):
         return None
     return Comparison(
         bare(source[: found[0].start()]), _COMPARISONS[found[0][0].lower()], bare(source[found[0].end() :])
@@ -129,6 +156,24 @@ def reference(source: str) -> Reference | None:
 
 def renamed(source: str, old: str, new: str) -> str:
     return _TOKEN.sub(lambda token: new if token[0].lower() == old.lower() else token[0], source)
+
+
+def substituted(source: str, replacement: Callable[[str], str]) -> str:
+    """Each attribute's name is replaced, with its scope. `time()` counts as the attribute CurrentTime."""
+
+    def replaced(match: re.Match[str]) -> str:
+        return replacement(match[2]) if match[2] and not match[3] and match[2].lower() not in _KEYWORDS else match[0]
+
+    clock = re.sub(rf"({_STRING})|\btime\s*\(\s*\)", lambda match: match[1] or "CurrentTime", source, flags=re.I)
+    return _REFERENCE.sub(replaced, clock)
+
+
+def normalised(source: str) -> str | None:
+    """As the bindings print it. None if it is not an expression."""
+    try:
+        return repr(_parsed(source))
+    except BINDINGS_FAULTS:
+        return None
 
 
 def literal(source: str) -> Plain | None:
