@@ -21,8 +21,8 @@ BY_CODE = {
     "user": [1, 15],
     "spooling": [16],
     "runtime": [46, 47],
-    "transient": [11, 12, 13, 18, 19, 36, 45],
-    "permanent": [2, *range(4, 11), 14, 17, 20, 22, 23, 24, 25, *range(27, 34), 35, *range(37, 45), 48, 49],
+    "transient": [11, 12, 13, 18, 19, 35, 36, 45],
+    "permanent": [2, *range(4, 11), 14, 17, 20, 22, 23, 24, 25, *range(27, 34), *range(37, 45), 48, 49],
     "unknown": [0, 3, 21, 26, 34],
 }
 
@@ -65,7 +65,7 @@ def test_a_code_from_the_future_is_unknown(code):
         (26, 102, "Excessive CPU usage", "unknown"),
         (26, 0, "Job held by SYSTEM_PERIODIC_HOLD due to wall time exceeded", "runtime"),
         (26, 0, "Job held by SYSTEM_PERIODIC_HOLD due to exceeding max run count", "unknown"),
-        (3, 0, "The job attribute PeriodicHold expression 'MemoryUsage > 5' evaluated to TRUE", "unknown"),
+        (3, 0, "The job attribute PeriodicHold expression 'MemoryUsage > 5' evaluated to TRUE", "memory"),
         (21, 0, "Job failed to complete in 72 hrs", "runtime"),
         (12, 1, f"{NOT_SENT}: FILETRANSFER:1:Multi-file plugin at x did not produce valid response", "permanent"),
         (13, 256, "file transfer plugin x exited with code 1, unable to open output file", "transient"),

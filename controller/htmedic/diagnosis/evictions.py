@@ -33,6 +33,7 @@ class Eviction(StrEnum):
 FAULTS = frozenset(
     {Eviction.TRANSFER, Eviction.NOT_STARTED, Eviction.SCRATCH, Eviction.CONTAINER, Eviction.NODE_ERROR, Eviction.LOST}
 )
+_FIRST_OF_ITS_OWN = 1000
 _BY_CODE = {
     code: eviction
     for eviction, codes in {
@@ -58,10 +59,28 @@ def node_ran_out(reason: str | None) -> bool:
     return "node is out of memory" in (reason or "").lower()
 
 
+def cause_of_eviction(code: int | None, reason: str | None) -> Cause:
+    """In the words that serve for holds. Old releases give no code."""
+    eviction = _BY_CODE.get(code or 0)
+    if node_ran_out(reason):
+        return Cause.TRANSIENT
+    if eviction is Eviction.ASKED_FOR:
+        return Cause.USER
+    if eviction in (None, Eviction.POLICY) or (code or 0) < _FIRST_OF_ITS_OWN:
+        return classify(_as_a_hold(code, reason)).cause
+    return Cause.TRANSIENT
+
+
+def _as_a_hold(code: int | None, reason: str | None) -> Hold:
+    """A policy that evicts has the same reasons as one that holds."""
+    by_a_policy = (code or 0) >= _FIRST_OF_ITS_OWN and _BY_CODE.get(code or 0) is Eviction.POLICY
+    return Hold(None if by_a_policy else code, None, reason)
+
+
 def eviction_of(code: int, reason: str | None, classify: Callable[[Hold], Diagnosis] = classify) -> Eviction:
     if node_ran_out(reason):
         return Eviction.NODE_MEMORY
-    cause = classify(Hold(code, None, reason)).cause
+    cause = classify(_as_a_hold(code, reason)).cause
     if cause in (Cause.MEMORY, Cause.DISK):
         return Eviction(cause.value)
     return _BY_CODE.get(code, Eviction.OTHER)

@@ -4,22 +4,28 @@ import hashlib
 import re
 from functools import lru_cache
 
+_FIGURE = r"\d{1,20}(?:\.\d{1,20})?(?:[Ee][+-]?\d{1,3})?"
 _FOLDS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"htmedic\[\w+\]", "htmedic"),
         (r"\b([a-z][\w+.-]{0,30})://[^\s'\")]+", r"\1:URL"),
         (r"<[\d\[][^\s>]{0,500}>", "HOST"),
-        (r"[\w.-]{1,100}@[\w.@-]*\w", "SLOT"),
-        (r"(?<![\w.])(?:\.{0,2}/|[\w.-]{1,100}/(?=[\w.-]*[/.]))[^\s'\":;,()]+", "PATH"),
+        (r"\(by user \S+\)", "(by USER)"),
+        (
+            r"(?:\b(?:slot|glidein|vm(?=\d))[\w.-]{0,100}|(?:(?<=rror from )|(?<=point ))[\w.-]{1,100})@[\w.@-]*\w",
+            "SLOT",
+        ),
+        (rf"(?<![\w./-]){_FIGURE} ?([A-Za-z]{{0,3}}) ?/ ?{_FIGURE}(?= ?[A-Za-z]{{0,3}}(?![\w/]|\.\w))", r"N\1/N"),
+        (r"(?<![\w.])(?:\.{0,2}/|[\w.-]{1,100}/(?=[\w-]*(?:/|\.\w)))[^\s'\":;,()]+", "PATH"),
         (r"\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?|\[[0-9a-fA-F:]{3,45}\](?::\d+)?", "HOST"),
         (r"(access point|execution point|on host|from host) (?!SLOT|HOST)[\w.-]*\w", r"\1 HOST"),
         (r"\b[A-Za-z][\w-]{0,62}(?:\.[\w-]{1,63}){1,8}\.[a-z]{2,}(?::\d+)?\b", "HOST"),
-        (r"\b[\w-]{1,100}\.[a-z]\w{0,7}\b", "FILE"),
-        (r"\(by user \S+\)", "(by USER)"),
+        (r"(?<=\w@)[\w-]{1,63}\.[\w.-]*\w", "HOST"),
+        (r"\b[\w-]{1,100}\.[a-z]\w{0,7}\b(?!@)", "FILE"),
         (r"\b(?=[a-f]*\d)[0-9a-f-]{8,}\b", "N"),
         # An errno, an exit code or an HTTP status tells one problem from another, so those stay.
-        (r"(?<!errno[ =])(?<!code )(?<!status )(?<!\d)\d+(?:[.:+]\d+)*", "N"),
+        (r"(?<!errno[ =])(?<!code )(?<!status )(?<!\d)\d+(?:[.:+]\d+)*(?:[Ee][+-]\d+)?", "N"),
         (r"\s+", " "),
     )
 ]

@@ -36,7 +36,9 @@ def hold_in(row: Row) -> Hold:
 
 def meaning_in(row: Row) -> HoldMeaning:
     diagnosis = Diagnosis(*json.loads(row["diagnosis"]))
-    return HoldMeaning(cause=diagnosis.cause, summary=because(diagnosis.code), remedy=remedy(diagnosis))
+    return HoldMeaning(
+        cause=diagnosis.cause, summary=because(diagnosis.code, diagnosis.quoted), remedy=remedy(diagnosis)
+    )
 
 
 def holds(reader: Reader, selection: Selection = EVERY_JOB) -> Holds:

@@ -14,6 +14,9 @@ class _Words(NamedTuple):
 _ASK = "Ask the administrator."
 _RETRY = "Release it to try again; if it keeps happening, tell the administrator."
 _READ = "Read the hold reason, and ask the administrator if it is unclear."
+_ELSEWHERE = "Release it; it may do well on another node. If one node keeps failing, tell the administrator."
+_STDERR = "See the job's stderr for why it ended so."
+_DEFAULT = "Give a default, as in $$(Name:default), or require a slot that has the attribute."
 _SITE_REMEDIES = {
     Cause.MEMORY: "Raise request_memory.",
     Cause.DISK: "Raise request_disk.",
@@ -75,6 +78,47 @@ _WORDS = {
     "bad_plugin": _Words(
         "a file-transfer plugin failed without saying why", "Check the URL, and tell the administrator."
     ),
+    "exists": _Words(
+        "a file of that name is already there, and cannot be replaced",
+        "Delete that file or choose another name. Released as it is, the job would run again and fail again.",
+    ),
+    "no_folder": _Words(
+        "the folder for its output does not exist",
+        "Create the folder, or correct where the output goes; then release it.",
+    ),
+    "transfer_retry": _Words("a file transfer failed, and its plugin asks for another try", _RETRY),
+    "transfer_refused": _Words(
+        "a file transfer failed, and its plugin says that another try would too", "Check the URL and the credentials."
+    ),
+    "no_answer": _Words("a service that it needs did not answer", _RETRY),
+    "node_disk": _Words(
+        "the node's disk could not take its input", f"{_ELSEWHERE} Check that request_disk covers the input."
+    ),
+    "node_sandbox": _Words("one of HTCondor's own files went missing on the node", _ELSEWHERE),
+    "node_start": _Words("the node could not start it", _ELSEWHERE),
+    "node_short": _Words("its node ran short of memory or disk", _ELSEWHERE),
+    "container": _Words("the node's container runtime failed", _ELSEWHERE),
+    "image_fetch": _Words("its image could not be fetched, for a fault of the network or the registry", _RETRY),
+    "bad_image": _Words(
+        "its container image cannot be used", "Correct container_image, and check that it can be fetched."
+    ),
+    "container_program": _Words(
+        "its executable cannot be run in its container", "Check that the image has the executable and its interpreter."
+    ),
+    "memory_at_start": _Words("it was killed for memory before it could start", "Raise request_memory."),
+    "no_attribute": _Words("the slot lacks the attribute {}, which a $$() in its submit file names", _DEFAULT),
+    "unexpanded": _Words("the slot lacks an attribute that a $$() in its submit file names", _DEFAULT),
+    "exit": _Words("its program exited in a way that a policy holds jobs for", _STDERR),
+    "exit_code": _Words("its program exited with code {}", _STDERR),
+    "exit_signal": _Words("its program was killed by signal {}", _STDERR),
+    "policy_cpus": _Words("a policy objects to its use of CPUs or GPUs", "Make the request match what the job uses."),
+    "policy_starts": _Words(
+        "it has started more often than is allowed", "Its log tells what ended each start; mend that."
+    ),
+    "policy_waiting": _Words(
+        "it has waited for longer than is allowed", "Find what kept it from running; its log may tell."
+    ),
+    "removed_by_hand": _Words("someone removed it", "Submit it again if it is still wanted."),
     **{f"code_{code}": words for code, words in _BY_CODE.items()},
     **{f"{whose}_policy": _Words(f"{policy} held it", _READ) for whose, policy in _POLICIES.items()},
     **{
@@ -92,13 +136,16 @@ _WORDS = {
 }
 
 
-def what(code: str) -> str:
-    return _WORDS[code].what
+_UNQUOTED = {"no_attribute": "unexpanded", "exit_code": "exit", "exit_signal": "exit"}
 
 
-def because(code: str) -> str:
+def what(code: str, quoted: int | str | None = None) -> str:
+    return _WORDS[_UNQUOTED.get(code, code) if quoted is None else code].what.format(quoted)
+
+
+def because(code: str, quoted: int | str | None = None) -> str:
     """Completes "The job is held because ..."."""
-    return f"of {what(code)}" if _WORDS[code].is_noun else what(code)
+    return f"of {what(code)}" if _WORDS[code].is_noun else what(code, quoted)
 
 
 def remedy(diagnosis: Diagnosis) -> str:

@@ -1,0 +1,65 @@
+"""The kinds of fault that any server, plugin or container runtime can report, each in the many ways that it is put."""
+
+import errno
+import os
+import re
+
+from htmedic.diagnosis.reasons.text import any_of
+
+
+def _status(codes: str) -> str:
+    """An HTTP status, where the words around it show that it is one."""
+    named = r"(?:https?(?:/[\d.]+)?|status|code|error|returned|response|responded(?: with)?)"
+    return rf"{named}[:= (]{{1,3}}(?:{codes})\b|(?<=: )(?:{codes}):"
+
+
+def _errors(*numbers: int) -> str:
+    """By number or by name. The numbers are Linux's."""
+    texts = "|".join(re.escape(os.strerror(number).lower()) for number in numbers)
+    return rf"errno[ =:]+(?:{'|'.join(map(str, numbers))})\b|{texts}"
+
+
+FLAKY_STORAGE = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
+EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE, errno.ETXTBSY)
+BAD_PATHS = (errno.ENOTDIR, errno.EISDIR, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+NO_ADDRESS = any_of(
+    r"(could not|cannot|unable to|failed to) resolve (host|proxy|address|name)|host ?(name)? not found|no such host",
+    r"name (resolution|or service not known)|server misbehaving|dns\b",
+)
+PASSING = any_of(
+    NO_ADDRESS.pattern,
+    _status(r"408|425|429|50[0234]|52\d"),
+    _errors(*FLAKY_STORAGE, errno.ECONNRESET, errno.ECONNREFUSED, errno.EPIPE, errno.EHOSTUNREACH, errno.ENETUNREACH),
+    r"timed? ?out|deadline exceeded|temporar|try again|too ?many ?requests|rate limit|slow ?down|throttl|overloaded",
+    r"(service|server|currently) (is )?(unavailable|busy|down)|bad gateway|internal (server )?error|unreachable",
+    r"connection (was )?(refused|reset|closed|lost|aborted)|(could not|cannot|unable to|failed to|error) (connect|contact)",
+    r"(unexpected )?eof\b|empty reply|(no|lack of) progress|too slow|slow transfer|stalled|stopped transfer|handshake",
+    r"(checksum|size) (mismatch|does not match)|does not match expected|partial file|transfer closed|stale (nfs )?file",
+    r"failure (when )?(receiving|sending)|(recv|send) failure",
+)
+NO_SPACE = any_of(
+    _errors(*FULL), _status("507"), r"no space left|quota\b[\w ]{0,12}exceeded|(over|exceed\w*( \w+){0,2}) quota",
+    r"insufficient (storage|space)|(disk|file ?system) (is )?full|not enough (free |disk )?space",
+)  # fmt: skip
+EXISTS = any_of(_errors(errno.EEXIST), _status("412"), r"already exists?|(not|refus\w+ to) overwrit|object exists")
+DENIED = any_of(
+    _errors(errno.EACCES), _status("40[13]"), r"operation not permitted|forbidden|unauthori[sz]ed|not authori[sz]ed",
+    r"access (is |was )?denied|denied:|(authori[sz]|authentic)ation\b[\w .]{0,25}(error|fail|required)|login denied",
+    r"signature does not match|invalid access key",
+    r"(token|credential|proxy)s?\b[\w ~]{0,30}(expired|invalid|not found|required|rejected)",
+    r"(expired|invalid|missing|no|(find|get|read|generate|discover)( or \w+)?( an?| the)?) (valid |bearer )?(token|credential)",
+)  # fmt: skip
+MISSING = any_of(
+    _errors(errno.ENOENT), _status("404|410"), r"no such (file|key|bucket|object|directory)|not ?found|does not exist",
+    r"(could not|cannot|unable to) (find|stat)|no namespace|non-?existent",
+)  # fmt: skip
+BAD_PATH = any_of(
+    _errors(*BAD_PATHS), _status("400|405|409|413|414"),
+    r"(cannot|could not|unable to|failed to) (open\b.{0,20} for writing|(create|make) (\w+ )?(dir|folder))",
+    r"(malformed|invalid|illegal|bad) (\w+ )?(url|uri|path|bucket|file ?name)|url (\w+ ){0,2}(malformed|bad/illegal)",
+    r"(unsupported|unknown) (url )?(protocol|scheme)|protocol \S+ not supported|(failed|unable) to parse|method not allowed",
+    r"is a (directory|collection)|symlinks? to director|too large|not (support|allow)\w* (write|upload)",
+)  # fmt: skip
+SHORT_OF_SOMETHING = any_of(_errors(*EXHAUSTED))
