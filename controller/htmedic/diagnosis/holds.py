@@ -9,7 +9,7 @@ from htmedic.diagnosis.reasons.limits import resources_in
 from htmedic.diagnosis.reasons.policies import by_a_policy, unexplained
 from htmedic.diagnosis.reasons.starts import IN_A_CONTAINER, start_fault
 from htmedic.diagnosis.reasons.text import LONGEST_TEXT, any_of, plain_words
-from htmedic.diagnosis.reasons.transfers import transfer_fault, transfer_stage
+from htmedic.diagnosis.reasons.transfers import HTCONDORS_OWN_FILE, transfer_fault, transfer_stage
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE, Cause, Clues, Diagnosis, Hold, Stage
 
 # The holds that HTCondor's code alone settles.
@@ -34,6 +34,7 @@ _BY_A_PERSON = re.compile(r"\(by user \S+\)|via condor_rm|^\W*(python-initiated 
 _UNEXPANDED = re.compile(r"Cannot expand \$\$(?:\(?\)?| expression) ?\(?\[?([A-Za-z_][\w.]{0,63}(?=[):]))?")
 _OF_A_POLICY = any_of(r"periodic|policy|removed|held\b|expression")
 _OF_A_PROGRAM = any_of("failed to execute|executable (file )?not found|exec format error")
+_OF_A_FILE = any_of(r"file|director|errno|url\b|server")
 _OF_A_TRANSFER = any_of("transfer|download|upload|plugin|(read|writ)ing (from|to)")
 
 
@@ -47,6 +48,8 @@ def classify(hold: Hold) -> Diagnosis:
         return _BY_CODE[code]
     words = plain_words(reason)
     if code in _UNOPENED:
+        if HTCONDORS_OWN_FILE.search(reason):
+            return Diagnosis(Cause.TRANSIENT, "node_start", stage=Stage.START, of_a_node=True)
         if subcode in signs.FLAKY_STORAGE or (not subcode and signs.PASSING.search(words)):
             return Diagnosis(Cause.TRANSIENT, "file_system", stage=Stage.START)
         return Diagnosis(Cause.PERMANENT, f"unopened_{_UNOPENED[code]}", stage=Stage.START)
@@ -77,7 +80,9 @@ def _by_the_text_alone(hold: Hold, reason: str, words: str) -> Diagnosis | None:
     if IN_A_CONTAINER.search(words):
         return start_fault(None, None, reason, words)
     fault = transfer_fault(None, None, reason, words)
-    return fault._replace(code="no_answer") if fault and fault.cause is Cause.TRANSIENT else fault
+    if fault and fault.cause is Cause.TRANSIENT:
+        return fault._replace(code="no_answer")
+    return fault if _OF_A_FILE.search(words) else None
 
 
 def classify_removal(reason: str | None, clues: Clues | None = None) -> Diagnosis:

@@ -43,7 +43,10 @@ class Stated(NamedTuple):
 
 def stated(reason: str | None, cause: Cause) -> Stated:
     """`cause` is the resource that the reason is about. A lone number with no unit is never read."""
-    words = plain_words(reason)
+    return figures_in(plain_words(reason), cause)
+
+
+def figures_in(words: str, cause: Cause) -> Stated:
     if pair := _PAIR.search(words):
         used, limit = (math.ceil(_number(each)) for each in pair.groups())
         return Stated() if cause is Cause.MEMORY and limit >= _MOST_BARE_MB else Stated(used, limit)

@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from typing import NamedTuple
 
-from htmedic.diagnosis.reasons.figures import DURATION
+from htmedic.diagnosis.reasons.figures import DURATION, figures_in
 from htmedic.diagnosis.reasons.text import any_of
 from htmedic.pool.holds import Cause
 
@@ -31,20 +31,20 @@ class Complaint(NamedTuple):
 
 _RESOURCES = {
     Cause.MEMORY: any_of(r"(v|max)?mem(ory)?(usage|limit)?\b", r"(ram|rss|pss|oom)\b", "oomkill", "resident set", "image size"),
-    Cause.DISK: any_of(r"dis[kc](space|usage)?\b|scratch\b|sandbox (size|usage)", "[kmg]i?b of (space|storage)|local storage"),
+    Cause.DISK: any_of(r"dis[kc](space|usage)?\b|scratch\b|sandbox (size|usage)", "[kmg]i?b of (space|storage)|local storage|execute dir"),
     Cause.RUNTIME: any_of(
         r"(max)?(wall|(?<!container )run(ning)?|execut\w+|elapsed|life)[ -]?(clock[ -]?)?time",
         r"wall[ -]?clock|time ?limit|duration|out of time|too (much time|long)|job flavou?r",
-        r"(max\w*|allowed|allotted|allocated|requested|reserved) time\b|time (was )?exceeded|job (has )?timed? ?out",
+        r"(max\w*|allowed|allotted|allocated|requested|reserved) time\b|(^|(job|to) )(has )?(timed? ?out|time exceeded)",
         rf"(ran|runs?|running|lasted)\b[a-z ]{{0,20}}?(longer|past|beyond|(over|than|>) ?{DURATION}|for {DURATION})",
-        rf"(complete|finish)\w* (with)?in {DURATION}|exceed\w* (the )?(\w+ of )?{DURATION}|{DURATION} (\w+ )?limit",
+        rf"(complete|finish)\w* (with)?in {DURATION}|(job|it|to) (has )?exceed\w* (the )?(\w+ of )?{DURATION}",
+        rf"{DURATION} ((\w+ )?limit|of running)",
     ),
 }  # fmt: skip
 _EXCESS = any_of(
     r"exceed|excess|over(\b|r[au]n|use)|above|beyond|past\b|(more|longer|greater|larger|higher|bigger)\b|too \w+|high\b",
     r"limit|max|allow|quota|violat|reached|out[ -]of|oom|insufficient|not enough|exhaust|due to|expired|timed? ?out",
-    r"(complete|finish)\w* (with)?in|(used|using|usage)\b.*\b(request|alloc|reserv)|(request|alloc|reserv).*\b(used|using)\b",
-    r">|\d ?\w{0,3} ?/ ?\d",
+    r"(complete|finish)\w* (with)?in|kill|after\b|>",
 )
 _ASKED = r"(request(ed)? (memory|disk|\w* ?time)|(memory|disk|time) request(ed)?)"
 _MATTERS = {
@@ -63,13 +63,14 @@ _MATTERS = {
         r"(\d+|many) (times|attempts|tries|restarts)",
     ),
     Matter.WAITING: any_of(
-        r"(idle|queued?|pending|suspended|waiting|unmatched)\b|(held|hold) (time|state|status|too|since|longer|duration)",
+        r"(idle|queued|pending|suspended|waiting|unmatched)\b|queue (time|for|too|longer)",
+        r"(held|hold) (time|state|status|too|since|longer|duration)",
         rf"(held|hold) (for )?(more than |over |longer than |> ?)?{DURATION}|(held|hold) for (too long|more than|longer)",
         r"not (start|match)|never (start|match)",
     ),
     Matter.CREDENTIAL: any_of(
         r"(proxy|token|credential|certificate|ticket)s?\b[\w ~]{0,30}(expir|not available|missing|invalid|not found)",
-        r"(expired|missing|invalid|no valid)[\w /]{0,20}(proxy|token|credential|certificate)",
+        r"(expired|missing|invalid|no valid|error reading|failed to (get|read))[\w /]{0,20}(proxy|token|credential|certificate)",
     ),
     Matter.OTHER: any_of(
         r"stuck|stall|hung\b|no progress|inactiv|disconnect|lease\b|routes?\b|transfer|inodes?\b|processes|number of",
@@ -85,7 +86,7 @@ _ADVICE = re.compile(
     r"|reduce|split|set|to \w+|if|for (help|more)|request (more|a)|(it |job |the job )?will)\b"
 )
 _MORE = any_of("raise|increas|more|higher|larger|longer")
-_ASIDES = re.compile(r"(per|/) ?(core|cpu)\b|in status \d|(and )?will be \w+")
+_ASIDES = re.compile(r"(per|/) ?(core|cpu)\b|in status \d|will be \w+|restart\w* with|all restarts|(for|on|in)( an?| the)? gpu \w+")
 _ANY_WORD = re.compile(r"[a-z]{2,}")
 _EMPTY_WORDS = frozenset(
     """a allocated allocation allowed an and been by cluster due exceeded exceeding exceeds error for from gone has held
@@ -100,13 +101,28 @@ def complaint_in(words: str) -> Complaint:
     sentences = _SENTENCE_END.split(_ASIDES.sub("", words))
     advice = " ".join(each for each in sentences[1:] if _ADVICE.match(each))
     said = " ".join([sentences[0], *(each for each in sentences[1:] if not _ADVICE.match(each))])
+    named = resources_in(said)
     return Complaint(
-        resources_in(said),
+        named,
         next((matter for matter, pattern in _MATTERS.items() if pattern.search(said)), None),
-        of_excess=bool(_EXCESS.search(said)),
-        is_vague=_EMPTY_WORDS.issuperset(_ANY_WORD.findall(said)),
+        of_excess=bool(_EXCESS.search(said)) or any(_is_over(said, cause) or _is_only(said, cause) for cause in named),
+        is_vague=_is_empty(said),
         advised=resources_in(advice) if _MORE.search(advice) else frozenset(),
     )
+
+
+def _is_over(words: str, cause: Cause) -> bool:
+    used, limit = figures_in(words, cause)
+    return used is not None and limit is not None and used >= limit
+
+
+def _is_only(words: str, cause: Cause) -> bool:
+    """As in a reason that is just "walltime"."""
+    return _is_empty(_RESOURCES[cause].sub("", words))
+
+
+def _is_empty(words: str) -> bool:
+    return _EMPTY_WORDS.issuperset(_ANY_WORD.findall(words))
 
 
 def resources_in(words: str) -> frozenset[Cause]:

@@ -46,7 +46,7 @@ NO_SPACE = any_of(
 EXISTS = any_of(_errors(errno.EEXIST), _status("412"), r"already exists?|(not|refus\w+ to) overwrit|object exists")
 DENIED = any_of(
     _errors(errno.EACCES), _status("40[13]"), r"operation not permitted|forbidden|unauthori[sz]ed|not authori[sz]ed",
-    r"access (is |was )?denied|denied:|(authori[sz]|authentic)ation\b[\w .]{0,25}(error|fail|required)|login denied",
+    r"access (is |was )?denied|denied:|(authori[sz]|authentic)ation\b[\w .]{0,25}(error|fail|required)|login denied|auth failed",
     r"signature does not match|invalid access key",
     r"(token|credential|proxy)s?\b[\w ~]{0,30}(expired|invalid|not found|required|rejected)",
     r"(expired|invalid|missing|no|(find|get|read|generate|discover)( or \w+)?( an?| the)?) (valid |bearer )?(token|credential)",
@@ -56,10 +56,12 @@ MISSING = any_of(
     r"(could not|cannot|unable to) (find|stat)|no namespace|non-?existent",
 )  # fmt: skip
 BAD_PATH = any_of(
-    _errors(*BAD_PATHS), _status("400|405|409|413|414"),
-    r"(cannot|could not|unable to|failed to) (open\b.{0,20} for writing|(create|make) (\w+ )?(dir|folder))",
+    _errors(*BAD_PATHS), _status("400|405|409|413|414|501"),
+    r"(cannot|could not|unable to|failed to) (open\b.{0,20} for writing|(open|read)( an?)? (file|~)|(create|make) (\w+ )?(dir|folder))",
     r"(malformed|invalid|illegal|bad) (\w+ )?(url|uri|path|bucket|file ?name)|url (\w+ ){0,2}(malformed|bad/illegal)",
     r"(unsupported|unknown) (url )?(protocol|scheme)|protocol \S+ not supported|(failed|unable) to parse|method not allowed",
-    r"is a (directory|collection)|symlinks? to director|too large|not (support|allow)\w* (write|upload)",
+    r"is a (directory|collection)|symlinks? to director|not (support|allow)\w* (write|upload)|redirects",
 )  # fmt: skip
+TOO_LARGE = any_of(r"too large|max\w*( \w+){0,3} (bytes|size) exceeded")
+UNTRUSTED = any_of(r"certificate (problem|verif\w+ fail|has expired|signed by unknown|is not valid)|self.signed")
 SHORT_OF_SOMETHING = any_of(_errors(*EXHAUSTED))

@@ -11,9 +11,11 @@ _BAD_PROGRAM = any_of(
     r"executable (file )?not found|exec format error|bad interpreter|command not found|not executable",
     r"exec\b.{0,80}(no such file|permission denied|is a directory)|no command specified",
 )
-_BAD_IMAGE = any_of(
+_REFUSED_IMAGE = any_of(
     r"manifest\b.{0,80}(unknown|not found|invalid)|no matching manifest|repository\b.{0,40}(not exist|not found|lowercase)",
     r"pull access denied|access to the resource is denied|unauthori[sz]ed|authentication required|no such image",
+)
+_BAD_IMAGE = any_of(
     r"invalid (reference|image|tag)|architecture|platform\b.{0,60}not match|image format|not a valid|bad superblock",
     r"image\b.{0,80}(no such file|not found|not exist)",
 )
@@ -41,11 +43,12 @@ def start_fault(code: int | None, subcode: int | None, reason: str, words: str) 
         return Diagnosis(Cause.TRANSIENT, "image_fetch", stage=Stage.START) if fetching else _the_nodes(default)
     if _BAD_PROGRAM.search(words) and code != 19:
         return _lasting("container_program")
+    bad_image = _lasting("code_35" if code == 35 else "bad_image")
+    if _REFUSED_IMAGE.search(words):
+        return bad_image
     if _OF_THE_NODE.search(words) or ("/cvmfs/" in reason and signs.MISSING.search(words)):
         return _the_nodes(default)
-    if _BAD_IMAGE.search(words) or _NOT_FETCHED.search(words):
-        return _lasting("code_35" if code == 35 else "bad_image")
-    return _the_nodes(default)
+    return bad_image if _BAD_IMAGE.search(words) or _NOT_FETCHED.search(words) else _the_nodes(default)
 
 
 def _of_a_program(subcode: int | None, words: str) -> Diagnosis:

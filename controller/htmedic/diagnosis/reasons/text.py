@@ -11,6 +11,7 @@ _NAMES = re.compile(
     | (?<![\w./-])(?!\d+\.\d)[\w/-]+(?:\.[\w-]+)*?\.(?-i:[a-z])\w*(?:\.\d+)?(?::\d+)?
     | <[\d\[][^\s>]{0,500}>
     | \b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?
+    | (?<=image\ )'?[\w.-]+[/:][\w./:@-]*\w
     | (?<=with\ arguments\ ).*?(?=:\ \(errno|$)
     | (?<=access\ point\ )(?!while|using)[\w-]+""",
     re.IGNORECASE | re.VERBOSE,

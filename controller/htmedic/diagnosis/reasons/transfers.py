@@ -19,6 +19,8 @@ _BAD_PLUGIN = any_of(r"did not produce valid response|plugin for type \S+ not fo
 _LASTING = {
     "no_space": signs.NO_SPACE,
     "exists": signs.EXISTS,
+    "untrusted": signs.UNTRUSTED,
+    "too_large": signs.TOO_LARGE,
     "denied": signs.DENIED,
     "missing": signs.MISSING,
     "bad_path": signs.BAD_PATH,
@@ -35,7 +37,7 @@ _AT_THE_ACCESS_POINT = any_of(r"failure at (the )?access point|shadow( at ~)? fa
 _WRITING = any_of("writing|to write|upload|create")
 _RETRY = any_of(r"non-zero exit ?\((11|2816)\)|(?<!non-)(?<!not )retryable\b(?! ?[=:] ?(false|-1))")
 _EARLIER_TRIES = re.compile(r"(attempt #\d.*?)attempt #\d.*")  # Pelican lists its last try first
-_HTCONDORS_OWN_FILE = re.compile(r"/(_condor_std(out|err)|\.(job|machine)\.ad)\b")
+HTCONDORS_OWN_FILE = re.compile(r"/(_condor_std(out|err)|\.(job|machine)\.ad)\b")
 
 
 def transfer_stage(code: int | None, words: str) -> Stage | None:
@@ -75,7 +77,7 @@ def _of_the_node(kind: str, stage: Stage | None, reason: str, words: str) -> str
         return "node_disk"
     if kind == "bad_path" and stage is Stage.INPUT and on_the_node and "read-only file system" in words:
         return "node_disk"
-    if kind == "missing" and on_the_node and not _BY_A_PLUGIN.search(words) and _HTCONDORS_OWN_FILE.search(reason):
+    if kind == "missing" and on_the_node and not _BY_A_PLUGIN.search(words) and HTCONDORS_OWN_FILE.search(reason):
         return "node_sandbox"
     return None
 

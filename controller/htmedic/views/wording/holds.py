@@ -90,6 +90,8 @@ _WORDS = {
     "transfer_refused": _Words(
         "a file transfer failed, and its plugin says that another try would too", "Check the URL and the credentials."
     ),
+    "too_large": _Words("a file is larger than may be transferred", "Send less, or write it straight to storage."),
+    "untrusted": _Words("the server's certificate was not accepted", "Check the URL, and tell whoever runs that server."),
     "no_answer": _Words("a service that it needs did not answer", _RETRY),
     "node_disk": _Words(
         "the node's disk could not take its input", f"{_ELSEWHERE} Check that request_disk covers the input."
