@@ -16,13 +16,15 @@ import click
 from htmedic.cli.options import DURATION, FILE, Command, Parsed, json_option
 from htmedic.cli.output import clock, print_csv, print_json, print_long_table, progress, say, size
 from htmedic.diagnosis.holds import classify
-from htmedic.pool.holds import Hold
+from htmedic.pool.holds import Cause, Hold
 from htmedic.reports.tracking import STATES, JobRecord, JobTracker, LogReport
 from htmedic.views.wording.holds import remedy
 from htmedic_protocol.text import counted, printable
 from htmedic_protocol.units import format_duration
 
 _SAVE_EVERY_S = 30
+_WHY_AS_JSON = '"cause": {}, "remove_reason": {}, "vacate_reason": {}'
+_NO_WHY = _WHY_AS_JSON.format("null", "null", "null")
 _HOLD_FIELDS = ("job", "component", "hold_code", "hold_subcode", "cause", "hold_reason", "remedy")
 
 
@@ -145,7 +147,10 @@ def _print_as_json(report: LogReport, jobs: Iterable[JobRecord], components: Ite
 def _json_members(records: Iterable[JobRecord], by_job: bool) -> Iterator[str]:
     """A record to a line. Spelt out, as `json.dumps(record._asdict())` takes four times as long."""
     null = "null"
-    for job, component, state, exit_code, signal_, code, subcode, reason, peak, cpu, wall, attempts, hosts in records:
+    for record in records:
+        job, component, state, exit_code, signal_, code, subcode, reason, peak, cpu, wall, attempts, hosts, *why = (
+            record
+        )
         yield (
             f'\n"{job if by_job else component}": {{"job": {null if job is None else _quoted(job)}, '
             f'"component": {null if component is None else component}, "state": "{state}", '
@@ -153,7 +158,8 @@ def _json_members(records: Iterable[JobRecord], by_job: bool) -> Iterator[str]:
             f'"hold_code": {null if code is None else code}, "hold_subcode": {null if subcode is None else subcode}, '
             f'"hold_reason": {null if reason is None else _quoted(reason)}, "peak_memory_mb": {null if peak is None else peak}, '
             f'"cpu_s": {null if cpu is None else cpu}, "wall_s": {null if wall is None else wall}, '
-            f'"attempts": {attempts}, "hosts": [{", ".join(map(_quoted, hosts))}]}}'
+            f'"attempts": {attempts}, "hosts": [{", ".join(map(_quoted, hosts))}], '
+            f"{_WHY_AS_JSON.format(*map(json.dumps, why)) if why[0] else _NO_WHY}}}"
         )
 
 
@@ -177,6 +183,9 @@ def _duration(seconds: float | None) -> str:
 def _detail(record: JobRecord) -> str:
     if record.hold_code is not None:
         return f"[{record.hold_code}] {record.hold_reason or 'no reason given'}"
+    if reason := record.remove_reason or record.vacate_reason:
+        named = record.cause not in (Cause.UNKNOWN, Cause.USER)
+        return f"{record.cause}: " * named + "evicted: " * bool(record.vacate_reason) + reason
     if record.signal is not None:
         return f"signal {record.signal}"
     if record.exit_code == 0:

@@ -31,7 +31,7 @@ _OWN_HOLDS = {
 _UNOPENED = {7: "output", 8: "input", 9: "output", 10: "input", 14: "initialdir"}
 _OF_TRANSFERS, _OF_STARTS, _OF_POLICIES = (12, 13), (6, 19, 35, 45), (3, 21, 26, 34)
 _BY_A_PERSON = re.compile(r"\(by user \S+\)|via condor_rm|^\W*(python-initiated action|htmedic)", re.IGNORECASE)
-_UNEXPANDED = re.compile(r"Cannot expand \$\$(?:\(?\)?| expression) ?\(?\[?([A-Za-z_][\w.]{0,63}(?=[):]))?")
+_UNEXPANDED = re.compile(r"Cannot expand \$\$(?: expression)? ?\(?([A-Za-z_][\w.]{0,63}(?=\)))?")
 _OF_A_POLICY = any_of(r"periodic|policy|removed|held\b|expression")
 _OF_A_PROGRAM = any_of("failed to execute|executable (file )?not found|exec format error")
 _OF_A_FILE = any_of(r"file|director|errno|url\b|server")
@@ -85,26 +85,31 @@ def _by_the_text_alone(hold: Hold, reason: str, words: str) -> Diagnosis | None:
     return fault if _OF_A_FILE.search(words) else None
 
 
+@lru_cache(maxsize=4096)
 def classify_removal(reason: str | None, clues: Clues | None = None) -> Diagnosis:
     """Whatever a person gives as the reason, that person's choice is the cause."""
     if _BY_A_PERSON.search((reason or "")[-LONGEST_TEXT:]):
         return Diagnosis(Cause.USER, "removed_by_hand")
+    if clues:  # a removal has nothing to do with on_exit_hold
+        clues = clues._replace(holds_on_exit=False)
     found = by_a_policy(Hold(None, None, reason, clues), plain_words(reason)) if reason else None
     return found or unexplained(None)
 
 
+def overuse_in(reason: str | None, clues: Clues | None, cause: Cause) -> Stated:
+    """The figures that it was stopped for: the reason's own, unless it names another resource too, or else the ad's."""
+    said = stated(reason, cause) if resources_in(plain_words(reason)) <= {cause} else Stated()
+    measured = [Stated(each.used, each.limit) for each in (clues.overused if clues else ()) if each.cause is cause]
+    return measured[0] if measured and said == Stated() else said
+
+
 def stated_usage_mb(reason: str | None) -> int | None:
-    return _of_memory(reason).used
+    return overuse_in(reason, None, Cause.MEMORY).used
 
 
 def stated_limit_mb(reason: str | None) -> int | None:
-    return _of_memory(reason).limit
+    return overuse_in(reason, None, Cause.MEMORY).limit
 
 
 def stated_duration_s(reason: str | None) -> int | None:
     return stated(reason, Cause.RUNTIME).limit
-
-
-def _of_memory(reason: str | None) -> Stated:
-    """Where it names another resource too, a figure may be that one's."""
-    return stated(reason, Cause.MEMORY) if resources_in(plain_words(reason)) <= {Cause.MEMORY} else Stated()

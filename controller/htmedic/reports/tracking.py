@@ -8,7 +8,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from htmedic.diagnosis.evictions import FAULTS, eviction_of
+from htmedic.diagnosis.evictions import FAULTS, cause_of_eviction, eviction_of
+from htmedic.diagnosis.holds import classify, classify_removal
 from htmedic.pool.jobs import ACTIVE, Ending, Job, LocalId, State
 from htmedic.reports.checkpoint import Unusable, load_checkpoint, save_checkpoint
 from htmedic.reports.job_book import JobBook, some_jobs
@@ -20,6 +21,7 @@ ERRORED, UNMATERIALIZED = "errored", "unmaterialized"
 # The order in which states are shown: trouble first.
 STATES = ("held", ERRORED, "failed", "idle", "running", "suspended", "completed", "removed", UNMATERIALIZED, "unknown")
 _NAMES = {state: str(state) for state in State}
+_STOPPED, _NOT_STOPPED = frozenset({State.HELD, State.REMOVED, State.IDLE}), (None, None, None)
 _HELD = State.HELD
 _MOST_INFERRED = 100_000  # numbers that lie further apart are more likely dates than indices
 
@@ -46,6 +48,9 @@ class JobRecord(NamedTuple):
     wall_s: float | None = None
     attempts: int = 0
     hosts: tuple[str, ...] = ()
+    cause: str | None = None  # of its hold, its removal, or the eviction after which it waits
+    remove_reason: str | None = None
+    vacate_reason: str | None = None
 
 
 _LAYOUT = " ".join([JobBook.LAYOUT, *JobRecord._fields])
@@ -217,6 +222,7 @@ class JobTracker:
             round(wall_s, 3) if wall_s and wall_s % 1 else wall_s,
             attempts,
             hosts,
+            *(_why_stopped(job) if job.state in _STOPPED else _NOT_STOPPED),
         )
         return tuple.__new__(JobRecord, fields)  # a third of what JobRecord(...) costs
 
@@ -239,3 +245,15 @@ class JobTracker:
         between = range(min(known, default=0), max(known, default=0))
         numbers = sorted({*range(self._expected), *known, *(between if len(between) < _MOST_INFERRED else ())})
         return MappingProxyType({n: known.get(n) or JobRecord(None, n, UNMATERIALIZED) for n in numbers})
+
+
+def _why_stopped(job: Job) -> tuple[str | None, str | None, str | None]:
+    """The cause, with the reason for a removal and that for an eviction."""
+    if job.hold:
+        return classify(job.hold).cause.value, None, None
+    if job.state is State.REMOVED:
+        return classify_removal(job.reason).cause.value, job.reason, None
+    last = job.attempts[-1] if job.attempts else None
+    if last and last.ending in (Ending.EVICTED, Ending.LOST) and (last.hold_code or last.reason):
+        return cause_of_eviction(last.hold_code, last.reason).value, None, last.reason
+    return _NOT_STOPPED

@@ -85,7 +85,8 @@ def _member(ad: ClassAd, job: JobAd) -> Member:
         signal = (integer(ad, "ExitSignal") or 0) if value(ad, "ExitBySignal") is True else None
         exit_code = integer(ad, "ExitCode") if signal is None else None
         job = job._replace(status=COMPLETED, reason=None, exit_code=exit_code, signal=signal)
-    hold = Hold(integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode"), text(ad, "LastHoldReason"))
+    codes = integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode")
+    hold = Hold(*codes, text(ad, "LastHoldReason"), job.clues)
     started, shadow_died = bool(integer(ad, "NumJobStarts")), bool(integer(ad, "NumShadowExceptions"))
     vacated = integer(ad, "VacateReasonCode")  # which old releases do not give
     # A hold vacates a job too, and the ad does not say which of the two came last.

@@ -94,6 +94,12 @@ def _held_job(row: Row) -> HeldJob:
     )
 
 
+def _common_summary(sample: Sequence[Row]) -> str:
+    """Jobs with one reason can differ in what their ads add to it, such as an exit code."""
+    first, *others = (Diagnosis(*json.loads(each)) for each in dict.fromkeys(row["diagnosis"] for row in sample))
+    return because(first.code, first.quoted if all(each.quoted == first.quoted for each in others) else None)
+
+
 def _plan_in(row: Row) -> tuple[str, str | None]:
     """With the line that its owner should put in the submit file, if there is one."""
     decision = decision_in(row) if row["kind"] else None
@@ -108,6 +114,7 @@ def _group(sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
         first,
         reason=fold_reason(first.reason),
         example=first.reason,
+        summary=_common_summary(sample),
         examples=[job_id(row) for row in sample[:_EXAMPLES]],
         count=owners.total(),
         oldest=min(row["since"] for row in sample),

@@ -69,7 +69,10 @@ def outgrown(job: JobDetail) -> Outgrown | None:
     """The request that it is held for passing, and how large that was."""
     last = job.attempts[-1] if job.attempts else None
     if job.cause == Cause.MEMORY:
-        found = MEMORY, stated_limit_mb(job.reason) or (last and last.slot_memory_mb) or job.request_memory_mb
+        found = (
+            MEMORY,
+            max(stated_limit_mb(job.reason) or 0, (last and last.slot_memory_mb) or 0) or job.request_memory_mb,
+        )
     elif job.cause == Cause.DISK:
         found = DISK, job.request_disk_kb
     elif job.hold_code in _DURATIONS:

@@ -31,7 +31,10 @@ class Complaint(NamedTuple):
 
 _RESOURCES = {
     Cause.MEMORY: any_of(r"(v|max)?mem(ory)?(usage|limit)?\b", r"(ram|rss|pss|oom)\b", "oomkill", "resident set", "image size"),
-    Cause.DISK: any_of(r"dis[kc](space|usage)?\b|scratch\b|sandbox (size|usage)", "[kmg]i?b of (space|storage)|local storage|execute dir"),
+    Cause.DISK: any_of(
+        r"dis[kc](space|usage)?\b|scratch\b|sandbox (size|usage)",
+        "[kmg]i?b of (space|storage)|local storage|execute dir",
+    ),
     Cause.RUNTIME: any_of(
         r"(max)?(wall|(?<!container )run(ning)?|execut\w+|elapsed|life)[ -]?(clock[ -]?)?time",
         r"wall[ -]?clock|time ?limit|duration|out of time|too (much time|long)|job flavou?r",
@@ -86,7 +89,9 @@ _ADVICE = re.compile(
     r"|reduce|split|set|to \w+|if|for (help|more)|request (more|a)|(it |job |the job )?will)\b"
 )
 _MORE = any_of("raise|increas|more|higher|larger|longer")
-_ASIDES = re.compile(r"(per|/) ?(core|cpu)\b|in status \d|will be \w+|restart\w* with|all restarts|(for|on|in)( an?| the)? gpu \w+")
+_ASIDES = re.compile(
+    r"(per|/) ?(core|cpu)\b|in status \d|will be \w+|restart\w* with|all restarts|(for|on|in)( an?| the)? gpu \w+"
+)
 _ANY_WORD = re.compile(r"[a-z]{2,}")
 _EMPTY_WORDS = frozenset(
     """a allocated allocation allowed an and been by cluster due exceeded exceeding exceeds error for from gone has held

@@ -6,9 +6,10 @@ those leave open: many a job is over its request without being stopped for that.
 
 import re
 
-from htmedic.diagnosis.reasons.clauses import resource_of_clause
+from htmedic.diagnosis.expressions.holding import quoted_clause
 from htmedic.diagnosis.reasons.limits import Complaint, Matter, complaint_in, resources_in
 from htmedic.diagnosis.reasons.text import any_of, plain_words
+from htmedic.pool.clauses import Subject
 from htmedic.pool.holds import BY_A_NODE, Cause, Clues, Diagnosis, Hold
 
 _OUT_OF_RESOURCES = 34
@@ -27,8 +28,7 @@ def by_a_policy(hold: Hold, words: str) -> Diagnosis | None:
     if clues.clause_about:
         return _too_much(clues.clause_about, hold)
     if quoted:
-        cause = _of_an_expression(quoted[1], clues)
-        return _too_much(cause, hold) if cause else _its_exit(words.partition("expression")[0], clues)
+        return _of_an_expression(quoted[1], hold, clues) or _its_exit(words.partition("expression")[0], clues)
     complaint = complaint_in(words)
     if complaint.matter:
         return _its_exit(words, clues) or _another_matter(complaint.matter, hold.code)
@@ -70,11 +70,20 @@ def _measured(complaint: Complaint, clues: Clues) -> Cause | None:
     return _only(over) if complaint.is_vague else None
 
 
-def _of_an_expression(expression: str, clues: Clues) -> Cause | None:
-    over = frozenset(each.cause for each in clues.overused)
-    if "||" not in expression:
-        return resource_of_clause(expression)
-    return _only(over & resources_in(plain_words(expression)))
+def _of_an_expression(expression: str, hold: Hold, clues: Clues) -> Diagnosis | None:
+    """HTCondor quotes the whole of one that has no reason of its own."""
+    if clause := quoted_clause(hold.reason):
+        return _about(clause.subject, hold, clues)
+    cause = _only(resources_in(plain_words(expression)) & {each.cause for each in clues.overused})
+    return _too_much(cause, hold) if cause else None
+
+
+def _about(subject: Subject, hold: Hold, clues: Clues) -> Diagnosis | None:
+    if subject in (Subject.MEMORY, Subject.DISK, Subject.RUNTIME):
+        return _too_much(Cause(subject.value), hold)
+    if subject is Subject.EXIT:
+        return _its_exit("", clues._replace(holds_on_exit=True))
+    return _another_matter(Matter(subject.value), hold.code)
 
 
 def _its_exit(words: str, clues: Clues) -> Diagnosis | None:

@@ -57,7 +57,8 @@ MISSING = any_of(
 )  # fmt: skip
 BAD_PATH = any_of(
     _errors(*BAD_PATHS), _status("400|405|409|413|414|501"),
-    r"(cannot|could not|unable to|failed to) (open\b.{0,20} for writing|(open|read)( an?)? (file|~)|(create|make) (\w+ )?(dir|folder))",
+    r"(cannot|could not|unable to|failed to) (open\b.{0,20} for writing|(open|read)( an?)? (file|~))",
+    r"(cannot|could not|unable to|failed to) (create|make) (\w+ )?(dir|folder)",
     r"(malformed|invalid|illegal|bad) (\w+ )?(url|uri|path|bucket|file ?name)|url (\w+ ){0,2}(malformed|bad/illegal)",
     r"(unsupported|unknown) (url )?(protocol|scheme)|protocol \S+ not supported|(failed|unable) to parse|method not allowed",
     r"is a (directory|collection)|symlinks? to director|not (support|allow)\w* (write|upload)|redirects",

@@ -9,11 +9,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htmedic.diagnosis.evictions import FAULTS, Eviction, eviction_of
-from htmedic.diagnosis.holds import classify, stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.evictions import FAULTS, Eviction, cause_of_eviction, eviction_of
+from htmedic.diagnosis.holds import classify, classify_removal, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.diagnosis.needs import Requests, need_of
 from htmedic.policy.sizing import after_a_kill
-from htmedic.pool.holds import Cause, Hold
+from htmedic.pool.holds import Cause, Clues, Hold
 from htmedic.pool.jobs import Ending, Job, State
 from htmedic.pool.lesson import Lesson
 from htmedic.reports.autopsy.tasks import MOST_TASKS, UNKNOWN, Array, Task, some
@@ -27,7 +27,7 @@ _MISSED_DEFERRAL = 20
 _DURATION_COMMANDS = {46: "allowed_job_duration", 47: "allowed_execute_duration"}
 _CUT_SHORT = re.compile(r"Materialized (\d{1,10}) jobs[^.]*\.\s*(?:Incomplete|Paused|Error)")
 _RESUBMITTED = re.compile(r"htmedic \d+\.0 takes its place")
-_BY_HAND = re.compile(r"\(by user \S+\)")
+_RESOURCES = (Cause.MEMORY, Cause.DISK, Cause.RUNTIME)
 _PLAIN = {State.COMPLETED: "COMPLETED", State.RUNNING: "RUNNING", State.SUSPENDED: "SUSPENDED", State.UNKNOWN: UNKNOWN}
 _NOT_YET_MADE = Task("PENDING", "not materialized yet")
 _NEVER_MADE = Task("CANCELLED", "the cluster was removed before the job was materialized")
@@ -51,6 +51,7 @@ class _Facts(NamedTuple):
     usage_mb: int | None  # by HTCondor, and so only a lower bound
     disk_kb: int | None = None
     disk_usage_kb: int | None = None
+    clues: Clues | None = None
 
 
 def from_schedd(cluster: int, found: Cluster, schedd: str) -> Array:
@@ -111,6 +112,7 @@ def _of_member(member: Member) -> _Facts:
         ad.usage_mb,
         max(member.slot_disk_kb or 0, ad.request_disk_kb or 0),
         ad.disk_usage_kb,
+        ad.clues,
     )
 
 
@@ -167,34 +169,33 @@ def _task(job: _Facts) -> Task:
     if job.state is State.IDLE:
         return Task("REQUEUED" if job.started else "PENDING")
     if job.state is State.HELD and job.hold:
-        return (_trouble(job, job.hold) or Task("PENDING", job.hold.reason))._replace(held=True)
+        return (_held_for(job, job.hold) or Task("PENDING", job.hold.reason))._replace(held=True)
     if _RESUBMITTED.search(job.removal or ""):
         return Task("REQUEUED", job.removal, replaced=True)
-    if job.hold and (task := _trouble(job, job.hold)):
+    if job.hold and (task := _held_for(job, job.hold)):
         return task
-    if classify(removal := Hold(0, None, job.removal)).cause in (Cause.MEMORY, Cause.RUNTIME) and not _BY_HAND.search(
-        job.removal or ""
-    ):
-        return _trouble(job, removal) or Task("CANCELLED", job.removal)  # a periodic_remove
+    if (cause := classify_removal(job.removal, job.clues).cause) in (*_RESOURCES, Cause.PERMANENT):
+        return _trouble(job, cause, None, job.removal)
     return _interrupted(job, job.interruption) if job.interruption else Task("CANCELLED", job.removal)
 
 
 def _interrupted(job: _Facts, interruption: _Interruption) -> Task:
     reason, code, failed = interruption
+    if (cause := cause_of_eviction(code, reason)) in _RESOURCES or (cause is Cause.PERMANENT and not code):
+        return _trouble(job, cause, code, reason)
     if code:
         eviction = eviction_of(code, reason)
-        if eviction in (Eviction.MEMORY, Eviction.DISK) and (task := _trouble(job, Hold(code, None, reason))):
-            return task
         failed = eviction in FAULTS or eviction is Eviction.NODE_MEMORY
     return Task("NODE_FAIL", reason or "the node was lost") if failed else Task("PREEMPTED", reason or "evicted")
 
 
-def _trouble(job: _Facts, hold: Hold) -> Task | None:
+def _held_for(job: _Facts, hold: Hold) -> Task | None:
     """None for a hold that says nothing against the job."""
-    code, reason = hold.code, hold.reason
     cause = classify(hold).cause
-    if cause in (Cause.USER, Cause.SPOOLING):
-        return None
+    return None if cause in (Cause.USER, Cause.SPOOLING) else _trouble(job, cause, hold.code, hold.reason)
+
+
+def _trouble(job: _Facts, cause: Cause, code: int | None, reason: str | None) -> Task:
     if cause is Cause.MEMORY:
         limit, usage = max(job.memory_mb or 0, stated_limit_mb(reason) or 0), stated_usage_mb(reason) or 0
         step = ("request_memory", after_a_kill(limit, _FACTOR, advised=usage * 11 // 10)) if limit or usage else None

@@ -2,10 +2,10 @@
 
 from htmedic.views.answers.jobs import JobDetail
 from htmedic.views.answers.why import Explanation
-from htmedic.views.explaining import dag, failed, held, idle, restarting, slow
+from htmedic.views.explaining import dag, failed, held, idle, removed, restarting, slow
 from htmedic.views.reading import Reader
 
-_EXPLAINERS = (dag, held, restarting, idle, failed, slow)
+_EXPLAINERS = (dag, held, restarting, removed, idle, failed, slow)
 
 
 def explain(reader: Reader, job: JobDetail) -> Explanation | None:

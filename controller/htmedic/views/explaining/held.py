@@ -3,10 +3,13 @@
 import re
 
 from htmedic.diagnosis.findings import Finding
+from htmedic.diagnosis.holds import overuse_in
 from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.decisions import Kind
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE, Cause, Hold
 from htmedic.pool.inspections import DISK, MEMORY
+from htmedic.store.database import Row
+from htmedic.store.state import clues_from
 from htmedic.views.advice import advice_for_job
 from htmedic.views.answers.jobs import JobDetail
 from htmedic.views.answers.why import Explanation
@@ -16,11 +19,13 @@ from htmedic.views.jobs import find_job
 from htmedic.views.next_step import NextStep, hold_verdict, next_step, outgrown
 from htmedic.views.reading import Reader
 from htmedic.views.wording.commands import command_for, for_those_to_come
+from htmedic.views.wording.holds import figures
 from htmedic.views.wording.why import IS_HELD
 from htmedic_protocol.text import printable, shorten
 
 _LONGEST_REASON, _LONGEST_NAME = 1000, 80
 _SUBMITTED_ON_HOLD = 15
+_IN_HTCONDORS_WORDS = (34, 46, 47)
 _BY_USER = re.compile(r"\(by user ([^\s@)]+)[^\s)]*\)\s*$")  # the schedd adds it
 
 
@@ -38,6 +43,7 @@ def explain(reader: Reader, job: JobDetail) -> Explanation | None:
         cause=f"{IS_HELD}{job.hold.summary}.",
         evidence=[
             f"HTCondor says (code {job.hold_code}, subcode {job.hold_subcode or 0}): {said}",
+            *_figures(job, row),
             *for_those_to_come(job, commands),
         ],
         commands=commands,
@@ -45,6 +51,13 @@ def explain(reader: Reader, job: JobDetail) -> Explanation | None:
         look_at=_left_to_do(job, step, commands),
     )
     return _with_the_rules_reason(held, job, dealings) if job.hold_subcode == HELD_BY_RULE else held
+
+
+def _figures(job: JobDetail, row: Row) -> list[str]:
+    """HTCondor's own reasons are plain enough."""
+    if job.cause is None or job.hold_code in _IN_HTCONDORS_WORDS:
+        return []
+    return figures(Cause(job.cause), overuse_in(job.reason, clues_from(row["clues"]), Cause(job.cause)))
 
 
 def _with_the_rules_reason(held: Explanation, job: JobDetail, dealings: Dealings) -> Explanation:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from htmedic.diagnosis.reasons.figures import Stated
 from htmedic.pool.holds import Cause, Diagnosis
+from htmedic_protocol.units import format_duration, format_size
 
 
 class _Words(NamedTuple):
@@ -91,7 +93,9 @@ _WORDS = {
         "a file transfer failed, and its plugin says that another try would too", "Check the URL and the credentials."
     ),
     "too_large": _Words("a file is larger than may be transferred", "Send less, or write it straight to storage."),
-    "untrusted": _Words("the server's certificate was not accepted", "Check the URL, and tell whoever runs that server."),
+    "untrusted": _Words(
+        "the server's certificate was not accepted", "Check the URL, and tell whoever runs that server."
+    ),
     "no_answer": _Words("a service that it needs did not answer", _RETRY),
     "node_disk": _Words(
         "the node's disk could not take its input", f"{_ELSEWHERE} Check that request_disk covers the input."
@@ -138,6 +142,13 @@ _WORDS = {
 }
 
 
+_AFTER_REMOVAL = {
+    "memory": "Ask for more memory, and submit it again.",
+    "disk": "Ask for more disk or write less, and submit it again.",
+    "runtime": "Ask for a longer limit or split the work, and submit it again.",
+    "code_4": "Renew the proxy or token, and submit it again.",
+    "node_short": "Submit it again; it may do well on another node.",
+}
 _UNQUOTED = {"no_attribute": "unexpanded", "exit_code": "exit", "exit_signal": "exit"}
 
 
@@ -152,3 +163,29 @@ def because(code: str, quoted: int | str | None = None) -> str:
 
 def remedy(diagnosis: Diagnosis) -> str:
     return diagnosis.remedy or _WORDS[diagnosis.code].remedy or _WORDS[diagnosis.built_in or ""].remedy or _READ
+
+
+def remedy_for_removal(diagnosis: Diagnosis) -> str:
+    return _AFTER_REMOVAL.get(diagnosis.code) or remedy(diagnosis)
+
+
+def figures(cause: Cause, stated: Stated) -> list[str]:
+    """A sentence, if the limit is known. A use below it was measured too early to be worth telling."""
+    used, limit = stated
+    if not limit:
+        return []
+    if used is None or used < limit:
+        return [f"Its limit was {_amount(cause, limit)}."]
+    return [f"It had used {_amount(cause, used)}, against a limit of {_amount(cause, limit)}."]
+
+
+def _amount(cause: Cause, figure: int) -> str:
+    if cause is Cause.RUNTIME:
+        return format_duration(figure)
+    return (
+        format_size(figure)
+        if cause is Cause.MEMORY
+        else f"{figure} KB"
+        if figure < 10240
+        else format_size(figure / 1024)
+    )
