@@ -215,8 +215,9 @@ def _log_policy(policy: Policy) -> None:
             (Cause.DISK, format_size(rule.max_disk)),
             (Cause.RUNTIME, format_duration(rule.max_runtime)),
         )
-        if not rule.cause or cause in rule.cause
+        if not rule.attribute and (not rule.cause or cause in rule.cause)
     }
+    ceilings |= {f"{rule.name}: {rule.attribute}": str(rule.ceiling) for rule in raising if rule.attribute}
     acting = [rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT]
     log.info("policy in force", acting=acting or "none; only advising", ceilings=ceilings)
 

@@ -174,10 +174,15 @@ def _taken(entries: Sequence[Entry]) -> tuple[_Choice, list[Entry]]:
 
 def _stored(policy: Policy, journal: Journal, entry: Entry) -> Occasion | None:
     order = journal.order_of(entry)
-    job = inspection(classad2.ClassAd(order.job.text), order.job.in_queue, policy.conditions)
+    job = inspection(
+        classad2.ClassAd(order.job.text), order.job.in_queue, policy.conditions, attributes=policy.attributes
+    )
     if job is None:
         return None
     job = job._replace(dag_held=order.job.dag_held, largest_slot=order.job.largest_slot)
+    job = job._replace(
+        ad=job.ad._replace(clues=order.job.ad.clues or job.ad.clues), release=order.job.release or job.release
+    )
     return Occasion(entry.schedd, job, entry.time, order.evidence, entry.lineage, entry.id)
 
 

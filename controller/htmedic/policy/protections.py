@@ -1,7 +1,11 @@
 """Jobs that automatic rules must leave alone, whatever the policy says. Each answer is the reason why."""
 
+from htmedic.diagnosis.expressions.releasing import OWN_RELEASE
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.policy.model import Action, Policy, Rule, any_glob, any_owner
+from htmedic.policy.own_releases import as_finding
+from htmedic.pool.ads import HELD
+from htmedic.pool.clauses import Release
 from htmedic.pool.holds import BY_A_NODE, Cause, Diagnosis
 from htmedic.pool.inspections import DISK, MEMORY, Inspection
 
@@ -28,6 +32,8 @@ def protection_of(policy: Policy, schedd: str, job: Inspection, diagnosis: Diagn
 
 
 def protection_from(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) -> Finding | None:
+    if not rule.self_managed and job.release and _yields_to(rule, job.release):
+        return as_finding(job.release)
     if not rule.self_managed and (command := _manages_itself_with(rule, job, diagnosis)):
         return finding("self_managed", command=command)
     if rule.action is Action.REMOVE and job.ad.dag_id is not None:
@@ -35,10 +41,15 @@ def protection_from(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) ->
     return never_cloned(job) if rule.action is Action.RESUBMIT else None
 
 
+def _yields_to(rule: Rule, release: Release) -> bool:
+    """A job that the site releases is still kept off a bad node."""
+    return not release.overdue and (rule.action is not Action.AVOID or release.setting == OWN_RELEASE)
+
+
 def _manages_itself_with(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) -> str | None:
     """The submit command. A ladder mends no hold but a node's for its own request, so the others are repaired."""
-    if job.releases_itself:
-        return "periodic_release"
+    if job.releases_itself and job.ad.status != HELD:
+        return OWN_RELEASE
     for request in job.own_steps:
         cause, command = _LADDERS[request]
         if diagnosis and diagnosis.cause is cause and job.ad.hold_code in BY_A_NODE:

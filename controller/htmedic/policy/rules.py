@@ -12,10 +12,11 @@ from htmedic.diagnosis.kills import Verdict
 from htmedic.policy.case import MOST_EXCUSED, Case
 from htmedic.policy.decisions import TRIED, Change, Decision, Kind, Outcome, Reason, leave, wait
 from htmedic.policy.model import RETRIES, Action, Mode, Policy, Rule, any_glob, any_owner
+from htmedic.policy.own_releases import noting_the_release
 from htmedic.policy.problem_rules import counted_from, has_problem, has_told_of_its_loop, reason_not_to_stop
 from htmedic.policy.protections import protection_from, protection_of
 from htmedic.policy.siblings import resize, resize_factory
-from htmedic.policy.sizing import CannotRaise, floor_from, informed, next_request, shortage_of
+from htmedic.policy.sizing import CannotRaise, floor_from, informed, next_request, nothing_to_raise, shortage_of
 from htmedic.policy.steering import is_blamed_on_a_node, is_steered, steer
 from htmedic.pool.holds import Cause, Diagnosis
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY
@@ -97,7 +98,7 @@ def decide(policy: Policy, case: Case) -> list[Decision]:
     if too_early and (chosen is None or chosen.outcome is not Outcome.PENDING):
         chosen = chosen or wait(finding("too_early"), None, min(too_early))
         chosen = replace(chosen, look_again=min([*too_early, *filter(None, [chosen.look_again])]))
-    return [*asides, chosen] if chosen else asides
+    return [*asides, noting_the_release(chosen, case)] if chosen else asides
 
 
 def _size_factory(policy: Policy, case: Case) -> Decision | None:
@@ -210,7 +211,7 @@ def _outcome(policy: Policy, rule: Rule) -> Outcome:
 def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
     if rule.action is Action.LEAVE:
         return leave(finding("told_to_leave"), rule.name)
-    plan = _inherit(case) if rule.action is Action.INHERIT else _plan(policy, rule, case)
+    plan = _inherit(policy, case) if rule.action is Action.INHERIT else _plan(policy, rule, case)
     if plan is None or isinstance(plan, GaveUp):
         return plan
     if protection := protection_from(rule, case.job, case.diagnosis):
@@ -241,16 +242,15 @@ def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
 
 
 def _plan(policy: Policy, rule: Rule, case: Case) -> Plan | GaveUp | None:
-    situation, diagnosis, evidence = _situation(policy, rule, case), case.diagnosis, case.evidence
+    situation, evidence = _situation(policy, rule, case), case.evidence
     if rule.action not in (Action.RAISE, Action.RESUBMIT):
         return Plan(Kind(rule.action), situation)
     shortage = shortage_of(case, rule)
     if shortage is None:
         if rule.action is Action.RESUBMIT:
             return Plan(Kind.RESUBMIT, situation)
-        if diagnosis and diagnosis.cause is Cause.RUNTIME:
-            return GaveUp(leave(finding("sites_time_limit"), rule.name), False)
-        return None
+        why = nothing_to_raise(case, rule)
+        return GaveUp(leave(why, rule.name), False) if why else None
     if shortage.attribute == MEMORY:
         if evidence.verdict == Verdict.VICTIM:
             return Plan(Kind.RELEASE if rule.action is Action.RAISE else Kind.RESUBMIT, situation, victim=True)
@@ -270,10 +270,11 @@ def _plan(policy: Policy, rule: Rule, case: Case) -> Plan | GaveUp | None:
     return Plan(kind, (*situation, limit, sized.change.as_finding()), sized.change, sized.inherited)
 
 
-def _inherit(case: Case) -> Plan | None:
-    for attribute in (MEMORY, DISK, JOB_DURATION, EXECUTE_DURATION):
+def _inherit(policy: Policy, case: Case) -> Plan | None:
+    for attribute in (MEMORY, DISK, JOB_DURATION, EXECUTE_DURATION, *policy.attributes):
         floor, current = floor_from(case.past, attribute), case.job.value_of(attribute)
-        if current is not None and floor > current and case.job.ad.claimed is None:
+        limited = current is not None or attribute in policy.attributes  # whose default applies
+        if limited and floor > (current or 0) and case.job.ad.claimed is None:
             change = Change(attribute, current, floor)
             return Plan(Kind.RAISE, (finding("earlier_try"), change.as_finding()), change, True)
     return None

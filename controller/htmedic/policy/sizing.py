@@ -13,7 +13,8 @@ from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.holds import stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.policy.case import Case
 from htmedic.policy.decisions import TRIED, Change, Outcome, Past
-from htmedic.policy.model import Rule
+from htmedic.policy.model import Action, Rule
+from htmedic.pool.clauses import SiteLimit
 from htmedic.pool.holds import BY_A_NODE, Cause
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Inspection
 
@@ -30,6 +31,7 @@ class Shortage(NamedTuple):
     largest_slot: float | None
     gently: bool = False  # it was levelling off just under its limit
     advised: int = 0  # by its growth or by its siblings
+    raised_already: bool = False  # since the hold, by its owner or by another controller
 
 
 class Raise(NamedTuple):
@@ -48,6 +50,10 @@ def shortage_of(case: Case, rule: Rule) -> Shortage | None:
     if case.hold is None or case.diagnosis is None:
         return None
     job, hold, cause = case.job, case.hold, case.diagnosis.cause
+    if rule.attribute:
+        return _of_a_sites_attribute(case, rule, rule.attribute)
+    if rule.action is Action.RAISE and _limited_otherwise(case):
+        return None
     # A policy that sees the schedd's rounded figure holds the job again at once, unless that fits too. A node's policy
     # sees it for disk, until its own first measurement.
     rounded = hold.code not in BY_A_NODE
@@ -65,13 +71,64 @@ def shortage_of(case: Case, rule: Rule) -> Shortage | None:
     return None
 
 
+def nothing_to_raise(case: Case, rule: Rule) -> Finding | None:
+    """Why there is no shortage. None where the rule is simply not for this hold."""
+    clause = case.job.clause
+    if clause and clause.limit and clause.limit.capped:
+        return finding("limit_capped", setting=clause.setting, attribute=clause.attribute)
+    if rule.attribute:
+        return None
+    if clause and _limited_otherwise(case):
+        return finding("limit_elsewhere", setting=clause.setting, attribute=clause.attribute)
+    return finding("sites_time_limit") if case.diagnosis and case.diagnosis.cause is Cause.RUNTIME else None
+
+
+def _limited_otherwise(case: Case) -> bool:
+    """Whether the clause that held it would be as true with a larger request."""
+    clause = case.job.clause
+    if clause is None or case.diagnosis is None or clause.subject.value != case.diagnosis.cause.value:
+        return False
+    return clause.attribute not in (MEMORY, DISK)
+
+
+def _of_a_sites_attribute(case: Case, rule: Rule, attribute: str) -> Shortage | None:
+    """No ad keeps the value that the job ran under. One that is well above what the job needed has been raised since."""
+    clause, value = case.job.clause, case.job.value_of(attribute)
+    if (
+        clause
+        and (clause.attribute or "").lower() != attribute.lower()
+        and (clause.attribute or clause.subject.is_resource)
+    ):
+        return None
+    found = clause.limit if clause and clause.limit else SiteLimit(value, None)
+    if found.capped:
+        return None
+    limit = _before_any_try(case, attribute) or found.value or rule.default
+    if limit and found.needed:
+        limit = min(limit, found.needed - 1)
+    needed = found.needed or _ran_s(case)
+    raised = bool(value and needed and value >= math.ceil(needed * _HEADROOM))
+    return Shortage(attribute, limit, found.needed, rule.ceiling or 0, math.inf, raised_already=raised)
+
+
+def _ran_s(case: Case) -> int | None:
+    """For a hold on run time. A limit that is above this many seconds is also above it in any larger unit."""
+    ad = case.job.ad
+    timed = case.diagnosis and case.diagnosis.cause is Cause.RUNTIME
+    return ad.entered - ad.claimed if timed and ad.entered and ad.claimed and ad.entered > ad.claimed else None
+
+
+def _before_any_try(case: Case, attribute: str) -> int | None:
+    """The attribute's value, if it has been tried to raise it for this hold."""
+    changes = (entry.change for entry in case.this_occasion if entry.outcome in TRIED)
+    return next((change.before for change in changes if change and change.attribute == attribute), None)
+
+
 def _common_files_kb(case: Case) -> int:
     """No attribute gives their size. It is what the slot lacked of the request, as that was before any try to raise it."""
     if not case.job.common_files or not case.job.slot_disk_kb:
         return 0
-    changes = (entry.change for entry in case.this_occasion if entry.outcome in TRIED)
-    earlier = (change.before for change in changes if change and change.attribute == DISK)
-    return max(0, (next(earlier, case.job.ad.request_disk_kb) or 0) - case.job.slot_disk_kb)
+    return max(0, (_before_any_try(case, DISK) or case.job.ad.request_disk_kb or 0) - case.job.slot_disk_kb)
 
 
 def informed(shortage: Shortage, rule: Rule, evidence: Evidence, by_siblings: bool) -> Shortage:
@@ -96,10 +153,12 @@ def floor_from(past: Sequence[Past], attribute: str) -> int:
 def next_request(
     job: Inspection, shortage: Shortage, rule: Rule, past: Sequence[Past], check_slots: bool
 ) -> Raise | CannotRaise:
-    attribute, limit, usage, ceiling, largest, gently, advised = shortage
+    attribute, limit, usage, ceiling, largest, gently, advised, raised_already = shortage
     current = job.value_of(attribute)
     if not limit:
         return CannotRaise(finding("no_limit_known"))
+    if raised_already and current:
+        return Raise(Change(attribute, current, current), limit)
     floor = floor_from(past, attribute)
     proven = max(after_a_kill(limit, rule.factor, gently), math.ceil((usage or 0) * _HEADROOM), floor)
     wanted = max(proven, advised)

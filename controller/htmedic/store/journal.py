@@ -19,6 +19,8 @@ from htmedic.policy.gate import Gate
 from htmedic.policy.orders import Order
 from htmedic.policy.rates import Ration
 from htmedic.pool.ads import JobAd
+from htmedic.pool.clauses import Release
+from htmedic.pool.holds import Clues
 from htmedic.pool.inspections import Flaw, Inspection, Unreadable
 from htmedic.pool.kinds import JobKind, KindKey
 from htmedic.store.database import Database, Row, placeholders, read_meta, select, transaction, write_meta
@@ -38,6 +40,13 @@ _JUDGED = ("cluster", "proc", "submitted", "status", "holds", "hold_code", "ente
 _NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot", "unreadable")
 _EVIDENCE = [field.name for field in fields(Evidence) if field.name != "findings"]
 _KEPT_PAUSES = 1000
+
+
+class _Expressions(msgspec.Struct):
+    """What the schedd's policy made of a job. Its ad alone would not tell that again."""
+
+    release: Release | None = None
+    clues: Clues | None = None
 
 
 class Entry(NamedTuple):
@@ -135,6 +144,8 @@ class Journal:
         if unreadable := beside.get("unreadable"):
             beside["unreadable"] = Unreadable(Flaw(unreadable[0]), tuple(unreadable[1]))
         ad_then = JobAd(owner=entry.owner, user=user, **dict(zip(_JUDGED, json.loads(judged), strict=True)))
+        expressions = msgspec.json.decode(seen, type=_Expressions)
+        ad_then, beside["release"] = ad_then._replace(clues=expressions.clues), expressions.release
         decision = replace(entry.decision, notify=bool(notify), avoid=tuple(map(tuple, json.loads(avoid or "[]"))))
         return Order(
             entry.schedd, Inspection(ad_then, _ad_text(ad), **beside), entry.lineage, decision,
@@ -238,6 +249,8 @@ class Journal:
 
 def _beside_the_ad(order: Order) -> str:
     known = {name: value for name in _EVIDENCE if (value := getattr(order.evidence, name))}
+    known |= {"release": order.job.release} if order.job.release else {}
+    known |= {"clues": order.job.ad.clues} if order.job.clause else {}
     return msgspec.json.encode(known | {name: getattr(order.job, name) for name in _NOT_IN_THE_AD}).decode()
 
 

@@ -11,7 +11,7 @@ from htmedic.pool.peaks import peak_of
 from htmedic.store.database import Row, select
 from htmedic.store.history import Series
 from htmedic.store.journal import Entry
-from htmedic.store.state import StateStore
+from htmedic.store.state import StateStore, clues_from
 from htmedic.views.actions import is_about, lineage_entries, shown
 from htmedic.views.answers.jobs import (
     AttemptDetail,
@@ -21,6 +21,7 @@ from htmedic.views.answers.jobs import (
     JobHold,
     SamplePoint,
     TreeProcess,
+    TrueClause,
 )
 from htmedic.views.holds import meaning_in
 from htmedic.views.jobs import find_job, job_id, listed_job
@@ -49,7 +50,9 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
     waiting = json.loads(row["waiting"] or "null")
     return JobDetail.of(
         listed_job(row),
-        hold=JobHold.of(meaning_in(row), last_error=row["last_error"]) if row["state"] == State.HELD else None,
+        hold=JobHold.of(meaning_in(row), last_error=row["last_error"], clause=_true_clause(row))
+        if row["state"] == State.HELD
+        else None,
         waiting=IdleFinding(code=waiting[0], figures=waiting[1]) if waiting else None,
         attempts=[
             _attempt(reader, number, attempt, points if number > len(attempts) - _ATTEMPTS_WITH_SAMPLES else 0, at, own)
@@ -60,6 +63,15 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
         lineage=list(dict.fromkeys([*relatives, job_id(row)])),
         events=[JobEvent(time=time, source=source, **json.loads(news)) for time, source, news in facts],
     )
+
+
+def _true_clause(row: Row) -> TrueClause | None:
+    clause = clues.clause if (clues := clues_from(row["clues"])) else None
+    if clause is None:
+        return None
+    value, needed, capped = clause.limit or (None, None, False)
+    limit = None if capped else min(value, needed - 1) if value and needed else value
+    return TrueClause(**clause._asdict() | {"limit": limit, "needed": needed, "value": value})
 
 
 def _attempt(

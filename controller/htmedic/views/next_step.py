@@ -49,7 +49,7 @@ def next_step(job: JobDetail, dealings: Dealings, advice: Advice) -> NextStep:
     if job.hold and not (latest and latest.decision.change):
         if (verdict := hold_verdict(job)) in _REMEDIES:
             return NextStep(_REMEDIES[verdict])
-        if job.cause != Cause.MEMORY or advice.request_memory_mb is None:
+        if job.cause != Cause.MEMORY or advice.request_memory_mb is None or _is_limited_otherwise(job):
             return _guess(job, dealings, advice)
     if not latest and _is_killed_and_never_held(job):
         return NextStep(_NEVER_HELD)
@@ -68,6 +68,8 @@ def hold_verdict(job: JobDetail) -> str | None:
 def outgrown(job: JobDetail) -> Outgrown | None:
     """The request that it is held for passing, and how large that was."""
     last = job.attempts[-1] if job.attempts else None
+    if job.hold and (clause := job.hold.clause) and _is_limited_otherwise(job):
+        return Outgrown(clause.attribute, clause.limit) if clause.attribute and clause.limit else None
     if job.cause == Cause.MEMORY:
         found = (
             MEMORY,
@@ -82,6 +84,12 @@ def outgrown(job: JobDetail) -> Outgrown | None:
     return Outgrown(found[0], found[1]) if found[1] else None
 
 
+def _is_limited_otherwise(job: JobDetail) -> bool:
+    """By a policy's expression that a larger request would not satisfy."""
+    clause = job.hold.clause if job.hold else None
+    return clause is not None and clause.subject == job.cause and clause.attribute not in (MEMORY, DISK)
+
+
 def _guess(job: JobDetail, dealings: Dealings, advice: Advice) -> NextStep:
     """For a held job that no rule names a figure for, as when a site's own policy held it."""
     remedy, short = job.hold.remedy if job.hold else None, outgrown(job)
@@ -90,6 +98,8 @@ def _guess(job: JobDetail, dealings: Dealings, advice: Advice) -> NextStep:
     if short.attribute == MEMORY and (advice.guess_memory_mb or 0) > short.limit:
         return NextStep(remedy, {MEMORY: advice.guess_memory_mb or 0}, guess=True)
     used = {MEMORY: job.htcondor_memory_mb, DISK: job.htcondor_disk_kb}.get(short.attribute)
+    if job.hold and job.hold.clause and short.attribute == job.hold.clause.attribute:
+        used = used or job.hold.clause.needed
     return NextStep(remedy, {short.attribute: after_a_kill(max(short.limit, used or 0), factor=2)}, guess=True)
 
 
@@ -101,7 +111,7 @@ def _requests(job: JobDetail, raised: dict[str, int], advice: Advice) -> tuple[d
     outgrown_mb = max((each.slot_memory_mb or 0 for each in job.attempts if each.verdict in _OUTGREW), default=0)
     safe = {MEMORY: advice.request_memory_mb, DISK: advice.request_disk_mb and advice.request_disk_mb * 1024}
     requests, guess = {}, False
-    for attribute in dict.fromkeys([*raised, *[MEMORY] * bool(outgrown_mb)]):
+    for attribute in dict.fromkeys([*raised, *[MEMORY] * bool(outgrown_mb and not _is_limited_otherwise(job))]):
         too_little = outgrown_mb if attribute == MEMORY else 0
         if attribute == DISK and job.state is not State.COMPLETED:  # its siblings' need was too little for it
             too_little = raised[DISK] - 1

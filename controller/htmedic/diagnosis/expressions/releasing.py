@@ -23,6 +23,7 @@ from htmedic.diagnosis.expressions.syntax import (
 from htmedic.pool.clauses import Release
 
 RELEASE_ATTRIBUTES = ["PeriodicRelease", "PeriodicRemove"]
+OWN_RELEASE = "periodic_release"
 OVERDUE_S = 1800  # a busy schedd evaluates policies as seldom as every 1200 s
 _HORIZON_S = 366 * 86400
 _BY_A_PERSON = 1
@@ -36,7 +37,7 @@ class _Untold(Exception):
 
 def coming_release(ad: ClassAd, site: SitePolicy = NO_POLICY) -> Release | None:
     """For a held job, as of its ServerTime. The ad needs `RELEASE_ATTRIBUTES` and `site.attributes`."""
-    releases = (*_own(ad, "PeriodicRelease", "periodic_release"), *site.releases)
+    releases = (*_own(ad, "PeriodicRelease", OWN_RELEASE), *site.releases)
     if not releases or whole(ad, "HoldReasonCode") == _BY_A_PERSON:
         return None
     if site.max_releases is not None and (whole(ad, "NumHolds") or 0) >= site.max_releases:

@@ -184,8 +184,24 @@ class JobEvent(Answer):
     signal: IfKnown[int] = None
 
 
+class TrueClause(Answer):
+    """The part of a policy's expression that held the job."""
+
+    setting: str
+    text: str
+    subject: str
+    attribute: str | None
+    """Of the job, which sets the limit."""
+    limit: int | None
+    """What the job ran under, if that is a site's own attribute and a larger value would lift the limit."""
+    needed: int | None
+    value: int | None
+    """What that attribute is now."""
+
+
 class JobHold(HoldMeaning):
     last_error: str | None
+    clause: TrueClause | None = None
 
 
 class JobHeader(JobSummary):

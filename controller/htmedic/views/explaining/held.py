@@ -20,6 +20,7 @@ from htmedic.views.next_step import NextStep, hold_verdict, next_step, outgrown
 from htmedic.views.reading import Reader
 from htmedic.views.wording.commands import command_for, for_those_to_come
 from htmedic.views.wording.holds import figures
+from htmedic.views.wording.site_policy import clause_text
 from htmedic.views.wording.why import IS_HELD
 from htmedic_protocol.text import printable, shorten
 
@@ -44,6 +45,7 @@ def explain(reader: Reader, job: JobDetail) -> Explanation | None:
         evidence=[
             f"HTCondor says (code {job.hold_code}, subcode {job.hold_subcode or 0}): {said}",
             *_figures(job, row),
+            *([clause_text(job.hold.clause.setting, job.hold.clause.text)] if job.hold.clause else []),
             *for_those_to_come(job, commands),
         ],
         commands=commands,
@@ -83,7 +85,8 @@ def _commands(job: JobDetail, step: NextStep) -> list[str]:
     """Only where they are all that it takes."""
     release, short = command_for(job, "condor_release"), outgrown(job)
     if short and (wanted := step.requests.get(short.attribute, 0)) > short.limit:
-        asked = {MEMORY: job.request_memory_mb, DISK: job.request_disk_kb}.get(short.attribute) or 0
+        sites_own = job.hold.clause.value if job.hold and job.hold.clause else None
+        asked = {MEMORY: job.request_memory_mb, DISK: job.request_disk_kb}.get(short.attribute, sites_own) or 0
         return [command_for(job, "condor_qedit", short.attribute, wanted), release] if wanted > asked else [release]
     by_choice = job.cause == Cause.USER and _whom_to_ask(job) is None
     return [release] if by_choice or job.cause == Cause.TRANSIENT or hold_verdict(job) == Verdict.VICTIM else []

@@ -23,7 +23,16 @@ _LONGEST_REASON = 400
 _ESCAPE_WORTH_TELLING_MB = 5
 _NEARLY_FULL = 0.8
 _TOLD_ELSEWHERE = ("held", "memory_measured", "growing")
-_TRUE_UNDER_ANY_POLICY = ("unreadable", "no_larger_slot", "beyond_slots", "self_managed", "dag_held")
+_TRUE_UNDER_ANY_POLICY = (
+    "unreadable",
+    "no_larger_slot",
+    "beyond_slots",
+    "self_managed",
+    "dag_held",
+    "will_release",
+    "may_release",
+    "limit_capped",
+)
 _NOT_JUDGED = "htmedic has not judged this hold yet; htmedic status shows whether its schedd is in sync."
 
 

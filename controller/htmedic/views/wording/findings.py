@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.suspects import BLACK_HOLE
-from htmedic.views.wording import needs
+from htmedic.views.wording import needs, site_policy
 from htmedic.views.wording.holds import because, what
 from htmedic.views.wording.idle import idle_fault
-from htmedic.views.wording.requests import COMMANDS, amount, from_to
+from htmedic.views.wording.requests import amount, command, from_to
 from htmedic_protocol.text import counted, listed
 from htmedic_protocol.units import format_duration, format_size
 
@@ -156,18 +156,18 @@ WORDS: dict[str, str | Callable[..., str]] = {
     ),
     "at_ceiling": lambda attribute, enough, ceiling: (
         f"it needs more than {amount(attribute, enough)}, "
-        f"and the ceiling for {COMMANDS[attribute]} is {amount(attribute, ceiling)}"
+        f"and the ceiling for {command(attribute)} is {amount(attribute, ceiling)}"
     ),
     "would_pass_ceiling": lambda attribute, wanted, ceiling: (
         f"the next request would be {amount(attribute, wanted)}, "
-        f"and the ceiling for {COMMANDS[attribute]} is {amount(attribute, ceiling)}"
+        f"and the ceiling for {command(attribute)} is {amount(attribute, ceiling)}"
     ),
     "no_larger_slot": lambda attribute, enough, largest: (
         f"it needs more than {amount(attribute, enough)}, and "
         + (f"the largest slot that it can match has {amount(attribute, largest)}" if largest else "it matches no slot")
     ),
     "beyond_slots": lambda attribute, current, largest: (
-        f"its {COMMANDS[attribute]} of {amount(attribute, current)} is more than any slot that it can match has "
+        f"its {command(attribute)} of {amount(attribute, current)} is more than any slot that it can match has "
         f"({amount(attribute, largest)})"
     ),
     # Reasons to wait.
@@ -204,6 +204,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     ),
     "cores_used": "The agent on {node} has seen it use {cores:.1f} cores on average.".format,
     **needs.WORDS,
+    **site_policy.WORDS,
 }
 
 

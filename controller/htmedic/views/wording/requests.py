@@ -14,22 +14,28 @@ COMMANDS = {
 }
 
 
+def command(attribute: str) -> str:
+    """A site's own attribute is set by its name."""
+    return COMMANDS.get(attribute, f"+{attribute}")
+
+
 def amount(attribute: str, value: float | None) -> str:
     """`value` is in the attribute's own unit."""
     if value is None:
         return "nothing"
     if attribute in (MEMORY, DISK):
         return format_size(value if attribute == MEMORY else _whole_mb(value))
-    return f"{value:g}" if attribute == MAX_RETRIES else format_duration(value)
+    return format_duration(value) if attribute in (JOB_DURATION, EXECUTE_DURATION) else f"{value:.15g}"
 
 
 def from_to(attribute: str, before: int | None, after: int) -> str:
-    return f"{COMMANDS[attribute]} from {amount(attribute, before)} to {amount(attribute, after)}"
+    was = "its default" if before is None and attribute not in COMMANDS else amount(attribute, before)
+    return f"{command(attribute)} from {was} to {amount(attribute, after)}"
 
 
 def submit_line(attribute: str, value: int) -> str:
     sizes = {MEMORY: f"{value} MB", DISK: f"{_whole_mb(value)} MB"}
-    return f"{COMMANDS[attribute]} = {sizes.get(attribute, value)}"
+    return f"{command(attribute)} = {sizes.get(attribute, value)}"
 
 
 def _whole_mb(kb: float) -> int:
