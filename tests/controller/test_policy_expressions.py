@@ -5,16 +5,10 @@ import pytest
 
 from htmedic.diagnosis.expressions.holding import quoted_clause, true_clause
 from htmedic.diagnosis.expressions.releasing import coming_release
-from htmedic.diagnosis.expressions.site import read_site_policy
-from tests.support.sites import UNIVERSITY, settings_of
+from tests.support.sites import UNIVERSITY, site
 
 HELD_AT = 1_800_000_000
 RAN = "time() - JobCurrentStartDate"
-
-
-def site(config):
-    settings = settings_of(config)
-    return read_site_policy(lambda names: {name: settings[name.upper()] for name in names if name.upper() in settings})
 
 
 def held(attributes="", code=26, reason="held", ran_s=4000, held_s=0):

@@ -15,13 +15,17 @@ from htmedic.operations.doctor import examine
 from htmedic.views.answers.nodes import Nodes
 from htmedic_agent.mounts import Mounts
 
+_TO_PASTE = """\
+# Add all from here on to the end of the policy file. Holds with codes 3 and 26 are acted on only once the policy
+# names them, as these entries do; and rules only advise without act = true or --act."""
+
 
 @click.command()
 @state_dir_option
 @policy_option
 @json_option
 def doctor(state_dir: Path, policy: Path | None, as_json: bool) -> None:
-    """Check versions, cgroups, event logs, keys, and rights on each schedd, and print the fix for each finding.
+    """Check versions, cgroups, event logs, keys, rights and the site's hold expressions, and print the fix for each finding.
 
     Run it as the controller's user. It changes nothing, and exits with 1 if it finds an error. Without --policy,
     it checks the policy that the controller here last ran with.
@@ -39,12 +43,15 @@ def doctor(state_dir: Path, policy: Path | None, as_json: bool) -> None:
         chosen = chosen_policy(policy, None)
         damage = [Check("error", "store", f"it cannot be read: {error}", "Restore a backup with htmedic restore.")]
     findings = [*examine(state_dir, Mounts().describe(), nodes, chosen), *damage]
+    entries = "\n".join(dict.fromkeys(finding.entries for finding in findings if finding.entries))
     if as_json:
-        print_json({"findings": [finding._asdict() for finding in findings]})
+        print_json({"findings": [finding._asdict() for finding in findings], "policy": entries})
     else:
         rows = [
             (coloured(level), subject, Text("\n").join([plain(text), *[plain(f"Fix: {fix}", "bold")] * bool(fix)]))
-            for level, subject, text, fix in findings
+            for level, subject, text, fix, _ in findings
         ]
         console().print(table(("", "SUBJECT", "FINDING"), rows, wrap_last=True))
+        if entries:
+            click.echo(f"\n{_TO_PASTE}\n\n{entries}", nl=False)
     sys.exit(any(finding.level == "error" for finding in findings))

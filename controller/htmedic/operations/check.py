@@ -8,3 +8,4 @@ class Check(NamedTuple):
     subject: str
     text: str
     fix: str | None = None
+    entries: str | None = None  # TOML to add to the policy file

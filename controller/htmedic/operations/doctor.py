@@ -8,10 +8,20 @@ from pathlib import Path
 
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.operations.check import Check
+from htmedic.operations.doctor_holds import Daemon, site_checks
 from htmedic.operations.doctor_releases import release_limit
 from htmedic.operations.doctor_versions import refused_fs, versions
 from htmedic.policy.model import Policy
-from htmedic.schedd.checkup import HostFacts, LocalVersions, ScheddFacts, host_facts, local_versions, schedd_facts
+from htmedic.schedd.checkup import (
+    HostFacts,
+    LocalVersions,
+    ScheddFacts,
+    host_facts,
+    local_versions,
+    schedd_facts,
+    some_startds,
+    startd_policy,
+)
 from htmedic.schedd.condor import CondorQueue, CondorSite, without_fs_refusal
 from htmedic.schedd.queue import ScheddError, list_schedds
 from htmedic.schedd.worker import Worker
@@ -20,7 +30,7 @@ from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import host_of
 from htmedic_protocol.keys import read_key_pair
 
-_DEADLINE_S = 25
+_DEADLINE_S, _STARTD_DEADLINE_S = 25, 10
 _RECONFIG = "then run condor_reconfig"
 _EDITED = re.compile(r"Request(Memory|Disk)|Allowed(Job|Execute)Duration", re.IGNORECASE)
 
@@ -33,6 +43,7 @@ def examine(state_dir: Path, cgroups: str, nodes: list[NodeSummary] | None, poli
         try:
             local = worker.call_and_wait(local_versions)
             names, host = worker.call_and_wait(list_schedds), worker.call_and_wait(host_facts)
+            startds = worker.call_and_wait(some_startds)
         except ScheddError as error:
             fix = "check that condor_status -schedd works here; set CONDOR_CONFIG, and give this user a token with READ"
             failure = Check("error", "collector", without_fs_refusal(error), fix)
@@ -45,9 +56,20 @@ def examine(state_dir: Path, cgroups: str, nodes: list[NodeSummary] | None, poli
     if not names:
         checks.append(Check("error", "collector", "it lists no schedd", "start HTCondor on an access point"))
     with ThreadPoolExecutor(8) as threads:
-        for some in threads.map(lambda name: list(_schedd(name, nodes, local, policy)), names):
-            checks += [check for check in some if check not in checks]  # two schedds of a host share their version
-    return checks
+        of_schedds = threads.map(lambda name: list(_schedd(name, nodes, local, policy)), names)
+        of_startds = threads.map(_startd, startds, startds.values())
+        found = [each for some in (*of_schedds, of_startds) for each in some]
+    # Two schedds of a host share their version.
+    checks += [each for each in dict.fromkeys(found) if isinstance(each, Check) and each not in checks]
+    return [*checks, *site_checks([each for each in found if isinstance(each, Daemon)], policy)]
+
+
+def _startd(machine: str, address: str) -> Check | Daemon:
+    with Worker(CondorSite(), machine, _STARTD_DEADLINE_S) as worker:
+        try:
+            return Daemon(f"startd {machine}", worker.call_and_wait(startd_policy, address), is_schedd=False)
+        except ScheddError:
+            return Check("ok", f"startd {machine}", "it does not show its configuration, so its holds were not checked")
 
 
 def _keys(state_dir: Path) -> Iterator[Check]:
@@ -119,7 +141,9 @@ def _agents(nodes: list[NodeSummary] | None, machines: list[str]) -> Iterator[Ch
         yield Check("ok", "agents", f"{len(reporting)} reporting")
 
 
-def _schedd(name: str, nodes: list[NodeSummary] | None, local: LocalVersions, policy: Policy) -> Iterator[Check]:
+def _schedd(
+    name: str, nodes: list[NodeSummary] | None, local: LocalVersions, policy: Policy
+) -> Iterator[Check | Daemon]:
     too_old = refused_fs(local, "SCHEDD") if host_of(name) == local.host else []
     with Worker(CondorQueue(name), name, _DEADLINE_S) as worker:
         try:
@@ -129,6 +153,7 @@ def _schedd(name: str, nodes: list[NodeSummary] | None, local: LocalVersions, po
             yield Check("error", name, without_fs_refusal(error), fix)
             yield from too_old
             return
+    yield Daemon(name, facts.policy, submit_requirements=tuple(facts.submit_requirements.values()))
     yield _rights(name, facts)
     if facts.identity is None:
         yield from too_old

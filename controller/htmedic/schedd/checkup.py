@@ -2,17 +2,29 @@
 
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
 import classad2
 
-from htmedic.schedd.condor import CondorQueue, address_file, bindings, bindings_version, calling, fs_refusal, setting
+from htmedic.diagnosis.expressions.site import SitePolicy, read_expressions, read_site_policy
+from htmedic.schedd.condor import (
+    CondorQueue,
+    address_file,
+    bindings,
+    bindings_version,
+    calling,
+    fs_refusal,
+    setting,
+    settings_at,
+)
 from htmedic.schedd.queue import ClassAd, ScheddError, Site
 from htmedic.schedd.values import text
 from htmedic.schedd.versions import CondorVersion, parse_version
 
+_STARTDS_ASKED = 4
 _DAEMONS = ("COLLECTOR", "SCHEDD", "STARTD")
 
 
@@ -24,6 +36,7 @@ class ScheddFacts(NamedTuple):
     history: bool
     submit_requirements: dict[str, str]
     max_releases: int | None  # None if there is no limit
+    policy: SitePolicy
 
 
 class HostFacts(NamedTuple):
@@ -101,7 +114,25 @@ def schedd_facts(queue: CondorQueue) -> ScheddFacts:
             bool(setting("HISTORY", remote)),
             {name: setting(f"SUBMIT_REQUIREMENT_{name}", remote) for name in requirements},
             _max_releases(location, setting("SYSTEM_MAX_RELEASES", remote)),
+            read_site_policy(partial(settings_at, location)),
         )
+
+
+def some_startds(_site: object) -> dict[str, str]:
+    """Addresses, by machine. This host's, and one of each of the commonest kinds of name, such as `gpu12`."""
+    slots = CondorQueue("").slots("true", ["Machine", "MyAddress"])
+    addresses = {name: address for ad in slots if (name := text(ad, "Machine")) and (address := text(ad, "MyAddress"))}
+    kinds: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(addresses):
+        kinds["" if name.lower() == setting("FULL_HOSTNAME").lower() else re.sub(r"\d+", "0", name)].append(name)
+    commonest = sorted(kinds, key=lambda kind: (kind != "", -len(kinds[kind])))
+    return {kinds[kind][0]: addresses[kinds[kind][0]] for kind in commonest[:_STARTDS_ASKED]}
+
+
+def startd_policy(_site: object, address: str) -> SitePolicy:
+    with calling("cannot read its configuration"):
+        location = classad2.ClassAd({"MyType": "Machine", "MyAddress": address})
+        return SitePolicy(holds=read_expressions(partial(settings_at, location), [["WANT_HOLD"]])[0])
 
 
 def _max_releases(location: ClassAd, value: str) -> int | None:

@@ -29,7 +29,8 @@ def rules(reader: Reader) -> Rules:
         if rule.action in (Action.RAISE, Action.RELEASE, Action.RESUBMIT):
             shown.add("max_attempts")
         if rule.action is Action.RAISE:
-            shown |= {"factor", *(key for cause, key in _CEILINGS.items() if not rule.cause or cause in rule.cause)}
+            ceilings = (key for cause, key in _CEILINGS.items() if not rule.cause or cause in rule.cause)
+            shown |= {"factor", *(() if rule.attribute else ceilings)}
         last = reader.db.execute(
             "SELECT time FROM journal WHERE rule = ? ORDER BY id DESC LIMIT 1", (rule.name,)
         ).fetchone()
@@ -74,6 +75,6 @@ def _text(value: Any, parsers: list[object]) -> str:
             if parse_size_mb in parsers
             else format_duration(value)
             if parse_duration_s in parsers
-            else f"{value:g}"
+            else f"{value:.15g}"
         )
     return "" if value is None else str(value)

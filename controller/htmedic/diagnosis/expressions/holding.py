@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 
 from htmedic.diagnosis.expressions.alternatives import Alternative, alternatives
-from htmedic.diagnosis.expressions.moments import Moment, least, source_in, spelt_out, whole
+from htmedic.diagnosis.expressions.moments import LARGEST, Moment, least, source_in, spelt_out, whole
 from htmedic.diagnosis.expressions.site import NO_POLICY, PolicyExpression, SitePolicy
-from htmedic.diagnosis.expressions.subjects import Topic, is_sites_own, topic_of
+from htmedic.diagnosis.expressions.subjects import ClauseTopic, is_sites_own, topic_of
 from htmedic.diagnosis.expressions.syntax import (
     BINDINGS_FAULTS,
     ClassAd,
@@ -32,7 +32,6 @@ HOLD_ATTRIBUTES = [
 ]
 _QUOTED = re.compile(r"The (?:job attribute|system macro) (\w+) expression '(.*)' evaluated to TRUE", re.DOTALL)
 _LONGEST_CLAUSE = 300
-_LARGEST = 1 << 40
 
 
 def quoted_clause(reason: str | None) -> HoldClause | None:
@@ -77,7 +76,7 @@ def _find_among(known: Sequence[PolicyExpression], ad: ClassAd) -> HoldClause | 
 
 
 def _clause(
-    expression: PolicyExpression, true: Alternative, topics: dict[Alternative, Topic], before: Moment
+    expression: PolicyExpression, true: Alternative, topics: dict[Alternative, ClauseTopic], before: Moment
 ) -> HoldClause:
     topic = topics[true]
     alike = {way: each for way, each in topics.items() if each.subject is topic.subject}
@@ -89,7 +88,9 @@ def _clause(
     return clause._replace(limit=_limit(clause.attribute, topic, limiting, [*alike], before))
 
 
-def _limit(attribute: str, true: Topic, limiting: Topic, alike: Sequence[Alternative], before: Moment) -> SiteLimit:
+def _limit(
+    attribute: str, true: ClauseTopic, limiting: ClauseTopic, alike: Sequence[Alternative], before: Moment
+) -> SiteLimit:
     """Found by trying values, so that the attribute's unit and the expression's arithmetic do not matter."""
     own, excess = number(before.value(attribute)), number(before.value(true.excess or "undefined"))
 
@@ -101,9 +102,9 @@ def _limit(attribute: str, true: Topic, limiting: Topic, alike: Sequence[Alterna
         left = number(before.set(**{attribute: value}).value(limiting.excess or "undefined"))
         return left is not None and excess is not None and left <= excess
 
-    limit = int(own) if own is not None else least(reaches_the_default, 1, _LARGEST)
+    limit = int(own) if own is not None else least(reaches_the_default, 1, LARGEST)
     # Doubling first, as a site may ignore a value above its cap.
-    enough = next((value for power in range(40) if lets_it_run(value := min(max(limit or 1, 1) << power, _LARGEST))), 0)
+    enough = next((value for power in range(40) if lets_it_run(value := min(max(limit or 1, 1) << power, LARGEST))), 0)
     if not enough:
         return SiteLimit(limit, None, capped=True)
     needed = least(lets_it_run, 1, enough)

@@ -7,6 +7,7 @@ import classad2
 from htmedic.diagnosis.expressions.subjects import CLOCKS, MEASURES, is_sites_own
 from htmedic.diagnosis.expressions.syntax import ClassAd, Plain, evaluated, is_true, number, references, substituted
 
+LARGEST = 1 << 40  # of the limits that are tried
 _LONGEST = 20_000
 _DEEPEST = 4
 

@@ -45,7 +45,7 @@ _TESTS = frozenset({"==", "!=", "=?=", "=!=", "<", "<=", ">", ">=", "&&", "||"})
 _RESOURCES = ((Subject.MEMORY, _MEMORY, MEMORY), (Subject.DISK, _DISK, DISK))
 
 
-class Topic(NamedTuple):
+class ClauseTopic(NamedTuple):
     subject: Subject
     attribute: str | None = None  # which sets the limit
     excess: str | None = None  # an expression: by how much the job is over that limit
@@ -64,8 +64,16 @@ def is_sites_own(name: str) -> bool:
     return name.lower() not in _HTCONDORS and not name.lower().startswith("htmedic")
 
 
+def use_of(subject: Subject, amount: int) -> dict[str, int]:
+    """The attributes of a job that has used so many MB, or run for so many seconds."""
+    if subject is Subject.RUNTIME:
+        zero = _BEGINNINGS | _names("EnteredCurrentStatus CumulativeSuspensionTime CommittedSuspensionTime")
+        return dict.fromkeys(zero, 0) | dict.fromkeys(CLOCKS | _WALL_TIME, amount)
+    return dict.fromkeys(_MEMORY | _DISK, amount * 1024) | {"memoryusage": amount}
+
+
 @lru_cache(4096)
-def topic_of(terms: Alternative, status: int | None = None) -> Topic:
+def topic_of(terms: Alternative, status: int | None = None) -> ClauseTopic:
     """`status` is the job's when the clause was true, if that is known.
 
     A test of time beside one of use is a period of grace, and a count beside either is a bound on retries.
@@ -74,7 +82,7 @@ def topic_of(terms: Alternative, status: int | None = None) -> Topic:
     named = {each.name for term in terms for each in references(term)}
     used = _MEMORY | _DISK | _CPU_TIME | _OTHER_USE
     if any(used & each.less.keys() and not used & each.more for each in excesses):
-        return Topic(Subject.UNDERUSE)
+        return ClauseTopic(Subject.UNDERUSE)
     over = [
         (subject, found, request)
         for subject, names, request in _RESOURCES
@@ -85,13 +93,13 @@ def topic_of(terms: Alternative, status: int | None = None) -> Topic:
         by_request = topic.attribute is None and any(_REQUESTS.get(name) == over[0][2] for name in named)
         return topic._replace(attribute=over[0][2]) if by_request else topic
     if over or named & (_OTHER_USE | _CPU_TIME):
-        return Topic(Subject.OTHER)
+        return ClauseTopic(Subject.OTHER)
     if named & _EXIT:
-        return Topic(Subject.EXIT)
+        return ClauseTopic(Subject.EXIT)
     return _time_or_count(excesses, _status_in(terms), status)
 
 
-def _time_or_count(excesses: list[_Excess], required: int | None, status: int | None) -> Topic:
+def _time_or_count(excesses: list[_Excess], required: int | None, status: int | None) -> ClauseTopic:
     counts = [each for each in excesses if _STARTS & each.more]
     timed = [each for each in excesses if CLOCKS & each.more]
     runs = [each for each in excesses if _WALL_TIME & each.more] + [e for e in timed if _BEGINNINGS & e.less.keys()]
@@ -103,16 +111,16 @@ def _time_or_count(excesses: list[_Excess], required: int | None, status: int | 
     if counts:
         return _limited(Subject.STARTS, counts)
     waited = (required or status) in (IDLE, HELD) and (stays or any("qdate" in each.less for each in timed))
-    return Topic(Subject.WAITING if waited else Subject.OTHER)
+    return ClauseTopic(Subject.WAITING if waited else Subject.OTHER)
 
 
-def _limited(subject: Subject, excesses: list[_Excess]) -> Topic:
+def _limited(subject: Subject, excesses: list[_Excess]) -> ClauseTopic:
     """By the job's request if that is a limit, and otherwise by the first of the site's attributes."""
     request = {Subject.MEMORY: MEMORY, Subject.DISK: DISK}.get(subject)
     limits = [(request, each) for each in excesses for name in each.less if request and _REQUESTS.get(name) == request]
     limits += [(spelt, each) for each in excesses for spelt in each.less.values() if is_sites_own(spelt)]
     attribute, excess = limits[0] if limits else (None, excesses[0])
-    return Topic(subject, attribute, excess.source)
+    return ClauseTopic(subject, attribute, excess.source)
 
 
 def _status_in(terms: Alternative) -> int | None:

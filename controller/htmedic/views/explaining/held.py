@@ -20,6 +20,7 @@ from htmedic.views.next_step import NextStep, hold_verdict, next_step, outgrown
 from htmedic.views.reading import Reader
 from htmedic.views.wording.commands import command_for, for_those_to_come
 from htmedic.views.wording.holds import figures
+from htmedic.views.wording.requests import COMMANDS
 from htmedic.views.wording.site_policy import clause_text
 from htmedic.views.wording.why import IS_HELD
 from htmedic_protocol.text import printable, shorten
@@ -36,7 +37,7 @@ def explain(reader: Reader, job: JobDetail) -> Explanation | None:
     row = find_job(reader, job.id)
     dealings = dealings_with(reader, row, job)
     step = next_step(job, dealings, advice_for_job(reader, row))
-    commands = [] if dealings.reason_code == "unreadable" else _commands(job, step)
+    commands = [] if dealings.reason_code == "unreadable" else _as_advised(job, dealings) or _commands(job, step)
     reason = Hold.of(job.hold_code, job.hold_subcode, job.reason, job.hold.last_error).reason or "no reason"
     said = printable(shorten(reason, _LONGEST_REASON))
     held = Explanation(
@@ -79,6 +80,15 @@ def _with_the_rules_reason(held: Explanation, job: JobDetail, dealings: Dealings
             "look_at": None if idle.commands else idle.look_at,
         }
     )
+
+
+def _as_advised(job: JobDetail, dealings: Dealings) -> list[str]:
+    """Where a rule would raise a site's own attribute."""
+    change = dealings.latest.decision.change if dealings.latest else None
+    if change is None or change.attribute in COMMANDS:
+        return []
+    edit = [command_for(job, "condor_qedit", change.attribute, change.after)] * (change.after != change.before)
+    return [*edit, command_for(job, "condor_release")]
 
 
 def _commands(job: JobDetail, step: NextStep) -> list[str]:

@@ -2,9 +2,43 @@
 
 from collections.abc import Callable
 
-from htmedic.views.wording.requests import command
+from htmedic.pool.clauses import Subject
+from htmedic.views.wording.requests import COMMANDS, command
 from htmedic_protocol.text import printable
 from htmedic_protocol.units import format_duration
+
+_SUBJECTS = {
+    Subject.MEMORY: "using more memory than",
+    Subject.DISK: "using more disk than",
+    Subject.RUNTIME: "running for longer than",
+    Subject.STARTS: "starting too often",
+    Subject.EXIT: "the way in which they exit",
+    Subject.WAITING: "staying idle or held for too long",
+    Subject.UNDERUSE: "using too little of what they ask for",
+    Subject.OTHER: "a cause that is not understood; if you know it, set cause",
+}
+_REMEDIES = {
+    Subject.STARTS: "It started too often. Find out why with htmedic why, mend that, and submit it again.",
+    Subject.EXIT: "The site holds jobs that exit like this one. See its stderr.",
+    Subject.WAITING: "It waited too long to start. Check what it asks for, and submit it again.",
+    Subject.UNDERUSE: "It used far less than it asked for. Lower its requests, and release it.",
+}
+
+
+def about(subject: Subject, attribute: str | None) -> str:
+    """Completes "It holds jobs for ..."."""
+    if not subject.is_resource:
+        return _SUBJECTS[subject]
+    return f"{_SUBJECTS[subject]} {command(attribute) if attribute else 'a fixed limit'}"
+
+
+def remedy_for(subject: Subject, attribute: str | None) -> str | None:
+    """None where the usual one for the cause will do."""
+    if not subject.is_resource:
+        return _REMEDIES.get(subject)
+    if attribute is None:
+        return "The site's limit is fixed. Make the job need less, or ask the pool's administrator."
+    return None if attribute in COMMANDS else f"Raise {command(attribute)}, and release it."
 
 
 def whose(setting: str) -> str:
