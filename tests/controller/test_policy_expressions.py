@@ -57,7 +57,9 @@ def test_a_quoted_expression_shows_its_subject_and_the_attribute_that_sets_its_l
     assert quoted_clause(quoting(expression))[2:4] == (subject, attribute)
 
 
-@pytest.mark.parametrize("expression", [f"MemoryUsage > RequestMemory || {RAN} > 60", "MemoryUsage >", "(" * 3000])
+@pytest.mark.parametrize(
+    "expression", [f"MemoryUsage > RequestMemory || {RAN} > 60", "MemoryUsage >", "a && (" * 999 + "b" + ")" * 999]
+)
 def test_without_the_ad_nothing_is_made_of_an_expression_on_two_subjects_or_a_broken_one(expression):
     assert quoted_clause(quoting(expression)) is None
 

@@ -158,6 +158,7 @@ class TestRaising:
         pool.tend()
         assert pool.actions() == [] and "takes its limit from +SoftMem" in pool.last_reason(job)
         assert answer(pool, job).submit_lines == ["+SoftMem = 196"]
+        assert pool.job(job).hold.remedy == "Raise +SoftMem, and release it."
 
     @pytest.mark.parametrize(("policy", "value"), [(rule(**WALL | {"mode": "advise", "factor": 3}), 3000), ("", 2020)])
     def test_why_gives_the_clause_the_commands_and_the_submit_line(self, at_site, policy, value):

@@ -9,6 +9,7 @@ from htmedic.policy.decisions import Outcome
 from htmedic.pool.holds import Diagnosis, Hold
 from htmedic.store.database import Row, select
 from htmedic.store.journal import DECISION, decision_in
+from htmedic.store.state import clues_from
 from htmedic.views.answers.holds import HeldJob, HoldGroup, HoldGroups, HoldMeaning, Holds
 from htmedic.views.jobs import job_id
 from htmedic.views.reading import Reader
@@ -16,10 +17,11 @@ from htmedic.views.selection import EVERY_JOB, Selection
 from htmedic.views.wording.entries import plan
 from htmedic.views.wording.holds import because, remedy
 from htmedic.views.wording.requests import submit_line
+from htmedic.views.wording.site_policy import remedy_by
 
 _HELD = f"""
     SELECT jobs.schedd, jobs.cluster, jobs.proc, jobs.owner, since, hold_code, hold_subcode, jobs.reason, last_error,
-        diagnosis, hold_group, detail, {DECISION}
+        diagnosis, clues, hold_group, detail, {DECISION}
     FROM jobs LEFT JOIN journal ON journal.id = (
         SELECT max(id) FROM journal
         WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND kind NOT IN ('notify', 'avoid')
@@ -36,6 +38,9 @@ def hold_in(row: Row) -> Hold:
 
 def meaning_in(row: Row) -> HoldMeaning:
     diagnosis = Diagnosis(*json.loads(row["diagnosis"]))
+    clause = clues.clause if (clues := clues_from(row["clues"])) else None
+    if clause and clause.subject.value == diagnosis.cause and not diagnosis.remedy:
+        diagnosis = diagnosis._replace(remedy=remedy_by(clause))
     return HoldMeaning(
         cause=diagnosis.cause, summary=because(diagnosis.code, diagnosis.quoted), remedy=remedy(diagnosis)
     )

@@ -22,7 +22,8 @@ def alternatives(source: str, depth: int = 0) -> tuple[Alternative, ...]:
         # The condition's negation stays whole, or its terms would be taken for what the other branch is about.
         source = f"({choice[0]}) && ({choice[1]}) || ({choice[0]}) =?= false && ({choice[2]})"
     if len(either := operands(source, "||")) > 1:
-        return tuple(each for part in either for each in alternatives(part, depth + 1))
+        every = tuple(each for part in either for each in alternatives(part, depth + 1))
+        return every if len(every) <= _MOST else tuple((part,) for part in either)
     if len(both := operands(source, "&&")) > 1:
         found: list[Alternative] = [()]
         for part in both:

@@ -76,7 +76,9 @@ def _removes_before(removals: Sequence[PolicyExpression], ad: ClassAd, now: int,
 
 def _first_true(source: str, ad: ClassAd, held: int | None, now: int) -> int | None:
     """The start of the first stretch of time in which it is true, of those that are not over."""
-    source = spelt_out(normalised(source) or "false", ad)
+    if (plain := normalised(source)) is None:
+        raise _Untold
+    source = spelt_out(plain, ad)
     moment, times, untold = Moment(ad, [source]), [], False
     for terms in alternatives(source):
         texts = {term: moment.all_read_by(term) for term in terms}

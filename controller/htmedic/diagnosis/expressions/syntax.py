@@ -26,6 +26,7 @@ _COMPARISONS = {each: each for each in ("<", "<=", ">", ">=", "==", "!=", "=?=",
 _LOOSER_THAN_COMPARISON = frozenset({"?", "||", "&&", "|", "^", "&"})
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _KEPT = 16384
+_DEEPEST = 60
 # Not userMap or userHome, which answer from a daemon's own files, nor any that a site's library adds.
 _KNOWN_FUNCTIONS = _UNSTEADY_FUNCTIONS | frozenset(
     """isundefined iserror isstring isinteger isreal islist isclassad isboolean isabstime isreltime member
@@ -168,10 +169,14 @@ def substituted(source: str, replacement: Callable[[str], str]) -> str:
     return _REFERENCE.sub(replaced, clock)
 
 
+@lru_cache(_KEPT)
 def normalised(source: str) -> str | None:
-    """As the bindings print it. None if it is not an expression."""
+    """As the bindings print it. None if it is not an expression, or is nested too deeply to take apart in good time."""
+    depths = accumulate((token in ("(", "[", "{", "?")) - (token in (")", "]", "}", ":")) for token in tokens(source))
+    if max(depths, default=0) > _DEEPEST:
+        return None
     try:
-        return repr(_parsed(source))
+        return repr(_parsed(source)) if source.strip() else None
     except BINDINGS_FAULTS:
         return None
 

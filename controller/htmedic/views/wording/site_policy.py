@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from htmedic.pool.clauses import Subject
+from htmedic.pool.clauses import HoldClause, Subject
 from htmedic.views.wording.requests import COMMANDS, command
 from htmedic_protocol.text import printable
 from htmedic_protocol.units import format_duration
@@ -39,6 +39,15 @@ def remedy_for(subject: Subject, attribute: str | None) -> str | None:
     if attribute is None:
         return "The site's limit is fixed. Make the job need less, or ask the pool's administrator."
     return None if attribute in COMMANDS else f"Raise {command(attribute)}, and release it."
+
+
+def remedy_by(clause: HoldClause) -> str | None:
+    """For a limit that is not the job's request."""
+    if clause.limit and clause.limit.capped:
+        return remedy_for(clause.subject, None)
+    if clause.subject.is_resource and clause.attribute is None and clause.setting.islower():
+        return f"Raise the limit in its {clause.setting}, or make the job need less."
+    return remedy_for(clause.subject, clause.attribute) if clause.subject.is_resource else None
 
 
 def whose(setting: str) -> str:
