@@ -48,7 +48,7 @@ def _yields_to(rule: Rule, release: Release) -> bool:
 
 def _manages_itself_with(rule: Rule, job: Inspection, diagnosis: Diagnosis | None) -> str | None:
     """The submit command. A ladder mends no hold but a node's for its own request, so the others are repaired."""
-    if job.releases_itself and job.ad.status != HELD:
+    if job.releases_itself and job.ad.status != HELD and rule.action is not Action.INHERIT:  # part of a repair
         return OWN_RELEASE
     for request in job.own_steps:
         cause, command = _LADDERS[request]
