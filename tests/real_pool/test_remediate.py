@@ -97,13 +97,13 @@ def test_the_resubmit_strategy_clones_what_can_be_cloned(pool, remediate):
 
 
 def test_a_production_rule_names_the_batch(pool, remediate, tmp_path):
-    ours, other = held(pool, "main.DST_ana1_p2_v003"), held(pool)
+    ours, other = held(pool, "main.RULE_ana1_p2_v003"), held(pool)
     (tmp_path / "rules.yaml").write_text(
         "RULE:\n  params: {dsttype: DST, build: ana.1, dbtag: p2, version: 3}\n"
-        "  job:\n    batch_name: '{dsttype}_{outtriplet}'\n"
+        "  job:\n    batch_name: '{rule_name}_{outtriplet}'\n"
     )
     assert "it has RULE" in remediate("--config", tmp_path / "rules.yaml", "--rulename", "RUL", status=1).stderr
-    remediate("--config", tmp_path / "rules.yaml", "--rulename", "RULE", "--runs", 100, 200, "-p", "-r")
+    remediate("--config", tmp_path / "rules.yaml", "--rule", "RULE", "--runs", 100, 200, "-p", "-r")
     assert facts(pool, ours, other) == [(IDLE, 192), (HELD, 100)]
 
 

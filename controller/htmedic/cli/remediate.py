@@ -70,7 +70,7 @@ class _Remediate(click.Command):
 @click.command(cls=_Remediate)
 @click.option("--base_batchname", "--base-batchname", "batch", metavar="NAME", help="Only NAME and PREFIX.NAME.")
 @click.option("--config", type=FILE, metavar="YAML", help="With --rulename: a production rule that names the batch.")
-@click.option("--rulename", metavar="NAME", help="The rule in --config.")
+@click.option("--rulename", "--rule", metavar="NAME", help="The rule in --config.")
 @click.option("-r", "--resubmit", "repair", is_flag=True, help="Raise the requests and run the jobs again.")
 @click.option("-k", "--kill", is_flag=True, help="Remove the jobs that would pass --max-memory. Their ads are kept.")
 @click.option("-n", "--dryrun", "--dry-run", "--no-submit", "dry_run", is_flag=True, help="Change nothing.")
@@ -103,7 +103,10 @@ def remediate(as_json: bool, **options: Any) -> None:
     level = "DEBUG" if options["debug"] or options["verbose"] > 1 else options["loglevel"].upper()
     log = open_log(level, options["sublogdir"] or _log_folder(**options))
     try:
-        batch = options["batch"] or (batch_name(options["config"], options["rulename"]) if options["config"] else None)
+        batch = options["batch"]
+        if batch is None and options["config"]:
+            batch = batch_name(options["config"], options["rulename"])
+            log.info('Rule %s names the batch "%s".', options["rulename"], batch)
         flags = RemediateFlags(
             batch, options["scale_memory"], options["max_memory"], options["memory"], options["strategy"] == "resubmit",
             options["repair"], options["kill"], options["dry_run"],
