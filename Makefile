@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_BINDINGS = 24.0.20
 # The real-pool tests whose outcome depends on the version of the daemons, and of the bindings.
-ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk advice factories why_idle
+ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk advice factories why_idle saved_ads
 ON_OLDEST = advice contract doctor record resubmit prevention_nodes
 
 .PHONY: install dev demo test test-25 test-oldest-bindings test-fleet test-faults test-cgroup2 lint lint-ansible bench

@@ -17,7 +17,7 @@ def test_no_two_classes_share_a_name():
 
 
 def test_untyped_dictionaries_are_only_where_htcondors_ads_come_in():
-    assert {path.name for path, text in SOURCES.items() if "dict[str, Any]" in text} == {"ad_forms.py", "saved_ads.py"}
+    assert {path.name for path, text in SOURCES.items() if "dict[str, Any]" in text} == {"ad_forms.py"}
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -1,8 +1,20 @@
 """`htmedic holds --ads`."""
 
+import bz2
+import gzip
+import io
 import json
+import lzma
+import tarfile
+import zipfile
+from pathlib import Path
+from xml.sax.saxutils import escape
 
+import classad2
 import pytest
+
+from htmedic.reports.saved_ads import read_saved_ads
+from htmedic_protocol.errors import HtmedicError
 
 MEMORY = "Error from slot1_{0}@n{0}.example: Job has gone over memory limit of 1024 megabytes."
 ADS = [
@@ -15,6 +27,49 @@ ADS = [
 ]
 CAUSES = {"12.0": "memory", "12.1": "memory", "12.2": "memory", "13.0": "user"}
 LONG = "".join("".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in ad.items()) + "\n" for ad in ADS)
+NEW = "{\n" + ",\n".join(f"{classad2.ClassAd(ad)}\n" for ad in ADS) + "}\n"
+DUMPS = Path(__file__).with_name("dumps")
+COLUMNS = ["ClusterId", "ProcId", "Owner", "HoldReason", "HoldReasonCode", "JobStatus"]
+ROWS = [[str(ad.get(name, "undefined")) for name in COLUMNS] for ad in ADS]
+LABELLED = [[f"{name} = {cell}" for name, cell in zip(COLUMNS, row, strict=True)] for row in ROWS]
+
+
+def in_xml(name, value):
+    return f'<a n="{name}">' + (f"<s>{escape(value)}</s>" if isinstance(value, str) else f"<i>{value}</i>") + "</a>\n"
+
+
+def lines(rows, between, end="\n"):
+    return "".join(between.join(row) + end for row in rows)
+
+
+def zipped(text):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("ads", text)
+        archive.writestr("__MACOSX/._ads", b"\0\5\x16")
+    return file.getvalue()
+
+
+def tarred(text):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
+        member = tarfile.TarInfo("ads")
+        member.size = len(text.encode())
+        archive.addfile(member, io.BytesIO(text.encode()))
+    return file.getvalue()
+
+
+XML = "".join(f"<c>\n{''.join(in_xml(*each) for each in ad.items())}</c>\n" for ad in ADS)
+XML = f'<?xml version="1.0"?>\n<!DOCTYPE classads SYSTEM "classads.dtd">\n<classads>\n{XML}</classads>\n'
+SAVED = {
+    "long": LONG,
+    "long:new": NEW,
+    "json": json.dumps(ADS, indent=2),
+    "jsonl": "".join(json.dumps(ad) + "\n" for ad in ADS),
+    "xml": XML,
+    "af:ln": lines(LABELLED, "\n", "\n\n"),
+    "af:lt": lines(LABELLED, "\t"),
+    "af:h": lines([COLUMNS, *ROWS], "  "),
+    "af:ht": lines([COLUMNS, *ROWS], "\t"),
+}
 
 
 @pytest.fixture
@@ -26,16 +81,22 @@ def holds(htmedic, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("text", [LONG, json.dumps(ADS, indent=2)], ids=["long", "json"])
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
 @pytest.mark.parametrize(
     "save",
     [
         str.encode,
-        lambda text: text.rstrip().replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("latin-1", "replace"),
         lambda text: f"\n-- Schedd: ap.example : <192.0.2.1:9618>\n{text}".encode(),
-        lambda text: ("\n" * 1_000_000 + text).encode(),  # which would take hours, were the work quadratic
+        lambda text: f"[alice@ap ~]$ condor_q -all -held -af ClusterId\n{text}\n[alice@ap ~]$ ".encode(),
+        lambda text: ("\n" * 200_000 + text).encode(),  # which would take minutes, were the work quadratic
+        lambda text: gzip.compress(text.encode()),
+        lambda text: bz2.compress(text.encode()),
+        lambda text: lzma.compress(text.encode("utf-16")),
+        zipped,
+        tarred,
     ],
 )
 def test_a_dump_as_people_save_it(holds, text, save):
@@ -60,3 +121,102 @@ def test_what_cannot_be_read_is_named(holds):
     assert "cut short" in holds(json.dumps(ADS).encode()[:-20]).stderr
     assert "ads:1: skipped 1 line" in holds(b"garbage\n" + LONG.encode()).stderr
     assert holds(b"").stdout == "0 held jobs\n"
+
+
+@pytest.mark.parametrize("name", ["af-unquoted.txt", "dump.xml", "hold-table.txt"])
+def test_a_reason_is_read_whole_in_every_form(holds, name):
+    job = json.loads(holds((DUMPS / name).read_bytes(), "--json").stdout)["jobs"]["1.0"]
+    assert job["cause"] == "memory"
+    assert job["reason"].startswith("Error from slot1@") and job["reason"].endswith("usage: 2100 megabytes.")
+
+
+def test_a_table_with_no_codes_says_that_it_is_judged_by_text_alone(holds):
+    assert "from the text alone" in holds((DUMPS / "hold-table.txt").read_bytes()).stderr
+
+
+def test_a_table_with_codes_gives_them():
+    table = " ID  OWNER  HELD_SINCE CODE/SUB HOLD_REASON\n 7.1000 bob  1/2  09:00   13/2   No such file\n"
+    ((_, job), (_, other)), _ = read_saved_ads(f"{table} 8.0  bob  1/2  09:00   15  on hold\n".encode(), "ads")
+    assert (other.ad.hold_code, other.ad.reason) == (15, "on hold")
+    assert (job.ad.local_id, job.ad.hold_code, job.ad.hold_subcode, job.ad.reason) == ((7, 1000), 13, 2, "No such file")
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_banner_names_the_schedd_of_the_ads_below_it(form):
+    saved = "".join(f"\n-- Schedd: {name} : <192.0.2.1:9618?... @ 12/01/26\n{SAVED[form]}" for name in ("ap1", "ap2"))
+    saved += "\n-- Failed to fetch ads from: <192.0.2.3:9618> : ap3\n"
+    jobs, warnings = read_saved_ads(saved.encode(), "ads")
+    assert [schedd for schedd, _ in jobs] == ["ap1"] * 5 + ["ap2"] * 5
+    assert warnings == ["ads lacks the jobs of ap3, which condor_q could not reach"]
+
+
+def test_a_repeated_id_is_one_job_only_if_it_names_one_schedd():
+    jobs, (warning,) = read_saved_ads((LONG * 2).encode(), "ads")
+    assert len({(schedd, job.ad.local_id) for schedd, job in jobs}) == 10 and "other schedds" in warning
+    twice = [ADS[0] | {"GlobalJobId": "ap1#12.0#1", "JobStatus": status} for status in (5, 1)]
+    ((_, job),), (warning,) = read_saved_ads(json.dumps(twice).encode(), "ads")
+    assert job.ad.status == 1 and "come again" in warning
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_that_is_cut_inside_a_reason_gives_the_ads_before_it_and_says_so(form):
+    saved = SAVED[form][: SAVED[form].index("n2.example")]
+    jobs, warnings = read_saved_ads(saved.encode(), "ads")
+    assert [job.ad.proc for _, job in jobs] == [0, 1] and "cut short" in warnings[0]
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_last_line_with_no_end_is_doubted_only_where_text_has_no_quotes(form):
+    jobs, warnings = read_saved_ads(SAVED[form].rstrip().encode(), "ads")
+    assert len(jobs) == 5
+    assert warnings == ["ads: the last line has no end, so its job may be cut short"] * form.startswith("af")
+
+
+def test_a_compressed_file_that_is_cut_or_damaged_says_so(holds):
+    packed = gzip.compress(LONG.encode(), 0)
+    assert "cut short" in holds(packed[:-30]).stderr
+    assert "cannot be unpacked" in holds(packed.replace(b"alice", b"alicf")).stderr
+    assert "zstd -dc ads | htmedic holds --ads -" in holds(b"\x28\xb5\x2f\xfd....").stderr
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        '{"ClusterId": 1, "ProcId": 0, "HoldReason": "x", "Stats": [{"Tries": 2}], "Next": "\\/Expr(1 + 2)\\/"}',
+        '[ ClusterId = 1; ProcId = 0; HoldReason = "]"; Stats = { [ Tries = 2 ] }; Next = 1 + 2 ]',
+        f"<c>{in_xml('ClusterId', 1)}{in_xml('ProcId', 0)}{in_xml('HoldReason', 'x')}"
+        f'<a n="Stats"><l><c>{in_xml("Tries", 2)}</c></l></a><a n="Next"><e>1 + 2</e></a></c>',
+    ],
+)
+def test_nested_ads_and_expressions_are_kept(saved):
+    condition = "Stats[0].Tries == 2 && Next == 3"
+    ((_, job),), _ = read_saved_ads(saved.encode(), "ads", [condition])
+    assert job.conditions == ((condition, True),)
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (lines(ROWS, " "), "columns with no names"),
+        (lines(LABELLED, " "), "-af:l"),
+        (lines(LABELLED, ", "), "-af:l"),
+        ("ID JobBatchName HoldReason\n1.0 my batch Some reason\n", "JobBatchName cannot be told from HoldReason"),
+        ("OWNER BATCH_NAME  SUBMITTED  DONE  RUN  IDLE  HOLD  TOTAL JOB_IDS\n", "table of condor_q"),
+        (" ID  OWNER  SUBMITTED  RUN_TIME  ST COMPLETED  CMD\n", "table of condor_history"),
+        ('ClusterId = 1\nProcId = 0\nJobStatus = 3\nLastHoldReason = "x"\n*** Offset = 0\n', "condor_history"),
+        ("ClusterId = 1\nProcId = 0\nJobStatus = 5\n", "no HoldReason or HoldReasonCode"),
+        ('HoldReason = "x"\nHoldReasonCode = 3\n', "ClusterId and ProcId"),
+        ('MyType = "Machine"\nName = "slot1@n1"\n', "condor_status"),
+        ("000 (001.000.000) 2026-01-01 00:00:00 Job submitted from host: <192.0.2.1>\n...\n", "event log"),
+        ("-- Failed to fetch ads from: <192.0.2.1:9618> : ap1\nCEDAR:6001:Failed to connect\n", "could not reach ap1"),
+        ('[\n{"ClusterId": 1,, }]', "line 2 that is not valid JSON"),
+        (lines([COLUMNS, *ROWS], ", "), "commas between its columns"),
+        ("Error: unrecognized argument -jsonl\nUsage: condor_q\n", "unrecognized argument -jsonl"),
+        ("001.000:  Job is held.\n\nHold reason: x\n", "-analyze"),
+        (XML[:120], "cut short"),
+    ],
+)
+def test_a_file_that_cannot_answer_is_refused_with_the_cause_and_a_better_command(saved, cause):
+    with pytest.raises(HtmedicError, match="condor_q -all -held -long") as refusal:
+        read_saved_ads(saved.encode(), "ads")
+    assert cause in str(refusal.value)

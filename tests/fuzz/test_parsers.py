@@ -25,7 +25,7 @@ from htmedic_protocol.eventlog.parser import EventParser
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.sockets import endpoint
 from htmedic_protocol.units import parse_duration_s, parse_size_mb
-from tests.cli.test_saved_ads import ADS, LONG
+from tests.cli.test_saved_ads import SAVED
 from tests.eventlog.writing import FORMS
 from tests.fuzz.mutation import fuzz_bytes
 from tests.fuzz.test_messages import REASON, story
@@ -112,7 +112,7 @@ def read_sacct_of_its_job(path):
         (read_policy, [POLICY, POLICY, DEFAULT_POLICY], 200),
         (lambda path: load_settings(path, {"state_dir": "state"}, {}), [SETTINGS], 500),
         (lambda path: load_config(path, {}), [AGENT], 500),
-        (lambda path: read_saved_ads(path.read_bytes(), "ads"), [LONG, json.dumps(ADS, indent=1)], 300),
+        (lambda path: read_saved_ads(path.read_bytes(), "ads"), list(SAVED.values()), 600),
         (lambda path: batch_name(path, "rule"), [RULES], 200),
         (read_pilot, [CURRENT, FAILED], 300),
         (read_sacct_of_its_job, SACCT, 300),

@@ -16,7 +16,7 @@ _NAMED = 5
 
 
 @click.command()
-@click.option("--ads", type=FILE, metavar="FILE", help="Read saved condor_q -long or -json output; - is stdin.")
+@click.option("--ads", type=FILE, metavar="FILE", help="Read saved condor_q output, such as -long; - is stdin.")
 @filter_options
 @click.option("--full", is_flag=True, help="Show a whole example of each reason.")
 @policy_option

@@ -1,26 +1,38 @@
-"""Job ads from the saved output of `condor_q -long` or `condor_q -json`."""
+"""Job ads from the saved output of condor_q. A file that cannot answer for the holds is refused, with the cause."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
 
-import classad2
-
-from htmedic.pool.ads import HELD
+from htmedic.pool.ads import COMPLETED, HELD, REMOVED
 from htmedic.pool.inspections import Inspection
+from htmedic.reports.dumps import bracketed, long_form, tables
+from htmedic.reports.dumps.dump import GOOD_COMMAND, Dump
+from htmedic.reports.dumps.unpacking import unpacked
 from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.values import integer, text
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
-from htmedic_protocol.text import counted, decode
+from htmedic_protocol.text import counted, decode, printable
 
-_ATTRIBUTE = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=(.*)", re.ASCII)
-_BANNER = re.compile(r"\s*(--+ (Schedd|Submitter)|\*\*\*|#)")
-_JSON_START = re.compile(r"^[^\S\n]*(\[\s*[{\]]|\{)", re.MULTILINE)
-_JSON_EXPRESSION = re.compile(r"/Expr\((.*)\)/", re.DOTALL)
-_BETWEEN_ADS = re.compile(r"[\s\[\],]*")
+# The first line that starts one of these decides the form of the whole file. Only a file with none may be a table.
+_FORMS = {
+    "long": (long_form.START, long_form.read_long),
+    "json": (bracketed.JSON_START, bracketed.read_json),
+    "new": (bracketed.NEW_START, bracketed.read_new),
+    "xml": (bracketed.XML_START, bracketed.read_xml),
+}
+_FIRST_AD = re.compile(
+    r"^[^\S\n]*(?:" + "|".join(f"(?P<{form}>{start})" for form, (start, _) in _FORMS.items()) + ")",
+    re.MULTILINE | re.VERBOSE,
+)
+_EVENT = re.compile(r"^\d{3} \(\d+\.\d+\.\d+\) |EventTypeNumber", re.MULTILINE)
+_BARE_ROW = re.compile(
+    r'^[^\S\n]*(\d+[.\s,]+\d+\b|"?\S+#\d+\.\d+#|"?(Error from|via condor_hold|Transfer \w+ files))', re.MULTILINE
+)
+_COMPLAINT = re.compile(r"^Error: .{1,200}", re.MULTILINE)
+_ANALYSIS = re.compile(r"^The Requirements expression for job |^\d+\.\d+: +(Job is held|Run analysis)", re.MULTILINE)
 _UNNAMED_SCHEDD = "schedd"
 
 
@@ -28,110 +40,109 @@ def read_saved_ads(
     content: bytes, name: str, conditions: Sequence[str] = ()
 ) -> tuple[list[tuple[str, Inspection]], list[str]]:
     """Each job with its schedd's name, and warnings about what was left out."""
-    saved = decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-    warnings: list[str] = []
-    start = _JSON_START.search(saved)
-    is_json = start and not any(map(_ATTRIBUTE.fullmatch, saved[: start.start()].split("\n")))
-    ads = _json_ads(saved, start.start(), name) if start and is_json else _long_ads(saved, name, warnings)
-    jobs, unusable = [], 0
-    for ad in ads:
-        schedd = _complete(ad)
-        if job := inspection(ad, conditions=conditions):
-            jobs.append((schedd, job))
-        else:
+    dump = Dump(name)
+    saved = decode(unpacked(content, dump)).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    if first := _FIRST_AD.search(saved):
+        _FORMS[str(first.lastgroup)][1](saved, dump)
+    else:
+        tables.read_table(saved, dump)
+    jobs = _jobs(dump, conditions)
+    if not jobs:
+        _refuse_unless_the_queue_was_empty(dump, saved)
+    _refuse_history(dump, jobs)
+    _check_the_holds(dump, [job for _, job in jobs if job.ad.status == HELD])
+    return jobs, dump.warnings()
+
+
+def _jobs(dump: Dump, conditions: Sequence[str]) -> list[tuple[str, Inspection]]:
+    jobs: dict[tuple[str, int, int], Inspection] = {}
+    nameless, unusable = Counter[tuple[int, int]](), 0
+    for banner, ad in dump.ads:
+        schedd = _complete(ad) or banner
+        job = inspection(ad, conditions=conditions)
+        if job is None:
             unusable += 1
-    if not jobs and (unusable or warnings):
-        raise HtmedicError(f"{name} holds no job ads; save the output of condor_q -long or condor_q -json")
+            continue
+        if schedd is None:  # -global prints no banners between ads, and two schedds may use one id
+            nameless[job.ad.local_id] += 1
+            times = nameless[job.ad.local_id]
+            schedd = _UNNAMED_SCHEDD + (str(times) if times > 1 else "")
+        jobs[schedd, *job.ad.local_id] = job
     if unusable:
-        warnings.append(f"{name}: left out {counted(unusable, 'ad')} with no ClusterId, ProcId or JobStatus")
-    return jobs, warnings
+        dump.remarks.append(f"left out {counted(unusable, 'ad')} with no ClusterId, ProcId or JobStatus")
+    if repeats := len(dump.ads) - unusable - len(jobs):
+        dump.remarks.append(f"left out {counted(repeats, 'ad')} of jobs that come again later in the file")
+    if shared := sum(times > 1 for times in nameless.values()):
+        dump.remarks.append(f"took {counted(shared, 'repeated id')} for jobs of other schedds; GlobalJobId would tell")
+    return [(schedd, job) for (schedd, _, _), job in jobs.items()]
 
 
-def _complete(ad: ClassAd) -> str:
+def _complete(ad: ClassAd) -> str | None:
     """Fills in what a dump made with -attributes can do without. Returns the schedd's name."""
     if "JobStatus" not in ad and (integer(ad, "HoldReasonCode") is not None or text(ad, "HoldReason")):
         ad["JobStatus"] = HELD
     try:
         job_id = parse_job_id(text(ad, "GlobalJobId") or "")
     except ValueError:
-        return _UNNAMED_SCHEDD
-    if "ClusterId" not in ad and "ProcId" not in ad and job_id.proc is not None:
+        return None
+    if "ProcId" not in ad and job_id.proc is not None:
         ad["ClusterId"], ad["ProcId"] = job_id.cluster, job_id.proc
-    return job_id.schedd or _UNNAMED_SCHEDD
+    return job_id.schedd
 
 
-def _long_ads(saved: str, name: str, warnings: list[str]) -> Iterator[ClassAd]:
-    """An ad ends at a blank line, or where an attribute comes again. Blank lines inside one are borne too."""
-    blocks: list[dict[str, str]] = [{}]
-    unread = []
-    for number, line in enumerate(saved.split("\n"), 1):
-        if match := _ATTRIBUTE.fullmatch(line):
-            if match[1].lower() in blocks[-1]:
-                blocks.append({})
-            blocks[-1][match[1].lower()] = f"{match[1]} = {match[2].strip()}"
-        elif line.strip() and not _BANNER.match(line):
-            unread.append(number)
-        elif blocks[-1]:
-            blocks.append({})
-    ads: list[dict[str, str]] = []
-    for block in filter(None, blocks):
-        if ads and not ads[-1].keys() & block.keys():
-            ads[-1] |= block
-        else:
-            ads.append(block)
-    broken = []
-    for lines in ads:
-        ad = _parse("\n".join(lines.values()))
-        if len(ad) != len(lines):
-            ad = classad2.ClassAd()
-            for line in lines.values():
-                ad.update(parsed := _parse(line))
-                broken += [line.partition(" ")[0]] * (not len(parsed))
-        yield ad
-    if unread:
-        warnings.append(f"{name}:{unread[0]}: skipped {counted(len(unread), 'line')} not of the form `Name = value`")
-    if broken:
-        warnings.append(
-            f"{name}: skipped {counted(len(broken), 'value')} that ClassAds do not allow, the first in {broken[0]}"
+def _refuse_unless_the_queue_was_empty(dump: Dump, saved: str) -> None:
+    ads = [ad for _, ad in dump.ads]
+    if _EVENT.search(saved):
+        raise HtmedicError(
+            f"{dump.name} is an event log, which htmedic logs summary reads; for --ads, save the output of {GOOD_COMMAND}"
+        )
+    if dump.cut_short:
+        raise dump.refusal("is cut short before the end of its first job's ad")
+    if dump.silent_schedds:
+        raise dump.refusal(
+            f"holds only condor_q's complaint that it could not reach {printable(dump.silent_schedds[0])}"
+        )
+    if complaint := _COMPLAINT.search(saved):
+        raise dump.refusal(f'holds no job ads, but the command\'s own "{printable(complaint[0])}"')
+    if _ANALYSIS.search(saved):
+        raise dump.refusal("holds no job ads, but the prose of condor_q -analyze")
+    if kind := next((kind for ad in ads if (kind := text(ad, "MyType")) not in (None, "Job")), None):
+        raise dump.refusal(f"holds no job ads, but {printable(kind)} ads, as from condor_status")
+    if any("LastHoldReason" in ad or "RemoveReason" in ad for ad in ads):
+        raise dump.refusal("tells only of holds that are over, as condor_history does")
+    if any("JobStatus" in ad for ad in ads):
+        lacking = " and ".join(name for name in ("ClusterId", "ProcId") if all(integer(ad, name) is None for ad in ads))
+        raise dump.refusal(f"has ads with no number for {lacking or 'JobStatus'}")
+    if any("ClusterId" in ad for ad in ads):
+        raise dump.refusal("has ads with no JobStatus, HoldReason or HoldReasonCode")
+    if not ads and _BARE_ROW.search(saved):
+        raise dump.refusal("has columns with no names, as from -af or -format")
+    if ads or dump.stray_lines:
+        raise dump.refusal("holds no job ads")
+
+
+def _refuse_history(dump: Dump, jobs: list[tuple[str, Inspection]]) -> None:
+    """An answer of "0 held jobs" would be taken for news of the queue. Only condor_q's ads have a ServerTime."""
+    if not jobs or any("ServerTime" in ad for _, ad in dump.ads):
+        return
+    if all("EpochWriteDate" in ad for _, ad in dump.ads):
+        raise dump.refusal("has the past runs of condor_history -epochs, which do not say what is held now")
+    if all(job.ad.status in (REMOVED, COMPLETED) for _, job in jobs):
+        raise dump.refusal(
+            f"has only {counted(len(jobs), 'finished job')}, as from condor_history, and none is held now. "
+            "htmedic why ID tells of one job's past holds, and htmedic logs summary of a log's. For today's"
         )
 
 
-def _parse(lines: str) -> ClassAd:
-    try:
-        return classad2.parseOne(lines + "\n", classad2.ParserType.Old)
-    except (classad2.ClassAdException, ValueError):
-        return classad2.ClassAd()
-
-
-def _json_ads(saved: str, position: int, name: str) -> Iterator[ClassAd]:
-    """One array, one for each schedd, or an ad on each line."""
-    decoder = json.JSONDecoder(strict=False)
-    while (position := _BETWEEN_ADS.match(saved, position).end()) < len(saved):  # type: ignore[union-attr]
-        if banner := _BANNER.match(saved, position):
-            position = saved.find("\n", banner.end()) % (len(saved) + 1)
-            continue
-        try:
-            values, position = decoder.raw_decode(saved, position)
-        except json.JSONDecodeError as error:
-            raise HtmedicError(f"{name}:{error.lineno}: not valid JSON ({error.msg}); is the file cut short?") from None
-        except (RecursionError, ValueError):
-            raise HtmedicError(
-                f"{name} is nested too deeply, or holds too long a number, to be condor_q's output"
-            ) from None
-        yield classad2.ClassAd(dict(_attributes(values)) if isinstance(values, dict) else {})
-
-
-def _attributes(values: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    for name, value in values.items():
-        if not _ATTRIBUTE.fullmatch(f"{name} = "):
-            continue
-        if isinstance(value, str):
-            value = value.encode(errors="replace").decode().replace("\0", "")
-            if expression := _JSON_EXPRESSION.fullmatch(value):
-                try:
-                    value = classad2.ExprTree(expression[1])
-                except (classad2.ClassAdException, ValueError):
-                    continue
-            yield name, value
-        elif isinstance(value, int | float) and abs(value) < 1e18:
-            yield name, value
+def _check_the_holds(dump: Dump, held: list[Inspection]) -> None:
+    no_code = sum(job.ad.hold_code is None for job in held)
+    no_reason = sum(job.ad.reason is None for job in held)
+    if held and no_code == no_reason == len(held):
+        raise dump.refusal(f"has {counted(len(held), 'held job')}, but no HoldReason or HoldReasonCode")
+    if no_code:
+        dump.remarks.append(
+            f"with no HoldReasonCode for {counted(no_code, 'job')}, the cause is from the text alone and the plan "
+            f"may not be htmedic's real one; {GOOD_COMMAND} has the codes"
+        )
+    if no_reason:
+        dump.remarks.append(f"with no HoldReason for {counted(no_reason, 'job')}, the cause is from the code alone")
