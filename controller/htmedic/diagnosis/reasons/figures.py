@@ -28,7 +28,7 @@ _LABEL_AFTER = re.compile(
     r" (?:of )?(?:memory |disk |wall ?time )?(?:(?P<used>used)|limit|max|requested|allowed|allocated|reserved)\b(?! ?[:=]| of| \d)"
 )
 _EXCEEDS = re.compile(
-    r"\)? ?(?:(?:has |is |was )?(?:exceed\w+|over|greater than|more than|longer than|above)\b(?! ?[.,]?$)|>|/|vs)"
+    r"\)? ?(?:(?:has |is |was )?(?:exceed\w+|over|greater than|more than|longer than|above)\b(?! ?[.,]?$)|(?:[a-z]+ )?>|/|vs)"
 )
 _IS_EXCEEDED = re.compile(r"[^\d.]*exceeded\.?$")
 _SENTENCE = re.compile(r".*[.;] ")
@@ -102,6 +102,7 @@ def _labelled(words: str, pattern: re.Pattern[str], read: _Reader) -> Iterator[t
 def _role_after(before: str) -> str | None:
     """In "used more than it requested: 300 MB" the figure could be either."""
     roles = ["used" if label["used"] else "limit" for label in _LABELS.finditer(before)]
-    if roles[-1:] == ["limit"] and "used" in roles and before.rstrip().endswith(":") and "limit:" not in before:
+    of_an_excess = "used" in roles or before.rstrip().endswith("exceeded:")
+    if roles[-1:] == ["limit"] and of_an_excess and before.rstrip().endswith(":") and "limit:" not in before:
         return None
     return roles[-1] if roles else None

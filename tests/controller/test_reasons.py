@@ -1,0 +1,165 @@
+"""A cause from the wording of a reason. The labels, here and in tests/why/reasons.jsonl, are model-labelled."""
+
+import json
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from htmedic.diagnosis.evictions import cause_of_eviction, eviction_of
+from htmedic.diagnosis.hold_groups import fold_reason
+from htmedic.diagnosis.holds import classify, classify_removal, overuse_in
+from htmedic.pool.holds import Cause, Hold
+from htmedic.views.wording.holds import because, remedy
+
+SLOT = "Error from slot1_9@node.example: "
+INPUT = "Transfer input files failure at execution point slot1@node.example using protocol https. Details: "
+OUTPUT = INPUT.replace("input", "output")
+FULL = "writing to file /execute/dir_1/a: (errno 28) No space left on device"
+
+
+def diagnose(code, reason, subcode=0):
+    found = classify(Hold(code, subcode, reason))
+    assert because(found.code, found.quoted) and remedy(found).endswith(".")
+    return found
+
+
+def test_four_in_five_real_reasons_get_their_cause_and_at_most_one_in_25_a_wrong_one():
+    score = Counter()
+    for case in map(json.loads, (Path(__file__).parents[1] / "why/reasons.jsonl").read_text().splitlines()):
+        cause = {
+            "held": diagnose(case["code"], case["reason"], case["subcode"]).cause,
+            "removed": classify_removal(case["reason"]).cause,
+            "vacated": cause_of_eviction(case["code"], case["reason"]),
+        }[case["state"]]
+        score["right" if cause == case["cause"] else "unknown" if cause == "unknown" else "wrong"] += 1
+    assert score["right"] >= 0.8 * score.total() and score["wrong"] <= score.total() / 25
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("RAM usage exceeded 2.5 GB/core", "memory"),
+        ("ResidentSetSize exceeds RequestMemory", "memory"),
+        ("Memory limit reached. Ask for more CPUs to get more of it.", "memory"),
+        ("Limit exceeded. Please increase request_memory.", "memory"),
+        ("Job requested 1 GB of memory but used 3 GB", "memory"),
+        ("Job is using too much scratch space", "disk"),
+        ("SYSTEM_PERIODIC_HOLD  Disk/limit 40000000/35000000", "disk"),
+        ("walltime", "runtime"),
+        ("Job exceeded 48 hours", "runtime"),
+        ("Job was held for running more than 24 hours", "runtime"),
+        ("Over the time limit for GPU jobs in the short queue", "runtime"),
+        ("The machine is low on memory", "transient"),
+        ("Held for an expired proxy", "permanent"),
+        ("Job requested 64 GB of memory but used 1 GB", "unknown"),
+        ("request_memory exceeds the maximum of 64 GB", "unknown"),
+        ("You must specify request_disk", "unknown"),
+        ("GPU memory usage exceeded", "unknown"),
+        ("CPU time limit exceeded", "unknown"),
+        ("Job held for more than 24 hours", "unknown"),
+        ("Unchanged time exceeded 3 days", "unknown"),
+        ("Running for too long without using a CPU", "unknown"),
+        ("Your home directory is over its disk quota", "unknown"),
+        ("Memory or disk limit exceeded", "unknown"),
+        ("Held by policy, see https://example.org/memory-limit and /etc/max-runtime.txt", "unknown"),
+    ],
+)
+def test_a_policys_cause_takes_one_resource_a_comparison_and_no_other_matter(reason, cause):
+    found = diagnose(26, reason)
+    assert (found.cause, found.needs_naming) == (cause, True)
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause", "used", "limit"),
+    [
+        ("SYSTEM_PERIODIC_HOLD  Memory/limit 2441/2000", "memory", 2441, 2000),
+        ("Memory/limit 2441000/2048000", "memory", None, None),
+        ("Run Time/limit 10853/1.080000000000000E+04", "runtime", 10853, 10800),
+        ("Memory of 4G as per our rules exceeded", "memory", None, 4096),
+        ("Killed: used 5.5GB of memory, limit is 4GB", "memory", 5632, 4096),
+        ("Memory usage 3,000 MB exceeds 2 GiB", "memory", 3000, 2048),
+        ("Memory limit exceeded: 5000 MB resident > 4000 MB requested", "memory", 5000, 4000),
+        ("Memory: 300 MB used, 200 MB requested", "memory", 300, 200),
+        ("Job used more memory than it requested: 300 MB", "memory", None, None),
+        ("Memory over 2 GB or disk over 9 GB", "memory", None, None),
+        ("Job is using 2048 KB of space, over the limit of 1024 KB", "disk", 2048, 1024),
+        ("Job ran for more than two hours", "runtime", None, 7200),
+        ("Job exceeded allowed walltime: 4320 minutes.", "runtime", None, 259200),
+        ("runtime longer than 1.75 days", "runtime", None, 151200),
+    ],
+)
+def test_the_words_beside_a_figure_tell_a_use_from_a_limit(reason, cause, used, limit):
+    assert overuse_in(reason, None, Cause(cause)) == (used, limit)
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "reason", "expected"),
+    [
+        (12, 256, OUTPUT + "remote object already exists, upload aborted", ("permanent", "output", False)),
+        (12, 256, OUTPUT + "Can't open /staging/out/a.gz for writing", ("permanent", "output", False)),
+        (12, 256, OUTPUT + "<Code>NoSuchBucket</Code>", ("permanent", "output", False)),
+        (12, 256, OUTPUT + "no space left on device, connection reset", ("permanent", "output", False)),
+        (12, 256, OUTPUT + "The requested URL returned error: 500", ("transient", "output", False)),
+        (12, 28, "STARTER at 192.0.2.1 failed to write to file /x: (errno 28)", ("transient", "input", True)),
+        (12, 28, f"Transfer output files failure at access point ap. {FULL}", ("permanent", "output", False)),
+        (13, 28, f"Transfer input files failure at execution point. {FULL}", ("transient", "input", True)),
+        (13, 2816, INPUT + "server returned 404 Not Found", ("transient", "input", False)),
+        (13, 256, INPUT + "server returned 404 Not Found for timeout.dat", ("permanent", "input", False)),
+        (13, 256, INPUT + "host not found", ("transient", "input", False)),
+        (13, 256, INPUT + "timed out reading /data/not found/forbidden", ("transient", "input", False)),
+        (13, 256, INPUT + "Attempt #2: too slow; Attempt #1: status 404", ("transient", "input", False)),
+        (13, 256, INPUT + "Attempt #2: status 404; Attempt #1: too slow", ("permanent", "input", False)),
+        (13, 256, INPUT + "the token has expired", ("permanent", "input", False)),
+        (13, 256, INPUT + "SSL certificate problem", ("permanent", "input", False)),
+        (35, 0, SLOT, ("transient", "start", True)),
+        (35, 0, SLOT + "Cannot pull image a/b: TLS handshake timeout", ("transient", "start", False)),
+        (35, 0, SLOT + "Cannot pull image a/b: no space left on device", ("transient", "start", True)),
+        (35, 0, SLOT + "Cannot pull image nvidia/cuda:99", ("permanent", "start", False)),
+        (35, 0, SLOT + "manifest for nvidia/cuda:99 not found", ("permanent", "start", False)),
+        (6, 0, SLOT + "Error running docker job: failed to create shim task", ("transient", "start", True)),
+        (6, 0, SLOT + 'docker job: shim task: exec: "./a.sh": permission denied', ("permanent", "start", False)),
+        (45, 0, SLOT + "could not open image /cvmfs/a: no such file or directory", ("transient", "start", True)),
+        (45, 0, SLOT + "could not open image /home/a.sif: no such file or directory", ("permanent", "start", False)),
+        (6, 12, SLOT + "Failed to execute '/a': Cannot allocate memory", ("transient", "start", True)),
+        (6, 8, SLOT + "Failed to execute '/a' with arguments --timeout 5: (errno=8)", ("permanent", "start", False)),
+        (6, 666670, SLOT + "Job was OOM killed before it could start.", ("memory", "start", False)),
+        (0, 0, SLOT + "Worker node is out of memory", ("transient", None, True)),
+    ],
+)
+def test_a_fault_lasts_or_passes_or_is_the_nodes(code, subcode, reason, expected):
+    found = diagnose(code, reason, subcode)
+    assert (found.cause, found.stage, found.of_a_node) == expected
+
+
+def test_a_missing_folder_is_not_put_down_to_the_program():
+    reason = "Transfer output files failure at access point ap. Details: writing to file /a/b: (errno 2)"
+    assert "Create the folder" in remedy(diagnose(12, reason, 2))
+
+
+def test_whatever_a_person_writes_the_removal_is_that_persons():
+    assert classify_removal("it used too much memory (by user alice)").cause == "user"
+
+
+def test_a_policy_that_evicts_is_read_as_one_that_holds():
+    assert eviction_of(1000, "memory usage exceeded request_memory") == "memory"
+    assert cause_of_eviction(1000, "ran for longer than 2 days") == "runtime"
+
+
+def test_a_group_keeps_figures_apart_from_paths_and_addresses_apart_from_slots():
+    assert fold_reason("Run Time/limit 10853/1.080000000000000E+04") == "Run Time/limit N/N"
+    assert fold_reason("Memory 2.5GB/2.0GB at 1.2 MB/s.") == "Memory NGB/NGB at N MB/s."
+    assert fold_reason("Error from a@node.example: ask root@local") == "Error from SLOT: ask root@local"
+    assert fold_reason("cannot read 2024/10/a.dat or out/b.txt") == "cannot read PATH or PATH"
+
+
+@pytest.mark.parametrize(
+    "piece", ["a.", "a/", "1", "1,", "memory ", "ran ", "a@", "attempt #1 ", "exec image ", "1 mb "]
+)
+def test_no_text_takes_long_to_read(piece):
+    began, reason = time.process_time(), piece * 5000
+    for code in (0, 13, 26, 35):
+        overuse_in(reason, None, diagnose(code, reason).cause)
+    overuse_in(reason, None, Cause.MEMORY)
+    assert time.process_time() - began < 0.5
