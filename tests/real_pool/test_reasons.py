@@ -1,7 +1,5 @@
 """Holds and removals whose cause takes more than their code, as a real schedd words them."""
 
-import json
-
 from tests.support.programs import Medic, run
 from tests.support.real_pool import HELD, REMOVED, cluster_of
 
@@ -18,9 +16,8 @@ def test_each_hold_is_put_down_to_its_own_cause(pool, alone):
     planted = [
         ({"executable": "/bin/false", "on_exit_hold": "ExitCode != 0"}, "unknown", "exited with code 1"),
         (QUICK | {"arguments": "$$(NoSuchThing)"}, "permanent", "lacks the attribute NoSuchThing"),
-        (output | {"transfer_output_remaps": '"hostname = /nowhere/a"'}, "permanent", ""),
-        (output | {"output_destination": "file:///nowhere/a"}, "permanent", ""),
-        (QUICK | {"transfer_input_files": "file:///nowhere/a"}, "permanent", ""),
+        (output | {"transfer_output_remaps": '"hostname = /nowhere/a"'}, "permanent", "folder"),
+        (QUICK | {"transfer_input_files": "file:///nowhere/a"}, "permanent", "that path"),
     ]
     for job, cause, words in [(pool.submit(commands), *expected) for commands, *expected in planted]:
         pool.wait_for_status(job, HELD)
@@ -37,4 +34,6 @@ def test_a_removal_is_explained_from_its_ad_where_its_reason_names_nothing(pool,
         answers = [medic.json("why", job), alone(job)]
     for answer in answers:
         assert answer["problem"] == "runtime" and "against a limit of 2s" in " ".join(answer["sentences"])
-    assert "TIMEOUT" in json.dumps(json.loads(run("autopsy", "-j", cluster_of(job), "--json", env=pool.env()).stdout))
+    (tmp_path / "jobs").write_text("the line\n")
+    rerun = run("autopsy", "-j", cluster_of(job), "-f", tmp_path / "jobs", "-s", "TIMEOUT", env=pool.env())
+    assert rerun.stdout == "the line\n"

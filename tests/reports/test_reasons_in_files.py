@@ -15,6 +15,12 @@ def test_a_summary_gives_a_removals_reason_and_cause(htmedic):
     assert "memory: Removed due to memory use" in htmedic("logs", "summary", FILES / "removed.log").stdout
 
 
+def test_a_checkpoint_keeps_them(htmedic):
+    summary = ("logs", "summary", FILES / "removed.log", "--csv", "--checkpoint", "saved")
+    first = htmedic(*summary)
+    assert "memory,Removed due to memory use" in first.stdout and htmedic(*summary) == first
+
+
 def test_a_job_that_was_removed_for_overuse_is_not_printed_for_an_unchanged_rerun(htmedic, tmp_path):
     (tmp_path / "jobs").write_text("a\nb\nc\nd\n")
     autopsy = ("autopsy", "-j", 1, "--log", FILES / "removed.log", "-f", "jobs")

@@ -17,14 +17,13 @@ from htmedic.cli.options import DURATION, FILE, Command, Parsed, json_option
 from htmedic.cli.output import clock, print_csv, print_json, print_long_table, progress, say, size
 from htmedic.diagnosis.holds import classify
 from htmedic.pool.holds import Cause, Hold
-from htmedic.reports.tracking import STATES, JobRecord, JobTracker, LogReport
+from htmedic.reports.tracking import STATES, JobRecord, JobTracker, LogReport, Stop
 from htmedic.views.wording.holds import remedy
 from htmedic_protocol.text import counted, printable
 from htmedic_protocol.units import format_duration
 
 _SAVE_EVERY_S = 30
-_WHY_AS_JSON = '"cause": {}, "remove_reason": {}, "vacate_reason": {}'
-_NO_WHY = _WHY_AS_JSON.format("null", "null", "null")
+_NO_STOP = json.dumps(dict.fromkeys(Stop._fields))[1:]
 _HOLD_FIELDS = ("job", "component", "hold_code", "hold_subcode", "cause", "hold_reason", "remedy")
 
 
@@ -124,7 +123,10 @@ def summary(state: set[str] | None, **options: Any) -> None:
         if options["as_json"]:
             _print_as_json(report, chosen(report.jobs.values()), chosen(report.components.values()))
         elif options["as_csv"]:
-            print_csv([JobRecord._fields, *chosen(report.records())])
+            rows = (
+                (*each, *report.stops.get(each.job, [None] * len(Stop._fields))) for each in chosen(report.records())
+            )
+            print_csv([(*JobRecord._fields, *Stop._fields), *rows])
         else:
             _print_summary(report, chosen(report.records()))
 
@@ -136,7 +138,7 @@ def _print_as_json(report: LogReport, jobs: Iterable[JobRecord], components: Ite
     sys.stdout.write(json.dumps(whole | {"totals": _totals(report.records())}).removesuffix("}"))
     for name, records in (("jobs", jobs), ("components", components)):
         sys.stdout.write(f', "{name}": {{')
-        members, comma = _json_members(records, by_job=name == "jobs"), ""
+        members, comma = _json_members(records, report.stops, by_job=name == "jobs"), ""
         while text := ",".join(islice(members, 500)):
             sys.stdout.write(comma + text)
             comma = ","
@@ -144,13 +146,10 @@ def _print_as_json(report: LogReport, jobs: Iterable[JobRecord], components: Ite
     print("}", flush=True)
 
 
-def _json_members(records: Iterable[JobRecord], by_job: bool) -> Iterator[str]:
+def _json_members(records: Iterable[JobRecord], stops: Mapping[str, Stop], by_job: bool) -> Iterator[str]:
     """A record to a line. Spelt out, as `json.dumps(record._asdict())` takes four times as long."""
     null = "null"
-    for record in records:
-        job, component, state, exit_code, signal_, code, subcode, reason, peak, cpu, wall, attempts, hosts, *why = (
-            record
-        )
+    for job, component, state, exit_code, signal_, code, subcode, reason, peak, cpu, wall, attempts, hosts in records:
         yield (
             f'\n"{job if by_job else component}": {{"job": {null if job is None else _quoted(job)}, '
             f'"component": {null if component is None else component}, "state": "{state}", '
@@ -159,7 +158,7 @@ def _json_members(records: Iterable[JobRecord], by_job: bool) -> Iterator[str]:
             f'"hold_reason": {null if reason is None else _quoted(reason)}, "peak_memory_mb": {null if peak is None else peak}, '
             f'"cpu_s": {null if cpu is None else cpu}, "wall_s": {null if wall is None else wall}, '
             f'"attempts": {attempts}, "hosts": [{", ".join(map(_quoted, hosts))}], '
-            f"{_WHY_AS_JSON.format(*map(json.dumps, why)) if why[0] else _NO_WHY}}}"
+            f"{json.dumps(stops[job]._asdict())[1:] if job in stops else _NO_STOP}"
         )
 
 
@@ -180,12 +179,13 @@ def _duration(seconds: float | None) -> str:
     return "-" if seconds is None else format_duration(seconds)
 
 
-def _detail(record: JobRecord) -> str:
+def _detail(record: JobRecord, report: LogReport) -> str:
+    stop = report.stops.get(record.job or "")
+    if stop and (reason := stop.remove_reason or stop.vacate_reason):
+        named = stop.cause not in (Cause.UNKNOWN, Cause.USER)
+        return f"{stop.cause}: " * named + "evicted: " * bool(stop.vacate_reason) + reason
     if record.hold_code is not None:
         return f"[{record.hold_code}] {record.hold_reason or 'no reason given'}"
-    if reason := record.remove_reason or record.vacate_reason:
-        named = record.cause not in (Cause.UNKNOWN, Cause.USER)
-        return f"{record.cause}: " * named + "evicted: " * bool(record.vacate_reason) + reason
     if record.signal is not None:
         return f"signal {record.signal}"
     if record.exit_code == 0:
@@ -207,7 +207,7 @@ def _print_summary(report: LogReport, records: Sequence[JobRecord]) -> None:
         (
             each.component, each.job, each.state, size(each.peak_memory_mb or None), _duration(each.cpu_s), _duration(each.wall_s),
             each.attempts, each.hosts[-1] + f" +{len(each.hosts) - 1}" * (len(each.hosts) > 1) if each.hosts else None,
-            _detail(each),
+            _detail(each, report),
         )[first:]
         for each in records
     )  # fmt: skip
@@ -299,5 +299,5 @@ def _print_changes(before: LogReport | None, report: LogReport, as_json: bool, a
     elif changed or not before:
         for each in changed if before else ():
             name = each.job if each.component is None else f"component {each.component} ({each.job or 'no job'})"
-            click.echo(printable(f"{clock(now)}  {name}  {each.state}  {_detail(each)}".rstrip()))
+            click.echo(printable(f"{clock(now)}  {name}  {each.state}  {_detail(each, report)}".rstrip()))
         click.echo(f"{clock(now)}  {_tally(report)}")

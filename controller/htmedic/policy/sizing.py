@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.findings import Finding, finding
-from htmedic.diagnosis.holds import stated_duration_s, stated_limit_mb, stated_usage_mb
+from htmedic.diagnosis.holds import overuse_in, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.policy.case import Case
 from htmedic.policy.decisions import TRIED, Change, Outcome, Past
 from htmedic.policy.model import Action, Rule
@@ -63,8 +63,11 @@ def shortage_of(case: Case, rule: Rule) -> Shortage | None:
         return Shortage(MEMORY, limit, usage, rule.max_memory, job.largest_slot)
     if cause is Cause.DISK:
         common_kb = _common_files_kb(case)
-        usage = max(job.disk_usage_kb or 0, job.rounded_disk_usage_kb or 0) + common_kb
-        return Shortage(DISK, (job.slot_disk_kb or 0) + common_kb, usage, rule.max_disk * 1024, job.largest_slot)
+        said = overuse_in(hold.reason, None, cause)
+        usage = max(job.disk_usage_kb or 0, job.rounded_disk_usage_kb or 0, said.used or 0) + common_kb
+        return Shortage(
+            DISK, (job.slot_disk_kb or said.limit or 0) + common_kb, usage, rule.max_disk * 1024, job.largest_slot
+        )
     if cause is Cause.RUNTIME and hold.code in (46, 47):
         attribute = JOB_DURATION if hold.code == 46 else EXECUTE_DURATION
         return Shortage(attribute, stated_duration_s(hold.reason), None, int(rule.max_runtime), math.inf)

@@ -39,8 +39,7 @@ class Clues(NamedTuple):
     holds_on_exit: bool = False  # its on_exit_hold is true of that exit
     transfer_error: str | None = None  # from its plugin's result ads
     retryable: bool | None = None  # by the same
-    clause_about: Cause | None = None  # the resource that the true clause of the policy's expression limits
-    clause: HoldClause | None = None  # that clause, also if it is about something else
+    clause: HoldClause | None = None  # the true one of the policy's expression
 
 
 class Hold(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from htmedic.diagnosis.evictions import FAULTS, cause_of_eviction, eviction_of
 from htmedic.diagnosis.holds import classify, classify_removal
+from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import ACTIVE, Ending, Job, LocalId, State
 from htmedic.reports.checkpoint import Unusable, load_checkpoint, save_checkpoint
 from htmedic.reports.job_book import JobBook, some_jobs
@@ -21,8 +22,7 @@ ERRORED, UNMATERIALIZED = "errored", "unmaterialized"
 # The order in which states are shown: trouble first.
 STATES = ("held", ERRORED, "failed", "idle", "running", "suspended", "completed", "removed", UNMATERIALIZED, "unknown")
 _NAMES = {state: str(state) for state in State}
-_STOPPED, _NOT_STOPPED = frozenset({State.HELD, State.REMOVED, State.IDLE}), (None, None, None)
-_HELD = State.HELD
+_HELD, _STOPPED = State.HELD, frozenset({State.HELD, State.REMOVED, State.IDLE})
 _MOST_INFERRED = 100_000  # numbers that lie further apart are more likely dates than indices
 
 _NOTE_IS_MISSING = (
@@ -48,12 +48,17 @@ class JobRecord(NamedTuple):
     wall_s: float | None = None
     attempts: int = 0
     hosts: tuple[str, ...] = ()
-    cause: str | None = None  # of its hold, its removal, or the eviction after which it waits
-    remove_reason: str | None = None
+
+
+class Stop(NamedTuple):
+    """Why a job is held, was removed, or waits to run again."""
+
+    cause: str
+    remove_reason: str | None = None  # a policy's
     vacate_reason: str | None = None
 
 
-_LAYOUT = " ".join([JobBook.LAYOUT, *JobRecord._fields])
+_LAYOUT = " ".join([JobBook.LAYOUT, *JobRecord._fields, *Stop._fields])
 
 
 class LogReport(NamedTuple):
@@ -66,6 +71,7 @@ class LogReport(NamedTuple):
     warnings: tuple[str, ...]
     errors: tuple[str, ...]
     more_to_come: bool  # an expected component is not submitted yet, or a cluster is still materializing
+    stops: Mapping[str, Stop]  # by job
 
     def records(self) -> list[JobRecord]:
         """Each component, then each job that is no component's."""
@@ -117,6 +123,7 @@ class JobTracker:
                 (*self._notes, *self._logs.warnings(), *self._book.warnings(), *self._fault_warnings()),
                 tuple(self._logs.errors()),
                 bool(self._book.growing) or not all(number in self._latest for number in range(self._expected)),
+                self._published_stops,
             )
 
     def save(self) -> None:
@@ -125,7 +132,10 @@ class JobTracker:
             logs = self._logs.saved()
             if self._checkpoint and self._whole and logs != self._saved_logs:
                 records = [[*self._records], [*map(tuple, self._records.values())], [*self._latest.items()]]
-                save_checkpoint(self._checkpoint, _LAYOUT, [logs, self._book.saved(), *records, *self._faults.items()])
+                stops = [(job, *stop) for job, stop in self._stops.items()]
+                save_checkpoint(
+                    self._checkpoint, _LAYOUT, [logs, self._book.saved(), *records, stops, *self._faults.items()]
+                )
                 self._saved_logs = logs
 
     def _start_over(self) -> None:
@@ -134,6 +144,8 @@ class JobTracker:
         self._saved_logs = None
         self._records: dict[LocalId, JobRecord] = {}
         self._faults: dict[LocalId, str] = {}
+        self._stops: dict[str, Stop] = {}
+        self._published_stops: Mapping[str, Stop] = MappingProxyType({})
         self._jobs: Mapping[str, JobRecord] = MappingProxyType({})
         self._latest: dict[int, _Submission] = {}  # by component
         self._verdicts: dict[_Submission, bool] = {}
@@ -143,12 +155,12 @@ class JobTracker:
     def _resume(self, checkpoint: Path) -> None:
         try:
             if saved := load_checkpoint(checkpoint, _LAYOUT):
-                logs, book, keys, records, latest, *faults = saved
+                logs, book, keys, records, latest, stops, *faults = saved
                 if not self._logs.restore(logs):
                     raise Unusable("covers logs that are not among these")
                 self._book, self._saved_logs = JobBook.restored(book), self._logs.saved()
                 self._records, self._latest = dict(zip(keys, map(JobRecord._make, records), strict=True)), dict(latest)
-                self._faults = dict(faults)
+                self._faults, self._stops = dict(faults), {job: Stop(*stop) for job, *stop in stops}
         except Unusable as problem:
             self._notes[f"the checkpoint {checkpoint} {problem}; reading the logs from their start"] = None
 
@@ -174,6 +186,10 @@ class JobTracker:
         for key, job in changed.items():
             record = records[key] = self._record(key, job)
             self._note_eviction(key, job)
+            if job.state in _STOPPED and (stop := _stop_of(job)):
+                self._stops[record.job or ""] = stop
+            elif self._stops:
+                self._stops.pop(record.job or "", None)
             if job.notes and is_ad(job.notes):
                 self._notes[_NOTE_IS_MISSING] = None
             if record.component is not None:
@@ -185,7 +201,7 @@ class JobTracker:
         self._latest = {number: each for number, each in latest.items() if records[each[1:]].component == number}
         self._jobs = MappingProxyType({record.job or "": record for record in records.values()})
         self._components = self._with_gaps({number: self._component(each) for number, each in self._latest.items()})
-        self._published = True
+        self._published, self._published_stops = True, MappingProxyType(dict(self._stops))
 
     def _note_eviction(self, key: LocalId, job: Job) -> None:
         """Such a job is idle, and nothing else in its record tells that it is in trouble."""
@@ -222,7 +238,6 @@ class JobTracker:
             round(wall_s, 3) if wall_s and wall_s % 1 else wall_s,
             attempts,
             hosts,
-            *(_why_stopped(job) if job.state in _STOPPED else _NOT_STOPPED),
         )
         return tuple.__new__(JobRecord, fields)  # a third of what JobRecord(...) costs
 
@@ -247,13 +262,13 @@ class JobTracker:
         return MappingProxyType({n: known.get(n) or JobRecord(None, n, UNMATERIALIZED) for n in numbers})
 
 
-def _why_stopped(job: Job) -> tuple[str | None, str | None, str | None]:
-    """The cause, with the reason for a removal and that for an eviction."""
+def _stop_of(job: Job) -> Stop | None:
     if job.hold:
-        return classify(job.hold).cause.value, None, None
+        return Stop(classify(job.hold).cause.value)
     if job.state is State.REMOVED:
-        return classify_removal(job.reason).cause.value, job.reason, None
+        cause = classify_removal(job.reason).cause
+        return Stop(cause.value, remove_reason=None if cause is Cause.USER else job.reason)
     last = job.attempts[-1] if job.attempts else None
     if last and last.ending in (Ending.EVICTED, Ending.LOST) and (last.hold_code or last.reason):
-        return cause_of_eviction(last.hold_code, last.reason).value, None, last.reason
-    return _NOT_STOPPED
+        return Stop(cause_of_eviction(last.hold_code, last.reason).value, vacate_reason=last.reason)
+    return None

@@ -31,7 +31,6 @@ def clues_in(ad: ClassAd, clause: HoldClause | None = None) -> Clues | None:
         signal,
         value(ad, "OnExitHold") is True,
         *_failed_transfer(ad),
-        clause_about=Cause(clause.subject.value) if clause and clause.subject.is_resource else None,
         clause=clause,
     )
     return None if clues == Clues() else clues

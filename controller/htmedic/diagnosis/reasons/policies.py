@@ -25,8 +25,8 @@ _NO_CLUES = Clues()
 def by_a_policy(hold: Hold, words: str) -> Diagnosis | None:
     """None if it says nothing that htmedic understands."""
     clues, quoted = hold.clues or _NO_CLUES, _QUOTED_EXPRESSION.search(hold.reason or "")
-    if clues.clause_about:
-        return _too_much(clues.clause_about, hold)
+    if clues.clause and (clues.clause.subject.is_resource or quoted):
+        return _about(clues.clause.subject, hold, clues)
     if quoted:
         return _of_an_expression(quoted[1], hold, clues) or _its_exit(words.partition("expression")[0], clues)
     complaint = complaint_in(words)
@@ -36,6 +36,8 @@ def by_a_policy(hold: Hold, words: str) -> Diagnosis | None:
         return _too_much(cause, hold)
     if exited := _its_exit(words, clues):
         return exited
+    if clues.clause:
+        return _about(clues.clause.subject, hold, clues)
     cause = _measured(complaint, clues)
     return _too_much(cause, hold)._replace(needs_naming=hold.code != _OUT_OF_RESOURCES) if cause else None
 
@@ -79,7 +81,7 @@ def _of_an_expression(expression: str, hold: Hold, clues: Clues) -> Diagnosis | 
 
 
 def _about(subject: Subject, hold: Hold, clues: Clues) -> Diagnosis | None:
-    if subject in (Subject.MEMORY, Subject.DISK, Subject.RUNTIME):
+    if subject.is_resource:
         return _too_much(Cause(subject.value), hold)
     if subject is Subject.EXIT:
         return _its_exit("", clues._replace(holds_on_exit=True))
