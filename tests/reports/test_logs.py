@@ -12,6 +12,7 @@ import pytest
 
 from htmedic import JobTracker
 from htmedic.cli import output
+from htmedic.reports.tracking import Stop
 from tests.eventlog.writing import FORMS
 from tests.reports.story import Story
 from tests.support.programs import run
@@ -61,8 +62,12 @@ def test_json_has_every_field_of_every_record(htmedic, log):
         htmedic("logs", "summary", log.path, "--components", 2, "--json").json,
         JobTracker(log.path, components=2).read(),
     )
+
+    def shown(record):
+        return record._asdict() | {"hosts": [*record.hosts]} | report.stops.get(record.job, Stop(None))._asdict()
+
     for name, records in (("jobs", report.jobs), ("components", report.components)):
-        assert found[name] == {str(key): each._asdict() | {"hosts": [*each.hosts]} for key, each in records.items()}
+        assert found[name] == {str(key): shown(each) for key, each in records.items()}
     assert (found["events"], found["counts"], found["totals"]["cpu_s"]) == (report.events, report.counts(), 16)
 
 

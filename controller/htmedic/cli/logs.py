@@ -158,7 +158,7 @@ def _json_members(records: Iterable[JobRecord], stops: Mapping[str, Stop], by_jo
             f'"hold_reason": {null if reason is None else _quoted(reason)}, "peak_memory_mb": {null if peak is None else peak}, '
             f'"cpu_s": {null if cpu is None else cpu}, "wall_s": {null if wall is None else wall}, '
             f'"attempts": {attempts}, "hosts": [{", ".join(map(_quoted, hosts))}], '
-            f"{json.dumps(stops[job]._asdict())[1:] if job in stops else _NO_STOP}"
+            f"{json.dumps(stops[job]._asdict())[1:] if job and job in stops else _NO_STOP}"
         )
 
 

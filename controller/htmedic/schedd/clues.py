@@ -71,7 +71,7 @@ def _failed_transfer(ad: ClassAd) -> tuple[str | None, bool | None]:
             tries = _ads_in(result, "TransferErrorData")
             status = integer(result, "TransferHTTPStatusCode")
             said = (
-                status and f"HTTP status {status}",
+                f"HTTP status {status}" if status else None,
                 text(result, "TransferError"),
                 *(text(each, "ErrorString") for each in tries[-1:]),
             )
