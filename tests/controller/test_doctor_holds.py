@@ -31,10 +31,10 @@ def startd(*expression):
     return Daemon("startd", SitePolicy((PolicyExpression("WANT_HOLD", *expression),)), is_schedd=False)
 
 
-def test_each_of_a_universitys_holds_gets_an_entry_and_its_own_attributes_a_rule():
+def test_each_of_a_universitys_limits_gets_an_entry_and_its_own_attributes_a_rule():
     checks, entries = examine(UNIVERSITY, UNIVERSITY)
     assert len(checks) == 8 and "running for longer than +MaxRuntime; no rule raises that" in checks[0].text
-    causes = [(1001, "runtime"), (1002, "memory"), (1003, "disk"), (1004, "unknown")]
+    causes = [(1001, "runtime"), (1002, "memory"), (1003, "disk")]
     assert tables(entries, "hold", "subcode", "cause") == causes
     rules = [(1001, "MaxRuntime", 7 * 86400), (1002, "SoftMem", 32 * 1024)]
     assert tables(entries, "rule", "subcode", "attribute", "ceiling") == rules
@@ -53,6 +53,11 @@ def test_a_ceiling_is_the_policys_own_in_the_attributes_unit_and_within_the_site
     schedd = Daemon("ap", site(f"SYSTEM_PERIODIC_HOLD = {RAN} > {limit}"), submit_requirements=requirements)
     _, entries = examine(schedd, policy='[[rule]]\nname = "runtime"\nmax_runtime = "1d"')
     assert tables(entries, "rule", "attribute", "ceiling") == [("Max", ceiling)]
+
+
+def test_a_rule_keeps_the_mode_that_the_built_in_one_was_given():
+    _, entries = examine(UNIVERSITY, policy='[[rule]]\nname = "memory"\nmode = "advise"')
+    assert tables(entries, "rule", "attribute", "mode") == [("MaxRuntime", None), ("SoftMem", "advise")]
 
 
 def test_one_expression_for_several_things_is_told_apart_by_the_branches_of_its_reason():

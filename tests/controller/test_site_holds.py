@@ -170,6 +170,16 @@ class TestRaising:
         assert told.commands[0].endswith(f" 1.0 MaxRuntime {value}") and told.commands[1].startswith("condor_release")
         assert "In the site's SYSTEM_PERIODIC_HOLD_wall, this was true" in " ".join(told.evidence)
 
+    def test_a_dag_nodes_retry_gets_the_raised_value_despite_a_release_for_other_holds(self, at_site):
+        pool = at_site(WITH_A_DEFAULT, rule(**WALL) + rule(name="dag-retry"))
+        node = 'DAGManJobId = 999; DAGNodeName = "A"; PeriodicRelease = HoldReasonSubCode == 42'
+        first = held_for_time(pool, node, 610)
+        pool.tend()
+        pool.schedd.finish(pool.start(first), 1)
+        (retry,) = pool.submit(node)
+        pool.tend()
+        assert retry["MaxRuntime"] == 1200
+
     def test_a_replay_knows_the_sites_default_as_it_was(self, at_site):
         pool = at_site(WITH_A_DEFAULT, rule(**WALL))
         held_for_time(pool, "", 610)

@@ -13,12 +13,14 @@ STARTER_INITIAL_UPDATE_INTERVAL = 1
 STARTER_UPDATE_INTERVAL = 1
 SHADOW_QUEUE_UPDATE_INTERVAL = 1
 PERIODIC_EXPR_INTERVAL = 1
-SYSTEM_PERIODIC_HOLD = JobStatus == 2 && Timed =?= true && time() - EnteredCurrentStatus > (Allowance ?: 4)
+SYSTEM_PERIODIC_HOLD = JobStatus == 2 && Timed =?= true && time() - EnteredCurrentStatus > (Allowance ?: 6)
 SYSTEM_PERIODIC_RELEASE_NAMES = rested
-SYSTEM_PERIODIC_RELEASE_rested = Rests =?= true && NumHolds < 2 && time() - EnteredCurrentStatus >= 8
+SYSTEM_PERIODIC_RELEASE_rested = Rests =?= true && NumHolds < 2 && time() - EnteredCurrentStatus >= 5
 JOB_TRANSFORM_NAMES = Release
 JOB_TRANSFORM_Release = SET PeriodicRelease HoldReasonSubCode == 42
-WANT_HOLD = TARGET.Turn isnt undefined && TotalJobRunTime > TARGET.Turn
+PREEMPT = TARGET.Turn isnt undefined && TotalJobRunTime > TARGET.Turn
+WANT_SUSPEND = false
+WANT_HOLD = $(PREEMPT)
 WANT_HOLD_REASON = "Its turn is over"
 WANT_HOLD_SUBCODE = 77
 POLLING_INTERVAL = 1
@@ -44,21 +46,20 @@ def test_with_its_entries_pasted_doctor_understands_every_hold_and_asks_for_no_m
 def test_each_hold_gets_its_cause_and_those_that_a_raise_can_mend_complete(pool, printed, tmp_path):
     filler = pool.write("alice", "filler", "#!/bin/sh\nhead -c 30000000 /dev/zero >big; sleep 6; rm big\n")
     jobs = {
-        "MaxRuntime": pool.submit(SLEEP | {"arguments": 8, "+MaxRuntime": 4}),
+        "MaxRuntime": pool.submit(SLEEP | {"arguments": 10, "+MaxRuntime": 6}),
         "SoftMem": pool.submit({"arguments": "60 6", "request_memory": 300, "+SoftMem": 50}),
         "RequestDisk": pool.submit({"executable": filler, "request_disk": "20 MB"}),
-        "Allowance": pool.submit(SLEEP | {"arguments": 8, "+Timed": "true"}),
-        "Turn": pool.submit(SLEEP | {"arguments": 8, "+Turn": 4}),
+        "Allowance": pool.submit(SLEEP | {"arguments": 10, "+Timed": "true"}),
+        "Turn": pool.submit(SLEEP | {"arguments": 10, "+Turn": 6}),
     }
     restarted = pool.submit({"requirements": "false"})
     pool.on(restarted, "alice", "condor_qedit", "NumJobStarts", 11)
     for job in (*jobs.values(), restarted):
         pool.wait_for_status(job, HELD)
-    whys = [json.loads(run("why", job, "--json", env=pool.env()).stdout) for job in (*[*jobs.values()][:4], restarted)]
-    assert [each["problem"] for each in whys] == ["runtime", "memory", "disk", "runtime", "unknown"]
-    assert (
-        "condor_qedit" in (told := run("why", jobs["MaxRuntime"], env=pool.env()).stdout) and "+MaxRuntime = " in told
-    )
+    holds = json.loads(run("holds", "--json", env=pool.env()).stdout)["jobs"].values()
+    assert [each["cause"] for each in holds] == ["runtime", "memory", "disk", "runtime", "unknown", "unknown"]
+    told = run("why", jobs["MaxRuntime"], env=pool.env()).stdout
+    assert "condor_qedit" in told and "+MaxRuntime = " in told
 
     with Medic(
         tmp_path, "controller", "--act", env=pool.env(), policy=printed, settings="poll_interval = 0.3"
@@ -73,7 +74,7 @@ def test_a_job_that_the_site_will_release_is_left_to_it_and_one_with_an_unrelate
     with Medic(tmp_path, "controller", "--act", env=pool.env(), settings="poll_interval = 0.3") as medic:
         rests, other = pool.submit({"arguments": 180, "+Rests": "true"}), pool.submit({"arguments": 180})
         said = medic.wait_for_decision(rests)
-        assert "SYSTEM_PERIODIC_RELEASE_rested" in said and "once it has been held for 8" in said
+        assert "SYSTEM_PERIODIC_RELEASE_rested" in said and "once it has been held for 5" in said
         ended = pool.wait_for_status(other, COMPLETED)
         assert (ended["RequestMemory"], "42" in ended["PeriodicRelease"]) == (256, True)
         ended = pool.wait_for_status(rests, COMPLETED)

@@ -10,6 +10,7 @@ from htmedic.diagnosis.expressions.holding import BY_THE_SITE
 from htmedic.diagnosis.expressions.kinds import HoldKind, default_of, in_its_unit, most_allowed
 from htmedic.diagnosis.expressions.subjects import is_sites_own
 from htmedic.diagnosis.holds import classify
+from htmedic.diagnosis.reasons.policies import unexplained
 from htmedic.policy.model import Action, HoldSelector, Policy, Rule
 from htmedic.pool.clauses import Subject
 from htmedic.pool.holds import Cause, Hold
@@ -19,6 +20,7 @@ from htmedic_protocol.text import printable
 Keys = dict[str, str | int | float]
 _CEILINGS = {Cause.MEMORY: "max_memory", Cause.DISK: "max_disk", Cause.RUNTIME: "max_runtime"}
 _SHORTEST_WORDS = 4
+_FEWEST_ATTEMPTS = 4  # a site's default may be far below what a job needs
 
 
 class Placed(NamedTuple):
@@ -78,7 +80,8 @@ def _tables(
     rules = [rule for rule in rules if rule.action is not Action.NOTIFY and (not rule.cause or cause in rule.cause)]
     as_it_is = policy.classify(example)
     is_named = bool(rules or as_it_is.built_in) or (as_it_is.cause is cause and not as_it_is.needs_naming)
-    if selector and not is_named:
+    is_only_reported = cause is as_it_is.cause is Cause.UNKNOWN and as_it_is != unexplained(placed.code)
+    if selector and not is_named and not is_only_reported:
         remedy = remedy_for(subject, attribute)
         yield "hold", selector | {"cause": cause.value} | ({"remedy": remedy} if remedy else {})
     if not subject.is_resource or any(rule.action is Action.LEAVE for rule in rules):
@@ -86,6 +89,7 @@ def _tables(
     selection = (selector or {"code": placed.code}) | {"cause": cause.value}
     usual, name = policy.rules_by_name[cause.value], f"site-{attribute or cause.value}"
     raising: Keys = {"action": "raise", "factor": usual.factor, "max_attempts": usual.max_attempts}
+    raising |= {"mode": usual.mode.value} if usual.mode else {}
     if attribute and is_sites_own(attribute):
         raisers = (rule for rule in policy.rule if (rule.attribute or "").lower() == attribute.lower())
         if not any(rule.selects(example) for rule in raisers):
@@ -105,7 +109,9 @@ def _own_attribute(placed: Placed, attribute: str, usual: Rule, requirements: Se
     most = _ceiling(usual, placed.cause)
     ceiling = most_allowed(attribute, in_its_unit(placed.kind, most) or most, requirements)
     default = None if placed.code == BY_THE_SITE else default_of(placed.kind)
-    return {"attribute": attribute, "ceiling": ceiling} | ({"default": default} if default else {})
+    attempts = max(usual.max_attempts, _FEWEST_ATTEMPTS)
+    keys: Keys = {"max_attempts": attempts, "attribute": attribute, "ceiling": ceiling}
+    return keys | ({"default": default} if default else {})
 
 
 def _named(keys: Keys, taken: set[str]) -> Keys:
