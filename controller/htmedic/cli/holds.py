@@ -52,6 +52,7 @@ def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as
             ("owners", _top(group.owners)),
             ("jobs", f"{', '.join(group.examples)}{more}; the oldest for {age(group.oldest)}"),
             ("htmedic", _top(group.plans, "; ")),
+            *(("tried" * (not place), sentence) for place, sentence in enumerate(group.experience.sentences)),
             ("to fix", group.remedy),
         ):
             out.print(Text.assemble((f"  {label:<9}", "dim"), plain(text)))

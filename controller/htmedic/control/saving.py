@@ -37,9 +37,8 @@ class Saver:
     @property
     def has_changes(self) -> bool:
         changes = self._pool.changes
-        return bool(
-            self.meta or changes.jobs or changes.explained or (self._server and self._server.owes_acknowledgements)
-        )
+        unsaved = self.meta or changes.jobs or changes.explained or changes.faults or changes.retries
+        return bool(unsaved or (self._server and self._server.owes_acknowledgements))
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._next and self.has_changes:

@@ -48,6 +48,7 @@ class Evidence:
     failed_on: str | None = None  # where it has just failed fast, or stalled
     avoid: Avoid = ()
     exits_there: int = 0  # its failed exits on those nodes
+    failed_reruns: int = 0  # trials in a row, of like holds, that each cost a run
     findings: list[Finding] = field(default_factory=list)  # what a person is told of all this
 
 

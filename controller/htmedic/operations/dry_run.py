@@ -81,6 +81,7 @@ def dry_run(
     known = {pool.queues[schedd].jobs[job.ad.local_id] for schedd, job in jobs}
     known |= {pool.queues[schedd].jobs[ad.local_id] for schedd, ads in listed.items() for ad in ads}
     StateStore(db).load_running_siblings(pool)
+    StateStore(db).load_like_holds(pool)
     orders = [order for schedd, own in by_schedd.items() for order in engine.dry_run(schedd, own, now)]
     runs = {run for job in known for attempt in job.attempts if (run := pool.run_of(attempt))}
     changes = Changes(jobs=known, runs=runs, facts=pool.changes.facts, suspects=pool.suspects)
@@ -88,5 +89,8 @@ def dry_run(
     for lineage in {Journal(db).lineage_of(schedd, job) for schedd, job in jobs}:
         for row in db.execute("SELECT * FROM journal WHERE lineage = ?", (lineage,)):
             scratch.execute(f"INSERT INTO journal VALUES ({placeholders(row)})", row)
+    for table in ("faults", "retries", "tallies"):
+        for row in db.execute(f"SELECT * FROM {table}" + " WHERE out_for IS NOT NULL" * (table == "retries")):
+            scratch.execute(f"INSERT INTO {table} VALUES ({placeholders(row)})", row)
     Journal(scratch).write(orders, now.wall)
     return Reader(scratch)

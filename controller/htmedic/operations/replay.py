@@ -22,6 +22,7 @@ from htmedic.policy.model import Policy
 from htmedic.policy.orders import CONTROLLER
 from htmedic.policy.parsing import parse_policy
 from htmedic.policy.rules import decide
+from htmedic.policy.trial import WAITS_FOR_A_TRIAL
 from htmedic.pool.ads import HELD
 from htmedic.pool.jobs import State
 from htmedic.pool.queue_fold import job_from
@@ -50,7 +51,7 @@ _LEFT_THE_STATE = """
 """
 _SAME_TIME_S = 60
 _MOST_WAITS = 8
-_BY_THE_GATE = (*IN_LINE, "breaker_open", "unsettled", "will_retry")
+_BY_THE_GATE = (*IN_LINE, "breaker_open", "unsettled", "will_retry", *WAITS_FOR_A_TRIAL)
 
 
 class _Choice(NamedTuple):
@@ -137,10 +138,20 @@ def _choices(db: Database, policy: Policy, since: float, now: float) -> Iterator
             choices = [_candidate(policy, journal, occasion, until) for occasion in occasions]
             # The same kind of action is decided once, whichever of the occasion's entries it is tried at.
             decisions = {each.kind: each for choice in reversed(choices) for each in choice.decisions}
+            if Kind.RELEASE in decisions and _never_had_its_turn(policy, entries, decisions[Kind.RELEASE]):
+                del decisions[Kind.RELEASE]
             chosen = next((choice.time for choice in choices if choice.time), None)
             yield occasions[0], taken, _Choice(list(decisions.values()), choices[0].why_not, chosen)
     for occasion in unjudged(db, policy, since, now):
         yield occasion, _Choice([]), _candidate(policy, journal, occasion, occasion.time)
+
+
+def _never_had_its_turn(policy: Policy, entries: Sequence[Entry], release: Decision) -> bool:
+    """Whether it waited for a trial to the end, as it would have under the candidate."""
+    waited = any(each.decision.reason[0].code in WAITS_FOR_A_TRIAL for each in entries)
+    if not waited or any(each.decision.kind is Kind.RELEASE for each in entries):
+        return False
+    return release.outcome is Outcome.PENDING and policy.rules_by_name[release.rule or ""].trial
 
 
 def _occasion_of(entry: Entry) -> object:

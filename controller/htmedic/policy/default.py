@@ -72,8 +72,9 @@ max_attempts = 2
 name = "transient"
 cause = "transient"
 action = "release"
-backoff = "5m"                  # doubles with each attempt
-max_attempts = 3
+backoff = "5m"                  # doubles with each attempt, and with each trial that fails
+max_attempts = 3                # for each job; and after this many failed trials in a row, a fault is lasting
+trial = true                    # of like holds, release one first, and the rest if it gets past the fault
 
 # The rules below act only with mode = "act".
 

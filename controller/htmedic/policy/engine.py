@@ -9,7 +9,7 @@ call for which `may_go_on`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -35,9 +35,11 @@ from htmedic.policy.planning import Backlog, Planner
 from htmedic.policy.problem_rules import UNCONFIRMED, Confirmations, rules_naming, worth_judging
 from htmedic.policy.protections import protection_from, protection_of
 from htmedic.policy.repeats import repeats
+from htmedic.policy.retrying import Retrying
 from htmedic.policy.rounds import Allowance
 from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
+from htmedic.policy.trials import Trials
 from htmedic.pool.ads import HELD, RUNNING, WAITING, JobAd, status_in
 from htmedic.pool.families import Family, Suspect
 from htmedic.pool.holds import PEOPLES_CODES, Cause, Diagnosis, Hold
@@ -79,6 +81,8 @@ class Engine:
         self._failures: dict[tuple[str, LocalId], float] = {}  # when each job's last call failed, by the steady clock
         self._running_untold: dict[str, int] = {}
         self._held_nodes = HeldNodes(pool)
+        self._retrying = Retrying(pool)
+        self._trials = Trials(self._retrying)
         self._to_size: set[Family] = set()
         self._raised_dag_nodes: dict[str, set[str]] = {}
         self._confirmations: dict[str, Confirmations] = defaultdict(Confirmations)
@@ -153,6 +157,7 @@ class Engine:
                 for queue in pool.queues.values():
                     for held in queue.held:
                         self._classify(held)
+                        self._retrying.note(held, now.wall)
                     self._diagnose(queue.held, now)
                 self._start_over(now)
             case facts.PauseRead(paused) if paused != self.gate.paused:
@@ -232,6 +237,7 @@ class Engine:
             return []
         agenda, ready = self._planner.agendas[schedd], []
         places = agenda.in_turn()
+        self._note_holds(schedd, jobs, now)
         for case in self._cases(schedd, sorted(jobs, key=lambda job: places.get(job.ad.local_id, 0)), now):
             if case.job.unreadable and case.job.unreadable.flaw is Flaw.UNSEARCHED:
                 self._planner.await_the_schedd([case.known], now)
@@ -241,10 +247,7 @@ class Engine:
                 ready.append(case)
             if case.hold:
                 self._held_nodes.add(case.known)
-        orders = [
-            self._order(case, self._planner.admit(self.policy, case, decision, now))
-            for case, decision in self._decisions(ready, now)
-        ]
+        orders = self._orders(ready, lambda case, decision: self._planner.admit(self.policy, case, decision, now), now)
         agenda.end_round()
         waiting = (each.job.ad.local_id for each in orders if each.decision.reason[0].code == UNCONFIRMED)
         self._confirmations[schedd].wanted |= dict.fromkeys(waiting)
@@ -252,21 +255,20 @@ class Engine:
 
     def dry_run(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Order]:
         """What `judge` would order, as advice. It waits neither for the rate limits nor for a last sample."""
-        orders = []
-        for case, decision in self._decisions(self._cases(schedd, jobs, now), now):
-            decision = self.gate.screen(decision)
-            advice = replace(decision, outcome=Outcome.ADVISED) if decision.outcome is Outcome.PENDING else decision
-            orders.append(self._order(case, advice))
-        return orders
+        self._note_holds(schedd, jobs, now)
+        cases = self._cases(schedd, jobs, now)
+        return self._orders(cases, lambda _, decision: self.gate.screen(decision), now, as_advice=True)
 
     def grant(self, wish: Wish, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Order]:
         """One order for each job, to be carried out only if the person confirms it."""
-        orders = []
+        granted = []
         for case in self._cases(schedd, jobs, now):
             clone = self._records.clone_of(schedd, case.job.ad) if wish.action == "resubmit" else None
-            decision = grant(self.policy, wish, case, clone)
-            orders.append(Order(schedd, case.job, case.lineage, decision, case.evidence, wish.who, automatic=False))
-        return orders
+            granted.append((case, grant(self.policy, wish, case, clone)))
+        return [
+            Order(schedd, case.job, case.lineage, decision, case.evidence, wish.who, automatic=False)
+            for case, decision in self._trials.one_first(self.policy, granted)
+        ]
 
     def may_go_on(self, order: Order, now: Now) -> bool:
         """Asked before every call, also after a restart. Since it was made, the policy or the job may have changed."""
@@ -303,6 +305,7 @@ class Engine:
             self._reviews.note(changed)
             for job, moved in changed.items():
                 reclassified = job.state is State.HELD and self._classify(job)
+                self._retrying.note(job, now.wall)
                 if (moved or reclassified) and self._concerns_the_rules(job, now):
                     self._planner.look_at([job], now)
                 if moved:
@@ -391,6 +394,7 @@ class Engine:
             self._start_over(now)
         self._review(now)
         self._attend(self._scan.step(self.policy.criteria, now.wall), now)
+        self._planner.look_at(self._trials.step(self._in_sync, now), now)
         for suspect in dict.fromkeys(self._suspects.weigh(self.policy.detect, now.wall)):
             self._planner.look_at(self._suspects.jobs_to_steer(suspect), now)
             if suspect.since == now.wall:
@@ -433,6 +437,13 @@ class Engine:
         request = self._request_to_fit(job.state, job.diagnosis)
         return request or (self._request_to_fit(State.IDLE, None) if job.from_factory else None)
 
+    def _note_holds(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> None:
+        self._take_changes(now)
+        for job in jobs:
+            known = self.pool.queues[schedd].jobs.get(job.ad.local_id)
+            if known and known.submitted == job.ad.submitted and job.ad.status == HELD:
+                self._retrying.note_judged(known, job.occasion, now.wall)
+
     def _cases(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Case]:
         self._review(now)
         cases, ahead_s = [], self._clocks.at_schedd(schedd, now) - now.wall
@@ -448,6 +459,7 @@ class Engine:
             )
             evidence = gather(self.pool, self.policy.criteria, known, job.ad, now.wall)
             evidence.just_analysed = self._confirmations[schedd].is_fresh(job.ad.local_id, now.steady)
+            evidence.failed_reruns = self._trials.failed_reruns(known)
             past = self._past(schedd, lineage, job.ad, now)
             cases.append(Case(job, known, diagnosis, evidence, lineage, past, now.wall, ahead_s))
         return cases
@@ -493,6 +505,19 @@ class Engine:
         if self._in_sync and any(decision.kind in DESTRUCTIVE for _, decision in decisions):
             self._set_breaker(now)  # these very holds may be what opens it
         return decisions
+
+    def _orders(
+        self, cases: Sequence[Case], admit: Callable[[Case, Decision], Decision], now: Now, as_advice: bool = False
+    ) -> list[Order]:
+        decisions, orders = self._decisions(cases, now), []
+        self._trials.line_up(self.policy, decisions, self.gate.paused)
+        for case, decided in decisions:
+            decision = admit(case, self._trials.screen(self.policy, case, decided))
+            self._trials.note_admitted(case, decision)
+            if as_advice and decision.outcome is Outcome.PENDING:
+                decision = replace(decision, outcome=Outcome.ADVISED)
+            orders.append(self._order(case, decision))
+        return orders
 
     def _order(self, case: Case, decision: Decision) -> Order:
         repeated = decision.outcome is not Outcome.PENDING and repeats(decision, case.this_occasion)

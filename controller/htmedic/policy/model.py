@@ -190,6 +190,7 @@ class Rule(HoldSelector):
     max_attempts: Count = 3
     backoff: DurationS = 0
     max_backoff: DurationS = 6 * 3600
+    trial: StrictBool = True  # of like holds, release one first
     per_minute: Annotated[StrictInt, Field(ge=1)] | None = None
     factor: Annotated[float, Field(gt=1, le=100)] = 2
     memory: SizeMb | None = None

@@ -174,7 +174,9 @@ def _beyond_the_ceiling(given_up: Decision, result: Decision | GaveUp | None) ->
 
 def _no_rule(diagnosis: Diagnosis) -> Decision:
     code = "no_retry" if diagnosis.cause is Cause.PERMANENT else "unnamed_hold" if diagnosis.needs_naming else "no_rule"
-    return leave(finding(code, hold=diagnosis.code))
+    left = leave(finding(code, hold=diagnosis.code))
+    worth_a_trial = diagnosis.cause is Cause.UNKNOWN and not diagnosis.code.endswith("underuse")
+    return replace(left, reason=(*left.reason, finding("try_one"))) if worth_a_trial else left
 
 
 def _situation(policy: Policy, rule: Rule, case: Case) -> Reason:
@@ -227,6 +229,8 @@ def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
             return GaveUp(leave(finding("rule_attempts_used", attempts=rule.max_attempts), rule.name))
         if case.attempts() >= policy.limits.max_attempts:
             return GaveUp(leave(finding("all_attempts_used", attempts=policy.limits.max_attempts), rule.name))
+        if rule.action is Action.RELEASE and rule.trial and case.evidence.failed_reruns >= rule.max_attempts:
+            return GaveUp(leave(finding("lasting", trials=rule.max_attempts), rule.name))
     if plan.victim and case.excused and not rule.backoff:
         until = (case.entered or 0) + _VICTIM_BACKOFF_S * 2 ** min(len(case.excused) - 1, 6)
         if case.now < until:

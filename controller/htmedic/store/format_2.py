@@ -15,7 +15,7 @@ import msgpack
 from htmedic.diagnosis.failures import Failure, by_its_end
 from htmedic.diagnosis.problems import BLOCKED
 from htmedic.pool.counters import is_dagman
-from htmedic.store import format_2_runs, format_2_usage
+from htmedic.store import format_2_retries, format_2_runs, format_2_usage
 
 _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN diagnosis TEXT",
@@ -64,6 +64,7 @@ def migrate(db: sqlite3.Connection) -> None:
         db.execute(statement)
     format_2_runs.migrate(db)
     format_2_usage.migrate(db)
+    format_2_retries.migrate(db)
     _code_journal(db)
     _code_suspects(db)
     _list_peaks(db)

@@ -10,6 +10,7 @@ from htmedic.pool.kinds import BATCHES_KEPT, JobKind, KindKey
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.state import Changes
 from htmedic.pool.usage import Usage
+from htmedic.store import retries
 from htmedic.store.database import Database, placeholders, read_meta, write_meta
 
 _GREATEST = ("request_cpus",)
@@ -63,4 +64,5 @@ def expire(db: Database, before: float) -> None:
     if hour != read_meta(db, "learning_expired_to"):
         db.execute("DELETE FROM usage WHERE hour < ?", (hour,))
         db.execute("DELETE FROM lessons WHERE updated < ?", (before,))
+        retries.expire(db, before)
         write_meta(db, "learning_expired_to", hour)

@@ -20,7 +20,7 @@ from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
 from htmedic.pool.sharing import shared
 from htmedic.pool.state import KEEP_FINISHED_S, SAVE_USAGE_EVERY_S, Changes, JobNews, Pool
-from htmedic.store import learning
+from htmedic.store import learning, retries
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
@@ -63,6 +63,7 @@ class StateStore:
     def load(self, now: float) -> Pool:
         recent = now - KEEP_FINISHED_S
         pool = self._empty_pool()
+        pool.retries = retries.read_retries(self.db)
         jobs = self._jobs(f"state IN ({_ACTIVE}) OR (state IN ({_ENDED}) AND since > ?)", (recent,))
         pool.restore(jobs, self._nodes(), self._runs("ended IS NULL OR last_received > ?", (recent,)))
         return pool
@@ -70,13 +71,14 @@ class StateStore:
     def load_lazily(self) -> Pool:
         """For a command that looks at a few jobs, perhaps beside a running controller. Each is read when it is met."""
         pool = self._empty_pool()
+        pool.retries = retries.read_retries(self.db, only_out=True)
         pool.restore((), self._nodes())
         pool.lag_s = 2 * SAVE_USAGE_EVERY_S
         return pool
 
     def _empty_pool(self) -> Pool:
         pool = Pool(self, read_meta(self.db, "last_serial", 0))
-        pool.suspects = learning.read_suspects(self.db)
+        pool.suspects, pool.faults = learning.read_suspects(self.db), retries.read_faults(self.db)
         return pool
 
     def load_running_siblings(self, pool: Pool) -> None:
@@ -88,6 +90,13 @@ class StateStore:
         for names in {(job.owner, job.schedd, job.command) for job in families.values()}:
             siblings = [job for job in self._jobs(alike, names) if family_key(job) in families]
             pool.restore(job for job in siblings if job.local_id not in pool.queues[job.schedd].jobs)
+
+    def load_like_holds(self, pool: Pool) -> None:
+        """Enough of them to tell whether a held job that the pool has is the only one."""
+        held = [job for queue in pool.queues.values() for job in queue.held]
+        alike = "serial IN (SELECT serial FROM jobs WHERE owner = ? AND state = 'held' AND schedd = ? AND hold_code = ? LIMIT 100)"
+        for names in {(job.owner, job.schedd, job.hold_code) for job in held}:
+            pool.restore(job for job in self._jobs(alike, names) if job.local_id not in pool.queues[job.schedd].jobs)
 
     def marks(self) -> Marks:
         return {(node, spool): number for node, spool, number in self.db.execute("SELECT * FROM marks")}
@@ -136,6 +145,7 @@ class StateStore:
             db.executemany("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(_node_row, changes.nodes))
             db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", ((*key, number) for key, number in marks.items()))
             learning.save(db, changes, now)
+            retries.save(db, changes, now)
             if jobs and jobs[-1].serial > read_meta(db, "last_serial", 0):
                 write_meta(db, "last_serial", jobs[-1].serial)
             for key, value in meta.items():

@@ -14,6 +14,7 @@ from htmedic.views.answers.holds import HeldJob, HoldGroup, HoldGroups, HoldMean
 from htmedic.views.jobs import job_id
 from htmedic.views.reading import Reader
 from htmedic.views.selection import EVERY_JOB, Selection
+from htmedic.views.trials import experience
 from htmedic.views.wording.entries import plan
 from htmedic.views.wording.holds import because, remedy
 from htmedic.views.wording.requests import submit_line
@@ -21,7 +22,7 @@ from htmedic.views.wording.site_policy import remedy_by
 
 _HELD = f"""
     SELECT jobs.schedd, jobs.cluster, jobs.proc, jobs.owner, since, hold_code, hold_subcode, jobs.reason, last_error,
-        diagnosis, clues, hold_group, detail, {DECISION}
+        jobs.user, diagnosis, clues, hold_group, detail, {DECISION}
     FROM jobs LEFT JOIN journal ON journal.id = (
         SELECT max(id) FROM journal
         WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND kind NOT IN ('notify', 'avoid')
@@ -56,7 +57,7 @@ def holds(reader: Reader, selection: Selection = EVERY_JOB) -> Holds:
         job, is_alone = _held_job(row), shared_ids[row["cluster"], row["proc"]] == 1
         jobs[f"{row['cluster']}.{row['proc']}" if is_alone else job.id] = job
         members[job.group].append(row)
-    groups = [_group(each, Counter(row["owner"] or "?" for row in each)) for each in members.values()]
+    groups = [_group(reader, each, Counter(row["owner"] or "?" for row in each)) for each in members.values()]
     return Holds(total=len(rows), groups=sorted(groups, key=lambda group: -group.count), jobs=jobs)
 
 
@@ -81,7 +82,7 @@ def hold_groups(
     groups = []
     for key in sorted(owners, key=lambda key: (-owners[key].total(), key))[offset : offset + limit]:
         rows = select(reader.db, f"{_HELD} WHERE serial IN ({oldest}) ORDER BY since", [key, *parameters])
-        groups.append(_group(list(rows), owners[key]))
+        groups.append(_group(reader, list(rows), owners[key]))
     total = sum(each.total() for each in owners.values())
     return HoldGroups(total=total, causes=dict(causes.most_common()), group_count=len(owners), groups=groups)
 
@@ -112,7 +113,7 @@ def _plan_in(row: Row) -> tuple[str, str | None]:
     return plan(decision, row["detail"]), submit_line(change.attribute, change.after) if change else None
 
 
-def _group(sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
+def _group(reader: Reader, sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
     """`sample` has the group's oldest job."""
     first, plans = _held_job(sample[0]), [_plan_in(row) for row in sample]
     return HoldGroup.of(
@@ -128,4 +129,5 @@ def _group(sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
         advised=sum(row["outcome"] == Outcome.ADVISED for row in sample),
         plans=dict(Counter(planned for planned, _ in plans).most_common()),
         submit_lines=dict(Counter(line for _, line in plans if line).most_common()),
+        experience=experience(reader, sample),
     )

@@ -17,6 +17,7 @@ _ONE_OWNER = """
     CREATE TEMP VIEW journal AS SELECT * FROM main.journal WHERE {theirs};
     CREATE TEMP VIEW usage AS SELECT * FROM main.usage
         WHERE owner = {owner} OR (owner = {name} AND schedd IN (SELECT schedd FROM temp.jobs WHERE jobs.owner = {name}));
+    CREATE TEMP VIEW tallies AS SELECT * FROM main.tallies WHERE owner = {owner} OR owner IN (SELECT owner FROM temp.jobs);
     CREATE TEMP VIEW attempts AS
         SELECT * FROM main.attempts WHERE (SELECT {theirs} FROM main.jobs WHERE jobs.serial = attempts.job);
     CREATE TEMP VIEW totals AS

@@ -3,6 +3,7 @@
 from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.suspects import finding_about
 from htmedic.pool.jobs import Ending
+from htmedic.store.database import Row
 from htmedic.store.learning import read_suspects
 from htmedic.views.advice import advice_for_job
 from htmedic.views.answers.jobs import JobDetail
@@ -14,6 +15,7 @@ from htmedic.views.job import job as job_view
 from htmedic.views.jobs import find_job
 from htmedic.views.next_step import next_step
 from htmedic.views.reading import Reader
+from htmedic.views.trials import experience
 from htmedic.views.wording import details
 from htmedic.views.wording.findings import words
 from htmedic.views.wording.why import with_explanation
@@ -26,7 +28,7 @@ def why(reader: Reader, id: str) -> Why:
     answer = Why.of(
         job,
         heading=details.heading(job),
-        details=_details(reader, job, dealings),
+        details=_details(reader, row, job, dealings),
         sentences=[],
         remedy=step.remedy,
         submit_line="\n".join(step.lines) or None,
@@ -37,7 +39,7 @@ def why(reader: Reader, id: str) -> Why:
     return with_explanation(answer, explain(reader, job))
 
 
-def _details(reader: Reader, job: JobDetail, dealings: Dealings) -> dict[str, list[str]]:
+def _details(reader: Reader, row: Row, job: JobDetail, dealings: Dealings) -> dict[str, list[str]]:
     suspicions = _suspect_nodes(reader, job)
     decided = details.obstacles(dealings) if reader.assumed_policy else details.decisions(job, dealings, suspicions)
     told = {
@@ -53,6 +55,7 @@ def _details(reader: Reader, job: JobDetail, dealings: Dealings) -> dict[str, li
         Topic.NODES: list(map(words, suspicions)),
         Topic.ACTIONS: details.actions(job, dealings),
         Topic.DECISIONS: decided,
+        Topic.EXPERIENCE: experience(reader, [row]).sentences if row["hold_group"] else [],
     }
     if told[Topic.STARTS] and len(job.attempts) > details.TOLD_ATTEMPTS:  # their sum says more than a few of them
         del told[Topic.EARLIER_ATTEMPTS]

@@ -1,5 +1,7 @@
 """Held jobs and their groups."""
 
+from typing import Literal
+
 from htmedic.views.answers import Answer, Counts
 
 
@@ -8,6 +10,38 @@ class HoldMeaning(Answer):
     summary: str
     """Completes "The job is held because ..."."""
     remedy: str
+
+
+class RemedyTried(Answer):
+    remedy: str
+    """`released`, `raised`, or `by_others`: released by a person or by another tool."""
+    releases: int
+    completed: int
+    failed: int
+    held_again: int
+    lost_s: float
+    """In the attempts that were held again."""
+
+
+class TrialState(Answer):
+    owner: str | None
+    server: str | None
+    state: Literal["trying", "waves", "lasting"]
+    costly: bool
+    """Each trial takes a whole run."""
+    failures: int
+    out: int
+    """Jobs that were released, and have neither got past the fault nor met it again."""
+    running: int
+    jobs: list[str]
+    """The first few of those."""
+    next_trial: float | None
+
+
+class Experience(Answer):
+    tried: list[RemedyTried] = []
+    trials: list[TrialState] = []
+    sentences: list[str] = []
 
 
 class HeldJob(HoldMeaning):
@@ -36,6 +70,7 @@ class HoldGroup(HoldMeaning):
     advised: int
     plans: Counts
     submit_lines: Counts = {}
+    experience: Experience = Experience()
 
 
 class Holds(Answer):

@@ -56,6 +56,7 @@ class Topic(StrEnum):
     NODES = "nodes"
     ACTIONS = "actions"
     DECISIONS = "decisions"
+    EXPERIENCE = "experience"
 
 
 class Why(Answer):

@@ -118,6 +118,10 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "lower": lambda **change: f"; lower {from_to(**change)}",
     "asks_already": lambda attribute, after: f"; its request is already {amount(attribute, after)}",
     "free": "; this spends none of its attempts",
+    "as_a_trial": "; it goes first, as a trial for the jobs that are held like it",
+    "in_a_wave": "; a job that was held like it has got past the fault",
+    "one_first": "; of the jobs that are held like it, one should go first, as a trial",
+    "try_one": "; to find out whether it passes, release one such job as a trial",
     "too_old": lambda max_age_s: (
         f" (it has been held for longer than the rule's max_age, {format_duration(max_age_s)})"
     ),
@@ -143,6 +147,9 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "told_to_leave": "the policy says to leave it alone",
     "no_time_known": "the queue does not say since when it has been so",
     "rule_attempts_used": lambda attempts: f"this rule has used its {counted(attempts, 'attempt')}",
+    "lasting": lambda trials: (
+        f"the fault is lasting: {counted(trials, 'trial')} of jobs held like it failed, and each costs a whole rerun"
+    ),
     "all_attempts_used": lambda attempts: f"it has had the {counted(attempts, 'automatic action')} allowed",
     "done_already": "that has been done already",
     "no_effect": "{tries} tries in a row had no effect; run htmedic doctor".format,
@@ -178,6 +185,15 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "victim_again": "a node has run short of memory under it again; backing off",
     "backing_off": lambda backoff_s, attempt, attempts: (
         f"backing off for {format_duration(backoff_s)} before attempt {attempt} of {attempts}"
+    ),
+    "awaits_trial": "of the jobs that are held like it, one is tried first",
+    "awaits_wave": "the jobs that are held like it are being released in waves",
+    "seems_lasting": lambda trials: (
+        f"the fault seems lasting, as {counted(trials, 'trial')} of jobs held like it failed; trials go on, less often"
+    ),
+    "futile": lambda trials, every_s: (
+        f"releasing has not worked for this hold {trials} times in a row, so one job is tried"
+        f" every {format_duration(every_s)}"
     ),
     "breaker_open": "the breaker is open: too much of the pool went on hold or stalled at once",
     "in_line": "other jobs are ahead of it",

@@ -1,0 +1,134 @@
+"""How many of some like holds may be released now, and which.
+
+    trying    one job is out at a time. If it is held again, the next waits for a back-off that doubles
+    in waves  a job has got past. Each that does makes room for more, and each that is held again for fewer
+    lasting   `max_attempts` trials in a row have failed. Cheap ones go on; the rule gives up on costly ones
+
+A lone hold is left to its rule, unless releases have long been futile.
+"""
+
+import heapq
+import math
+import zlib
+from dataclasses import dataclass, field
+
+from htmedic.diagnosis.findings import Finding, finding
+from htmedic.diagnosis.like_holds import last_attempt_s
+from htmedic.pool.jobs import Job
+from htmedic.pool.retries import Fault, Retry
+
+WAITS_FOR_A_TRIAL = ("awaits_trial", "awaits_wave", "seems_lasting", "futile")
+_FUTILE_AFTER = 10  # trials in a row
+_CHEAP_DOUBLINGS, _MOST_DOUBLINGS = 4, 30
+_MORE_FOR_A_PASS, _FEWER_FOR_A_FAILURE = 3, 2
+_PATIENCE_S = 1800  # with a job that neither passes nor fails. It doubles with each that is out
+_VERDICT_COVERS_S = 3600
+_CLUSTERS_KEPT = 20
+
+
+def is_lasting(fault: Fault) -> bool:
+    return fault.failures >= max(1, fault.pace.max_attempts)
+
+
+def is_futile(fault: Fault) -> bool:
+    return fault.earlier_failures >= _FUTILE_AFTER
+
+
+def next_trial(fault: Fault) -> float:
+    """The earliest time for it."""
+    if fault.hinted or not fault.failed:
+        return 0.0
+    backoff_s, longest_s = fault.pace.backoff_s, max(fault.pace.max_backoff_s, fault.pace.backoff_s)
+    wait_s = longest_s if is_futile(fault) else min((backoff_s or 1) * 2**fault.doublings, longest_s)
+    return float(fault.failed + wait_s + fault.delay_s)
+
+
+@dataclass(eq=False)
+class Trial:
+    fault: Fault
+    held: set[Job] = field(default_factory=set)  # but for those that the rules leave for reasons of their own
+    waiting: set[Job] = field(default_factory=set)  # those that a rule would release now
+    out: dict[int, Retry] = field(default_factory=dict)  # released, and not yet past; by serial
+
+    @property
+    def is_lone(self) -> bool:
+        return len(self.held) + len(self.out) <= 1 and not is_futile(self.fault)
+
+    def room(self, now: float) -> int:
+        fault, out = self.fault, self.out
+        if self.is_lone:
+            return 1 - len(out)
+        if fault.wave > len(out):
+            return fault.wave - len(out)
+        if out and fault.key.is_costly and not fault.wave and fault.failures + len(out) >= fault.pace.max_attempts:
+            return 0
+        patience_s = _PATIENCE_S * 2 ** min(len(out) - 1, 10)
+        if any(now < each.moved + patience_s + 2 * each.took_s * each.running for each in out.values()):
+            return 0
+        return int(bool(fault.wave) or now >= next_trial(fault))
+
+    def may_go(self, job: Job, now: float) -> bool:
+        if not self.room(now):
+            return False
+        place = self._place(job)
+        return bool(self.fault.wave) or not any(self._place(other) < place for other in self.waiting)
+
+    def next_jobs(self, now: float) -> list[Job]:
+        room = self.room(now) if self.waiting else 0
+        return heapq.nsmallest(room, self.waiting, key=self._place) if room else []
+
+    def _place(self, job: Job) -> tuple[int, ...]:
+        """The least tried first, then the cheapest, and otherwise scattered: neighbours often share a mistake."""
+        cost = int(math.log2(1 + last_attempt_s(job) / 60)) if self.fault.key.is_costly else 0
+        scatter = zlib.crc32(b"%d.%d" % job.local_id)
+        return job.holds or 0, self.fault.failed_clusters.count(job.cluster), cost, scatter, *job.local_id
+
+    def why_wait(self) -> Finding:
+        """It seldom changes, as each change is journalled for every job."""
+        fault = self.fault
+        if fault.wave:
+            return finding("awaits_wave")
+        if is_futile(fault):
+            return finding(
+                "futile", trials=fault.earlier_failures, every_s=max(fault.pace.max_backoff_s, fault.pace.backoff_s)
+            )
+        if is_lasting(fault) and not fault.key.is_costly:
+            return finding("seems_lasting", trials=fault.pace.max_attempts)
+        return finding("awaits_trial")
+
+    def failed_reruns(self, job: Job) -> int:
+        """Those that speak against this job's. They say too little of one that was submitted, and held, well after."""
+        fault = self.fault
+        later = (job.submitted or 0) > fault.failed and job.since > fault.failed + _VERDICT_COVERS_S
+        return fault.failures if fault.key.is_costly and not (later or fault.hinted or self.is_lone) else 0
+
+    def note_pass(self) -> None:
+        """No wave is wider than the jobs that there are, or holds that come later would all go at once."""
+        wave = min(max(self.fault.wave, 1) + _MORE_FOR_A_PASS, len(self.held) + len(self.out))
+        self.fault = Fault(self.fault.key, self.fault.pace, wave, failed_clusters=self.fault.failed_clusters)
+
+    def note_failure(self, retry: Retry, now: float) -> None:
+        fault = self.fault
+        if fault.wave:
+            fault.wave = max(0, fault.wave - _FEWER_FOR_A_FAILURE)
+        elif retry.is_trial:
+            fault.failures += 1
+            # A cheap trial by a job that has had none costs less than a late return to work does.
+            if fault.doublings < _CHEAP_DOUBLINGS or fault.key.is_costly or fault.failures >= len(self.held):
+                fault.doublings = min(fault.doublings + 1, _MOST_DOUBLINGS)
+        fault.failed_clusters = [*fault.failed_clusters, retry.cluster][-_CLUSTERS_KEPT:]
+        if not fault.wave:
+            fault.failed, fault.delay_s = now, 0.0
+
+    def keep_clear_of(self, others: list["Trial"]) -> None:
+        """A server that is down is tried at most once in a back-off, whoever's jobs wait for it."""
+        gap_s = self.fault.pace.backoff_s
+        for theirs in sorted(next_trial(each.fault) for each in others if each.waiting and not each.is_lone):
+            if abs(theirs - (ours := next_trial(self.fault))) < gap_s:
+                self.fault.delay_s += theirs + gap_s - ours
+
+    def end(self) -> None:
+        """No job is left. All that later holds inherit is how long releases have been futile."""
+        fault = self.fault
+        self.fault = Fault(fault.key, fault.pace, earlier_failures=fault.earlier_failures + fault.failures)
+        self.fault.failed = fault.failed if is_futile(self.fault) else 0.0
