@@ -147,6 +147,7 @@ class TestAFaultThatLasts:
         jobs = all_held(pool, NO_OUTPUT, 200)
         assert run(pool, jobs, 2 * DAY, NO_OUTPUT, step_s=3 * HOUR) == [1, 1, 1]
         assert "nothing: the fault is lasting" in told(pool) and "released 3 times; 0 completed" in told(pool)
+        assert "would only repeat the fault" in holds(pool.controller.reader).groups[0].remedy
         assert "release one job" in pool.why(jobs[0]) and "3 were held again" in pool.why(jobs[0])
 
     @pytest.mark.parametrize("every_s", [2 * MINUTE, HOUR])

@@ -13,7 +13,7 @@ from htmedic.diagnosis.like_holds import fault_of, has_got_past, has_outlived, l
 from htmedic.policy.trial import Trial, is_lasting
 from htmedic.pool.holds import Cause, Stage
 from htmedic.pool.jobs import ACTIVE, ON_A_NODE, Job, State
-from htmedic.pool.retries import Fault, FaultKey, Remedy, Retry, Tally
+from htmedic.pool.retries import FaultKey, Remedy, Retry, SharedFault, Tally
 from htmedic.pool.state import Pool
 
 _BY_CHOICE = (Cause.USER, Cause.SPOOLING)
@@ -116,7 +116,7 @@ class Retrying:
 
     def _trial(self, key: FaultKey) -> Trial:
         if (trial := self._trials.get(key)) is None:
-            trial = self._trials[key] = Trial(self._pool.faults.get(key) or Fault(key))
+            trial = self._trials[key] = Trial(self._pool.faults.get(key) or SharedFault(key))
             if key.server:
                 self._at_server[key.server].add(trial)
         return trial

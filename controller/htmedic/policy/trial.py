@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.like_holds import last_attempt_s
 from htmedic.pool.jobs import Job
-from htmedic.pool.retries import Fault, Retry
+from htmedic.pool.retries import Retry, SharedFault
 
 WAITS_FOR_A_TRIAL = ("awaits_trial", "awaits_wave", "seems_lasting", "futile")
 _FUTILE_AFTER = 10  # trials in a row
@@ -26,15 +26,15 @@ _VERDICT_COVERS_S = 3600
 _CLUSTERS_KEPT = 20
 
 
-def is_lasting(fault: Fault) -> bool:
+def is_lasting(fault: SharedFault) -> bool:
     return fault.failures >= max(1, fault.pace.max_attempts)
 
 
-def is_futile(fault: Fault) -> bool:
+def is_futile(fault: SharedFault) -> bool:
     return fault.earlier_failures >= _FUTILE_AFTER
 
 
-def next_trial(fault: Fault) -> float:
+def next_trial(fault: SharedFault) -> float:
     """The earliest time for it."""
     if fault.hinted or not fault.failed:
         return 0.0
@@ -45,7 +45,7 @@ def next_trial(fault: Fault) -> float:
 
 @dataclass(eq=False)
 class Trial:
-    fault: Fault
+    fault: SharedFault
     held: set[Job] = field(default_factory=set)  # but for those that the rules leave for reasons of their own
     waiting: set[Job] = field(default_factory=set)  # those that a rule would release now
     out: dict[int, Retry] = field(default_factory=dict)  # released, and not yet past; by serial
@@ -105,7 +105,7 @@ class Trial:
     def note_pass(self) -> None:
         """No wave is wider than the jobs that there are, or holds that come later would all go at once."""
         wave = min(max(self.fault.wave, 1) + _MORE_FOR_A_PASS, len(self.held) + len(self.out))
-        self.fault = Fault(self.fault.key, self.fault.pace, wave, failed_clusters=self.fault.failed_clusters)
+        self.fault = SharedFault(self.fault.key, self.fault.pace, wave, failed_clusters=self.fault.failed_clusters)
 
     def note_failure(self, retry: Retry, now: float) -> None:
         fault = self.fault
@@ -130,5 +130,5 @@ class Trial:
     def end(self) -> None:
         """No job is left. All that later holds inherit is how long releases have been futile."""
         fault = self.fault
-        self.fault = Fault(fault.key, fault.pace, earlier_failures=fault.earlier_failures + fault.failures)
+        self.fault = SharedFault(fault.key, fault.pace, earlier_failures=fault.earlier_failures + fault.failures)
         self.fault.failed = fault.failed if is_futile(self.fault) else 0.0

@@ -16,7 +16,7 @@ from htmedic.policy.model import Action, Policy
 from htmedic.policy.retrying import Retrying
 from htmedic.policy.trial import Trial
 from htmedic.pool.jobs import Job
-from htmedic.pool.retries import Pace, Remedy
+from htmedic.pool.retries import Remedy, TrialPace
 
 _REMEDIES = {Kind.RELEASE: Remedy.RELEASED, Kind.RAISE_AND_RELEASE: Remedy.RAISED}
 _STEP_S = 0.5
@@ -49,7 +49,7 @@ class Trials:
                 trial.waiting.add(job)
                 self._retrying.active.add(trial)
                 rule = policy.rules_by_name[decision.rule or ""]
-                if trial.fault.pace != (pace := Pace(rule.backoff, rule.max_backoff, rule.max_attempts)):
+                if trial.fault.pace != (pace := TrialPace(rule.backoff, rule.max_backoff, rule.max_attempts)):
                     trial.fault.pace = pace
                     self._retrying.keep(trial)
 

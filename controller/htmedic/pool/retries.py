@@ -22,7 +22,7 @@ class FaultKey(NamedTuple):
         return self.stage not in (Stage.INPUT, Stage.START)
 
 
-class Pace(NamedTuple):
+class TrialPace(NamedTuple):
     """From the rule that releases the jobs."""
 
     backoff_s: float = 0
@@ -31,11 +31,11 @@ class Pace(NamedTuple):
 
 
 @dataclass(slots=True)
-class Fault:
+class SharedFault:
     """What trials have shown about some like holds. Times are the controller's."""
 
     key: FaultKey
-    pace: Pace = field(default_factory=Pace)
+    pace: TrialPace = field(default_factory=TrialPace)
     wave: int = 0  # how many jobs may be out at once; 0 until a trial has got past
     failures: int = 0  # trials in a row, since these holds began
     earlier_failures: int = 0  # the same, of earlier holds, if no job has got past since

@@ -21,7 +21,7 @@ from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
 from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
-from htmedic.pool.retries import Fault, FaultKey, Retry, Tally
+from htmedic.pool.retries import FaultKey, Retry, SharedFault, Tally
 from htmedic.pool.sharing import shared
 from htmedic.pool.usage import Usage
 from htmedic_protocol.eventlog.events import Code, Event
@@ -72,7 +72,9 @@ class Changes:
     usage: list[Usage] = field(default_factory=list)
     cut_short: dict[Job, float] = field(default_factory=dict)  # attempts and facts from that time on are not theirs
     suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
-    faults: dict[FaultKey, Fault | None] = field(default_factory=dict)  # None for one that is over, here and below
+    faults: dict[FaultKey, SharedFault | None] = field(
+        default_factory=dict
+    )  # None for one that is over, here and below
     retries: dict[int, Retry | None] = field(default_factory=dict)
     tallies: list[Tally] = field(default_factory=list)
 
@@ -108,7 +110,7 @@ class Pool:
         self.families: dict[FamilyKey, Family] = {}
         self.suspects: dict[str, Suspect] = {}  # by node, also for a while after they have expired
         self.quiet: dict[Job, bool] = {}  # running jobs half-way to a stall, and whether they have got there
-        self.faults: dict[FaultKey, Fault] = {}
+        self.faults: dict[FaultKey, SharedFault] = {}
         self.retries: dict[int, Retry] = {}  # by their jobs' serials
         self.changes = Changes()
         self.behind = False  # batches are queueing, so what can wait should

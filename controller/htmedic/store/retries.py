@@ -2,7 +2,7 @@
 
 import msgspec
 
-from htmedic.pool.retries import Fault, FaultKey, Retry, Tally
+from htmedic.pool.retries import FaultKey, Retry, SharedFault, Tally
 from htmedic.pool.state import Changes
 from htmedic.store.database import Database, placeholders
 
@@ -35,14 +35,14 @@ def save(db: Database, changes: Changes, now: float) -> None:
     db.executemany(_ADD_TALLY, ((int(now // _DAY_S), *tally) for tally in changes.tallies))
 
 
-def read_faults(db: Database) -> dict[FaultKey, Fault]:
-    faults = (msgspec.json.decode(stored, type=Fault) for (stored,) in db.execute("SELECT fault FROM faults"))
+def read_faults(db: Database) -> dict[FaultKey, SharedFault]:
+    faults = (msgspec.json.decode(stored, type=SharedFault) for (stored,) in db.execute("SELECT fault FROM faults"))
     return {fault.key: fault for fault in faults}
 
 
-def read_fault(db: Database, key: FaultKey) -> Fault | None:
+def read_fault(db: Database, key: FaultKey) -> SharedFault | None:
     row = db.execute("SELECT fault FROM faults WHERE key = ?", (_stored(key),)).fetchone()
-    return msgspec.json.decode(row[0], type=Fault) if row else None
+    return msgspec.json.decode(row[0], type=SharedFault) if row else None
 
 
 def read_retries(db: Database, only_out: bool = False) -> dict[int, Retry]:

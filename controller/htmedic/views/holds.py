@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 from htmedic.diagnosis.hold_groups import fold_reason
 from htmedic.policy.decisions import Outcome
-from htmedic.pool.holds import Diagnosis, Hold
+from htmedic.pool.holds import Cause, Diagnosis, Hold
 from htmedic.store.database import Row, select
 from htmedic.store.journal import DECISION, decision_in
 from htmedic.store.state import clues_from
@@ -19,6 +19,7 @@ from htmedic.views.wording.entries import plan
 from htmedic.views.wording.holds import because, remedy
 from htmedic.views.wording.requests import submit_line
 from htmedic.views.wording.site_policy import remedy_by
+from htmedic.views.wording.trials import AFTER_TRIALS
 
 _HELD = f"""
     SELECT jobs.schedd, jobs.cluster, jobs.proc, jobs.owner, since, hold_code, hold_subcode, jobs.reason, last_error,
@@ -116,8 +117,12 @@ def _plan_in(row: Row) -> tuple[str, str | None]:
 def _group(reader: Reader, sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
     """`sample` has the group's oldest job."""
     first, plans = _held_job(sample[0]), [_plan_in(row) for row in sample]
+    known = experience(reader, sample)
+    says_to_retry = first.cause == Cause.TRANSIENT and not Diagnosis(*json.loads(sample[0]["diagnosis"])).remedy
+    lasting = says_to_retry and {each.state for each in known.trials} == {"lasting"}
     return HoldGroup.of(
         first,
+        remedy=AFTER_TRIALS if lasting else first.remedy,
         reason=fold_reason(first.reason),
         example=first.reason,
         summary=_common_summary(sample),
@@ -129,5 +134,5 @@ def _group(reader: Reader, sample: Sequence[Row], owners: Counter[str]) -> HoldG
         advised=sum(row["outcome"] == Outcome.ADVISED for row in sample),
         plans=dict(Counter(planned for planned, _ in plans).most_common()),
         submit_lines=dict(Counter(line for _, line in plans if line).most_common()),
-        experience=experience(reader, sample),
+        experience=known,
     )

@@ -7,6 +7,7 @@ from htmedic.views.answers.holds import RemedyTried, TrialState
 from htmedic_protocol.text import counted, listed, printable
 from htmedic_protocol.units import format_duration
 
+AFTER_TRIALS = "Mend what the reason names, or tell the administrator. Releasing them all would only repeat the fault."
 _REMEDIES: dict[str, str] = {
     Remedy.RELEASED: "released",
     Remedy.RAISED: "raised and released",
