@@ -211,3 +211,11 @@ def test_a_rule_that_could_not_raise_its_attribute_safely_is_refused(keys, said)
 def test_a_saved_ad_whose_periodic_release_is_for_another_hold_gets_the_advice_to_raise():
     told = run("holds", "--ads", Path(__file__).parents[1] / "cli" / "unrelated-periodic-release.long", "--json")
     assert json.loads(told.stdout)["jobs"]["1.0"]["submit_line"] == "request_memory = 4000 MB"
+
+
+def test_a_saved_ad_gets_the_advice_to_raise_a_sites_attribute(tmp_path):
+    hold = 'JobStatus = 5\nHoldReasonCode = 26\nHoldReasonSubCode = 1001\nHoldReason = "Too long"\n'
+    (ads := tmp_path / "ads").write_text(f"ClusterId = 1\nProcId = 0\nMaxRuntime = 600\n{hold}")
+    (policy := tmp_path / "policy.toml").write_text(rule(**WALL))
+    told = run("holds", "--ads", ads, "--policy", policy, "--json")
+    assert json.loads(told.stdout)["jobs"]["1.0"]["submit_line"] == "+MaxRuntime = 1200"

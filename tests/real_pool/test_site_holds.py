@@ -15,7 +15,7 @@ SHADOW_QUEUE_UPDATE_INTERVAL = 1
 PERIODIC_EXPR_INTERVAL = 1
 SYSTEM_PERIODIC_HOLD = JobStatus == 2 && Timed =?= true && time() - EnteredCurrentStatus > (Allowance ?: 6)
 SYSTEM_PERIODIC_RELEASE_NAMES = rested
-SYSTEM_PERIODIC_RELEASE_rested = Rests =?= true && NumHolds < 2 && time() - EnteredCurrentStatus >= 5
+SCHEDD.SYSTEM_PERIODIC_RELEASE_rested = Rests =?= true && NumHolds < 2 && time() - EnteredCurrentStatus >= 5
 JOB_TRANSFORM_NAMES = Release
 JOB_TRANSFORM_Release = SET PeriodicRelease HoldReasonSubCode == 42
 PREEMPT = TARGET.Turn isnt undefined && TotalJobRunTime > TARGET.Turn

@@ -84,7 +84,7 @@ def _judge_saved_ads(policy_file: Path | None, path: Path) -> Reader:
     policy = load_policy(policy_file)
     policy = policy.changed(limits=policy.limits.model_copy(update={"check_slots": False}))
     content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    jobs, warnings = read_saved_ads(content, str(path), policy.conditions)
+    jobs, warnings = read_saved_ads(content, str(path), policy.conditions, policy.attributes)
     for warning in warnings:
         say(warning)
     with closing(scratch_store()) as db:

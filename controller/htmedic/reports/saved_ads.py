@@ -37,7 +37,7 @@ _UNNAMED_SCHEDD = "schedd"
 
 
 def read_saved_ads(
-    content: bytes, name: str, conditions: Sequence[str] = ()
+    content: bytes, name: str, conditions: Sequence[str] = (), attributes: Sequence[str] = ()
 ) -> tuple[list[tuple[str, Inspection]], list[str]]:
     """Each job with its schedd's name, and warnings about what was left out."""
     dump = Dump(name)
@@ -46,7 +46,7 @@ def read_saved_ads(
         _FORMS[str(first.lastgroup)][1](saved, dump)
     else:
         tables.read_table(saved, dump)
-    jobs = _jobs(dump, conditions)
+    jobs = _jobs(dump, conditions, attributes)
     if not jobs:
         _refuse_unless_the_queue_was_empty(dump, saved)
     _refuse_history(dump, jobs)
@@ -54,12 +54,12 @@ def read_saved_ads(
     return jobs, dump.warnings()
 
 
-def _jobs(dump: Dump, conditions: Sequence[str]) -> list[tuple[str, Inspection]]:
+def _jobs(dump: Dump, conditions: Sequence[str], attributes: Sequence[str]) -> list[tuple[str, Inspection]]:
     jobs: dict[tuple[str, int, int], Inspection] = {}
     nameless, unusable = Counter[tuple[int, int]](), 0
     for banner, ad in dump.ads:
         schedd = _complete(ad) or banner
-        job = inspection(ad, conditions=conditions)
+        job = inspection(ad, conditions=conditions, attributes=attributes)
         if job is None:
             unusable += 1
             continue

@@ -20,7 +20,7 @@ from htmedic.schedd.condor import (
     setting,
     settings_at,
 )
-from htmedic.schedd.queue import ClassAd, ScheddError, Site
+from htmedic.schedd.queue import AdKind, ClassAd, ScheddError, Site
 from htmedic.schedd.values import text
 from htmedic.schedd.versions import CondorVersion, parse_version
 
@@ -114,7 +114,7 @@ def schedd_facts(queue: CondorQueue) -> ScheddFacts:
             bool(setting("HISTORY", remote)),
             {name: setting(f"SUBMIT_REQUIREMENT_{name}", remote) for name in requirements},
             _max_releases(location, setting("SYSTEM_MAX_RELEASES", remote)),
-            read_site_policy(partial(settings_at, location)),
+            read_site_policy(partial(settings_at, location, AdKind.SCHEDD)),
         )
 
 
@@ -132,7 +132,7 @@ def some_startds(_site: object) -> dict[str, str]:
 def startd_policy(_site: object, address: str) -> SitePolicy:
     with calling("cannot read its configuration"):
         location = classad2.ClassAd({"MyType": "Machine", "MyAddress": address})
-        return SitePolicy(holds=read_expressions(partial(settings_at, location), [["WANT_HOLD"]])[0])
+        return SitePolicy(holds=read_expressions(partial(settings_at, location, AdKind.SLOT), [["WANT_HOLD"]])[0])
 
 
 def _max_releases(location: ClassAd, value: str) -> int | None:

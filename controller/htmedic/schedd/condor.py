@@ -31,10 +31,11 @@ def setting(name: str, source: Any = None) -> str:
     return "" if value == "Not defined" else value
 
 
-def settings_at(location: ClassAd | None, names: Sequence[str]) -> dict[str, str]:
-    """Those that the daemon has set, however it spells them. With no location, this host's."""
+def settings_at(location: ClassAd | None, daemon: AdKind, names: Sequence[str]) -> dict[str, str]:
+    """Those that the daemon has set, however it spells them, also as `SCHEDD.NAME`. With no location, this host's."""
     source = bindings().param if location is None else bindings().RemoteParam(location)
-    spelt = {name.lower(): name for name in source}
+    keys, prefix = list(source), f"{daemon.lower()}."
+    spelt = {key.lower().removeprefix(prefix): key for key in keys} | {key.lower(): key for key in keys}
     return {name: value for name in names if name.lower() in spelt and (value := setting(spelt[name.lower()], source))}
 
 
@@ -229,13 +230,15 @@ class CondorQueue:
     def settings(self, daemon: AdKind, names: Sequence[str]) -> dict[str, str]:
         if daemon is AdKind.SCHEDD:
             with self._calling("read the configuration of"):
-                return settings_at(classad2.ClassAd(self._last_location) if self._last_location else None, names)
+                return settings_at(
+                    classad2.ClassAd(self._last_location) if self._last_location else None, daemon, names
+                )
         with _asking_collector():
             where = bindings().Collector().locate(bindings().DaemonType.Negotiator)
         if where is None:
             raise ScheddError("the collector knows no negotiator")
         with calling(f"cannot read the configuration of the {daemon.lower()}"):
-            return settings_at(where, names)
+            return settings_at(where, daemon, names)
 
     def capped_owners(self) -> list[ClassAd]:
         with self._calling("read the users of") as schedd:
