@@ -6,7 +6,6 @@ those leave open: many a job is over its request without being stopped for that.
 
 import re
 
-from htmedic.diagnosis.expressions.holding import quoted_clause
 from htmedic.diagnosis.reasons.limits import Complaint, Matter, complaint_in, resources_in
 from htmedic.diagnosis.reasons.text import any_of, plain_words
 from htmedic.pool.clauses import Subject
@@ -74,6 +73,9 @@ def _measured(complaint: Complaint, clues: Clues) -> Cause | None:
 
 def _of_an_expression(expression: str, hold: Hold, clues: Clues) -> Diagnosis | None:
     """HTCondor quotes the whole of one that has no reason of its own."""
+    # Here, as the tools that read logs would otherwise load the ClassAd library at every start.
+    from htmedic.diagnosis.expressions.holding import quoted_clause
+
     if clause := quoted_clause(hold.reason):
         return _about(clause.subject, hold, clues)
     cause = _only(resources_in(plain_words(expression)) & {each.cause for each in clues.overused})
