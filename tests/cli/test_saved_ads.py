@@ -95,6 +95,7 @@ def holds(htmedic, tmp_path):
         lambda text: gzip.compress(text.encode()),
         lambda text: bz2.compress(text.encode()),
         lambda text: lzma.compress(text.encode("utf-16")),
+        lambda text: text.replace(" ", "\xa0").replace("Hold", "\x1b[01;31m\x1b[KHold\x1b[m\x1b[K").encode(),
         zipped,
         tarred,
     ],
@@ -148,6 +149,12 @@ def test_a_banner_names_the_schedd_of_the_ads_below_it(form):
     jobs, warnings = read_saved_ads(saved.encode(), "ads")
     assert [schedd for schedd, _ in jobs] == ["ap1"] * 5 + ["ap2"] * 5
     assert warnings == ["ads lacks the jobs of ap3, which condor_q could not reach"]
+
+
+def test_expressions_in_a_whole_ad_do_not_make_it_pass_for_af():
+    saved = 'ClusterId = 1\nProcId = 0\nOwner = "bob"\nHoldReason = strcat("a", "b")\nPick = 1 + [ x = 1 ].x\n'
+    ((_, job),), _ = read_saved_ads(saved.encode(), "ads", ["Pick == 2"])
+    assert (job.ad.reason, job.conditions) == ("ab", (("Pick == 2", True),))
 
 
 def test_a_repeated_id_is_one_job_only_if_it_names_one_schedd():
@@ -213,6 +220,7 @@ def test_nested_ads_and_expressions_are_kept(saved):
         (lines([COLUMNS, *ROWS], ", "), "commas between its columns"),
         ("Error: unrecognized argument -jsonl\nUsage: condor_q\n", "unrecognized argument -jsonl"),
         ("001.000:  Job is held.\n\nHold reason: x\n", "-analyze"),
+        ("ClusterId ProcId HoldReason\nsome other words\n", "line 2 does not fit"),
         (XML[:120], "cut short"),
     ],
 )

@@ -33,6 +33,7 @@ _BARE_ROW = re.compile(
 )
 _COMPLAINT = re.compile(r"^Error: .{1,200}", re.MULTILINE)
 _ANALYSIS = re.compile(r"^The Requirements expression for job |^\d+\.\d+: +(Job is held|Run analysis)", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[mKhl]")
 _UNNAMED_SCHEDD = "schedd"
 
 
@@ -41,7 +42,7 @@ def read_saved_ads(
 ) -> tuple[list[tuple[str, Inspection]], list[str]]:
     """Each job with its schedd's name, and warnings about what was left out."""
     dump = Dump(name)
-    saved = decode(unpacked(content, dump)).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    saved = _plain_text(unpacked(content, dump))
     if first := _FIRST_AD.search(saved):
         _FORMS[str(first.lastgroup)][1](saved, dump)
     else:
@@ -52,6 +53,12 @@ def read_saved_ads(
     _refuse_history(dump, jobs)
     _check_the_holds(dump, [job for _, job in jobs if job.ad.status == HELD])
     return jobs, dump.warnings()
+
+
+def _plain_text(content: bytes) -> str:
+    """Without what Windows, a terminal, grep or a mail program adds."""
+    saved = decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\xa0", " ")
+    return _COLOUR.sub("", saved)
 
 
 def _jobs(dump: Dump, conditions: Sequence[str], attributes: Sequence[str]) -> list[tuple[str, Inspection]]:

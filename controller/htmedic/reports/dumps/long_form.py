@@ -71,11 +71,8 @@ def _split_at_tabs(line: str) -> list[str]:
 
 
 def _is_a_row(block: _Block) -> bool:
-    return any(
-        _ANOTHER_LABEL.match(_QUOTED.sub('""', value))
-        for name, (_, value) in block.values.items()
-        if name not in TEXTS or len(block.values) == 1
-    )
+    (_, value), *others = block.values.values()
+    return not others and bool(_ANOTHER_LABEL.match(_QUOTED.sub('""', value)))
 
 
 def _ends_early(blocks: list[_Block], saved: str) -> bool:
@@ -98,7 +95,7 @@ def _is_printed(block: _Block) -> bool:
     if "id" in block.values and "clusterid" not in block.values:
         return True
     texts = (block.values[name][1] for name in TEXTS if name in block.values)
-    return any(not text.startswith('"') and text.lower() != "undefined" for text in texts)
+    return not next((text for text in texts if text.lower() != "undefined"), '"').startswith('"')
 
 
 def _ad(block: _Block, dump: Dump) -> ClassAd:

@@ -9,7 +9,7 @@ import classad2
 from htmedic.reports.dumps.dump import Dump
 from htmedic.schedd.queue import ClassAd
 
-# HTCondor writes these itself, always as text.
+# HTCondor writes these itself, always as text. An owner cannot edit the first three.
 TEXTS = ("owner", "user", "globaljobid", "holdreason", "lastholdreason")
 
 _NAMES = ("owner", "jobbatchname", "dagnodename")  # which are text even when they look like a number

@@ -26,11 +26,11 @@ _WORD_COLUMNS = ("owner", "user", "globaljobid", "remotehost", "lastremotehost")
 
 def read_table(saved: str, dump: Dump) -> None:
     """Each schedd has its own banner and headings."""
-    headings = ""
+    headings, headings_at = "", 0
     *lines, unended = saved.split("\n")
     for number, line in enumerate(lines if dump.cut_short else [*lines, unended], 1):
         if _is_headings(line):
-            headings = line
+            headings, headings_at = line.rstrip(), number
             _check_headings(headings, dump)
         elif headings and not line.startswith("--") and (values := _row(line, headings)):
             dump.add(printed_ad(values, dump))
@@ -38,6 +38,8 @@ def read_table(saved: str, dump: Dump) -> None:
             dump.cut_short = True
         else:
             dump.pass_over(line, number)
+    if headings and not dump.ads and (misfit := next((at for at in dump.stray_lines if at > headings_at), None)):
+        raise dump.refusal(f"has a table whose row at line {misfit} does not fit its headings")
     if dump.ads:
         dump.doubt_the_end(saved)
     if dump.ads and "HOLD_REASON" in headings:
@@ -56,10 +58,10 @@ def _check_headings(headings: str, dump: Dump) -> None:
         raise dump.refusal("has commas between its columns, as from -af:h, and a reason's own commas look the same")
     if "OLDEST_JOB_ID" in names:
         raise dump.refusal("is the table of condor_q -hold-codes, which counts jobs and does not list them")
-    if "OWNER" in names and "HOLD_REASON" not in names:
+    if _OWN_HEADINGS.match(headings) and "HOLD_REASON" not in names:
         tool = "condor_history" if "COMPLETED" in names else "condor_q"
         raise dump.refusal(f"is a table of {tool} that does not say why jobs are held")
-    if "OWNER" not in names and "\t" not in headings and len(wide := _wide_columns(names)) > 1:
+    if "HOLD_REASON" not in names and "\t" not in headings and len(wide := _wide_columns(names)) > 1:
         raise dump.refusal(f"is from -af:h, where {wide[0]} cannot be told from {wide[1]}, as both may have spaces")
 
 
@@ -67,7 +69,7 @@ def _row(line: str, headings: str) -> dict[str, str] | None:
     names = headings.split()
     if "HOLD_REASON" in names:
         return _held_row(line, "CODE/SUB" in names)
-    cells = [cell.strip() for cell in line.split("\t")] if "\t" in headings else _cells(line, names)
+    cells = [cell.strip() for cell in line.rstrip().split("\t")] if "\t" in headings else _cells(line, names)
     if len(cells) != len(names):
         return None
     row = dict(zip(names, cells, strict=True))
