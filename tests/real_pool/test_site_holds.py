@@ -15,7 +15,7 @@ SHADOW_QUEUE_UPDATE_INTERVAL = 1
 PERIODIC_EXPR_INTERVAL = 1
 SYSTEM_PERIODIC_HOLD = JobStatus == 2 && Timed =?= true && time() - EnteredCurrentStatus > (Allowance ?: 6)
 SYSTEM_PERIODIC_RELEASE_NAMES = rested
-SCHEDD.SYSTEM_PERIODIC_RELEASE_rested = Rests =?= true && NumHolds < 2 && time() - EnteredCurrentStatus >= 5
+SCHEDD.SYSTEM_PERIODIC_RELEASE_rested = NumHolds < 2 && time() - EnteredCurrentStatus >= Rest
 JOB_TRANSFORM_NAMES = Release
 JOB_TRANSFORM_Release = SET PeriodicRelease HoldReasonSubCode == 42
 PREEMPT = TARGET.Turn isnt undefined && TotalJobRunTime > TARGET.Turn
@@ -72,9 +72,10 @@ def test_each_hold_gets_its_cause_and_those_that_a_raise_can_mend_complete(pool,
 
 def test_a_job_that_the_site_will_release_is_left_to_it_and_one_with_an_unrelated_release_is_repaired(pool, tmp_path):
     with Medic(tmp_path, "controller", "--act", env=pool.env(), settings="poll_interval = 0.3") as medic:
-        rests, other = pool.submit({"arguments": 180, "+Rests": "true"}), pool.submit({"arguments": 180})
+        rests, other = pool.submit({"arguments": 180, "+Rest": 600}), pool.submit({"arguments": 180})
         said = medic.wait_for_decision(rests)
-        assert "SYSTEM_PERIODIC_RELEASE_rested" in said and "once it has been held for 5" in said
+        assert "SYSTEM_PERIODIC_RELEASE_rested" in said and "once it has been held for 10" in said
+        pool.on(rests, "alice", "condor_qedit", "Rest", 0)
         ended = pool.wait_for_status(other, COMPLETED)
         assert (ended["RequestMemory"], "42" in ended["PeriodicRelease"]) == (256, True)
         ended = pool.wait_for_status(rests, COMPLETED)
