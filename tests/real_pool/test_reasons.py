@@ -26,8 +26,8 @@ def test_each_hold_is_put_down_to_its_own_cause(pool, alone):
 
 
 def test_a_removal_is_explained_from_its_ad_where_its_reason_names_nothing(pool, alone, tmp_path):
-    with Medic(tmp_path, "controller", env=pool.env()) as medic:
-        medic.wait_until_in_sync()
+    with Medic(tmp_path, "up", env=pool.env()) as medic:
+        medic.wait_until_in_sync(events=True)
         job = pool.submit(SLOW | {"+MaxRuntime": 2})
         pool.wait_for_status(job, REMOVED)
         medic.wait_for_job(job, "removed")

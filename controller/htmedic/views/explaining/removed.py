@@ -1,7 +1,7 @@
 """Why a policy removed a job. A person's removal needs no more than its reason."""
 
 from htmedic.diagnosis.holds import classify, classify_removal, overuse_in
-from htmedic.pool.holds import Cause, Hold
+from htmedic.pool.holds import Cause, Clues, Hold
 from htmedic.pool.jobs import Ending, State
 from htmedic.store.state import clues_from
 from htmedic.views.answers.jobs import JobDetail
@@ -14,7 +14,10 @@ from htmedic.views.wording import holds as wording
 def explain(reader: Reader, job: JobDetail) -> Explanation | None:
     if job.state is not State.REMOVED:
         return None
-    clues = clues_from(find_job(reader, job.id)["clues"])
+    return explanation(job, clues_from(find_job(reader, job.id)["clues"]))
+
+
+def explanation(job: JobDetail, clues: Clues | None) -> Explanation | None:
     found = classify_removal(job.reason, clues)
     if found.cause is Cause.USER or found.code == "not_understood":
         return None
