@@ -111,6 +111,8 @@ class Gone:
     def query(self, *_):
         raise ScheddError(f"{self.name} is not in the pool")
 
+    settings = query
+
 
 def test_two_schedds_with_like_jobs_are_not_taken_for_one(virtual_pool):
     pool = virtual_pool()
