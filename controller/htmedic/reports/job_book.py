@@ -153,6 +153,10 @@ class JobBook:
         book.growing, book.reused, book.garbled = map(set, saved[3:])
         return book
 
+    def saved_job(self, key: LocalId) -> Job:
+        """A copy, of a job that has had no event since the book was saved or restored."""
+        return _unpacked(self._packed[key])
+
     def warnings(self) -> list[str]:
         return [
             f"{some_jobs(ids)}: {what}"

@@ -58,7 +58,7 @@ class Stop(NamedTuple):
     vacate_reason: str | None = None
 
 
-_LAYOUT = " ".join([JobBook.LAYOUT, *JobRecord._fields, *Stop._fields])
+_LAYOUT = " ".join([JobBook.LAYOUT, *JobRecord._fields])
 
 
 class LogReport(NamedTuple):
@@ -132,10 +132,7 @@ class JobTracker:
             logs = self._logs.saved()
             if self._checkpoint and self._whole and logs != self._saved_logs:
                 records = [[*self._records], [*map(tuple, self._records.values())], [*self._latest.items()]]
-                stops = [(job, *stop) for job, stop in self._stops.items()]
-                save_checkpoint(
-                    self._checkpoint, _LAYOUT, [logs, self._book.saved(), *records, stops, *self._faults.items()]
-                )
+                save_checkpoint(self._checkpoint, _LAYOUT, [logs, self._book.saved(), *records])
                 self._saved_logs = logs
 
     def _start_over(self) -> None:
@@ -155,12 +152,14 @@ class JobTracker:
     def _resume(self, checkpoint: Path) -> None:
         try:
             if saved := load_checkpoint(checkpoint, _LAYOUT):
-                logs, book, keys, records, latest, stops, *faults = saved
+                logs, book, keys, records, latest = saved
                 if not self._logs.restore(logs):
                     raise Unusable("covers logs that are not among these")
                 self._book, self._saved_logs = JobBook.restored(book), self._logs.saved()
                 self._records, self._latest = dict(zip(keys, map(JobRecord._make, records), strict=True)), dict(latest)
-                self._faults, self._stops = dict(faults), {job: Stop(*stop) for job, *stop in stops}
+                for key, record in self._records.items():
+                    if record.state in _STOPPED:
+                        self._note_stop(key, self._book.saved_job(key))
         except Unusable as problem:
             self._notes[f"the checkpoint {checkpoint} {problem}; reading the logs from their start"] = None
 
@@ -185,11 +184,8 @@ class JobTracker:
         changed, self._book.changed = self._book.changed, {}
         for key, job in changed.items():
             record = records[key] = self._record(key, job)
-            self._note_eviction(key, job)
-            if job.state in _STOPPED and (stop := _stop_of(job)):
-                self._stops[record.job or ""] = stop
-            elif self._stops:
-                self._stops.pop(record.job or "", None)
+            if self._stops or job.state in _STOPPED:
+                self._note_stop(key, job)
             if job.notes and is_ad(job.notes):
                 self._notes[_NOTE_IS_MISSING] = None
             if record.component is not None:
@@ -203,8 +199,14 @@ class JobTracker:
         self._components = self._with_gaps({number: self._component(each) for number, each in self._latest.items()})
         self._published, self._published_stops = True, MappingProxyType(dict(self._stops))
 
-    def _note_eviction(self, key: LocalId, job: Job) -> None:
-        """Such a job is idle, and nothing else in its record tells that it is in trouble."""
+    def _note_stop(self, key: LocalId, job: Job) -> None:
+        name = f"{job.cluster}.{job.proc}"
+        if job.state in _STOPPED and (stop := _stop_of(job)):
+            self._stops[name] = stop
+        else:
+            self._stops.pop(name, None)
+
+        # An evicted job is idle, and nothing else in its record tells that it is in trouble.
         last = job.attempts[-1] if job.state is State.IDLE and job.attempts else None
         if (
             last
