@@ -142,27 +142,53 @@ class TestAFaultThatPasses:
 
 
 class TestAFaultThatLasts:
-    def test_an_output_fault_costs_three_reruns_in_all(self, virtual_pool):
+    def test_an_output_fault_costs_five_reruns_in_all(self, virtual_pool):
         pool = virtual_pool()
         jobs = all_held(pool, NO_OUTPUT, 200)
-        assert run(pool, jobs, 2 * DAY, NO_OUTPUT, step_s=3 * HOUR) == [1, 1, 1]
+        assert run(pool, jobs, 2 * HOUR, NO_OUTPUT, step_s=20 * MINUTE) == [1, 1, 1]
         assert "nothing: the fault is lasting" in told(pool) and "released 3 times; 0 completed" in told(pool)
+        assert run(pool, jobs, 7 * DAY, NO_OUTPUT, step_s=6 * HOUR) == [1, 1]
+        assert "nothing: the fault is lasting" in told(pool) and "No other goes" not in told(pool)
         assert "would only repeat the fault" in holds(pool.controller.reader).groups[0].remedy
-        assert "release one job" in pool.why(jobs[0]) and "3 were held again" in pool.why(jobs[0])
+        assert "release one job" in pool.why(jobs[0]) and "5 were held again" in pool.why(jobs[0])
 
-    @pytest.mark.parametrize("every_s", [2 * MINUTE, HOUR])
-    def test_holds_that_trickle_in_share_the_trials(self, virtual_pool, every_s):
+    @pytest.mark.parametrize("down_s", [2 * HOUR, 20 * HOUR])
+    def test_an_outage_that_outlasts_the_verdict_is_noticed_to_end(self, virtual_pool, down_s):
+        pool = virtual_pool()
+        jobs = all_held(pool, NO_OUTPUT)
+        run(pool, jobs, down_s, NO_OUTPUT, step_s=30 * MINUTE)
+        assert "lasting" in told(pool)
+        pool.restart()
+        run(pool, jobs, 16 * HOUR, step_s=2 * HOUR)
+        assert len(having(COMPLETED, jobs)) == 20
+
+    def test_the_verdict_does_not_cover_the_holds_that_a_long_batch_meets_later(self, virtual_pool):
+        pool = virtual_pool()
+        early, late = pool.submit(count=8), pool.submit(count=3)
+        assert run(pool, early, 3 * DAY, NO_OUTPUT, step_s=3 * HOUR) == [8, 1, 1, 1, 1, 1]
+        for job in late:
+            play(pool, job, NO_OUTPUT)
+        run(pool, late, DAY, step_s=3 * HOUR)
+        assert len(having(COMPLETED, late)) == 3
+
+    @pytest.mark.parametrize(("every_s", "expected"), [(2 * MINUTE, 3), (HOUR, 4)])
+    def test_holds_that_trickle_in_share_the_trials(self, virtual_pool, every_s, expected):
         pool, held, reruns = virtual_pool(), [], 0
         for job in pool.submit(count=25):
             play(pool, job, NO_OUTPUT)
             held.append(job)
             reruns += sum(run(pool, held, every_s, NO_OUTPUT, step_s=every_s / 4))
-        assert reruns == 3
+        assert reruns == expected
 
     def test_an_outage_in_many_wordings_is_one_fault(self, virtual_pool):
         pool, words = virtual_pool(), iter(f"{a}{b}" for a in "ghijk" for b in "lmnopq")
         jobs = pool.submit(count=20)
-        assert run(pool, jobs, DAY, lambda _: (12, 256, f"{next(words)}: {NO_OUTPUT[2]}"), 2 * HOUR) == [20, 1, 1, 1]
+        assert run(pool, jobs, 3 * HOUR, lambda _: (12, 256, f"{next(words)}: {NO_OUTPUT[2]}"), 30 * MINUTE) == [
+            20,
+            1,
+            1,
+            1,
+        ]
 
     def test_the_cheapest_job_is_tried_and_the_cost_is_told(self, virtual_pool):
         pool = virtual_pool()
@@ -191,14 +217,17 @@ class TestAFaultThatLasts:
 
     def test_a_batch_that_comes_much_later_gets_a_trial(self, virtual_pool):
         pool = virtual_pool()
-        run(pool, all_held(pool, NO_OUTPUT), 6 * HOUR, NO_OUTPUT, step_s=HOUR)
+        run(pool, all_held(pool, NO_OUTPUT), 3 * DAY, NO_OUTPUT, step_s=3 * HOUR)
         assert run(pool, all_held(pool, NO_OUTPUT), DAY, NO_OUTPUT, step_s=2 * HOUR) == [1]
 
-    def test_the_rule_has_given_up_so_later_rules_may_take_the_jobs(self, virtual_pool):
-        pool = virtual_pool(rule(name="beyond-repair", mode="advise", after="1d"))
+    def test_other_jobs_failures_are_ground_to_notify_but_not_to_remove(self, virtual_pool):
+        telling = rule(name="tell", exhausted=True, action="notify", mode="advise")
+        rules = rule(name="transient") + telling + rule(name="beyond-repair", after="1d")
+        pool = virtual_pool('[notify]\nurl = "http://127.0.0.1:9/"\n' + rules)
         jobs = all_held(pool, NO_OUTPUT)
-        run(pool, jobs, 2 * DAY, NO_OUTPUT, step_s=4 * HOUR)
-        assert pool.actions(rule="beyond-repair") == [("remove", "advised")] * 20
+        run(pool, jobs, 4 * DAY, NO_OUTPUT, step_s=4 * HOUR)
+        assert len(having(HELD, jobs)) == 20 and not pool.actions(rule="beyond-repair")
+        assert len(pool.actions(rule="tell")) >= 20
 
     def test_what_has_never_worked_is_seldom_repeated_until_it_does(self, virtual_pool):
         pool, tries = virtual_pool(), []
@@ -274,6 +303,14 @@ class TestTheJobOnTrial:
             idle.append(len(having(IDLE, jobs)))
         assert idle == [1, 2, 3, 3]
 
+    def test_jobs_that_a_person_released_and_that_never_start_do_not_stop_the_trials(self, virtual_pool):
+        pool = virtual_pool()
+        for job in all_held(pool, NO_OUTPUT, 3):
+            by_hand(pool, Verb.RELEASE, job)
+        jobs = all_held(pool, NO_OUTPUT, 10)
+        run(pool, jobs, 12 * HOUR, step_s=HOUR)
+        assert len(having(COMPLETED, jobs)) == 10
+
     def test_a_job_that_rules_must_leave_is_never_the_one(self, virtual_pool):
         pool = virtual_pool()
         spared, jobs = all_held(pool, NO_INPUT, attributes="HTMedic = false"), all_held(pool, NO_INPUT, 3)
@@ -344,7 +381,9 @@ class TestControl:
         jobs = all_held(pool, NO_OUTPUT)
         assert not run(pool, jobs, HOUR) and "one should go first" in pool.last_reason(jobs[0])
         for released in (1, 19):
-            pool.controller.apply(pool.controller.preview("advice", cause="transient"))
+            for _ in range(2):
+                pool.controller.apply(pool.controller.preview("advice", cause="transient"))
+                pool.tend()
             assert run(pool, jobs, HOUR) == [released]
 
     def test_an_unknown_hold_is_tried_only_by_a_rule_that_names_it(self, virtual_pool):

@@ -4,7 +4,6 @@ Events and ads say that a job has left its hold or got past. Only the queue's ow
 it is held again, as a late event can look like a new hold.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
 from weakref import WeakSet, WeakValueDictionary
 
@@ -36,7 +35,7 @@ class Retrying:
         self._held: dict[Job, _Held] = {}
         self._trials: WeakValueDictionary[FaultKey, Trial] = WeakValueDictionary()  # while a job is held or out
         self.active: set[Trial] = set()  # those that have a job out or waiting, and some that had
-        self._at_server: dict[str, WeakSet[Trial]] = defaultdict(WeakSet)
+        self._at_server: WeakValueDictionary[str, WeakSet[Trial]] = WeakValueDictionary()
         self._stirred: set[Job] = set()
         for retry in pool.retries.values():
             if retry.fault and not retry.passed:
@@ -116,9 +115,9 @@ class Retrying:
 
     def _trial(self, key: FaultKey) -> Trial:
         if (trial := self._trials.get(key)) is None:
-            trial = self._trials[key] = Trial(self._pool.faults.get(key) or SharedFault(key))
-            if key.server:
-                self._at_server[key.server].add(trial)
+            at_its_server = self._at_server.setdefault(key.server, WeakSet()) if key.server else WeakSet[Trial]()
+            trial = self._trials[key] = Trial(self._pool.faults.get(key) or SharedFault(key), at_its_server)
+            at_its_server.add(trial)
         return trial
 
     def _note_held(self, job: Job) -> None:
@@ -162,7 +161,7 @@ class Retrying:
         trial.out.pop(retry.serial, None)
         if not trial.fault.wave:
             self._stirred |= trial.held - trial.waiting
-            for other in self._others_at_its_server(trial):
+            for other in trial.others():
                 if other.fault.failures and not other.fault.hint_used:
                     other.fault.hinted = other.fault.hint_used = True
                     self._stirred |= other.held - other.waiting
@@ -191,12 +190,9 @@ class Retrying:
         trial.out.pop(retry.serial, None)
         said = trial.why_wait()
         trial.note_failure(retry, now)
-        trial.keep_clear_of(self._others_at_its_server(trial))
+        trial.keep_clear_of_others()
         if trial.why_wait() != said or (trial.fault.key.is_costly and is_lasting(trial.fault)):
             self._stirred |= trial.waiting
-
-    def _others_at_its_server(self, trial: Trial) -> list[Trial]:
-        return [other for other in self._at_server.get(trial.fault.key.server, ()) if other is not trial]
 
     def _end(self, retry: Retry) -> None:
         del self._pool.retries[retry.serial]

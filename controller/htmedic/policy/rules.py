@@ -32,6 +32,7 @@ _PARALLEL = 11
 class GaveUp(NamedTuple):
     decision: Decision
     for_good: bool = True
+    untried: bool = False  # only other jobs have failed, which is no ground to remove or resubmit this one
 
 
 class Plan(NamedTuple):
@@ -126,6 +127,8 @@ def _selects(rule: Rule, case: Case, diagnosis: Diagnosis | None, gave_up: GaveU
         if (rule.cause and diagnosis.cause not in rule.cause) or not rule.selects(case.hold):
             return False
         if rule.exhausted and not (gave_up and gave_up.for_good):
+            return False
+        if rule.exhausted and gave_up and gave_up.untried and rule.action not in (Action.NOTIFY, Action.LEAVE):
             return False
         if rule.over_ceiling and not (gave_up and gave_up.decision.over_ceiling):
             return False
@@ -230,7 +233,8 @@ def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
         if case.attempts() >= policy.limits.max_attempts:
             return GaveUp(leave(finding("all_attempts_used", attempts=policy.limits.max_attempts), rule.name))
         if rule.action is Action.RELEASE and rule.trial and case.evidence.failed_reruns >= rule.max_attempts:
-            return GaveUp(leave(finding("lasting", trials=rule.max_attempts), rule.name))
+            lasting = finding("lasting", trials=rule.max_attempts)
+            return GaveUp(leave(lasting, rule.name, case.evidence.next_rerun), untried=True)
     if plan.victim and case.excused and not rule.backoff:
         until = (case.entered or 0) + _VICTIM_BACKOFF_S * 2 ** min(len(case.excused) - 1, 6)
         if case.now < until:

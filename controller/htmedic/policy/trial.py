@@ -2,7 +2,7 @@
 
     trying    one job is out at a time. If it is held again, the next waits for a back-off that doubles
     in waves  a job has got past. Each that does makes room for more, and each that is held again for fewer
-    lasting   `max_attempts` trials in a row have failed. Cheap ones go on; the rule gives up on costly ones
+    lasting   `max_attempts` trials in a row have failed. Cheap ones go on; costly ones stop, but for two late ones
 
 A lone hold is left to its rule, unless releases have long been futile.
 """
@@ -10,12 +10,15 @@ A lone hold is left to its rule, unless releases have long been futile.
 import heapq
 import math
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from weakref import WeakSet
 
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.diagnosis.like_holds import last_attempt_s
 from htmedic.pool.jobs import Job
-from htmedic.pool.retries import Retry, SharedFault
+from htmedic.pool.retries import Remedy, Retry, SharedFault
 
 WAITS_FOR_A_TRIAL = ("awaits_trial", "awaits_wave", "seems_lasting", "futile")
 _FUTILE_AFTER = 10  # trials in a row
@@ -23,6 +26,9 @@ _CHEAP_DOUBLINGS, _MOST_DOUBLINGS = 4, 30
 _MORE_FOR_A_PASS, _FEWER_FOR_A_FAILURE = 3, 2
 _PATIENCE_S = 1800  # with a job that neither passes nor fails. It doubles with each that is out
 _VERDICT_COVERS_S = 3600
+_DAY_S = 86400
+_LATE_TRIALS_AFTER_S = (3 * 3600, _DAY_S)  # an outage can outlast the trials that made it seem lasting
+_CHOSEN_FROM = 2000  # of the waiting jobs
 _CLUSTERS_KEPT = 20
 
 
@@ -43,9 +49,16 @@ def next_trial(fault: SharedFault) -> float:
     return float(fault.failed + wait_s + fault.delay_s)
 
 
+def late_trial(fault: SharedFault) -> float | None:
+    """When a costly fault that is lasting gets another, if it does."""
+    made = fault.failures - fault.pace.max_attempts
+    return fault.failed + _LATE_TRIALS_AFTER_S[made] if 0 <= made < len(_LATE_TRIALS_AFTER_S) else None
+
+
 @dataclass(eq=False)
 class Trial:
     fault: SharedFault
+    at_its_server: WeakSet["Trial"]  # every owner's
     held: set[Job] = field(default_factory=set)  # but for those that the rules leave for reasons of their own
     waiting: set[Job] = field(default_factory=set)  # those that a rule would release now
     out: dict[int, Retry] = field(default_factory=dict)  # released, and not yet past; by serial
@@ -60,22 +73,29 @@ class Trial:
             return 1 - len(out)
         if fault.wave > len(out):
             return fault.wave - len(out)
-        if out and fault.key.is_costly and not fault.wave and fault.failures + len(out) >= fault.pace.max_attempts:
-            return 0
-        patience_s = _PATIENCE_S * 2 ** min(len(out) - 1, 10)
-        if any(now < each.moved + patience_s + 2 * each.took_s * each.running for each in out.values()):
-            return 0
-        return int(bool(fault.wave) or now >= next_trial(fault))
+        if fault.key.is_costly and not fault.wave:
+            reruns = sum(each.running or each.remedy is not Remedy.BY_OTHERS for each in out.values())
+            if reruns and fault.failures + reruns >= fault.pace.max_attempts:
+                return 0
+        return int(not self.is_awaited(now) and (bool(fault.wave) or now >= next_trial(fault)))
+
+    def is_awaited(self, now: float) -> bool:
+        """Whether a job that is out may yet be expected to show something."""
+        patience_s = min(_PATIENCE_S * 2 ** min(len(self.out) - 1, 10), _DAY_S)
+        return any(now < each.moved + patience_s + 2 * each.took_s * each.running for each in self.out.values())
 
     def may_go(self, job: Job, now: float) -> bool:
         if not self.room(now):
             return False
         place = self._place(job)
-        return bool(self.fault.wave) or not any(self._place(other) < place for other in self.waiting)
+        return bool(self.fault.wave) or not any(self._place(other) < place for other in self._candidates())
 
     def next_jobs(self, now: float) -> list[Job]:
         room = self.room(now) if self.waiting else 0
-        return heapq.nsmallest(room, self.waiting, key=self._place) if room else []
+        return heapq.nsmallest(room, self._candidates(), key=self._place) if room else []
+
+    def _candidates(self) -> Iterator[Job]:
+        return islice(self.waiting, _CHOSEN_FROM)
 
     def _place(self, job: Job) -> tuple[int, ...]:
         """The least tried first, then the cheapest, and otherwise scattered: neighbours often share a mistake."""
@@ -96,11 +116,14 @@ class Trial:
             return finding("seems_lasting", trials=fault.pace.max_attempts)
         return finding("awaits_trial")
 
-    def failed_reruns(self, job: Job) -> int:
-        """Those that speak against this job's. They say too little of one that was submitted, and held, well after."""
-        fault = self.fault
-        later = (job.submitted or 0) > fault.failed and job.since > fault.failed + _VERDICT_COVERS_S
-        return fault.failures if fault.key.is_costly and not (later or fault.hinted or self.is_lone) else 0
+    def failed_reruns(self, job: Job, now: float) -> tuple[int, float | None]:
+        """Those that speak against this job's, and until when. They say less of a job that was held well after them."""
+        fault, until = self.fault, late_trial(self.fault)
+        if job.since > fault.failed + _VERDICT_COVERS_S:
+            until = now if (job.submitted or 0) > fault.failed else until or fault.failed + _DAY_S
+        if not fault.key.is_costly or fault.hinted or self.is_lone or (until is not None and now >= until):
+            return 0, None
+        return fault.failures, until
 
     def note_pass(self) -> None:
         """No wave is wider than the jobs that there are, or holds that come later would all go at once."""
@@ -120,10 +143,13 @@ class Trial:
         if not fault.wave:
             fault.failed, fault.delay_s = now, 0.0
 
-    def keep_clear_of(self, others: list["Trial"]) -> None:
+    def others(self) -> list["Trial"]:
+        return [other for other in self.at_its_server if other is not self]
+
+    def keep_clear_of_others(self) -> None:
         """A server that is down is tried at most once in a back-off, whoever's jobs wait for it."""
         gap_s = self.fault.pace.backoff_s
-        for theirs in sorted(next_trial(each.fault) for each in others if each.waiting and not each.is_lone):
+        for theirs in sorted(next_trial(each.fault) for each in self.others() if each.waiting and not each.is_lone):
             if abs(theirs - (ours := next_trial(self.fault))) < gap_s:
                 self.fault.delay_s += theirs + gap_s - ours
 

@@ -27,9 +27,9 @@ class Trials:
         self._retrying = retrying
         self._stepped = -math.inf
 
-    def failed_reruns(self, job: Job) -> int:
+    def failed_reruns(self, job: Job, now: float) -> tuple[int, float | None]:
         trial = self._retrying.trial_of(job)
-        return trial.failed_reruns(job) if trial else 0
+        return trial.failed_reruns(job, now) if trial else (0, None)
 
     def line_up(self, policy: Policy, decisions: Sequence[tuple[Case, Decision]], paused: bool) -> None:
         """Before any of a round's decisions is screened, so that the best of them is the trial."""
@@ -78,7 +78,8 @@ class Trials:
         for case, decision in advice:
             trial = self._trial_for(policy, case, decision)
             if trial and not trial.fault.wave:
-                decision = leave(finding("awaits_trial"), decision.rule) if trial in tried else decision
+                if trial in tried or (len(advice) > 1 and trial.is_awaited(case.now)):
+                    decision = leave(finding("awaits_trial"), decision.rule)
                 tried.add(trial)
             followed.append((case, decision))
         return followed

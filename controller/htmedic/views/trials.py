@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from htmedic.diagnosis.like_holds import fault_of
-from htmedic.policy.trial import is_futile, is_lasting, next_trial
+from htmedic.policy.trial import is_futile, is_lasting, late_trial, next_trial
 from htmedic.pool.holds import Diagnosis, Hold
 from htmedic.pool.jobs import Job
 from htmedic.pool.retries import FaultKey
@@ -44,6 +44,7 @@ def _state(reader: Reader, key: FaultKey, owner: str | None) -> TrialState | Non
         return None
     lasting = is_lasting(fault) or is_futile(fault)
     given_up = is_lasting(fault) and key.is_costly and not fault.hinted
+    next_at = late_trial(fault) if given_up else next_trial(fault) or fault.failed
     return TrialState(
         owner=owner,
         server=key.server or None,
@@ -53,5 +54,5 @@ def _state(reader: Reader, key: FaultKey, owner: str | None) -> TrialState | Non
         out=len(out),
         running=sum(each.running for each in out),
         jobs=[f"{key.schedd}#{each.cluster}.{each.proc}" for each in out[:_JOBS_NAMED]],
-        next_trial=None if out or fault.wave or given_up else next_trial(fault) or fault.failed,
+        next_trial=None if out or fault.wave else next_at,
     )
