@@ -222,7 +222,9 @@ class TestAFaultThatLasts:
 
     def test_other_jobs_failures_are_ground_to_notify_but_not_to_remove(self, virtual_pool):
         telling = rule(name="tell", exhausted=True, action="notify", mode="advise")
-        rules = rule(name="transient") + telling + rule(name="beyond-repair", after="1d")
+        rules = (
+            rule(action="release", cause="transient", backoff="5m") + telling + rule(name="beyond-repair", after="1d")
+        )
         pool = virtual_pool('[notify]\nurl = "http://127.0.0.1:9/"\n' + rules)
         jobs = all_held(pool, NO_OUTPUT)
         run(pool, jobs, 4 * DAY, NO_OUTPUT, step_s=4 * HOUR)
