@@ -1,7 +1,11 @@
-"""Finds a batch's name in an sPHENIX production rule file, as sphenixprod builds it."""
+"""Finds a batch's name in an sPHENIX production rule file, as sphenixprod builds it.
+
+sphenixprod discards the keys that it does not know. In a rule that it would not load, every key counts as written.
+"""
 
 import difflib
 import re
+from contextlib import suppress
 from pathlib import Path
 from string import Formatter
 
@@ -10,10 +14,14 @@ import yaml
 from htmedic_protocol.errors import HtmedicError
 
 _INSTEAD = "give --base_batchname instead"
-_DEFAULTS = {"nevents": 0, "min_run_events": 100000, "min_run_time": 300, "cut_segment": 1, "intriplet": None}
+_REQUIRED_PARAMS = {"dsttype", "period", "build", "dbtag", "version"}
+_KNOWN_PARAMS = _REQUIRED_PARAMS | {"dataset", "physicsmode"}
+_REQUIRED_IN_JOB = {"script", "payload", "neventsper", "log", "priority"}
+_INPUT_DEFAULTS = {"min_run_events": 100000, "min_run_time": 300, "cut_segment": 1, "intriplet": None}
 # sphenixprod fills these in for each job's arguments and log, and leaves them as they are in a batch's name.
 _LEFT_AS_WRITTEN = {name: f"{{{name}}}" for name in "outbase logbase inbase run seg daqhost inputs".split()}
-_TOO_WIDE = re.compile(r"\d{4}")
+_FIELD = re.compile(r"\{(\w*+)(?::([0-9d]{1,4}))?[^{}]*\}")
+_TOO_WIDE = re.compile(r"\d{4}|\{")
 
 
 def batch_name(path: Path, rule_name: str) -> str:
@@ -24,31 +32,60 @@ def batch_name(path: Path, rule_name: str) -> str:
         raise HtmedicError(f"{where} has no batch_name under job; {_INSTEAD}")
     if "$(" in template:
         raise HtmedicError(f'{where} is written for slurp: only its submission expands "{template}"; {_INSTEAD}')
-    try:
-        parts = list(Formatter().parse(template))
-    except ValueError:
-        raise HtmedicError(f'{where} has an unmatched brace in its batch_name "{template}"; {_INSTEAD}') from None
-    fields, name = _fields(rule, rule_name), ""
-    for literal, field, layout, conversion in parts:
-        name += literal
-        if field is None:
-            continue
-        if field not in fields:
-            raise HtmedicError(f"{where} gives no value for {{{field}}}{_why_missing(field, fields)}; {_INSTEAD}")
-        if (text := _laid_out(fields[field], layout or "", conversion)) is None:
-            raise HtmedicError(f"{where} has a value for {{{field}}} that does not fit its batch_name; {_INSTEAD}")
-        name += text
-    return name
+    fields = _sphenixprod_fields(rule, rule_name)
+    if _is_complete(rule) and (name := _formatted(template, fields)):
+        return name
+    written = _section(rule, "input") | _section(rule, "params")
+    return _filled_in(template, fields | written | _derived(written), where)
 
 
-def _fields(rule: object, rule_name: str) -> dict[str, object]:
+def _is_complete(rule: object) -> bool:
+    """Whether it has the keys that sphenixprod requires, and not the one that marks a rule as outdated."""
     job, params = _section(rule, "job"), _section(rule, "params")
-    fields = {**_DEFAULTS, **_section(rule, "input"), **params, **_LEFT_AS_WRITTEN, "rule_name": rule_name}
-    fields |= {name: job.get(name) for name in ("comment", "neventsper")}
-    fields |= {alias: params[name] for alias, name in (("buildarg", "build"), ("tag", "dbtag")) if name in params}
-    if {"build", "dbtag"} <= fields.keys() and isinstance(fields.get("version"), int):
-        fields["outtriplet"] = f"{str(fields['build']).replace('.', '')}_{fields['dbtag']}_v{fields['version']:03d}"
-    return fields
+    return params.keys() >= _REQUIRED_PARAMS and job.keys() >= _REQUIRED_IN_JOB and not job.get("arguments")
+
+
+def _sphenixprod_fields(rule: object, rule_name: str) -> dict[str, object]:
+    params = {name: value for name, value in _section(rule, "params").items() if name in _KNOWN_PARAMS}
+    inputs = {name: _section(rule, "input").get(name, default) for name, default in _INPUT_DEFAULTS.items()}
+    job = {name: _section(rule, "job").get(name) for name in ("comment", "neventsper")}
+    return {**params, **_derived(params), **inputs, **job, **_LEFT_AS_WRITTEN, "rule_name": rule_name, "nevents": 0}
+
+
+def _derived(values: dict[str, object]) -> dict[str, object]:
+    if not {"build", "dbtag"} <= values.keys():
+        return {}
+    derived = {"buildarg": values["build"], "tag": values["dbtag"]}
+    if isinstance(version := values.get("version"), int):
+        derived["outtriplet"] = f"{str(values['build']).replace('.', '')}_{values['dbtag']}_v{version:03d}"
+    return derived
+
+
+def _formatted(template: str, fields: dict[str, object]) -> str | None:
+    """By Python's own rules, as in sphenixprod, but with no reach into a value's attributes and no huge padding."""
+    with suppress(ValueError, TypeError, OverflowError):
+        used = [(field, layout or "") for _, field, layout, _ in Formatter().parse(template) if field is not None]
+        if all(field in fields and _is_plain(fields[field]) and not _TOO_WIDE.search(layout) for field, layout in used):
+            return template.format_map(fields)
+    return None
+
+
+def _filled_in(template: str, fields: dict[str, object], where: str) -> str:
+    def fill(match: re.Match[str]) -> str:
+        field, layout = match[1], match[2] or ""
+        if field not in fields:
+            raise HtmedicError(f"{where} gives no value for {match[0]}{_why_missing(field, fields)}; {_INSTEAD}")
+        with suppress(ValueError, TypeError, OverflowError):
+            if _is_plain(fields[field]):
+                return format(fields[field], layout)
+        raise HtmedicError(f"{where} has a value for {{{field}}} that does not fit its batch_name; {_INSTEAD}")
+
+    return _FIELD.sub(fill, template)
+
+
+def _is_plain(value: object) -> bool:
+    """With YAML's aliases, a short file can hold a list that is too long to print."""
+    return not isinstance(value, list | dict)
 
 
 def _why_missing(field: str, fields: dict[str, object]) -> str:
@@ -57,15 +94,6 @@ def _why_missing(field: str, fields: dict[str, object]) -> str:
     if lacking := [name for name in ("build", "dbtag", "version") if name not in fields]:
         return f", as params has no {lacking[0]}"
     return f", as its version {fields['version']!r} is not a whole number"
-
-
-def _laid_out(value: object, layout: str, conversion: str | None) -> str | None:
-    if isinstance(value, list | dict) or _TOO_WIDE.search(layout):
-        return None
-    try:
-        return format(Formatter().convert_field(value, conversion), layout)
-    except (ValueError, TypeError, OverflowError):
-        return None
 
 
 def _rule(path: Path, rule_name: str) -> object:
