@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import tarfile
+import time
 import zipfile
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -45,7 +46,6 @@ def lines(rows, between, end="\n"):
 def zipped(text):
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("ads", text)
-        archive.writestr("__MACOSX/._ads", b"\0\5\x16")
     return file.getvalue()
 
 
@@ -96,8 +96,6 @@ def holds(htmedic, tmp_path):
         lambda text: bz2.compress(text.encode()),
         lambda text: lzma.compress(text.encode("utf-16")),
         lambda text: text.replace(" ", "\xa0").replace("Hold", "\x1b[01;31m\x1b[KHold\x1b[m\x1b[K").encode(),
-        zipped,
-        tarred,
     ],
 )
 def test_a_dump_as_people_save_it(holds, text, save):
@@ -165,11 +163,92 @@ def test_a_repeated_id_is_one_job_only_if_it_names_one_schedd():
     assert job.ad.status == 1 and "come again" in warning
 
 
-@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("form", [form for form in SAVED if form not in ("long", "af:ln", "af:lt")])
 def test_a_file_that_is_cut_inside_a_reason_gives_the_ads_before_it_and_says_so(form):
     saved = SAVED[form][: SAVED[form].index("n2.example")]
     jobs, warnings = read_saved_ads(saved.encode(), "ads")
     assert [job.ad.proc for _, job in jobs] == [0, 1] and "cut short" in warnings[0]
+
+
+@pytest.mark.parametrize("form", ["long", "af:ln", "af:lt"])
+def test_a_last_ad_with_no_closing_mark_is_kept_with_a_warning_if_it_looks_cut(form):
+    jobs, warnings = read_saved_ads(SAVED[form][: SAVED[form].index("n2.example")].encode(), "ads")
+    assert [job.ad.proc for _, job in jobs] == [0, 1, 2]
+    assert "ads may be cut short, so its last job may lack attributes" in warnings
+
+
+@pytest.mark.parametrize("extra", ["RequestMemory = 5\n", "CommittedSlotTime = 0\n"])
+def test_a_last_ad_may_lack_what_the_others_have_and_its_blank_line(extra):
+    ad = 'ClusterId = 1\nProcId = {}\nHoldReason = "x"\nHoldReasonCode = 3\n'
+    jobs, (warning,) = read_saved_ads(f"{ad.format(0)}{extra}\n{ad.format(1)}".encode(), "ads")
+    assert [job.ad.proc for _, job in jobs] == [0, 1] and "may be cut short" in warning
+
+
+def test_json_that_is_cut_anywhere_gives_the_whole_ads_and_says_so():
+    first, second = json.dumps(ADS[0]), json.dumps(ADS[3] | {"A": [True, None, -1.5e30, {"B": '}"'}]})
+    for length in range(len(second)):
+        jobs, (warning,) = read_saved_ads(f"[{first},{second[:length]}".encode(), "ads")
+        assert len(jobs) == 1 and "is cut short" in warning
+
+
+@pytest.mark.parametrize("empty", ["[]", "[],", "[ ] []", "[\n]\n"])
+def test_a_schedds_empty_list_may_come_first(empty):
+    jobs, warnings = read_saved_ads((empty + json.dumps(ADS)).encode(), "ads")
+    assert (len(jobs), warnings) == (5, [])
+
+
+@pytest.mark.parametrize(
+    ("form", "owner", "nested"),
+    [
+        ("json", '"Owner"', '"A": ' + '{"A": ' * 600 + "1" + "}" * 600 + ", "),
+        ("long:new", "Owner", "A = " + "[A = " * 40 + "1" + "]" * 40 + "; "),
+        ("xml", '<a n="Owner">', '<a n="A"><c>' * 5000 + "</c></a>" * 5000),
+    ],
+    ids=["json", "long:new", "xml"],
+)
+def test_a_deeply_nested_value_costs_no_job(form, owner, nested):
+    jobs, warnings = read_saved_ads(SAVED[form].replace(owner, nested + owner, 1).encode(), "ads")
+    assert (len(jobs), warnings) == (5, [])
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated"), [('a = "', '\\"'), ("<c></c>\n", "<!\n"), ("[a = 1]\n[", " "), ("", "[]\n")]
+)
+def test_the_time_to_refuse_a_file_grows_with_its_size_and_no_faster(start, repeated):
+    began = time.process_time()
+    with pytest.raises(HtmedicError, match="holds no job ads"):
+        read_saved_ads(f"{start}{repeated * 100_000}!\n\n".encode(), "ads")
+    assert time.process_time() - began < 5
+
+
+def test_files_that_were_joined_with_their_byte_order_marks_lose_no_job():
+    parts = [f"ClusterId = {n}\nProcId = 0\nHoldReasonCode = 1\n".encode("utf-8-sig") for n in (1, 2)]
+    assert [job.ad.cluster for _, job in read_saved_ads(b"".join(parts), "ads")[0]] == [1, 2]
+
+
+def test_finished_jobs_that_may_be_from_condor_q_are_read_with_a_warning(holds):
+    done = holds(b"ClusterId = 1\nProcId = 0\nJobStatus = 4\n\n", "--json")
+    assert json.loads(done.stdout)["total"] == 0
+    assert "ads: has only 1 finished job, as from condor_history; for what is held now, save" in done.stderr
+
+
+def test_a_whole_ad_of_a_finished_job_is_refused_unless_condor_q_has_stamped_it():
+    whole = "ClusterId = 1\nProcId = 0\nJobStatus = 4\nCommittedSlotTime = 0\n"
+    whole += "".join(f"Other{n} = 0\n" for n in range(60))
+    jobs, warnings = read_saved_ads(f"{whole}ServerTime = 1\n\n".encode(), "ads")
+    assert (len(jobs), warnings) == (1, [])
+    with pytest.raises(HtmedicError) as refusal:
+        read_saved_ads(f"{whole}\n".encode(), "ads")
+    assert str(refusal.value) == (
+        "ads has only 1 finished job, as from condor_history, which does not say what is held now; "
+        "save the output of condor_q -all -held -long"
+    )
+
+
+def test_a_held_job_with_no_reason_or_code_is_listed_with_one_warning(holds):
+    done = holds(b"ClusterId = 1\nProcId = 0\nJobStatus = 5\n", "--json")
+    assert json.loads(done.stdout)["jobs"]["1.0"]["cause"] == "unknown"
+    assert "no HoldReason or HoldReasonCode for 1 job" in done.stderr and "alone" not in done.stderr
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -179,11 +258,27 @@ def test_a_last_line_with_no_end_is_doubted_only_where_text_has_no_quotes(form):
     assert warnings == ["ads: the last line has no end, so its job may be cut short"] * form.startswith("af")
 
 
-def test_a_compressed_file_that_is_cut_or_damaged_says_so(holds):
-    packed = gzip.compress(LONG.encode(), 0)
-    assert "cut short" in holds(packed[:-30]).stderr
-    assert "cannot be unpacked" in holds(packed.replace(b"alice", b"alicf")).stderr
-    assert "zstd -dc ads | htmedic holds --ads -" in holds(b"\x28\xb5\x2f\xfd....").stderr
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_file_that_is_cut_or_damaged_is_refused(compress):
+    packed = compress(LONG.encode())
+    for content in (packed[:-30], packed[:60] + b"damage" + packed[66:]):
+        with pytest.raises(HtmedicError, match="cut short or damaged"):
+            read_saved_ads(content, "ads")
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (zipped(LONG), "my ads", "my ads is a zip archive; run unzip -p 'my ads'"),
+        (tarred(LONG), "ads", "ads is a tar archive; run tar -xOf ads"),
+        (b"\x28\xb5\x2f\xfd....", "-", "- is compressed with zstd; run zstd -dc FILE"),
+    ],
+    ids=["zip", "tar", "zstd"],
+)
+def test_an_archive_is_refused_with_the_pipe_that_reads_it(content, name, message):
+    with pytest.raises(HtmedicError) as refusal:
+        read_saved_ads(content, name)
+    assert str(refusal.value) == f"{message} | htmedic holds --ads -"
 
 
 @pytest.mark.parametrize(
@@ -211,7 +306,7 @@ def test_nested_ads_and_expressions_are_kept(saved):
         ("OWNER BATCH_NAME  SUBMITTED  DONE  RUN  IDLE  HOLD  TOTAL JOB_IDS\n", "table of condor_q"),
         (" ID  OWNER  SUBMITTED  RUN_TIME  ST COMPLETED  CMD\n", "table of condor_history"),
         ('ClusterId = 1\nProcId = 0\nJobStatus = 3\nLastHoldReason = "x"\n*** Offset = 0\n', "condor_history"),
-        ("ClusterId = 1\nProcId = 0\nJobStatus = 5\n", "no HoldReason or HoldReasonCode"),
+        ("ClusterId = 1\nProcId = 0\nJobStatus = 2\nEpochWriteDate = 1\n", "condor_history -epochs"),
         ('HoldReason = "x"\nHoldReasonCode = 3\n', "ClusterId and ProcId"),
         ('MyType = "Machine"\nName = "slot1@n1"\n', "condor_status"),
         ("000 (001.000.000) 2026-01-01 00:00:00 Job submitted from host: <192.0.2.1>\n...\n", "event log"),
@@ -222,6 +317,7 @@ def test_nested_ads_and_expressions_are_kept(saved):
         ("001.000:  Job is held.\n\nHold reason: x\n", "-analyze"),
         ("ClusterId ProcId HoldReason\nsome other words\n", "line 2 does not fit"),
         (XML[:120], "cut short"),
+        ("Disk use is at 120%\n", "holds no job ads"),
     ],
 )
 def test_a_file_that_cannot_answer_is_refused_with_the_cause_and_a_better_command(saved, cause):

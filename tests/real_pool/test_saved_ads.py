@@ -59,7 +59,19 @@ def test_an_empty_answer_is_no_held_job(module_pool, form):
 def test_a_dump_that_is_cut_in_its_last_ad_says_so(module_pool, held, form):
     saved = module_pool.run("medic", "condor_q", "-all", "-held", form).encode()
     jobs, warnings = read_saved_ads(saved[: saved.rindex(b"\n", 0, -600) + 1], "ads")
-    assert len(jobs) == 1 and "cut short" in warnings[0]
+    assert jobs and "cut short" in warnings[-1]
+    assert len(jobs) == 1 or form == "-long"  # which keeps its last ad, if the cut spared the id
+
+
+def test_held_jobs_saved_without_their_reasons_are_read_with_a_warning(module_pool, held):
+    columns = "GlobalJobId,JobStatus"
+    found, (warning,) = read(module_pool, "condor_q", "-global", "-all", "-held", "-long", "-attributes", columns)
+    assert found.keys() == held.keys() and "no HoldReason or HoldReasonCode" in warning
+
+
+def test_history_with_chosen_attributes_may_be_condor_qs_and_is_read_with_a_warning(module_pool, held):
+    found, (warning,) = read(module_pool, "condor_history", "-long", "-attributes", ",".join(COLUMNS))
+    assert found and "as from condor_history" in warning
 
 
 @pytest.mark.parametrize(
@@ -69,7 +81,6 @@ def test_a_dump_that_is_cut_in_its_last_ad_says_so(module_pool, held, form):
         (["condor_q", "-all", "-af", *COLUMNS], "columns with no names"),
         (["condor_q", "-all", "-af:l", *COLUMNS], "-af:l"),
         (["condor_q", "-all", "-better-analyze"], "-analyze"),
-        (["condor_q", "-all", "-long", "-attributes", "ClusterId,ProcId,JobStatus"], "no HoldReason"),
         (["condor_history"], "table of condor_history"),
         *((["condor_history", form], "as from condor_history") for form in ("-long", "-json", "-jsonl", "-xml")),
         (["condor_status", "-long"], "condor_status"),

@@ -33,8 +33,10 @@ _BARE_ROW = re.compile(
 )
 _COMPLAINT = re.compile(r"^Error: .{1,200}", re.MULTILINE)
 _ANALYSIS = re.compile(r"^The Requirements expression for job |^\d+\.\d+: +(Job is held|Run analysis)", re.MULTILINE)
+_HISTORY_BANNER = re.compile(r"^\*\*\* (Offset|ProcId) = ", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[mKhl]")
 _UNNAMED_SCHEDD = "schedd"
+_FEWEST_IN_A_WHOLE_AD = 40
 
 
 def read_saved_ads(
@@ -42,7 +44,7 @@ def read_saved_ads(
 ) -> tuple[list[tuple[str, Inspection]], list[str]]:
     """Each job with its schedd's name, and warnings about what was left out."""
     dump = Dump(name)
-    saved = _plain_text(unpacked(content, dump))
+    saved = _plain_text(unpacked(content, name))
     if first := _FIRST_AD.search(saved):
         _FORMS[str(first.lastgroup)][1](saved, dump)
     else:
@@ -50,7 +52,7 @@ def read_saved_ads(
     jobs = _jobs(dump, conditions, attributes)
     if not jobs:
         _refuse_unless_the_queue_was_empty(dump, saved)
-    _refuse_history(dump, jobs)
+    _check_for_history(dump, saved, [job for _, job in jobs])
     _check_the_holds(dump, [job for _, job in jobs if job.ad.status == HELD])
     return jobs, dump.warnings()
 
@@ -58,7 +60,7 @@ def read_saved_ads(
 def _plain_text(content: bytes) -> str:
     """Without what Windows, a terminal, grep or a mail program adds."""
     saved = decode(content).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\xa0", " ")
-    return _COLOUR.sub("", saved)
+    return _COLOUR.sub("", saved).replace("\ufeff", "")  # files that were joined each bring a byte-order mark
 
 
 def _jobs(dump: Dump, conditions: Sequence[str], attributes: Sequence[str]) -> list[tuple[str, Inspection]]:
@@ -103,7 +105,7 @@ def _refuse_unless_the_queue_was_empty(dump: Dump, saved: str) -> None:
         raise HtmedicError(
             f"{dump.name} is an event log, which htmedic logs summary reads; for --ads, save the output of {GOOD_COMMAND}"
         )
-    if dump.cut_short:
+    if dump.cut_short or dump.ends_early:
         raise dump.refusal("is cut short before the end of its first job's ad")
     if dump.silent_schedds:
         raise dump.refusal(
@@ -128,28 +130,39 @@ def _refuse_unless_the_queue_was_empty(dump: Dump, saved: str) -> None:
         raise dump.refusal("holds no job ads")
 
 
-def _refuse_history(dump: Dump, jobs: list[tuple[str, Inspection]]) -> None:
-    """An answer of "0 held jobs" would be taken for news of the queue. Only condor_q's ads have a ServerTime."""
-    if not jobs or any("ServerTime" in ad for _, ad in dump.ads):
+def _check_for_history(dump: Dump, saved: str, jobs: list[Inspection]) -> None:
+    """An answer of "0 held jobs" would be taken for news of the queue.
+
+    A whole ad from condor_q has a ServerTime. With -attributes, its finished jobs look like condor_history's.
+    """
+    ads = [ad for _, ad in dump.ads]
+    if not jobs or any("ServerTime" in ad for ad in ads):
         return
-    if all("EpochWriteDate" in ad for _, ad in dump.ads):
+    if all("EpochWriteDate" in ad for ad in ads):
         raise dump.refusal("has the past runs of condor_history -epochs, which do not say what is held now")
-    if all(job.ad.status in (REMOVED, COMPLETED) for _, job in jobs):
-        raise dump.refusal(
-            f"has only {counted(len(jobs), 'finished job')}, as from condor_history, and none is held now. "
-            "htmedic why ID tells of one job's past holds, and htmedic logs summary of a log's. For today's"
-        )
+    if any(job.ad.status not in (REMOVED, COMPLETED) for job in jobs):
+        return
+    finished = f"has only {counted(len(jobs), 'finished job')}, as from condor_history"
+    if _HISTORY_BANNER.search(saved) or (not dump.ends_early and all(map(_is_whole, ads))):
+        raise dump.refusal(f"{finished}, which does not say what is held now")
+    dump.remarks.append(f"{finished}; for what is held now, save the output of {GOOD_COMMAND}")
+
+
+def _is_whole(ad: ClassAd) -> bool:
+    return long_form.IN_WHOLE_ADS in ad and len(ad) >= _FEWEST_IN_A_WHOLE_AD
 
 
 def _check_the_holds(dump: Dump, held: list[Inspection]) -> None:
-    no_code = sum(job.ad.hold_code is None for job in held)
-    no_reason = sum(job.ad.reason is None for job in held)
-    if held and no_code == no_reason == len(held):
-        raise dump.refusal(f"has {counted(len(held), 'held job')}, but no HoldReason or HoldReasonCode")
-    if no_code:
+    lacking = Counter((job.ad.hold_code is None, job.ad.reason is None) for job in held)
+    if neither := lacking[True, True]:
+        dump.remarks.append(
+            f"with no HoldReason or HoldReasonCode for {counted(neither, 'job')}, the cause is unknown; "
+            f"{GOOD_COMMAND} has both"
+        )
+    if no_code := lacking[True, False]:
         dump.remarks.append(
             f"with no HoldReasonCode for {counted(no_code, 'job')}, the cause is from the text alone and the plan "
             f"may not be htmedic's real one; {GOOD_COMMAND} has the codes"
         )
-    if no_reason:
+    if no_reason := lacking[False, True]:
         dump.remarks.append(f"with no HoldReason for {counted(no_reason, 'job')}, the cause is from the code alone")

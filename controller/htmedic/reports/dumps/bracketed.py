@@ -1,6 +1,7 @@
 """The forms that open and close each ad: `-json`, `-jsonl`, `-xml` and `-long:new`.
 
-Each ad is parsed by itself. So several schedds' lists, banners between them and a missing end all do no harm.
+Each ad is parsed by itself. So several schedds' lists, banners between them and a missing end all do no harm. The
+bindings' parsers take none of that, garble JSON's escapes and drop a cut XML ad in silence, so they get only `-long:new`.
 """
 
 import json
@@ -13,25 +14,25 @@ from xml.etree import ElementTree
 import classad2
 
 from htmedic.reports.dumps.dump import Dump
-from htmedic.schedd.queue import ClassAd
 
-JSON_START = r"""(?: \[\s*\] [^\S\n]* $ | (?:\[\s*)? \{ \s* (?:["}]|\Z) )"""
+JSON_START = r"""(?: \[\s*\] [^\S\n]* (?:$|[,\[]) | (?:\[\s*)? \{ \s* (?:["}]|\Z) )"""
 NEW_START = r"(?:\{\s*)? \[ \s* \w+ \s* ="
 XML_START = r"<(?:\?xml|classads>|c>)"
 
-_DEEPEST = 32
+_DEEPEST = 32  # a value that is nested deeper counts as undefined
+_JSON_DECODER = json.JSONDecoder(strict=False)
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _JSON_EXPRESSION = re.compile(r"/Expr\((.*)\)/", re.DOTALL)
 _NOT_IN_XML = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)'
+_XML_BRACKETS = re.compile("(<c>)|(</c>)")
+_NEW_BRACKETS = re.compile(r'(\[)|(\])|"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 
 class _Syntax(NamedTuple):
     label: str
     between: re.Pattern[str]  # what a list puts around its ads
     start: re.Pattern[str]
-    brackets: re.Pattern[str]  # the first group opens, and the second closes
-    parse: Callable[[str], ClassAd]
+    take: Callable[[str, int], tuple[object, int]]  # the ad at a position, and its end; EOFError if it has none
     closing: str  # of a list
 
 
@@ -54,13 +55,15 @@ def _read(saved: str, dump: Dump, syntax: _Syntax) -> None:
             end = between.end()
             in_a_list = between[0] != syntax.closing if between[1] else in_a_list
         elif syntax.start.match(saved, position):
-            if (found := _end_of_ad(saved, position, syntax)) is None:
+            try:
+                values, end = syntax.take(saved, position)
+                dump.add(classad2.ClassAd(values))
+            except EOFError:
                 dump.cut_short = True
                 return
-            end = found
-            try:
-                dump.add(syntax.parse(saved[position:end]))
-            except (classad2.ClassAdException, ValueError, ElementTree.ParseError, RecursionError) as error:
+            except RecursionError:
+                raise dump.refusal(f"has an ad at line {line} that is nested too deeply to be read") from None
+            except (classad2.ClassAdException, ValueError, ElementTree.ParseError) as error:
                 raise dump.refusal(f"has an ad at line {line} that is not valid {syntax.label} ({error})") from None
         else:
             end = saved.find("\n", position) % (len(saved) + 1)
@@ -70,27 +73,43 @@ def _read(saved: str, dump: Dump, syntax: _Syntax) -> None:
     dump.cut_short |= in_a_list
 
 
-def _end_of_ad(saved: str, position: int, syntax: _Syntax) -> int | None:
+def _take_new(saved: str, position: int) -> tuple[object, int]:
+    end = _end_of_ad(saved, position, _NEW_BRACKETS)
+    return saved[position:end], end
+
+
+def _take_xml(saved: str, position: int) -> tuple[object, int]:
+    """The parser gets one ad and no DOCTYPE, so a file cannot declare entities."""
+    end = _end_of_ad(saved, position, _XML_BRACKETS)
+    return _xml_value(ElementTree.fromstring(_NOT_IN_XML.sub(" ", saved[position:end]))), end
+
+
+def _take_json(saved: str, position: int) -> tuple[object, int]:
+    try:
+        values, end = _JSON_DECODER.raw_decode(saved, position)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated string") or "}" not in saved[error.pos :]:
+            raise EOFError from None
+        raise
+    return _json_value(values), end
+
+
+def _end_of_ad(saved: str, position: int, brackets: re.Pattern[str]) -> int:
+    """The pattern's first group opens, and its second closes."""
     depth = 0
-    for match in syntax.brackets.finditer(saved, position):
+    for match in brackets.finditer(saved, position):
         depth += bool(match[1]) - bool(match[2])
         if not depth:
             return match.end()
-        if depth > _DEEPEST:
-            break
-    return None
+    raise EOFError
 
 
-def _from_json(text: str) -> ClassAd:
-    return classad2.ClassAd(_json_value(json.loads(text, strict=False)))
-
-
-def _json_value(value: object) -> object:
+def _json_value(value: object, depth: int = 0) -> object:
     match value:
-        case dict():
-            return {name: _json_value(each) for name, each in value.items() if _NAME.fullmatch(name)}
-        case list():
-            return [_json_value(each) for each in value]
+        case dict() if depth < _DEEPEST:
+            return {name: _json_value(each, depth + 1) for name, each in value.items() if _NAME.fullmatch(name)}
+        case list() if depth < _DEEPEST:
+            return [_json_value(each, depth + 1) for each in value]
         case str():
             text = value.encode(errors="replace").decode().replace("\0", "")
             return _expression(expression[1]) if (expression := _JSON_EXPRESSION.fullmatch(text)) else text
@@ -99,19 +118,14 @@ def _json_value(value: object) -> object:
     return classad2.Value.Undefined
 
 
-def _from_xml(text: str) -> ClassAd:
-    """The bindings' own XML parser fails on some of what condor_q writes. An ad cannot declare entities."""
-    return classad2.ClassAd(_xml_value(ElementTree.fromstring(_NOT_IN_XML.sub(" ", text))))
-
-
-def _xml_value(element: ElementTree.Element) -> object:
+def _xml_value(element: ElementTree.Element, depth: int = 0) -> object:
     text = element.text or ""
     match element.tag:
-        case "c":
+        case "c" if depth < _DEEPEST:
             named = (child for child in element if len(child) and _NAME.fullmatch(child.get("n", "")))
-            return {child.get("n"): _xml_value(child[0]) for child in named}
-        case "l":
-            return [_xml_value(child) for child in element]
+            return {child.get("n"): _xml_value(child[0], depth + 1) for child in named}
+        case "l" if depth < _DEEPEST:
+            return [_xml_value(child, depth + 1) for child in element]
         case "s":
             return _unescaped(text)
         case "b":
@@ -137,27 +151,6 @@ def _expression(text: str) -> object:
     return classad2.Value.Undefined
 
 
-_JSON = _Syntax(
-    "JSON",
-    re.compile(r"[\s,]+|(\[(?=\s*(?:[{\]]|\Z))|\])"),
-    re.compile(r"\{"),
-    re.compile(rf"([\[{{])|([\]}}])|{_STRING}", re.DOTALL),
-    _from_json,
-    "]",
-)
-_NEW = _Syntax(
-    "ClassAd syntax",
-    re.compile(r"[\s,]+|([{}])"),
-    re.compile(r"\[\s*\w*\s*(=|\Z)"),
-    re.compile(rf"(\[)|(\])|{_STRING}", re.DOTALL),
-    classad2.ClassAd,
-    "}",
-)
-_XML = _Syntax(
-    "XML",
-    re.compile(r"\s+|<[?!][^>]*>|(</?classads>)"),
-    re.compile("<c>"),
-    re.compile("(<c>)|(</c>)"),
-    _from_xml,
-    "</classads>",
-)
+_JSON = _Syntax("JSON", re.compile(r"[\s,]+|(\[(?=\s*(?:[{\]]|\Z))|\])"), re.compile(r"\{"), _take_json, "]")
+_NEW = _Syntax("ClassAd syntax", re.compile(r"[\s,]+|([{}])"), re.compile(r"\[\s*+\w*\s*(=|\Z)"), _take_new, "}")
+_XML = _Syntax("XML", re.compile(r"\s+|<[?!][^<>]*>|(</?classads>)"), re.compile("<c>"), _take_xml, "</classads>")

@@ -14,7 +14,7 @@ _NO_ANSWER = re.compile(r"--+ Failed to fetch ads from: (?:\S+ : )?(\S+)|Error: 
 _HARMLESS = re.compile(
     r"--+ (Schedd|Submitter)|\*\*\*|#|```|Total for |\d+ jobs?; |All queues are empty"
     r"|(.{0,200}[$#%>] ?)?condor_(q|history)\b"  # the command, after its prompt
-    r"|(\S.{0,200})?[$%#]$"  # the next prompt
+    r"|(?!.*\s[\d.]+%$)(\S.{0,200})?[$%#]$"  # the next prompt, which is no percentage
 )
 
 
@@ -23,7 +23,8 @@ class Dump:
     name: str
     ads: list[tuple[str | None, ClassAd]] = field(default_factory=list)  # with the schedd of the banner above
     schedd: str | None = None
-    cut_short: bool = False
+    cut_short: bool = False  # for certain, and the torn ad is left out
+    ends_early: bool = False  # by the look of its last ad, which is kept
     stray_lines: list[int] = field(default_factory=list)
     broken_values: list[str] = field(default_factory=list)
     silent_schedds: list[str] = field(default_factory=list)
@@ -51,6 +52,8 @@ class Dump:
         found = [f"{self.name}: {remark}" for remark in self.remarks]
         if self.cut_short:
             found.append(f"{self.name} is cut short: only the whole ads before the cut were read")
+        if self.ends_early:
+            found.append(f"{self.name} may be cut short, so its last job may lack attributes")
         if self.silent_schedds:
             found.append(f"{self.name} lacks the jobs of {listed(self.silent_schedds)}, which condor_q could not reach")
         if lines := self.stray_lines:

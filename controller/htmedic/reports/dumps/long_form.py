@@ -15,9 +15,9 @@ START = r"[A-Za-z_][\w.]*[^\S\n]*="
 _ATTRIBUTE = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=(.*)", re.ASCII)
 _TAB_BEFORE_A_LABEL = re.compile(r"\t(?=[A-Za-z_]\w* = )")
 _ANOTHER_LABEL = re.compile(r"[^\[{].* [A-Za-z_]\w* = ")
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')  # a text with no end is passed once, and not again from each \" in it
 # -long sorts its lines. Every whole ad has these two, one near each end, and nobody asks for the first by name.
-_EARLY, _LATE = "committedslottime", "user"
+IN_WHOLE_ADS, _LATE = "committedslottime", "user"
 
 
 @dataclass
@@ -31,11 +31,10 @@ def read_long(saved: str, dump: Dump) -> None:
     blocks = _blocks(saved, dump)
     if blocks and all(_is_a_row(block) for block in blocks):
         raise dump.refusal("has a whole job on each line, as from -af:l, where text cannot be told from the next label")
-    if blocks and not blocks[-1].closed and (dump.cut_short or _ends_early(blocks, saved)):
-        dump.cut_short = True
-        blocks.pop()
-    if blocks and not blocks[-1].closed and _is_printed(blocks[-1]):
-        dump.doubt_the_end(saved)
+    if blocks and not blocks[-1].closed:
+        dump.ends_early = _ends_early(blocks, saved)
+        if not dump.ends_early and _is_printed(blocks[-1]):
+            dump.doubt_the_end(saved)
     dump.ads += [(block.schedd, _ad(block, dump)) for block in blocks]
 
 
@@ -76,16 +75,16 @@ def _is_a_row(block: _Block) -> bool:
 
 
 def _ends_early(blocks: list[_Block], saved: str) -> bool:
-    """An editor may take the last blank line away, so its absence alone proves nothing."""
+    """Whether the last ad looks cut. It may be whole, as ads differ and an editor may take the last blank line away."""
     *earlier, last = (list(block.values) for block in blocks)
     last_line = saved.rpartition("\n")[2]
     if last_line.count('"') == 1 or last_line.rstrip().endswith("=") or re.fullmatch(r" ?\w+ ?", last_line):
         return True
-    if _EARLY in last:
+    if IN_WHOLE_ADS in last:
         return max(last) < _LATE
     if not earlier:
         return False
-    if _EARLY in earlier[-1]:
+    if IN_WHOLE_ADS in earlier[-1]:
         return True
     return all(names == earlier[0] for names in earlier) and last != earlier[0] and last == earlier[0][: len(last)]
 

@@ -27,14 +27,14 @@ _WORD_COLUMNS = ("owner", "user", "globaljobid", "remotehost", "lastremotehost")
 def read_table(saved: str, dump: Dump) -> None:
     """Each schedd has its own banner and headings."""
     headings, headings_at = "", 0
-    *lines, unended = saved.split("\n")
-    for number, line in enumerate(lines if dump.cut_short else [*lines, unended], 1):
+    lines = saved.split("\n")
+    for number, line in enumerate(lines, 1):
         if _is_headings(line):
             headings, headings_at = line.rstrip(), number
             _check_headings(headings, dump)
         elif headings and not line.startswith("--") and (values := _row(line, headings)):
             dump.add(printed_ad(values, dump))
-        elif line is unended and headings and line.strip() and not is_harmless(line):
+        elif number == len(lines) and headings and line.strip() and not is_harmless(line):
             dump.cut_short = True
         else:
             dump.pass_over(line, number)

@@ -1,69 +1,37 @@
-"""A file's bytes without their compression or archive, which is known by its first bytes and not by its name."""
+"""A file's bytes without their compression, which is known by its first bytes, as a pipe has no name."""
 
 import bz2
 import gzip
-import io
 import lzma
 import shlex
-import tarfile
-import zipfile
 import zlib
 from collections.abc import Callable
 
-from htmedic.reports.dumps.dump import Dump
 from htmedic_protocol.errors import HtmedicError
 
-_STREAMS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
-    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
-    b"BZh": bz2.BZ2File,
-    b"\xfd7zXZ\0": lzma.LZMAFile,
-    b"\x5d\0\0": lzma.LZMAFile,
+_READ: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f\x8b": gzip.decompress,
+    b"BZh": bz2.decompress,
+    b"\xfd7zXZ\0": lzma.decompress,
 }
-_OTHER_TOOLS = {
-    b"\x28\xb5\x2f\xfd": "zstd -dc",
-    b"\x04\x22\x4d\x18": "lz4 -dc",
-    b"\x1f\x9d": "gzip -dc",
-    b"7z\xbc\xaf": "7z x -so",
-}
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, RuntimeError)
-_CHUNK_BYTES = 1 << 20
+_REFUSED = (  # a mark, its offset, what it means, and the command that prints the content
+    (b"PK\x03\x04", 0, "a zip archive", "unzip -p"),
+    (b"ustar\0", 257, "a tar archive", "tar -xOf"),
+    (b"ustar  \0", 257, "a tar archive", "tar -xOf"),
+    (b"7z\xbc\xaf", 0, "a 7z archive", "7z x -so"),
+    (b"\x28\xb5\x2f\xfd", 0, "compressed with zstd", "zstd -dc"),
+    (b"\x04\x22\x4d\x18", 0, "compressed with lz4", "lz4 -dc"),
+)
 
 
-def unpacked(content: bytes, dump: Dump) -> bytes:
-    for mark, tool in _OTHER_TOOLS.items():
-        if content.startswith(mark):
-            raise HtmedicError(
-                f"{dump.name} is compressed in a way that htmedic cannot undo; "
-                f"run {tool} {shlex.quote(dump.name)} | htmedic holds --ads -"
-            )
+def unpacked(content: bytes, name: str) -> bytes:
+    decompress = next((each for mark, each in _READ.items() if content.startswith(mark)), bytes)
     try:
-        return _files_in(_decompressed(content, dump))
-    except _DAMAGE as error:
-        raise HtmedicError(f"{dump.name} is compressed and cannot be unpacked ({error}); copy it again") from None
-
-
-def _decompressed(content: bytes, dump: Dump) -> bytes:
-    opener = next((opener for mark, opener in _STREAMS.items() if content.startswith(mark)), None)
-    if opener is None:
-        return content
-    chunks = []
-    with opener(io.BytesIO(content)) as stream:
-        try:
-            while chunk := stream.read1(_CHUNK_BYTES):
-                chunks.append(chunk)
-        except EOFError:
-            dump.cut_short = True
-    return b"".join(chunks)
-
-
-def _files_in(content: bytes) -> bytes:
-    """Those of an archive, one after another, but for what macOS adds to it."""
-    if content.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
-            files = [(each.filename, zipped.read(each)) for each in zipped.infolist() if not each.is_dir()]
-    elif content[257:263] in (b"ustar\0", b"ustar "):
-        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
-            files = [(each.name, file.read()) for each in tar if each.isfile() and (file := tar.extractfile(each))]
-    else:
-        return content
-    return b"\n".join(data for name, data in files if not name.rpartition("/")[2].startswith("."))
+        content = decompress(content)
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        raise HtmedicError(f"{name} is compressed, and is cut short or damaged ({error}); copy it again") from None
+    for mark, offset, kind, command in _REFUSED:
+        if content.startswith(mark, offset):
+            file = "FILE" if name == "-" else shlex.quote(name)
+            raise HtmedicError(f"{name} is {kind}; run {command} {file} | htmedic holds --ads -")
+    return content
