@@ -1,6 +1,8 @@
 """A program written against the release goes on working."""
 
+import json
 import os
+import re
 
 import pytest
 
@@ -10,6 +12,13 @@ from tests.reports.story import Story
 from tests.reports.test_glideins import CURRENT
 from tests.support.real_pool import cluster_of
 from tests.support.waiting import wait_for
+
+CORRECTED_HOLD_CODES = {
+    35: "the release blamed the image even where the reason does not, though a node's Docker fault has this code too",
+    **dict.fromkeys(range(38, 43), "the release's sentence began with a stray 'of'"),
+}
+# The plan for a hold of unknown cause is the release's, and now ends with this advice.
+ADVICE_OF_A_TRIAL = re.compile(r'; to find out whether it passes[^"]*')
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +49,7 @@ def test_the_tools_that_read_files_give_the_same_json(release, tmp_path):
     (tmp_path / "jobs.txt").write_text("".join(f"task {number}\n" for number in range(6)))
     (tmp_path / "policy.toml").write_text('[[hold]]\ncode = 26\ncause = "disk"\n')
     ad = 'ClusterId = 1\nProcId = {0}\nOwner = "a"\nEnteredCurrentStatus = 5\nHoldReason = "x"\nHoldReasonCode = {0}\n'
-    codes = [*range(38), *range(43, 51)]  # the release's sentence for the others began with a stray "of"
+    codes = [code for code in range(51) if code not in CORRECTED_HOLD_CODES]
     (tmp_path / "ads").write_text("\n".join(ad.format(code) + "MemoryProvisioned = 128\n" for code in codes))
     for words in (
         ["logs", "summary", log],
@@ -50,8 +59,9 @@ def test_the_tools_that_read_files_give_the_same_json(release, tmp_path):
         ["holds", "--ads", tmp_path / "ads"],
         ["holds", "--ads", tmp_path / "ads", "--policy", tmp_path / "policy.toml"],
     ):
+        now = json.loads(ADVICE_OF_A_TRIAL.sub("", PRESENT.run(*words, "--json").stdout))
         # A job that is still running has run for longer by the second reading.
-        assert lost(release.json(*words), PRESENT.json(*words), values=words[1] != "summary") == [], words
+        assert lost(release.json(*words), now, values=words[1] != "summary") == [], words
     then, now = (version.json("policy", "check", tmp_path / "policy.toml") for version in (release, PRESENT))
     released = {rule["name"] for rule in then["rule"]}  # built-in rules may be added
     assert lost(then, now | {"rule": [rule for rule in now["rule"] if rule["name"] in released]}) == []

@@ -68,7 +68,7 @@ def test_a_code_from_the_future_is_unknown(code):
         (3, 0, "The job attribute PeriodicHold expression 'MemoryUsage > 5' evaluated to TRUE", "memory"),
         (21, 0, "Job failed to complete in 72 hrs", "runtime"),
         (12, 1, f"{NOT_SENT}: FILETRANSFER:1:Multi-file plugin at x did not produce valid response", "permanent"),
-        (13, 256, "file transfer plugin x exited with code 1, unable to open output file", "transient"),
+        (13, 256, "file transfer plugin x exited with code 1, unable to open output file", "unknown"),
         (13, 256, "Transfer input files failure using protocol osdf. Details: status code 404", "permanent"),
         (13, 256, "failure using protocol osdf. Details: run404.root timed out", "transient"),
         (13, 62, "the plugin timed out", "transient"),

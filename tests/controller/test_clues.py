@@ -14,9 +14,9 @@ OVER_TIME = "MaxWallTimeMins = 1; JobCurrentStartDate = 100; EnteredCurrentStatu
 RAISING = '[[rule]]\nname = "ours"\naction = "raise"\ncause = "memory"\ncode = 26\nmode = "act"\n'
 
 
-def cause(attributes, reason="Policy violation", code=26):
+def diagnose(attributes, reason="Policy violation", code=26):
     held = f'ClusterId = 1; ProcId = 0; JobStatus = 5; HoldReasonCode = {code}; HoldReason = "{reason}"'
-    return classify(job_ad(classad2.ClassAd(f"[{held}; {attributes}]")).hold()).cause
+    return classify(job_ad(classad2.ClassAd(f"[{held}; {attributes}]")).hold())
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def cause(attributes, reason="Policy violation", code=26):
     ],
 )
 def test_use_against_request_settles_only_what_the_text_leaves_open(attributes, reason, expected):
-    assert cause(attributes, reason) == expected
+    assert diagnose(attributes, reason).cause == expected
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_use_against_request_settles_only_what_the_text_leaves_open(attributes, 
     ],
 )
 def test_a_plugins_result_ads_tell_whether_its_fault_lasts(results, expected):
-    assert cause(f"InputPluginResultList = {results}", "Transfer input files failure", code=13) == expected
+    assert diagnose(f"InputPluginResultList = {results}", "Transfer input files failure", code=13).cause == expected
 
 
 def test_a_cause_from_the_ad_is_stored_and_quoted_and_acted_on_only_by_a_rule_that_names_the_hold(virtual_pool):
@@ -72,6 +72,34 @@ def test_a_raise_starts_from_the_limit_that_the_reason_states(virtual_pool):
     job = pool.held(26, reason="Memory limit of 3 GB exceeded", attributes="RequestMemory = 1024")
     pool.tend(60)
     assert pool.requests(job) == [6144]
+
+
+@pytest.mark.parametrize("advice", ["If you need more than 16 GB, contact us", "Jobs may request up to 512 GB"])
+def test_a_raise_takes_no_figure_from_advice(virtual_pool, advice):
+    pool = virtual_pool()
+    job = pool.held(21, reason=f"Job exceeded memory limit. {advice}", attributes="RequestMemory = 2048")
+    pool.tend(60)
+    assert pool.requests(job) == [4096]
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "attributes", "expected"),
+    [
+        (3, "It went wrong", "ExitCode = 7; LastJobStatus = 2", "exit_code"),
+        (3, "It went wrong", "ExitCode = 7; LastJobStatus = 1", "job_policy"),
+        (3, "It went wrong", "NumJobStarts = 0", "job_policy"),
+        (
+            3,
+            "The job attribute PeriodicHold expression 'A || NumHolds > 1' evaluated to TRUE",
+            "ExitCode = 7",
+            "job_policy",
+        ),
+        (26, "Your account has been disabled", "NumJobStarts = 0", "site_policy"),
+        (21, "Job used more CPUs than requested", "ExitCode = 7", "policy_cpus"),
+    ],
+)
+def test_on_exit_hold_is_blamed_only_for_a_hold_that_it_can_have_placed(code, reason, attributes, expected):
+    assert diagnose(f"OnExitHold = ExitCode =!= 0; {attributes}", reason, code).code == expected
 
 
 def test_a_nodes_docker_fault_is_retried_and_a_misnamed_image_is_not(virtual_pool):

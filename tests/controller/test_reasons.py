@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -25,16 +24,22 @@ def diagnose(code, reason, subcode=0):
     return found
 
 
-def test_four_in_five_real_reasons_get_their_cause_and_at_most_one_in_25_a_wrong_one():
-    score = Counter()
-    for case in map(json.loads, (Path(__file__).parents[1] / "why/reasons.jsonl").read_text().splitlines()):
-        cause = {
-            "held": diagnose(case["code"], case["reason"], case["subcode"]).cause,
-            "removed": classify_removal(case["reason"]).cause,
-            "vacated": cause_of_eviction(case["code"], case["reason"]),
-        }[case["state"]]
-        score["right" if cause == case["cause"] else "unknown" if cause == "unknown" else "wrong"] += 1
-    assert score["right"] >= 0.8 * score.total() and score["wrong"] <= score.total() / 25
+REAL = [json.loads(line) for line in (Path(__file__).parents[1] / "why/reasons.jsonl").read_text().splitlines()]
+# By a part of the reason: the cause that it gets, which is not the one that it had.
+KNOWN_MISSES = {
+    "galaxy_1.o": "permanent",  # a node had lost a mount, which reads just like a wrong path
+    "Could not initiate file transfer": "unknown",  # a firewall, of which the text says nothing
+}
+
+
+@pytest.mark.parametrize("case", REAL, ids=lambda case: case["reason"][-50:])
+def test_a_real_reason_gets_its_cause_unless_it_is_a_known_miss(case):
+    cause = {
+        "held": diagnose(case["code"], case["reason"], case["subcode"]).cause,
+        "removed": classify_removal(case["reason"]).cause,
+        "vacated": cause_of_eviction(case["code"], case["reason"]),
+    }[case["state"]]
+    assert cause == next((miss for part, miss in KNOWN_MISSES.items() if part in case["reason"]), case["cause"])
 
 
 @pytest.mark.parametrize(
@@ -51,6 +56,16 @@ def test_four_in_five_real_reasons_get_their_cause_and_at_most_one_in_25_a_wrong
         ("Job exceeded 48 hours", "runtime"),
         ("Job was held for running more than 24 hours", "runtime"),
         ("Over the time limit for GPU jobs in the short queue", "runtime"),
+        ("Stopped due to memory usage", "memory"),
+        ("Job outgrew its 'request_memory' on a 4 core slot", "memory"),
+        ("Job used up its time allocation", "runtime"),
+        ("Job held due to disk failure", "unknown"),
+        ("Job killed due to memory hardware errors (ECC)", "unknown"),
+        ("Job killed after scratch was unmounted", "unknown"),
+        ("Scratch is not allowed for this job", "unknown"),
+        ("Disk quota exceeded in /staging", "unknown"),
+        ("DAG node memory_test exceeded max", "unknown"),
+        ("Machine memory usage too high", "transient"),
         ("The machine is low on memory", "transient"),
         ("Held for an expired proxy", "permanent"),
         ("Job requested 64 GB of memory but used 1 GB", "unknown"),
@@ -88,10 +103,71 @@ def test_a_policys_cause_takes_one_resource_a_comparison_and_no_other_matter(rea
         ("Job ran for more than two hours", "runtime", None, 7200),
         ("Job exceeded allowed walltime: 4320 minutes.", "runtime", None, 259200),
         ("runtime longer than 1.75 days", "runtime", None, 151200),
+        ("Memory limit of 4294967296 bytes exceeded, used 5368709120 bytes", "memory", 5120, 4096),
+        ("Memory limit of 1,5 GB exceeded", "memory", None, 1536),
+        ("Memory limit of 9999999999999 TB exceeded", "memory", None, None),
+        ("Memory limit exceeded. Limit: 2048 MB, used: 3000 MB", "memory", 3000, 2048),
+        ("Memory usage (3000 MB) exceeded request (2048 MB)", "memory", 3000, 2048),
+        ("Job exceeded memory limit of 2 GB please resubmit with more than 8 GB", "memory", None, 2048),
+        ("Disk/limit 4000000000/3000000000", "disk", 4_000_000_000, 3_000_000_000),
+        ("Job exceeded walltime limit of 2 days 12 hours", "runtime", None, 216000),
+        ("Job exceeded time limit of 1h30m", "runtime", None, 5400),
+        ("Job exceeded 1 day, 2:00:00", "runtime", None, 93600),
+        ("Job used 3 days, 2 hours and 5 minutes, limit 2-00:00:00", "runtime", 266700, 172800),
     ],
 )
 def test_the_words_beside_a_figure_tell_a_use_from_a_limit(reason, cause, used, limit):
     assert overuse_in(reason, None, Cause(cause)) == (used, limit)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        ". If you need more than 16 GB, contact us",
+        " if you need more than 16 GB contact us",
+        ". Jobs may request up to 256 GB.",
+        "; the maximum on this node is 512 GB",
+        " (max 512 GB)",
+        " (more than 16 GB requires approval)",
+        ": for more than 16 GB use the other queue",
+        ". Anything over 16 GB goes to the other queue",
+        ". Large nodes have more than 512 GB",
+        " on a 512 GB node",
+        " by 9000 MB",
+        " of 4 GB per core",
+        " for 5m",
+    ],
+)
+def test_a_figure_that_is_not_this_jobs_use_or_limit_is_not_read(rest):
+    reason = f"Job exceeded its memory limit{rest}"
+    assert (diagnose(21, reason).cause, overuse_in(reason, None, Cause.MEMORY)) == ("memory", (None, None))
+
+
+PROGRAMS = ["timeout", "bin/oom_killer_test", "/home/a/My Runs/oom killer/run", "memory"]
+FILES = ["/2024/retryable/in", "/a/my retryable jobs", "/a/created files/upload", "temporary/in", "timeout"]
+IMAGES = ["user/dns-tools:v1", "nvidia/CUDA:12", "temporary/oom-killer", "a.example:5000/mount/driver:1"]
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "frame", "names"),
+    [
+        (6, 2, "Failed to execute '{0}' with arguments {0}: (errno=2: 'No such file or directory')", PROGRAMS),
+        (0, 0, "Failed to execute '{}': Exec format error", PROGRAMS),
+        (35, 0, 'Cannot start container: exec: "{}": executable file not found', PROGRAMS),
+        (12, 2, "reading from file {}: (errno 2) No such file or directory", FILES),
+        (13, 0, "error reading from {}: (errno 13) Permission denied", FILES),
+        (13, 256, "returned error: 404 ( URL file = https://a.example/{} )", FILES),
+        (13, 256, "object '{}' not found", FILES),
+        (35, 0, "manifest for {} not found", [*IMAGES, "dns:1"]),
+        (35, 0, "pull access denied for {}, check the name", [*IMAGES, "timeout"]),
+        (35, 0, "invalid reference format: {}", IMAGES),
+        (35, 0, "Cannot pull image {}", [*IMAGES, "nvidia"]),
+    ],
+)
+def test_no_name_changes_a_lasting_fault(code, subcode, frame, names):
+    plain = diagnose(code, SLOT + frame.format("a/b"), subcode)
+    assert plain.cause == "permanent"
+    assert {name: diagnose(code, SLOT + frame.format(name), subcode) for name in names} == dict.fromkeys(names, plain)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +189,14 @@ def test_the_words_beside_a_figure_tell_a_use_from_a_limit(reason, cause, used, 
         (13, 256, INPUT + "Attempt #2: status 404; Attempt #1: too slow", ("permanent", "input", False)),
         (13, 256, INPUT + "the token has expired", ("permanent", "input", False)),
         (13, 256, INPUT + "SSL certificate problem", ("permanent", "input", False)),
+        (13, 2, INPUT + "retryable timeout", ("permanent", "input", False)),
+        (13, 110, INPUT + "not found", ("transient", "input", False)),
+        (13, 256, INPUT + "status 404 (timeout 300s)", ("permanent", "input", False)),
+        (13, 256, INPUT + '{"error":"Forbidden"}', ("permanent", "input", False)),
+        (13, 256, INPUT + "server returned 501", ("permanent", "input", False)),
+        (12, 256, OUTPUT + "the token's rules denied writing", ("permanent", "output", False)),
+        (12, 256, OUTPUT + "insufficient scope", ("permanent", "output", False)),
+        (35, 0, SLOT + "Cannot pull image a/b: request canceled", ("transient", "start", False)),
         (35, 0, SLOT, ("transient", "start", True)),
         (35, 0, SLOT + "Cannot pull image a/b: TLS handshake timeout", ("transient", "start", False)),
         (35, 0, SLOT + "Cannot pull image a/b: no space left on device", ("transient", "start", True)),
@@ -155,7 +239,23 @@ def test_a_group_keeps_figures_apart_from_paths_and_addresses_apart_from_slots()
 
 
 @pytest.mark.parametrize(
-    "piece", ["a.", "a/", "1", "1,", "memory ", "ran ", "a@", "attempt #1 ", "exec image ", "1 mb "]
+    "piece",
+    [
+        "'a/",
+        "/a ",
+        "to file ",
+        "1h",
+        "a.",
+        "a/",
+        "1",
+        "1,",
+        "memory ",
+        "ran ",
+        "a@",
+        "attempt #1 ",
+        "exec image ",
+        "1 mb ",
+    ],
 )
 def test_no_text_takes_long_to_read(piece):
     began, reason = time.process_time(), piece * 5000

@@ -90,8 +90,6 @@ def classify_removal(reason: str | None, clues: Clues | None = None) -> Diagnosi
     """Whatever a person gives as the reason, that person's choice is the cause."""
     if _BY_A_PERSON.search((reason or "")[-LONGEST_TEXT:]):
         return Diagnosis(Cause.USER, "removed_by_hand")
-    if clues:  # a removal has nothing to do with on_exit_hold
-        clues = clues._replace(holds_on_exit=False)
     found = by_a_policy(Hold(None, None, reason, clues), plain_words(reason)) if reason else None
     return found or unexplained(None)
 

@@ -85,8 +85,3 @@ class Diagnosis(NamedTuple):
     stage: Stage | None = None  # None if it was stopped while it ran or waited, or if that is not known
     of_a_node: bool = False  # the fault is the node's, so the job may do well on another
     quoted: int | str | None = None  # what its words name: an exit code, a signal or an attribute
-
-    @property
-    def may_pass(self) -> bool:
-        """Whether the same job, released unchanged, may get further."""
-        return self.cause in (Cause.TRANSIENT, Cause.UNKNOWN)

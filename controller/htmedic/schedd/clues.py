@@ -2,7 +2,7 @@
 
 import classad2
 
-from htmedic.pool.ads import RUNNING
+from htmedic.pool.ads import IDLE, RUNNING
 from htmedic.pool.clauses import HoldClause
 from htmedic.pool.holds import Cause, Clues, Overuse
 from htmedic.schedd.queue import ClassAd
@@ -25,11 +25,13 @@ _LONGEST_ERROR = 1000
 def clues_in(ad: ClassAd, clause: HoldClause | None = None) -> Clues | None:
     overused = tuple(each for each in (_memory(ad), _disk(ad), _run_time(ad)) if each.used > each.limit > 0)
     signal = integer(ad, "ExitSignal") if value(ad, "ExitBySignal") is True else None
+    exit_code = integer(ad, "ExitCode") if signal is None else None
+    just_exited = (exit_code, signal) != (None, None) and integer(ad, "LastJobStatus") != IDLE
     clues = Clues(
         overused,
-        integer(ad, "ExitCode") if signal is None else None,
+        exit_code,
         signal,
-        value(ad, "OnExitHold") is True,
+        just_exited and value(ad, "OnExitHold") is True,
         *_failed_transfer(ad),
         clause=clause,
     )

@@ -5,17 +5,22 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from htmedic.diagnosis.reasons.advice import about_this_job
 from htmedic.diagnosis.reasons.text import any_of, plain_words
 from htmedic.pool.holds import Cause
 
-_NUMBER = r"(?<![\w.:+])(?:\d{1,3}(?:,\d{3}){1,4}|\d{1,13})(?:\.\d{1,20})?(?:e\+?0?\d\b)?"
+_NUMBER = r"(?<![\w.:+])(?<!\d,)(?:\d{1,3}(?:,\d{3}){1,5}|\d{1,16})(?:\.\d{1,20}|,\d\d?(?!\d))?(?:e\+?\d\d?\b)?"
+_DECIMAL_COMMA = re.compile(r",(?=\d\d?$)")
+_LARGEST = 10**13  # in any of the requests' units
 _SPELT = "one two three four five six seven eight nine ten eleven twelve".split()
-_CLOCK = r"(?<![\w.:+])(?:(\d{1,5})\+)?\s*(\d{1,6}(?::\d\d){1,2})"
+_SPELT_OUT = rf"\b(?:{'|'.join(_SPELT)})\b"
+_CLOCK = r"(?<![\w.:+])(?:\d{1,5}[+-] ?)?\d{1,6}(?::\d\d){1,2}"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_TIME_UNIT = r"(?:s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|weeks?)\b"
-_SPAN = rf"({_NUMBER}|\b(?:{'|'.join(_SPELT)})\b)[ -]?({_TIME_UNIT})"
-DURATION = rf"(?:{_SPAN}|{_CLOCK})"
-_DURATIONS = re.compile(rf"{_SPAN}|{_CLOCK}")
+_TIME_UNIT = r"(?:s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|weeks?)(?![a-z])"
+_SMALLER_PART = rf",? ?(?:and )?(?:\d{{1,2}} ?{_TIME_UNIT}|{_CLOCK})"
+DURATION = rf"(?:(?:{_NUMBER}|{_SPELT_OUT})[ -]?{_TIME_UNIT}(?:{_SMALLER_PART}){{0,4}}|{_CLOCK})"
+_DURATIONS = re.compile(DURATION)
+_PARTS = re.compile(rf"(?:(\d+)[+-] ?)?(\d+(?::\d\d)+)|(\d[\d.,]*(?:e\+?\d+)?|{_SPELT_OUT})[ -]?([smhdw])")
 _SIZES = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(?:i?b|(?:ilo|ega|iga|era|ibi|ebi)?bytes?)?|bytes)\b")
 _KB = {None: 1 / 1024, "k": 1, "m": 1024, "g": 1024**2, "t": 1024**3}
 # With no unit, such a pair is two attributes of the ad, and so in their unit. But memory may be in KB.
@@ -28,9 +33,16 @@ _LABEL_AFTER = re.compile(
     r" (?:of )?(?:memory |disk |wall ?time )?(?:(?P<used>used)|limit|max|requested|allowed|allocated|reserved)\b(?! ?[:=]| of| \d)"
 )
 _EXCEEDS = re.compile(
-    r"\)? ?(?:(?:has |is |was )?(?:exceed\w+|over|greater than|more than|longer than|above)\b(?! ?[.,]?$)|(?:[a-z]+ )?>|/|vs)"
+    r"\)? ?(?:(?:has |is |was )?(?:exceed\w+|over|greater than|more than|longer than|above)\b(?![.,;:]| by\b| \(|$)"
+    r"|(?:[a-z]+ )?>|/|vs)"
 )
-_IS_EXCEEDED = re.compile(r"[^\d.]*exceeded\.?$")
+_IS_EXCEEDED = re.compile(r"[^\d.,]*exceeded(?:[.,;:]| by\b| \(|$)")
+# A margin, a rate, a share and a machine's size are neither a use nor a limit.
+_NEITHER_BEFORE = re.compile(r"\b(?:by|(?:node|machine|host|worker) (?:with|has|of)) $")
+_NEITHER_AFTER = re.compile(
+    r" ?(?:of \w+ )?(?:per |/ ?)(?:core|cpu|thread|s|sec)\b| (?:node|machine|host|worker|free|ago)\b"
+)
+_MINUTES = re.compile(r"\b(?:for|after|in) \d+m\b")
 _SENTENCE = re.compile(r".*[.;] ")
 
 
@@ -49,15 +61,20 @@ def stated(reason: str | None, cause: Cause) -> Stated:
 def figures_in(words: str, cause: Cause) -> Stated:
     if pair := _PAIR.search(words):
         used, limit = (math.ceil(_number(each)) for each in pair.groups())
-        return Stated() if cause is Cause.MEMORY and limit >= _MOST_BARE_MB else Stated(used, limit)
+        is_doubtful = max(used, limit) > _LARGEST or (cause is Cause.MEMORY and limit >= _MOST_BARE_MB)
+        return Stated() if is_doubtful else Stated(used, limit)
+    if cause not in _READERS:
+        return Stated()
+    said = about_this_job(words if cause is Cause.RUNTIME else _MINUTES.sub("", words))
     figures: dict[str, int] = {}
-    for role, amount in _labelled(words, *_READERS[cause]) if cause in _READERS else ():
-        figures.setdefault(role, math.ceil(amount))
+    for role, amount in _labelled(said, *_READERS[cause]):
+        if amount <= _LARGEST:
+            figures.setdefault(role, math.ceil(amount))
     return Stated(**figures)
 
 
 def _number(text: str) -> float:
-    return _SPELT.index(text) + 1 if text in _SPELT else min(float(text.replace(",", "")), 1e9)
+    return _SPELT.index(text) + 1 if text in _SPELT else float(_DECIMAL_COMMA.sub(".", text).replace(",", ""))
 
 
 def _kb(size: re.Match[str]) -> float:
@@ -65,10 +82,18 @@ def _kb(size: re.Match[str]) -> float:
 
 
 def _seconds(duration: re.Match[str]) -> float:
-    """A clock is `00:03`, `1:30:00` or `2+00:00:00`."""
-    number, unit, days, clock = duration.groups()
-    if clock is None:
-        return _number(number) * _SECONDS[unit[0]]
+    """As in `2 days 12 hours`, `1h30m`, `00:03`, `1:30:00` or `2+00:00:00`."""
+    total_s, last_unit_s = 0.0, math.inf
+    for days, clock, number, unit in _PARTS.findall(duration[0]):
+        unit_s = _SECONDS[unit or "h"]
+        if unit_s >= last_unit_s:  # another figure, as in "ran 5 h, 2 h allowed"
+            break
+        total_s += _clock_s(days, clock) if clock else _number(number) * unit_s
+        last_unit_s = unit_s
+    return total_s
+
+
+def _clock_s(days: str, clock: str) -> int:
     parts = zip(reversed(clock.split(":")), (1, 60, 3600), strict=False)
     return int(days or 0) * 86400 + sum(int(part) * size for part, size in parts)
 
@@ -82,20 +107,19 @@ _READERS: dict[Cause, tuple[re.Pattern[str], _Reader]] = {
 
 
 def _labelled(words: str, pattern: re.Pattern[str], read: _Reader) -> Iterator[tuple[str, float]]:
-    found, start, role = list(pattern.finditer(words)), 0, None
-    for place, figure in enumerate(found):
+    start, role = 0, None
+    for figure in pattern.finditer(words):
         before, after = _SENTENCE.sub("", words[start : figure.start()]), words[figure.end() :]
-        is_followed = place + 1 < len(found)
         if role == "used" and _EXCEEDS.match(before):
             role = "limit"
         elif label := _LABEL_AFTER.match(after):
             role = "used" if label["used"] else "limit"
-        elif _EXCEEDS.match(after) and (is_followed or not _IS_EXCEEDED.fullmatch(after)):
+        elif _EXCEEDS.match(after):
             role = "used"
         else:
-            role = _role_after(before) or ("limit" if _IS_EXCEEDED.fullmatch(after) else None)
+            role = _role_after(before) or ("limit" if _IS_EXCEEDED.match(after) else None)
         start = figure.end()
-        if role:
+        if role and not _NEITHER_BEFORE.search(before) and not _NEITHER_AFTER.match(after):
             yield role, read(figure)
 
 

@@ -4,6 +4,7 @@ import re
 from enum import StrEnum
 from typing import NamedTuple
 
+from htmedic.diagnosis.reasons.advice import said_and_advised
 from htmedic.diagnosis.reasons.figures import DURATION, figures_in
 from htmedic.diagnosis.reasons.text import any_of
 from htmedic.pool.holds import Cause
@@ -37,7 +38,7 @@ _RESOURCES = {
     ),
     Cause.RUNTIME: any_of(
         r"(max)?(wall|(?<!container )run(ning)?|execut\w+|elapsed|life)[ -]?(clock[ -]?)?time",
-        r"wall[ -]?clock|time ?limit|duration|out of time|too (much time|long)|job flavou?r",
+        r"wall[ -]?clock|time ?(limit|allocation|allowance)|duration|out of time|too (much time|long)|job flavou?r",
         r"(max\w*|allowed|allotted|allocated|requested|reserved) time\b|(^|(job|to) )(has )?(timed? ?out|time exceeded)",
         rf"(ran|runs?|running|lasted)\b[a-z ]{{0,20}}?(longer|past|beyond|(over|than|>) ?{DURATION}|for {DURATION})",
         rf"(complete|finish)\w* (with)?in {DURATION}|(job|it|to) (has )?exceed\w* (the )?(\w+ of )?{DURATION}",
@@ -46,8 +47,10 @@ _RESOURCES = {
 }  # fmt: skip
 _EXCESS = any_of(
     r"exceed|excess|over(\b|r[au]n|use)|above|beyond|past\b|(more|longer|greater|larger|higher|bigger)\b|too \w+|high\b",
-    r"limit|max|allow|quota|violat|reached|out[ -]of|oom|insufficient|not enough|exhaust|due to|expired|timed? ?out",
-    r"(complete|finish)\w* (with)?in|kill|after\b|>",
+    r"limit|max|cap\b|used (up|all)|outgr[eo]w|quota|violat|reached|out[ -]of|oom",
+    r"insufficient|not enough|exhaust|expired|timed? ?out",
+    rf"(complete|finish)\w* (with)?in|(after|ran for|running for) {DURATION}|>",
+    r"(due to|because of|for) (its |the )?(memory|ram|disk|scratch|(wall|run) ?time)( space)?( usage| use\b| consumption|\W*$)",
 )
 _ASKED = r"(request(ed)? (memory|disk|\w* ?time)|(memory|disk|time) request(ed)?)"
 _MATTERS = {
@@ -59,6 +62,8 @@ _MATTERS = {
     Matter.NODE: any_of(
         r"(node|machine|host|worker|system) ((is|was|has|ran|run\w*) )*(out of|low on|short of) (\w+ )?(mem|disk|space)",
         r"(node|machine|host|worker)('s)? (memory|disk) (is |was )?(pressure|full|low)",
+        r"(^|(?<=[:.~] ))(the )?(node|machine|host|worker)('s)? (memory|disk) (usage |use )?(is |was )?"
+        r"(exceeded|exhausted|too high)",
     ),
     Matter.CPUS: any_of(r"(cpus?|cores?|gpus?|threads?|vram|cuda)\b", "cpu ?time", "load av"),
     Matter.STARTS: any_of(
@@ -78,19 +83,17 @@ _MATTERS = {
     Matter.OTHER: any_of(
         r"stuck|stall|hung\b|no progress|inactiv|disconnect|lease\b|routes?\b|transfer|inodes?\b|processes|number of",
         r"home\b|network|i/o|bandwidth|licen[sc]e|maintenance|drain|shut(ting)? ?down|account|(proxy|token) life",
+        r"hardware|ecc\b|corrupt|faulty|(memory|dis[kc]|scratch) (has )?(fail|fault|errors)|(?<!of )dis[kc] error",
+        r"quota exceeded (in|on) ~",
         r"must (specify|set|request)|not (specif|set\b|defined)|undefined (?!reason)|missing|invalid",
         rf"{_ASKED}( \S+){{0,4}}? (exceeds|exceeded (the|max)|too |is (too|greater|larger|more|above|over))",
         r"(job|you) (requests|requested|asks for|asked for) more",
     ),
 }  # fmt: skip
-_SENTENCE_END = re.compile(r"(?<=[.;!]) | - |, (?=please|consider|try|see|check|it will|will|resubmit|increase|raise)")
-_ADVICE = re.compile(
-    r"(you (can|may|should|need|must) )|(please|consider|try|see|check|contact|use|ask|raise|increase|resubmit|submit|edit"
-    r"|reduce|split|set|to \w+|if|for (help|more)|request (more|a)|(it |job |the job )?will)\b"
-)
 _MORE = any_of("raise|increas|more|higher|larger|longer")
 _ASIDES = re.compile(
     r"(per|/) ?(core|cpu)\b|in status \d|will be \w+|restart\w* with|all restarts|(for|on|in)( an?| the)? gpu \w+"
+    r"|\d+[ -](core|cpu) (slot|job|node)"
 )
 _ANY_WORD = re.compile(r"[a-z]{2,}")
 _EMPTY_WORDS = frozenset(
@@ -102,10 +105,7 @@ _EMPTY_WORDS = frozenset(
 
 
 def complaint_in(words: str) -> Complaint:
-    """Advice, such as "ask for more cores", is kept apart from what went wrong."""
-    sentences = _SENTENCE_END.split(_ASIDES.sub("", words))
-    advice = " ".join(each for each in sentences[1:] if _ADVICE.match(each))
-    said = " ".join([sentences[0], *(each for each in sentences[1:] if not _ADVICE.match(each))])
+    said, advice = said_and_advised(_ASIDES.sub("", words))
     named = resources_in(said)
     return Complaint(
         named,

@@ -11,7 +11,7 @@ from htmedic.diagnosis.reasons.text import any_of, plain_words
 from htmedic.pool.clauses import Subject
 from htmedic.pool.holds import BY_A_NODE, Cause, Clues, Diagnosis, Hold
 
-_OUT_OF_RESOURCES = 34
+_BY_THE_JOB, _OUT_OF_RESOURCES = 3, 34
 _WHOSE: dict[int | None, str] = {3: "job", 21: "node", 26: "site"}
 _SUBCODES: dict[int | None, Cause] = {102: Cause.MEMORY, 104: Cause.DISK}
 _QUOTED_EXPRESSION = re.compile(r"expression '(.*)' evaluated", re.DOTALL)
@@ -24,6 +24,8 @@ _NO_CLUES = Clues()
 def by_a_policy(hold: Hold, words: str) -> Diagnosis | None:
     """None if it says nothing that htmedic understands."""
     clues, quoted = hold.clues or _NO_CLUES, _QUOTED_EXPRESSION.search(hold.reason or "")
+    if hold.code != _BY_THE_JOB or quoted or (clues.clause and clues.clause.subject is not Subject.EXIT):
+        clues = clues._replace(holds_on_exit=False)  # true or not, it did not place this hold
     if clues.clause and (clues.clause.subject.is_resource or quoted):
         return _about(clues.clause.subject, hold, clues)
     if quoted:

@@ -5,6 +5,7 @@ from htmedic.diagnosis.reasons.text import any_of
 from htmedic.pool.holds import Cause, Diagnosis, Stage
 
 _KILLED_AT_ONCE = 666670  # the starter's own errno for a process that the kernel killed for memory
+_NODES_ERRNOS = (*signs.FLAKY_STORAGE, *signs.BROKEN_LINK, *signs.EXHAUSTED, *signs.FULL)
 _OUT_OF_MEMORY = any_of(r"oom[ -]?kill|minimum memory limit|memory limit too low")
 IN_A_CONTAINER = any_of(r"docker|container|singularity|apptainer|oci\b|runc\b|image\b|podman")
 _BAD_PROGRAM = any_of(
@@ -14,9 +15,10 @@ _BAD_PROGRAM = any_of(
 _REFUSED_IMAGE = any_of(
     r"manifest\b.{0,80}(unknown|not found|invalid)|no matching manifest|repository\b.{0,40}(not exist|not found|lowercase)",
     r"pull access denied|access to the resource is denied|unauthori[sz]ed|authentication required|no such image",
+    r"invalid reference",
 )
 _BAD_IMAGE = any_of(
-    r"invalid (reference|image|tag)|architecture|platform\b.{0,60}not match|image format|not a valid|bad superblock",
+    r"invalid (image|tag)|architecture|platform\b.{0,60}not match|image format|not a valid|bad superblock",
     r"image\b.{0,80}(no such file|not found|not exist)",
 )
 _OF_THE_NODE = any_of(
@@ -33,6 +35,8 @@ _FETCHING = any_of(r"pull|download|registry|manifest|http|get \W?~|dial tcp|tls\
 
 def start_fault(code: int | None, subcode: int | None, reason: str, words: str) -> Diagnosis:
     """For codes 6, 19, 35 and 45, and for a text like theirs that has no code."""
+    if "failed to execute" in words and (errnos := signs.errnos_in(subcode, words)) and subcode != _KILLED_AT_ONCE:
+        return _the_nodes("node_start") if errnos[0] in _NODES_ERRNOS else _lasting("code_6")
     if subcode == _KILLED_AT_ONCE or _OUT_OF_MEMORY.search(words):
         return Diagnosis(Cause.MEMORY, "memory_at_start", stage=Stage.START)
     if "failed to execute" in words or not (code in (19, 35, 45) or IN_A_CONTAINER.search(words)):
@@ -52,8 +56,7 @@ def start_fault(code: int | None, subcode: int | None, reason: str, words: str) 
 
 
 def _of_a_program(subcode: int | None, words: str) -> Diagnosis:
-    passing = subcode in (*signs.FLAKY_STORAGE, *signs.EXHAUSTED, *signs.FULL)
-    if passing or signs.SHORT_OF_SOMETHING.search(words) or signs.PASSING.search(words):
+    if subcode in _NODES_ERRNOS or signs.SHORT_OF_SOMETHING.search(words) or signs.PASSING.search(words):
         return _the_nodes("node_start")
     return _lasting("code_6")
 

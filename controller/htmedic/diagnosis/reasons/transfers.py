@@ -14,8 +14,11 @@ _ERRNOS = {
     errno.EEXIST: "exists",
     **dict.fromkeys(signs.FULL, "no_space"),
     **dict.fromkeys(signs.BAD_PATHS, "bad_path"),
+    **dict.fromkeys((*signs.FLAKY_STORAGE, *signs.BROKEN_LINK), "passing"),
 }
 _BAD_PLUGIN = any_of(r"did not produce valid response|plugin for type \S+ not found|(no|find a) plugin")
+# A plugin that died before it wrote its results may be broken everywhere, or on that node alone.
+_NO_RESULTS = any_of(r"plugin\b.{0,80}unable to open (output|result) file")
 _LASTING = {
     "no_space": signs.NO_SPACE,
     "exists": signs.EXISTS,
@@ -49,9 +52,13 @@ def transfer_fault(
     stage: Stage | None, subcode: int | None, reason: str, words: str, retryable: bool | None = None
 ) -> Diagnosis | None:
     """None if nothing tells what kind of fault it is."""
-    if retryable or subcode == _ASKS_FOR_A_RETRY or _RETRY.search(words):
+    last_try = _EARLIER_TRIES.sub(r"\1", words)
+    by_errno = _kind_of(signs.errnos_in(subcode, last_try), last_try)
+    if retryable or subcode == _ASKS_FOR_A_RETRY or (not by_errno and _RETRY.search(words)):
         return Diagnosis(Cause.TRANSIENT, "transfer_retry", stage=stage)
-    kind = _ERRNOS.get(subcode or 0) or _kind_in(_EARLIER_TRIES.sub(r"\1", words)) or _kind_in(words)
+    kind = by_errno or _kind_in(last_try) or _kind_in(words)
+    if kind is None and _NO_RESULTS.search(words):
+        return Diagnosis(Cause.UNKNOWN, "bad_plugin", needs_naming=True, stage=stage)
     if kind is None:
         return Diagnosis(Cause.PERMANENT, "transfer_refused", stage=stage) if retryable is False else None
     if kind == "passing":
@@ -59,6 +66,12 @@ def transfer_fault(
     if of_the_node := _of_the_node(kind, stage, reason, words):
         return Diagnosis(Cause.TRANSIENT, of_the_node, stage=stage, of_a_node=True)
     return Diagnosis(Cause.PERMANENT, _missing(stage, words) if kind == "missing" else kind, stage=stage)
+
+
+def _kind_of(errnos: list[int], words: str) -> str | None:
+    """The first is the cause, unless it is a connection that a full disk broke."""
+    kind = next((_ERRNOS[each] for each in errnos if each in _ERRNOS), None)
+    return "no_space" if kind == "passing" and signs.NO_SPACE.search(words) else kind
 
 
 def _kind_in(words: str) -> str | None:
