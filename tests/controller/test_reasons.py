@@ -1,6 +1,7 @@
 """A cause from the wording of a reason. The labels, here and in tests/why/reasons.jsonl, are model-labelled."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from htmedic.diagnosis.evictions import cause_of_eviction, eviction_of
 from htmedic.diagnosis.hold_groups import fold_reason
 from htmedic.diagnosis.holds import classify, classify_removal, overuse_in
+from htmedic.diagnosis.reasons.signs import ERROR_TEXTS
 from htmedic.pool.holds import Cause, Hold
 from htmedic.views.wording.holds import because, remedy
 
@@ -215,6 +217,10 @@ def test_no_name_changes_a_lasting_fault(code, subcode, frame, names):
 def test_a_fault_lasts_or_passes_or_is_the_nodes(code, subcode, reason, expected):
     found = diagnose(code, reason, subcode)
     assert (found.cause, found.stage, found.of_a_node) == expected
+
+
+def test_the_text_of_each_errno_is_the_systems():
+    assert {number: os.strerror(number).lower() for number in ERROR_TEXTS} == ERROR_TEXTS
 
 
 def test_a_missing_folder_is_not_put_down_to_the_program():

@@ -1,11 +1,39 @@
 """The kinds of fault that any server, plugin or container runtime can report, each in the many ways that it is put."""
 
 import errno
-import os
 import re
 
 from htmedic.diagnosis.reasons.text import any_of
 
+# As os.strerror gives them. This layer may not import os.
+ERROR_TEXTS = {
+    errno.ENOENT: "no such file or directory",
+    errno.EIO: "input/output error",
+    errno.EAGAIN: "resource temporarily unavailable",
+    errno.ENOMEM: "cannot allocate memory",
+    errno.EACCES: "permission denied",
+    errno.EEXIST: "file exists",
+    errno.ENOTDIR: "not a directory",
+    errno.EISDIR: "is a directory",
+    errno.ENFILE: "too many open files in system",
+    errno.EMFILE: "too many open files",
+    errno.ETXTBSY: "text file busy",
+    errno.EFBIG: "file too large",
+    errno.ENOSPC: "no space left on device",
+    errno.EROFS: "read-only file system",
+    errno.EPIPE: "broken pipe",
+    errno.ENAMETOOLONG: "file name too long",
+    errno.ELOOP: "too many levels of symbolic links",
+    errno.ENETUNREACH: "network is unreachable",
+    errno.ECONNRESET: "connection reset by peer",
+    errno.ENOTCONN: "transport endpoint is not connected",
+    errno.ETIMEDOUT: "connection timed out",
+    errno.ECONNREFUSED: "connection refused",
+    errno.EHOSTDOWN: "host is down",
+    errno.EHOSTUNREACH: "no route to host",
+    errno.ESTALE: "stale file handle",
+    errno.EDQUOT: "disk quota exceeded",
+}
 _ERRNO = re.compile(r"\(errno[ =](\d{1,3})\b")
 
 
@@ -17,7 +45,7 @@ def _status(codes: str) -> str:
 
 def _errors(*numbers: int) -> str:
     """By number or by name. The numbers are Linux's."""
-    texts = "|".join(re.escape(os.strerror(number).lower()) for number in numbers)
+    texts = "|".join(ERROR_TEXTS[number] for number in numbers)
     return rf"errno[ =:]+(?:{'|'.join(map(str, numbers))})\b|{texts}"
 
 
