@@ -38,7 +38,7 @@ _RESOURCES = {
     ),
     Cause.RUNTIME: any_of(
         r"(max)?(wall|(?<!container )run(ning)?|execut\w+|elapsed|life)[ -]?(clock[ -]?)?time",
-        r"wall[ -]?clock|time ?(limit|allocation|allowance)|duration|out of time|too (much time|long)|job flavou?r",
+        r"wall[ -]?clock|wall\W*$|time ?(limit|allocation|allowance)|duration|out of time|too (much time|long)|job flavou?r",
         r"(max\w*|allowed|allotted|allocated|requested|reserved) time\b|(^|(job|to) )(has )?(timed? ?out|time exceeded)",
         rf"(ran|runs?|running|lasted)\b[a-z ]{{0,20}}?(longer|past|beyond|(over|than|>) ?{DURATION}|for {DURATION})",
         rf"(complete|finish)\w* (with)?in {DURATION}|(job|it|to) (has )?exceed\w* (the )?(\w+ of )?{DURATION}",
@@ -48,7 +48,7 @@ _RESOURCES = {
 _EXCESS = any_of(
     r"exceed|excess|over(\b|r[au]n|use)|above|beyond|past\b|(more|longer|greater|larger|higher|bigger)\b|too \w+|high\b",
     r"limit|max|cap\b|used (up|all)|outgr[eo]w|quota|violat|reached|out[ -]of|oom",
-    r"insufficient|not enough|exhaust|expired|timed? ?out",
+    r"insufficient|not enough|exhaust|expired|timed? ?out|killed: \w+\W*$",
     rf"(complete|finish)\w* (with)?in|(after|ran for|running for) {DURATION}|>",
     r"(due to|because of|for) (its |the )?(memory|ram|disk|scratch|(wall|run) ?time)( space)?( usage| use\b| consumption|\W*$)",
 )
@@ -74,7 +74,7 @@ _MATTERS = {
         r"(idle|queued|pending|suspended|waiting|unmatched)\b|queue (time|for|too|longer)",
         r"(held|hold) (time|state|status|too|since|longer|duration)",
         rf"(held|hold) (for )?(more than |over |longer than |> ?)?{DURATION}|(held|hold) for (too long|more than|longer)",
-        r"not (start|match)|never (start|match)",
+        r"not (start|match)|never (start|match)|too long to (be )?(start|deploy|schedul|match)",
     ),
     Matter.CREDENTIAL: any_of(
         r"(proxy|token|credential|certificate|ticket)s?\b[\w ~]{0,30}(expir|not available|missing|invalid|not found)",

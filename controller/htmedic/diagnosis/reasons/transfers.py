@@ -17,8 +17,6 @@ _ERRNOS = {
     **dict.fromkeys((*signs.FLAKY_STORAGE, *signs.BROKEN_LINK), "passing"),
 }
 _BAD_PLUGIN = any_of(r"did not produce valid response|plugin for type \S+ not found|(no|find a) plugin")
-# A plugin that died before it wrote its results may be broken everywhere, or on that node alone.
-_NO_RESULTS = any_of(r"plugin\b.{0,80}unable to open (output|result) file")
 _LASTING = {
     "no_space": signs.NO_SPACE,
     "exists": signs.EXISTS,
@@ -57,8 +55,6 @@ def transfer_fault(
     if retryable or subcode == _ASKS_FOR_A_RETRY or (not by_errno and _RETRY.search(words)):
         return Diagnosis(Cause.TRANSIENT, "transfer_retry", stage=stage)
     kind = by_errno or _kind_in(last_try) or _kind_in(words)
-    if kind is None and _NO_RESULTS.search(words):
-        return Diagnosis(Cause.UNKNOWN, "bad_plugin", needs_naming=True, stage=stage)
     if kind is None:
         return Diagnosis(Cause.PERMANENT, "transfer_refused", stage=stage) if retryable is False else None
     if kind == "passing":
