@@ -3,6 +3,8 @@
 import classad2
 import pytest
 
+from htmedic.diagnosis.expressions import syntax
+from htmedic.diagnosis.expressions.alternatives import MOST_TERMS, alternatives
 from htmedic.diagnosis.expressions.holding import quoted_clause, true_clause
 from htmedic.diagnosis.expressions.releasing import coming_release
 from tests.support.sites import UNIVERSITY, site
@@ -181,3 +183,27 @@ def test_no_release_comes_for_a_persons_hold_past_the_schedds_limit_or_after_a_r
 @pytest.mark.parametrize(("held_s", "overdue"), [(2400, False), (2402, True)])
 def test_a_release_is_overdue_half_an_hour_after_its_time(held_s, overdue):
     assert coming_release(held(f"PeriodicRelease = {WAITED} > 600", 34, held_s=held_s))[2:] == (601, overdue)
+
+
+SHAPES = {
+    "product": lambda n: "(a > 1 || b > 1) && " * 6 + "&&".join(f"c{k}>1" for k in range(n)),
+    "either": lambda n: "||".join(f"c{k}>1" for k in range(n)),
+    "nested": lambda n: "(" * n + "c>1" + ")&&x" * n,
+    "choices": lambda n: "".join(f"c{k}>1?d>1:" for k in range(n)) + "e",
+    "sum": lambda n: "+".join("c" * n) + ">1",
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("size", [10, 15, 30, 55, 100, 200, 700])
+def test_the_work_on_an_expression_in_a_reason_is_bounded_whatever_its_shape(shape, size, monkeypatch):
+    read, outermost = [], syntax._outermost
+    monkeypatch.setattr(syntax, "_outermost", lambda text: read.extend(syntax.tokens(text)) or outermost(text))
+    quoted_clause(quoting(SHAPES[shape](size)))
+    assert len(read) < 15_000
+    assert sum(map(len, alternatives(SHAPES[shape](min(size, 55))))) <= MOST_TERMS
+
+
+def test_an_expression_with_too_many_terms_is_left_whole_and_gets_no_subject_from_a_part():
+    expression = "(MemoryUsage > 1 || DiskUsage > 1) && " * 6 + " && ".join(f"{RAN} > {k}" for k in range(20))
+    assert true_clause(held("MemoryUsage = 2", reason=quoting(expression))).subject == "other"

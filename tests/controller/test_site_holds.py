@@ -1,18 +1,29 @@
 """The rules beside a job's and a site's own policy: standing back for a release, and raising a site's attribute."""
 
+import itertools
 import json
 from pathlib import Path
+from unittest import mock
 
+import classad2
 import pytest
 
 from htmedic.operations.replay import replay
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.ads import HELD, IDLE
+from htmedic.schedd import time_shares
+from htmedic.schedd.guarding import CallKind, run_guarded
+from htmedic.schedd.odd_jobs import OddJobs
+from htmedic.schedd.queue import ScheddError
+from htmedic.schedd.reading import snapshot
+from htmedic.schedd.site_policy import readings
+from htmedic.simulator.schedd import slot_ad
 from htmedic.views.why import why
 from htmedic_protocol.errors import HtmedicError
 from tests.support.policies import rule
 from tests.support.programs import run
 from tests.support.sites import UNIVERSITY, settings_of
+from tests.support.virtual_controller import Crash
 from tests.support.virtual_pool import HOUR, MINUTE
 
 WAITED = "time() - EnteredCurrentStatus"
@@ -40,6 +51,13 @@ def overrun(pool, job, run_s):
 
 def held_for_time(pool, attributes="MaxRuntime = 1000", run_s=1010):
     return overrun(pool, *pool.submit(attributes), run_s)
+
+
+def held_by_its_node(pool, job):
+    pool.start(job)
+    pool.clock.now += 3610
+    pool.schedd.hold(job, 21, 1001, "Job exceeded its wall time limit")
+    return job
 
 
 def answer(pool, job):
@@ -136,6 +154,50 @@ class TestRaising:
         pool.tend()
         assert (job["MaxRuntime"], job["JobStatus"]) == (edited, IDLE)
 
+    @pytest.mark.parametrize("dies_at", [0, 1, 2], ids=["mark", "edit", "release"])
+    @pytest.mark.parametrize("attributes", ["Allowance = 60", ""])
+    def test_a_controller_that_takes_over_in_mid_repair_gives_one_raise(self, virtual_pool, dies_at, attributes):
+        policy = rule(**WALL | {"code": 21, "attribute": "Allowance", "default": 60})
+        pool, calls = virtual_pool(policy), itertools.count()
+
+        def die(_method, call):
+            if next(calls) >= dies_at:
+                raise Crash
+            return call()
+
+        pool.controller.hook = die
+        job = held_by_its_node(pool, *pool.submit(attributes))
+        pool.tend()
+        assert job["JobStatus"] == HELD
+        other = pool.another_controller(policy=policy, poll_interval=0.1)
+        pool.tend(2, other)
+        assert (job["Allowance"], job["JobStatus"]) == (120, IDLE)
+        held_by_its_node(pool, job)
+        pool.tend(2, other)
+        assert (job["Allowance"], job["JobStatus"]) == (240, IDLE)
+
+    @pytest.mark.parametrize(
+        ("attribute", "now", "then"), [("MaxWallTimeMins", 60, 120), ("MaxWallTimeMins", 90, 90), ("Hours", 3, 3)]
+    )
+    def test_an_owners_edit_is_told_from_the_run_time_in_the_names_unit(self, virtual_pool, attribute, now, then):
+        pool = virtual_pool(rule(**WALL | {"code": 21, "attribute": attribute}))
+        job = held_by_its_node(pool, *pool.submit(f"{attribute} = {now}"))
+        pool.tend()
+        assert (job[attribute], job["JobStatus"]) == (then, IDLE)
+
+    @pytest.mark.parametrize(
+        ("most", "limits", "after"),
+        [(1500, "", (1500, IDLE)), (1000, "", (1000, HELD)), (1000, "[limits]\ncheck_slots = false\n", (2000, IDLE))],
+    )
+    def test_a_raise_is_kept_to_what_some_slot_will_start(self, at_site, most, limits, after):
+        starts = (classad2.ExprTree(f"TARGET.MaxRuntime <= {each}") for each in (600, most))
+        slots = [slot_ad(f"node{number}.example", 4096, Start=start) for number, start in enumerate(starts)]
+        pool = at_site(UNIVERSITY, limits + rule(**WALL), slots=slots)
+        job = held_for_time(pool)
+        pool.tend()
+        assert (job["MaxRuntime"], job["JobStatus"]) == after
+        assert after[1] == IDLE or "the largest slot that it can match has 1000" in pool.last_reason(job)
+
     def test_an_edit_between_the_decision_and_the_call_stands(self, at_site, monkeypatch):
         pool = at_site(UNIVERSITY, rule(**WALL))
         job, edit = held_for_time(pool), pool.schedd.edit
@@ -191,6 +253,79 @@ class TestRaising:
         assert same.different == 0 and "1800" in larger.differences[0].candidate.reason
 
 
+class TestDearExpressions:
+    @pytest.fixture
+    def pool(self, at_site, monkeypatch):
+        """Each job's expressions seem to take 0.2 s. One owner has twelve held jobs, and then another has one."""
+        monkeypatch.setattr(time_shares, "thread_time", itertools.count(step=0.2).__next__)
+        pool = at_site(UNIVERSITY, rule(**WALL | {"mode": "advise"}))
+        jobs = [*pool.submit("MaxRuntime = 10", count=12), *pool.submit('MaxRuntime = 10; Owner = "b"; User = "b"')]
+        for job in jobs:
+            overrun(pool, job, 20)
+        return pool
+
+    def test_a_listing_gives_up_on_one_owners_clauses_and_finds_the_others(self, pool):
+        found = [bool(ad.clues.clause) for ad in snapshot(pool.schedd).ads]
+        assert found == [True] * 3 + [False] * 9 + [True]
+
+    def test_every_job_is_judged_by_its_clause_in_the_end_and_a_listing_does_not_lose_it(self, pool):
+        for _ in range(3):
+            pool.tend(HOUR)
+        jobs = pool.schedd.jobs.values()
+        assert all(pool.job(job).hold.clause and "from 10 to 2" in pool.last_reason(job) for job in jobs)
+
+    def test_a_job_is_not_judged_before_its_release_has_been_worked_out(self, at_site, monkeypatch):
+        monkeypatch.setattr(time_shares, "thread_time", itertools.count(step=0.2).__next__)
+        pool = at_site(f"SYSTEM_PERIODIC_RELEASE = {WAITED} >= 600")
+        jobs = [pool.held_for_memory() for _ in range(12)]
+        for _ in range(5):
+            pool.tend(10)
+        assert pool.actions() == [] and all("will release it" in pool.last_reason(job) for job in jobs)
+
+
+class TestUnreadableConfiguration:
+    @staticmethod
+    def refuse(pool, methods, error):
+        refusal = mock.Mock(side_effect=error)
+        vars(pool.schedd).update(dict.fromkeys(methods, refusal))
+        return refusal
+
+    @pytest.mark.parametrize("error", [ScheddError("refused"), KeyError("odd"), UnicodeError("odd")])
+    @pytest.mark.parametrize("methods", [["settings"], ["settings", "user_domain"]])
+    def test_jobs_are_repaired_it_is_logged_once_and_asked_for_once_a_minute(self, virtual_pool, methods, error):
+        pool = virtual_pool()
+        refused = self.refuse(pool, methods, error)
+        for _ in range(10):
+            pool.held_for_memory()
+            pool.tend(9)
+        tries = [call for call in refused.call_args_list if not call.args or "SYSTEM_MAX_RELEASES" in call.args[1]]
+        assert pool.requests() == [2048] * 10 and 0 < len(tries) <= 4
+        assert sum("hold and release expressions" in line["event"] for line in pool.logged) == 1
+
+    def test_the_last_policy_that_was_read_stands_also_in_a_new_worker(self, at_site):
+        pool = at_site(f"SYSTEM_PERIODIC_RELEASE = {WAITED} >= 600")
+        self.refuse(pool, ["settings"], ScheddError("refused"))
+        readings.clear()
+        pool.tend(2 * MINUTE)
+        job = pool.held_for_memory()
+        pool.tend()
+        assert pool.actions() == [] and "will release it" in pool.last_reason(job)
+
+    def test_a_schedd_that_was_down_is_not_taken_to_have_no_policy(self, virtual_pool):
+        pool = virtual_pool()
+        pool.schedd.configuration = settings_of(f"SYSTEM_PERIODIC_RELEASE = {WAITED} >= 600")
+        job, down = pool.held_for_memory(), mock.Mock(side_effect=ScheddError("down"))
+        with mock.patch.multiple(pool.schedd, settings=down, user_domain=down, query=down):
+            pool.tend()
+        pool.tend(40)
+        assert pool.actions() == [] and "will release it" in pool.last_reason(job)
+
+    def test_reading_it_is_charged_to_the_budget(self, virtual_pool):
+        pool = virtual_pool()
+        report = run_guarded(pool.schedd, OddJobs(), None, snapshot)
+        assert CallKind.SETTINGS in dict(report.timings)
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
@@ -198,6 +333,7 @@ class TestRaising:
         ({"attribute": "true"}, "not the name of an attribute"),
         ({"attribute": "requestcpus"}, "not a site's own"),
         ({"attribute": "JobStatus"}, "not a site's own"),
+        *(({"attribute": name}, "not a site's own") for name in "Cmd JobMaxRetries DeferralTime DAG_Status".split()),
         ({"ceiling": None}, "both attribute and ceiling"),
         ({"action": "release"}, 'needs action = "raise"'),
         ({"code": None, "subcode": None}, "a code or cause"),

@@ -1,11 +1,15 @@
 """A university's own holds, mended with nothing but what `doctor` prints, beside policies that release jobs."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
+from tests.support.policies import rule
 from tests.support.programs import Medic, repairs, run
-from tests.support.real_pool import COMPLETED, HELD
+from tests.support.real_pool import COMPLETED, HELD, IDLE
 from tests.support.sites import UNIVERSITY
 
 POOL_CONFIG = f"""{UNIVERSITY}
@@ -24,6 +28,20 @@ WANT_HOLD = $(PREEMPT)
 WANT_HOLD_REASON = "Its turn is over"
 WANT_HOLD_SUBCODE = 77
 POLLING_INTERVAL = 1
+"""
+DIES_BEFORE_THE_RELEASE = """
+import os, sys
+from htmedic.policy.decisions import Change, Kind
+from htmedic.schedd.acting import perform
+from htmedic.schedd.calls import Call, Judged
+from htmedic.schedd.condor import CondorSite
+from htmedic.schedd.reading import snapshot
+
+queue = CondorSite().queue(CondorSite().local_schedd())
+queue.act = lambda *_: os._exit(0)
+(ad,) = snapshot(queue, "Turn == 2").ads
+perform(queue, [Call(1, Kind.RAISE_AND_RELEASE, Judged.of(ad), ad.person, "a", "", change=Change("Turn", 2, 3))])
+sys.exit(1)
 """
 SLEEP = {"executable": "/bin/sleep", "transfer_executable": "false"}
 
@@ -80,3 +98,14 @@ def test_a_job_that_the_site_will_release_is_left_to_it_and_one_with_an_unrelate
         assert (ended["RequestMemory"], "42" in ended["PeriodicRelease"]) == (256, True)
         ended = pool.wait_for_status(rests, COMPLETED)
         assert (ended["NumHolds"], ended["RequestMemory"]) == (2, 256)
+
+
+def test_a_controller_that_finds_anothers_raise_releases_the_job_without_a_second(pool, tmp_path):
+    job = pool.submit(SLEEP | {"arguments": 600, "+Turn": 2})
+    pool.wait_for_status(job, HELD)
+    pool.on(job, "alice", "condor_qedit", "Requirements", "false")
+    subprocess.run([sys.executable, "-c", DIES_BEFORE_THE_RELEASE], env=os.environ | pool.env(), check=True)
+    assert (pool.ad(job)["Turn"], pool.ad(job)["JobStatus"]) == (3, HELD)
+    policy = rule(action="raise", code=21, subcode=77, attribute="Turn", ceiling=100)
+    with Medic(tmp_path, "controller", "--act", env=pool.env(), policy=policy, settings="poll_interval = 0.3"):
+        assert pool.wait_for_status(job, IDLE)["Turn"] == 3

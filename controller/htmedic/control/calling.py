@@ -10,6 +10,7 @@ from htmedic.control.budget import Budget
 from htmedic.schedd.guarding import run_guarded
 from htmedic.schedd.odd_jobs import OddJobs
 from htmedic.schedd.queue import Queue, Unfinished, WorkerDied
+from htmedic.schedd.site_policy import PolicyReading
 from htmedic.schedd.worker import Worker
 
 Answer = TypeVar("Answer")
@@ -29,6 +30,7 @@ class Caller:
         self.queued_jobs = 0
         self.calls_under_way = 0  # of `worker`
         self._odd, self._odd_since = OddJobs(), time.monotonic()
+        self._site: PolicyReading | None = None
 
     async def call(self, function: Callable[..., Answer], *arguments: object) -> Answer:
         """`function(queue, *arguments)`. It may be run more than once."""
@@ -46,7 +48,7 @@ class Caller:
             self._odd, self._odd_since = OddJobs(), time.monotonic()
         for _ in range(_DEATHS_A_CALL):
             try:
-                report = await worker.call(run_guarded, self._odd.copy(), function, *arguments)
+                report = await worker.call(run_guarded, self._odd.copy(), self._site, function, *arguments)
             except WorkerDied as death:
                 if death.culprit is None or self._odd.is_fatal(death.culprit):
                     raise
@@ -59,8 +61,20 @@ class Caller:
                 jobs = [f"{self.schedd}#{cluster}.{proc}" for cluster, proc in new[:10]]
                 log.warning("jobs have attributes that cannot be parsed", jobs=jobs, count=len(new))
             self._odd.unparsed |= report.odd.unparsed
+            self._keep(report.site)
             if report.error:
                 raise report.error
             answer: Answer = report.answer
             return answer
         raise Unfinished("many jobs have ads that cannot be read, and they are still being sought")
+
+    def _keep(self, site: PolicyReading | None) -> None:
+        last = self._site
+        if site is None or (last and site.time <= last.time):
+            return
+        if site.error and not (last and last.error):
+            told = "cannot read the schedd's hold and release expressions; going on with those last read, if any"
+            log.warning(told, schedd=self.schedd, error=site.error)
+        elif last and last.error and not site.error:
+            log.info("the schedd's hold and release expressions can be read again", schedd=self.schedd)
+        self._site = site

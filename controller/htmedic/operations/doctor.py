@@ -153,7 +153,12 @@ def _schedd(
             yield Check("error", name, without_fs_refusal(error), fix)
             yield from too_old
             return
-    yield Daemon(name, facts.policy, submit_requirements=tuple(facts.submit_requirements.values()))
+    yield Daemon(name, facts.site.policy, submit_requirements=tuple(facts.submit_requirements.values()))
+    if facts.site.error:
+        text = f"its hold and release expressions cannot be read, so rules do not allow for them: {facts.site.error}"
+        yield Check(
+            "warning", name, text, f"check that condor_config_val -name {name} -schedd -dump works, and is UTF-8"
+        )
     yield _rights(name, facts)
     if facts.identity is None:
         yield from too_old

@@ -190,7 +190,9 @@ def _stored(policy: Policy, journal: Journal, entry: Entry) -> Occasion | None:
     )
     if job is None:
         return None
-    job = job._replace(dag_held=order.job.dag_held, largest_slot=order.job.largest_slot)
+    job = job._replace(
+        dag_held=order.job.dag_held, largest_slot=order.job.largest_slot, site_largest=order.job.site_largest
+    )
     job = job._replace(
         ad=job.ad._replace(clues=order.job.ad.clues or job.ad.clues), release=order.job.release or job.release
     )

@@ -225,6 +225,7 @@ class Engine:
             history=any(job and job.state is State.FAILED for job in known.values()),
             dags=frozenset(job.dag_id for job in known.values() if job and job.dag_id and 0 < job.dag_id < 1 << 31),
             attributes=self.policy.attributes,
+            fit_attributes=self.policy.limits.check_slots,
         )
 
     def hold_of(self, schedd: str, ad: JobAd) -> Hold | None:
@@ -478,7 +479,7 @@ class Engine:
             return True
         if job.unreadable:
             return False
-        if not self._has_conditions(case):
+        if job.unfinished or not self._has_conditions(case):
             return True
         if self._request_to_fit(job.ad.state, diagnosis) not in (None, job.fitted):  # it changed while it was asked for
             return job.in_queue

@@ -12,4 +12,5 @@ class Inquiry(NamedTuple):
     history: bool = False  # look there for those that have left the queue
     dags: frozenset[int] = frozenset()  # those that the jobs are known to be in, so that one query does for both
     attributes: tuple[str, ...] = ()  # the site's own, which rules raise
-    hurried: bool = False  # jobs that take long to compare with the slots may be left for the next inquiry
+    fit_attributes: bool = False  # find how far the slots let those go, for each held job
+    hurried: bool = False  # jobs that take long to read, or to compare with the slots, may be left for the next inquiry

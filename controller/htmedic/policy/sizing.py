@@ -5,6 +5,7 @@ the limit that killed the job and never from its current request: deciding twice
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from htmedic.pool.holds import BY_A_NODE, Cause
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY, Inspection
 
 _HEADROOM = 1.1  # over a usage that HTCondor measured above the limit
+_UNITS_S = {"mins|minutes": 60, "hours|hrs": 3600, "days": 86400}  # as an attribute's name may give them
 
 
 class Shortage(NamedTuple):
@@ -95,7 +97,7 @@ def _limited_otherwise(case: Case) -> bool:
 
 
 def _of_a_sites_attribute(case: Case, rule: Rule, attribute: str) -> Shortage | None:
-    """No ad keeps the value that the job ran under. One that is well above what the job needed has been raised since."""
+    """No ad keeps the value that the job ran under. A controller marks its raise; an owner's is told by its size."""
     clause, value = case.job.clause, case.job.value_of(attribute)
     if (
         clause
@@ -109,16 +111,20 @@ def _of_a_sites_attribute(case: Case, rule: Rule, attribute: str) -> Shortage | 
     limit = _before_any_try(case, attribute) or found.value or rule.default
     if limit and found.needed:
         limit = min(limit, found.needed - 1)
-    needed = found.needed or _ran_s(case)
-    raised = bool(value and needed and value >= math.ceil(needed * _HEADROOM))
-    return Shortage(attribute, limit, found.needed, rule.ceiling or 0, math.inf, raised_already=raised)
+    needed = found.needed or _run_time(case, attribute)
+    raised = attribute in case.job.site_raised or bool(value and needed and value >= math.ceil(needed * _HEADROOM))
+    largest = dict(case.job.site_largest).get(attribute, math.inf)
+    return Shortage(attribute, limit, found.needed, rule.ceiling or 0, largest, raised_already=raised)
 
 
-def _ran_s(case: Case) -> int | None:
-    """For a hold on run time. A limit that is above this many seconds is also above it in any larger unit."""
+def _run_time(case: Case, attribute: str) -> int | None:
+    """For a hold on run time, in the unit that the attribute's name gives. Seconds are safe for any other."""
     ad = case.job.ad
     timed = case.diagnosis and case.diagnosis.cause is Cause.RUNTIME
-    return ad.entered - ad.claimed if timed and ad.entered and ad.claimed and ad.entered > ad.claimed else None
+    if not (timed and ad.entered and ad.claimed and ad.entered > ad.claimed):
+        return None
+    unit_s = next((each for words, each in _UNITS_S.items() if re.search(words, attribute, re.IGNORECASE)), 1)
+    return math.ceil((ad.entered - ad.claimed) / unit_s)
 
 
 def _before_any_try(case: Case, attribute: str) -> int | None:

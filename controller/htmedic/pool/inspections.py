@@ -58,6 +58,9 @@ class Inspection(NamedTuple):
     common_files: bool = False  # they count in its request for disk, and are kept outside its slot
     release: Release | None = None
     site_values: tuple[tuple[str, int], ...] = ()  # of the site's own attributes that rules raise, those that it has
+    site_raised: tuple[str, ...] = ()  # those that some controller has raised during this hold
+    site_largest: tuple[tuple[str, int | None], ...] = ()  # for those compared with the slots, as `largest_slot`
+    unfinished: bool = False  # a hurried inquiry had no time for all of it, so it is not to be judged yet
 
     @property
     def occasion(self) -> str:

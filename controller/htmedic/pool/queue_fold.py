@@ -5,6 +5,7 @@ from sys import intern
 
 from htmedic.pool.ads import JobAd
 from htmedic.pool.event_fold import SAME_ENDING_S
+from htmedic.pool.holds import Clues
 from htmedic.pool.jobs import FINISHED, ON_A_NODE, Attempt, Ending, Job, State, state_after_exit
 from htmedic.pool.sharing import shared
 from htmedic_protocol.jobid import host_of
@@ -60,13 +61,22 @@ def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     lagging = job.state in FINISHED and state in ON_A_NODE and 0 <= as_of - int(job.since) < _QUEUE_LAG_S
     entered = ad.entered or (job.since if state is job.state else as_of)
     if not outdated and not lagging:
+        clues = _clues(job, ad)
         job.enter(state, entered)
         job.hold_code, job.hold_subcode, job.reason = ad.hold_code, ad.hold_subcode, ad.reason
-        job.exit_code, job.signal, job.clues = ad.exit_code, ad.signal, ad.clues
+        job.exit_code, job.signal, job.clues = ad.exit_code, ad.signal, clues
         job.cool_down_until = ad.cool_down_until if state is State.IDLE else None
         if state is State.HELD:
             job.since = entered
     return _fold_attempt(job, ad, entered) or first_sight or _stored(job) != before
+
+
+def _clues(job: Job, ad: JobAd) -> Clues | None:
+    """A listing may have had no time to find the clause. One that was found for this hold stands."""
+    same_hold = job.state is ad.state is State.HELD and int(job.since) == ad.entered and job.hold_code == ad.hold_code
+    if same_hold and job.clues and job.clues.clause and not (ad.clues and ad.clues.clause):
+        return (ad.clues or Clues())._replace(clause=job.clues.clause)
+    return ad.clues
 
 
 def _judge_exits_again(job: Job, success_code: int) -> None:

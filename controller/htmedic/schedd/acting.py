@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import classad2
 
+from htmedic.diagnosis.expressions.subjects import is_sites_own
 from htmedic.policy.decisions import EDITS, Kind, Outcome, Result
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE
@@ -21,6 +22,7 @@ from htmedic.schedd.constraints import Condition, to_change
 from htmedic.schedd.factories import size_factory
 from htmedic.schedd.ladders import ON_EVICT, turning_off
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
+from htmedic.schedd.raise_marks import RAISED_FROM, raise_mark
 from htmedic.schedd.reading import find_ads
 from htmedic.schedd.steering import STEERING, avoided_nodes, steer
 from htmedic.schedd.values import integer, moment, text
@@ -103,6 +105,7 @@ def _apply(queue: Queue, group: Sequence[Call]) -> int:
     if first.kind is Kind.AVOID:
         steer(queue, conditions, first.avoid)
     edits: dict[tuple[str, int], dict[LocalId, Condition]] = defaultdict(dict)
+    marks: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
     _turn_off_ladders(queue, group)
     for call in group:
         if call.change:
@@ -111,7 +114,12 @@ def _apply(queue: Queue, group: Sequence[Call]) -> int:
                 # Only while the request is still the one that was judged: the owner may have edited it since.
                 unchanged = (f"int({attribute})", before) if before is not None else (f"int(isInteger({attribute}))", 0)
                 edits[attribute, after][job] = (*conditions[job], unchanged)
+                if call.kind is Kind.RAISE_AND_RELEASE and is_sites_own(attribute):
+                    mark = raise_mark(attribute, call.job.holds, call.job.entered, before)
+                    marks[mark][job] = edits[attribute, after][job]
             conditions[job] += ((f"int({attribute})", after),)
+    for mark, jobs in marks.items():
+        queue.edit(to_change(jobs), RAISED_FROM, f'"{mark}"')
     for (attribute, after), jobs in edits.items():
         queue.edit(to_change(jobs), attribute, f"{after:d}")
     if first.kind not in _VERBS:

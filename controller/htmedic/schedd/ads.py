@@ -1,7 +1,7 @@
 """From a job's ClassAd to what the pool and the rules know of it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from sys import intern
 
@@ -19,6 +19,7 @@ from htmedic.schedd.clues import FOR_CLUES, clues_in
 from htmedic.schedd.counters import COUNTERS, node_counts, start_counts
 from htmedic.schedd.ladders import LADDER_ATTRIBUTES, with_steps_left
 from htmedic.schedd.queue import ClassAd
+from htmedic.schedd.raise_marks import RAISED_FROM, was_raised_in_this_hold
 from htmedic.schedd.steering import avoided_nodes
 from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, integer, moment, text, value
 
@@ -40,7 +41,7 @@ _FOR_RULES = """
     CommonInputFiles CommonInputCatalogs
     WantParallelScheduling JobMaterializeDigestFile TransferringInput TransferringOutput JobMaxRetries HTMedicAvoid
 """.split()
-INSPECTED = [*TRACKED, *_FOR_RULES, *RELEASE_ATTRIBUTES, *LADDER_ATTRIBUTES]
+INSPECTED = [*TRACKED, *_FOR_RULES, *RELEASE_ATTRIBUTES, *LADDER_ATTRIBUTES, RAISED_FROM]
 
 # A job is left to people if one of these cannot be read. A call compares those of the first line with what was judged.
 _COMPARED = "QDate EnteredCurrentStatus NumHolds HoldReasonCode".split()
@@ -55,8 +56,11 @@ def local_id(ad: ClassAd) -> LocalId:
     return ad["ClusterId"], ad["ProcId"]
 
 
-def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY) -> JobAd | None:
-    """None for an ad that is not one job's. `domain` is the schedd's own, where it is known."""
+def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY, in_full: bool = True) -> JobAd | None:
+    """None for an ad that is not one job's. `domain` is the schedd's own, where it is known.
+
+    Unless it is read `in_full`, it lacks the clause that held it.
+    """
     cluster, proc, status = integer(ad, "ClusterId"), integer(ad, "ProcId"), integer(ad, "JobStatus")
     if cluster is None or proc is None or status is None or proc < 0:
         return None
@@ -65,7 +69,8 @@ def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY)
     user, global_id = text(ad, "User"), text(ad, "GlobalJobId")
     command, arguments = text(ad, "Cmd"), text(ad, "Arguments") or text(ad, "Args")
     made, dag_id = integer(ad, "JobMaterializeNextProcId"), integer(ad, "DAGManJobId")
-    clause = true_clause(ad, site) if held and integer(ad, "HoldReasonCode") in (BY_THE_JOB, BY_THE_SITE) else None
+    code = integer(ad, "HoldReasonCode") if held else None
+    clause = true_clause(ad, site) if in_full and code in (BY_THE_JOB, BY_THE_SITE) else None
     return JobAd(
         cluster,
         proc,
@@ -84,7 +89,7 @@ def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY)
         text(ad, "RemoteHost") or text(ad, "LastRemoteHost"),
         moment(ad, "JobCurrentStartDate"),
         integer(ad, "NumHolds"),
-        integer(ad, "HoldReasonCode") if held else None,
+        code,
         integer(ad, "HoldReasonSubCode") if held else None,
         text(ad, "HoldReason") if held else text(ad, "RemoveReason") if status == REMOVED else None,
         integer(ad, "ExitCode") if exited and not signalled else None,
@@ -132,10 +137,11 @@ def inspection(
     conditions: Iterable[str] = (),
     domain: str | None = None,
     site: SitePolicy = NO_POLICY,
-    attributes: Iterable[str] = (),
+    attributes: Sequence[str] = (),
+    in_full: bool = True,
 ) -> Inspection | None:
     """Without what only other ads can tell: the largest slot, and whether its DAG is held."""
-    job = job_ad(ad, domain, site)
+    job = job_ad(ad, domain, site, in_full)
     if job is None:
         return None
     universe, opt_in, source = integer(ad, "JobUniverse"), value(ad, "HTMedic"), _source(ad)
@@ -163,8 +169,10 @@ def inspection(
         max_retries=integer(ad, "JobMaxRetries"),
         avoids=avoided_nodes(ad),
         conditions=tuple((condition, _holds(condition, ad)) for condition in conditions),
-        release=coming_release(ad, site) if job.status == HELD else None,
+        release=coming_release(ad, site) if job.status == HELD and in_full else None,
         site_values=tuple((name, found) for name in attributes if (found := integer(ad, name)) is not None),
+        site_raised=tuple(name for name in attributes if was_raised_in_this_hold(ad, name)),
+        unfinished=not in_full,
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import classad2
 
-from htmedic.diagnosis.expressions.site import SitePolicy, read_expressions, read_site_policy
+from htmedic.diagnosis.expressions.site import SitePolicy, read_expressions
 from htmedic.schedd.condor import (
     CondorQueue,
     address_file,
@@ -21,6 +21,7 @@ from htmedic.schedd.condor import (
     settings_at,
 )
 from htmedic.schedd.queue import AdKind, ClassAd, ScheddError, Site
+from htmedic.schedd.site_policy import PolicyReading, read_policy
 from htmedic.schedd.values import text
 from htmedic.schedd.versions import CondorVersion, parse_version
 
@@ -36,7 +37,7 @@ class ScheddFacts(NamedTuple):
     history: bool
     submit_requirements: dict[str, str]
     max_releases: int | None  # None if there is no limit
-    policy: SitePolicy
+    site: PolicyReading
 
 
 class HostFacts(NamedTuple):
@@ -114,7 +115,7 @@ def schedd_facts(queue: CondorQueue) -> ScheddFacts:
             bool(setting("HISTORY", remote)),
             {name: setting(f"SUBMIT_REQUIREMENT_{name}", remote) for name in requirements},
             _max_releases(location, setting("SYSTEM_MAX_RELEASES", remote)),
-            read_site_policy(partial(settings_at, location, AdKind.SCHEDD)),
+            read_policy(queue),
         )
 
 

@@ -8,6 +8,7 @@ from htmedic.pool.jobs import State
 from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, job_ad
 from htmedic.schedd.condor import CondorQueue
 from htmedic.schedd.queue import ClassAd, ScheddError
+from htmedic.schedd.time_shares import in_shares
 from htmedic.schedd.values import integer, text, value
 
 _PROJECTION = [
@@ -53,8 +54,8 @@ def read_cluster(queue: CondorQueue, cluster: int) -> Cluster:
     # A schedd that lost its spool has used this number before.
     earliest = 0 if late else (integer(newest[0], "QDate") or 0) - 600
     members: dict[int, Member] = {}
-    for ad in (*queued, *gone):
-        if (job := job_ad(ad)) and job.submitted >= earliest:
+    for ad, in_full in in_shares((*queued, *gone)):
+        if (job := job_ad(ad, in_full=in_full)) and job.submitted >= earliest:
             members.setdefault(job.proc, _member(ad, job))
     if any(member.ad.state in (State.FAILED, State.REMOVED) for member in members.values()):
         _find_copies(queue, cluster, members)

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.odd_jobs import OddJobs, read_around
 from htmedic.schedd.queue import AdKind, ClassAd, Queue, ScheddError, Verb
+from htmedic.schedd.site_policy import PolicyReading, readings
 
 
 class CallKind(StrEnum):
@@ -17,6 +18,7 @@ class CallKind(StrEnum):
     CHANGE = "change"  # by constraint
     RELEASE = "release"
     BY_ID = "by id"  # or a submit
+    SETTINGS = "settings"
 
 
 class Report(NamedTuple):
@@ -24,14 +26,20 @@ class Report(NamedTuple):
     error: ScheddError | None
     timings: list[tuple[CallKind, float]]
     odd: OddJobs
+    site: PolicyReading | None
 
 
-def run_guarded(queue: Queue, odd: OddJobs, function: Callable[..., Any], *arguments: object) -> Report:
+def run_guarded(
+    queue: Queue, odd: OddJobs, site: PolicyReading | None, function: Callable[..., Any], *arguments: object
+) -> Report:
+    if site:
+        readings[queue.name] = site
     guarded = GuardedQueue(queue, odd)
     try:
-        return Report(function(guarded, *arguments), None, guarded.timings, odd)
+        return Report(function(guarded, *arguments), None, guarded.timings, odd, readings.get(queue.name))
     except ScheddError as error:
-        return Report(None, error, [], odd)  # a schedd that does not answer has spent nothing on us
+        # A schedd that does not answer has spent nothing on us.
+        return Report(None, error, [], odd, readings.get(queue.name))
 
 
 class GuardedQueue:
@@ -95,7 +103,8 @@ class GuardedQueue:
         return self._queue.pool_ads(kind, constraint, projection)
 
     def settings(self, daemon: AdKind, names: Sequence[str]) -> dict[str, str]:
-        return self._queue.settings(daemon, names)
+        with self._timed(CallKind.SETTINGS) if daemon is AdKind.SCHEDD else nullcontext():
+            return self._queue.settings(daemon, names)
 
     def capped_owners(self) -> list[ClassAd]:
         with self._timed(CallKind.BY_ID):

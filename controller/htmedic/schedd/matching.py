@@ -1,4 +1,4 @@
-"""The most memory or disk that a job could ask for and still match some slot, were that slot empty."""
+"""The most memory, disk or of a site's attribute that a job could ask for and still match some slot, were that slot empty."""
 
 import marshal
 import re
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import classad2
 
+from htmedic.diagnosis.expressions.moments import LARGEST
 from htmedic.pool.ads import JobAd
 from htmedic.pool.inspections import DISK, MEMORY
 from htmedic.pool.jobs import LocalId
@@ -61,9 +62,10 @@ class _Slots:
             self._pages[request] = [zlib.compress(marshal.dumps(rows[n : n + _SLOTS_A_PAGE]), 1) for n in starts]
 
     def largest_first(self, request: str) -> Iterator[tuple[int, ClassAd]]:
-        for page in self._pages[request]:
+        """Only a slot's conditions limit a site's attribute."""
+        for page in self._pages.get(request, self._pages[MEMORY]):
             for size, source in marshal.loads(zlib.decompress(page)):
-                yield size, classad2.ClassAd(source)
+                yield size if request in self._pages else LARGEST, classad2.ClassAd(source)
 
 
 class SlotFinder:
@@ -138,7 +140,8 @@ def _shape(queue: Queue, fitting: Fitting) -> tuple[object, ...]:
     wishes = tuple(repr(ad.lookup(name)) for name in ("Requirements", "RequireGPUs") if name in ad)
     other_request = job.request_disk_kb if request == MEMORY else job.request_memory_mb
     roughly = (other_request or 0).bit_length()
-    return queue.name, request, job.owner, job.command, job.request_cpus, job.request_gpus, roughly, wishes
+    own = None if request in _SLOT_RESOURCES else integer(ad, request)
+    return queue.name, request, own, job.owner, job.command, job.request_cpus, job.request_gpus, roughly, wishes
 
 
 def gpus_of(slot: ClassAd) -> list[ClassAd]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import classad2
@@ -17,7 +18,8 @@ from htmedic.schedd.ads import INSPECTED, TRACKED, inspection, job_ad, local_id
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import Fitting, SlotFinder
 from htmedic.schedd.queue import ClassAd, Queue
-from htmedic.schedd.site_policy import site_policy
+from htmedic.schedd.site_policy import current_reading
+from htmedic.schedd.time_shares import in_shares
 from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, moment
 from htmedic.schedd.watchdog import watched
 
@@ -38,12 +40,12 @@ def _as_of(ads: Sequence[ClassAd]) -> int:
 
 
 def _job_ads(queue: Queue, ads: Sequence[ClassAd], site: SitePolicy = NO_POLICY) -> list[JobAd]:
-    domain = queue.user_domain() if ads else None
-    return [job for ad in watched(ads) if (job := job_ad(ad, domain, site))]
+    domain = current_reading(queue).domain if ads else None
+    return [job for ad, in_full in in_shares(watched(ads)) if (job := job_ad(ad, domain, site, in_full))]
 
 
 def snapshot(queue: Queue, constraint: str = "true") -> Snapshot:
-    site = site_policy(queue)
+    site = current_reading(queue).policy
     ads = queue.query(constraint, [*TRACKED, *site.attributes, "ServerTime"])
     return Snapshot(_job_ads(queue, ads, site), _as_of(ads))
 
@@ -80,7 +82,7 @@ def find_ads(queue: Queue, wanted: Sequence[LocalId], projection: Sequence[str])
 
 def endings(queue: Queue, wanted: Sequence[LocalId]) -> Snapshot:
     """For jobs that seem to have left the queue."""
-    site = site_policy(queue)
+    site = current_reading(queue).policy
     queued, gone = find_ads(queue, wanted, [*TRACKED, *site.attributes, "ServerTime"])
     ads = _job_ads(queue, [*queued, *gone], site)
     return Snapshot(ads, _as_of(queued) or max((ad.entered or 0 for ad in ads), default=0))
@@ -106,34 +108,42 @@ def old_syntax(ad: ClassAd) -> dict[str, str]:
 
 def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
     """Everything that a decision needs, as a rule in one query."""
-    for_slots = slot_finder.job_attributes(queue) if any(inquiry.jobs.values()) else set()
-    site = site_policy(queue)
+    to_fit = inquiry.attributes if inquiry.fit_attributes else ()
+    for_slots = slot_finder.job_attributes(queue) if to_fit or any(inquiry.jobs.values()) else set()
+    site = current_reading(queue).policy
     wanted = [*INSPECTED, *_references(inquiry.conditions), *sorted(for_slots), "ServerTime"]
     wanted += [*site.attributes, *inquiry.attributes]
     projection = () if inquiry.whole else list(dict.fromkeys(wanted))
     ads = queue.query(these_jobs({*inquiry.jobs, *((dag, 0) for dag in inquiry.dags)}), projection)
     queued = {key: ad for ad in ads if (key := local_id(ad)) in inquiry.jobs}
     gone = _from_history(queue, sorted(inquiry.jobs.keys() - queued), projection) if inquiry.history else []
-    domain = queue.user_domain() if queued or gone else None
+    domain = current_reading(queue).domain
     inspected = partial(
         inspection, conditions=inquiry.conditions, domain=domain, site=site, attributes=inquiry.attributes
     )
     former = [job for ad in watched(gone) if (job := inspected(ad, False))]
-    jobs = [job for ad in watched(queued.values()) if (job := inspected(ad, True))]
+    shares = in_shares(watched(queued.values()))
+    jobs = [job for ad, in_time in shares if (job := inspected(ad, True, in_full=in_time or not inquiry.hurried))]
 
     fittings = [
         Fitting(queued[job.ad.local_id], job.ad, request)
         for job in jobs
         if (request := inquiry.jobs[job.ad.local_id]) and not job.unreadable
     ]
-    if slot_finder.look_up(queue, fittings) - for_slots and not inquiry.whole:
+    held = [job.ad for job in jobs if to_fit and job.ad.status == HELD and not (job.unreadable or job.unfinished)]
+    of_attributes = {name: [Fitting(queued[ad.local_id], ad, name) for ad in held] for name in to_fit}
+    if slot_finder.look_up(queue, [*fittings, *chain(*of_attributes.values())]) - for_slots and not inquiry.whole:
         return inspect(queue, inquiry)  # the slots ask about attributes that these ads came without
     largest = slot_finder.largest(queue, fittings, inquiry.hurried)
+    allowed = {name: slot_finder.largest(queue, each, inquiry.hurried) for name, each in of_attributes.items()}
     dags = _dags(queue, {job.ad.dag_id for job in (*former, *jobs) if job.ad.dag_id is not None}, ads)
 
     def completed(job: Inspection) -> Inspection:
         key, dag = job.ad.local_id, dags.get(job.ad.dag_id or 0, _Dag())
         job = job._replace(dag_held=dag.held and job.in_queue, dag_submitted=dag.submitted)
+        if to_fit and job.in_queue and job.ad.status == HELD and not job.unreadable:
+            found = tuple((name, each[key]) for name, each in allowed.items() if key in each)
+            job = job._replace(site_largest=found, unfinished=len(found) < len(allowed))
         return job._replace(fitted=inquiry.jobs[key], largest_slot=largest[key]) if key in largest else job
 
     jobs.sort(key=lambda job: job.ad.local_id)  # a newer schedd gives them in any order

@@ -37,7 +37,7 @@ _WRITTEN = f"""
 """
 _INSERT = f"INSERT INTO journal (evidence, {_WRITTEN}) VALUES ('[]', {placeholders(_WRITTEN.split())})"
 _JUDGED = ("cluster", "proc", "submitted", "status", "holds", "hold_code", "entered")
-_NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot", "unreadable")
+_NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot", "site_largest", "unreadable")
 _EVIDENCE = [field.name for field in fields(Evidence) if field.name != "findings"]
 _KEPT_PAUSES = 1000
 

@@ -1,5 +1,6 @@
 """Splits an expression into the ways in which it can be true."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from htmedic.diagnosis.expressions.syntax import bare, branches, comparison, literal, negated, operands
@@ -8,12 +9,21 @@ Alternative = tuple[str, ...]  # terms that must all be true
 
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "==", "=?=": "=!=", "=!=": "=?="}
 _MOST = 64  # beyond it, a term is left whole
+MOST_TERMS = 256  # over all alternatives. Beyond it, the expression is left whole
 _DEEPEST = 40
 
 
 @lru_cache(4096)
 def alternatives(source: str, depth: int = 0) -> tuple[Alternative, ...]:
-    source = bare(source)
+    found = _split(bare(source), depth)
+    return found if _terms_in(found) <= MOST_TERMS else ((bare(source),),)
+
+
+def _terms_in(ways: Sequence[Alternative]) -> int:
+    return sum(map(len, ways))
+
+
+def _split(source: str, depth: int) -> tuple[Alternative, ...]:
     if depth > _DEEPEST:
         return ((source,),)
     if (value := literal(source)) is not None:
@@ -29,6 +39,8 @@ def alternatives(source: str, depth: int = 0) -> tuple[Alternative, ...]:
         for part in both:
             ways = alternatives(part, depth + 1)
             found = [first + way for first in found for way in (ways if len(found) * len(ways) <= _MOST else [(part,)])]
+            if _terms_in(found) > MOST_TERMS:
+                break
         return tuple(found)
     if inner := _unwrapped(source):
         return alternatives(inner, depth + 1)

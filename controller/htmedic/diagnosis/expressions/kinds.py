@@ -18,7 +18,7 @@ from htmedic.diagnosis.expressions.syntax import (
     normalised,
     number,
     references,
-    substituted,
+    unscoped,
 )
 from htmedic.pool.ads import RUNNING
 from htmedic.pool.clauses import Subject
@@ -49,7 +49,7 @@ def kinds_of(expression: PolicyExpression) -> list[HoldKind]:
 
 
 def _topics(source: str) -> list[ClauseTopic]:
-    return [topic_of(way, RUNNING) for way in alternatives(substituted(normalised(source) or "false", str))]
+    return [topic_of(way, RUNNING) for way in alternatives(unscoped(normalised(source) or "false"))]
 
 
 def _value_for(subject: Subject, source: str) -> str:

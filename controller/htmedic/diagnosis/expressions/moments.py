@@ -1,11 +1,21 @@
 """A job's ad at another time than now."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 import classad2
 
 from htmedic.diagnosis.expressions.subjects import CLOCKS, MEASURES, is_sites_own
-from htmedic.diagnosis.expressions.syntax import ClassAd, Plain, evaluated, is_true, number, references, substituted
+from htmedic.diagnosis.expressions.syntax import (
+    ClassAd,
+    Plain,
+    evaluated,
+    is_true,
+    number,
+    references,
+    substituted,
+    unscoped,
+)
 
 LARGEST = 1 << 40  # of the limits that are tried
 _LONGEST = 20_000
@@ -25,6 +35,7 @@ def whole(ad: ClassAd, name: str) -> int | None:
 def spelt_out(source: str, ad: ClassAd, depth: int = 0) -> str:
     """With the text of each attribute that only stands for a test or a measure, as in `periodic_hold = TooLong`."""
 
+    @cache
     def text_for(name: str) -> str:
         own = source_in(ad, name) if is_sites_own(name) and depth < _DEEPEST else ""
         if not references(own) or len(own) * len(source) > 100 * _LONGEST:
@@ -32,8 +43,10 @@ def spelt_out(source: str, ad: ClassAd, depth: int = 0) -> str:
         own = spelt_out(own, ad, depth + 1)
         return f"({own})" if any(each.name in MEASURES for each in references(own)) else name
 
+    if all(text_for(each.spelt) == each.spelt for each in references(source)):
+        return unscoped(source)
     found = substituted(source, text_for)
-    return found if len(found) <= _LONGEST else substituted(source, str)
+    return found if len(found) <= _LONGEST else unscoped(source)
 
 
 def least(holds: Callable[[int], bool], low: int, high: int) -> int | None:
@@ -56,7 +69,7 @@ class Moment:
         waiting = [each.name for source in sources for each in references(source)]
         while waiting:
             if (name := waiting.pop()) not in self._sources and name not in CLOCKS and name in ad:
-                self._sources[name] = substituted(source_in(ad, name), str)
+                self._sources[name] = unscoped(source_in(ad, name))
                 waiting += (each.name for each in references(self._sources[name]))
         self._ad = classad2.ClassAd({name: classad2.ExprTree(source) for name, source in self._sources.items()})
 

@@ -5,6 +5,7 @@ Nothing in a held job's ad changes but the time, so a count that is used up stay
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from htmedic.diagnosis.expressions.alternatives import alternatives
@@ -59,12 +60,17 @@ def _own(ad: ClassAd, name: str, command: str) -> list[PolicyExpression]:
 
 
 def _release_by(expression: PolicyExpression, ad: ClassAd, held: int | None, now: int) -> Release | None:
-    release = Release(expression.setting, readable(" ".join(expression.source.split()))[:_LONGEST_SHOWN], None)
+    release = Release(expression.setting, _on_one_line(expression.source), None)
     try:
         due = _first_true(expression.source, ad, held, now)
     except (_Untold, *BINDINGS_FAULTS):
         return release
     return None if due is None else release._replace(after_s=due - (held or now), overdue=now - due > OVERDUE_S)
+
+
+@lru_cache(1024)
+def _on_one_line(source: str) -> str:
+    return readable(" ".join(source.split()))[:_LONGEST_SHOWN]
 
 
 def _removes_before(removals: Sequence[PolicyExpression], ad: ClassAd, now: int, due: int) -> bool:
@@ -106,6 +112,7 @@ def _start_of(term: str, moment: Moment, held: int, now: int) -> int | None:
     return least(is_true_at, held, now) if is_true_at(now) else least(is_true_at, now, now + _HORIZON_S)
 
 
+@lru_cache(4096)
 def _is_erratic(text: str, timed: bool) -> bool:
     words = tokens(text)
     calls = (word for word, after in pairwise(words) if after == "(")

@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from htmedic.diagnosis.expressions.alternatives import Alternative
-from htmedic.diagnosis.expressions.syntax import comparison, readable, reference, references, substituted, tokens
+from htmedic.diagnosis.expressions.job_attributes import is_htcondors
+from htmedic.diagnosis.expressions.syntax import comparison, readable, reference, references, tokens, unscoped
 from htmedic.pool.ads import HELD, IDLE, RUNNING
 from htmedic.pool.clauses import Subject
 from htmedic.pool.inspections import DISK, MEMORY
@@ -34,12 +35,7 @@ _REQUESTS = {
     **dict.fromkeys(_names("RequestMemory MemoryProvisioned Memory MachineAttrMemory0 MATCH_Memory"), MEMORY),
     **dict.fromkeys(_names("RequestDisk DiskProvisioned Disk MachineAttrDisk0 MATCH_Disk"), DISK),
 }
-_HTCONDORS = (MEASURES | _BEGINNINGS | frozenset(_REQUESTS)) | _names(
-    """ClusterId ProcId QDate Owner User JobStatus LastJobStatus JobUniverse JobPrio EnteredCurrentStatus HoldReason
-    HoldReasonCode HoldReasonSubCode DAGManJobId RequestCpus RequestGPUs Cpus CpusProvisioned GPUs Requirements Rank
-    AllowedJobDuration AllowedExecuteDuration CumulativeSuspensionTime CommittedSuspensionTime JobLeaseDuration
-    PeriodicHold PeriodicRelease PeriodicRemove OnExitHold OnExitRemove LeaveJobInQueue MinHosts MaxHosts"""
-)
+_READ_HERE = MEASURES | _BEGINNINGS | frozenset(_REQUESTS)
 _ARITHMETIC = _names("ifThenElse min max int real floor ceiling round quantize pow")
 _TESTS = frozenset({"==", "!=", "=?=", "=!=", "<", "<=", ">", ">=", "&&", "||"})
 _RESOURCES = ((Subject.MEMORY, _MEMORY, MEMORY), (Subject.DISK, _DISK, DISK))
@@ -59,9 +55,10 @@ class _Excess(NamedTuple):
     less: dict[str, str]  # those that take from it, with their spelling
 
 
+@lru_cache(4096)
 def is_sites_own(name: str) -> bool:
     """Not one that HTCondor or htmedic keeps."""
-    return name.lower() not in _HTCONDORS and not name.lower().startswith("htmedic")
+    return not (name.lower() in _READ_HERE or is_htcondors(name) or name.lower().startswith("htmedic"))
 
 
 def use_of(subject: Subject, amount: int) -> dict[str, int]:
@@ -133,12 +130,13 @@ def _status_in(terms: Alternative) -> int | None:
     return None
 
 
+@lru_cache(4096)
 def _excess(term: str) -> _Excess | None:
     test = comparison(term)
     if test is None or test.operator[0] not in "<>":
         return None
     test = test if test.operator[0] == ">" else test.mirrored()
-    source = substituted(readable(f"({test.left}) - ({test.right})"), str)
+    source = unscoped(readable(f"({test.left}) - ({test.right})"))
     signs = list(_signs(source))
     more = frozenset(name.lower() for name, sign in signs if sign > 0)
     return _Excess(source, more, {name.lower(): name for name, sign in signs if sign < 0})

@@ -170,6 +170,19 @@ def substituted(source: str, replacement: Callable[[str], str]) -> str:
 
 
 @lru_cache(_KEPT)
+def unscoped(source: str) -> str:
+    """Without `MY.` and the like, and with CurrentTime for `time()`."""
+    return substituted(source, str)
+
+
+def weight(source: str) -> int:
+    """The work of taking it apart: each token is read again for every bracket around it, and every choice before it."""
+    words = _TOKEN.findall(source.replace("?:", ":"))
+    depths = accumulate((word in ("(", "[", "{", "?")) - (word in (")", "]", "}")) for word in words)
+    return sum(max(depth, 0) + 1 for depth in depths)
+
+
+@lru_cache(_KEPT)
 def normalised(source: str) -> str | None:
     """As the bindings print it. None if it is not an expression, or is nested too deeply to take apart in good time."""
     depths = accumulate((token in ("(", "[", "{", "?")) - (token in (")", "]", "}", ":")) for token in tokens(source))
