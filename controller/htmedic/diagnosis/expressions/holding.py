@@ -39,7 +39,7 @@ HOLD_ATTRIBUTES = [
 _QUOTED = re.compile(r"The (?:job attribute|system macro) (\w+) expression '(.*)' evaluated to TRUE", re.DOTALL)
 _LONGEST_CLAUSE = 300
 # An owner writes the reason, and the engine's own thread reads it. A larger expression is left to `true_clause`.
-_LONGEST_REASON, _HEAVIEST_QUOTED = 2000, 800
+_LONGEST_REASON, _HEAVIEST_QUOTED = 2000, 600
 
 
 def quoted_clause(reason: str | None) -> HoldClause | None:
