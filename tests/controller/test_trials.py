@@ -215,6 +215,19 @@ class TestAFaultThatLasts:
         run(pool, jobs, HOUR)
         assert len(having(COMPLETED, jobs)) == 20
 
+    @pytest.mark.parametrize("hold", [NO_INPUT, NO_OUTPUT])
+    @pytest.mark.parametrize("count", [2, 4])
+    def test_jobs_whose_attempts_an_outage_used_up_follow_the_one_that_gets_past(self, virtual_pool, hold, count):
+        pool = virtual_pool()
+        jobs = all_held(pool, hold, count)
+        run(pool, jobs, 4 * DAY, hold, step_s=3 * HOUR)
+        assert "release one job" in told(pool) and "may go now" not in told(pool)
+        pool.restart()
+        pool.tend()
+        by_hand(pool, Verb.RELEASE, jobs[0])
+        run(pool, jobs, HOUR)
+        assert len(having(COMPLETED, jobs)) == count
+
     def test_a_batch_that_comes_much_later_gets_a_trial(self, virtual_pool):
         pool = virtual_pool()
         run(pool, all_held(pool, NO_OUTPUT), 3 * DAY, NO_OUTPUT, step_s=3 * HOUR)
@@ -273,6 +286,23 @@ class TestWhichHoldsAreAlike:
         bad, good = all_held(pool, NO_OUTPUT, 100), all_held(pool, NO_OUTPUT, 3)
         reruns = run(pool, bad + good, 4 * HOUR, lambda job: NO_OUTPUT if job["ClusterId"] == 1 else None, 10 * MINUTE)
         assert len(having(COMPLETED, good)) == 3 and sum(reruns) < 20
+
+    def test_a_cluster_that_keeps_failing_does_not_ride_on_anothers_waves(self, virtual_pool):
+        pool = virtual_pool()
+        bad, good = all_held(pool, NO_OUTPUT), all_held(pool, NO_OUTPUT)
+        run(pool, bad + good, 2 * HOUR, lambda job: NO_OUTPUT if job["ClusterId"] == 1 else None)
+        assert len(having(COMPLETED, good)) == 20 and sum(job["NumHolds"] - 1 for job in bad) == 3
+        assert "The fault is lasting" in told(pool)
+        run(pool, bad, 6 * HOUR, step_s=30 * MINUTE)
+        assert len(having(COMPLETED, bad)) == 20
+
+    def test_all_clusters_follow_when_an_outage_that_failed_them_all_is_over(self, virtual_pool):
+        pool = virtual_pool()
+        jobs = [*all_held(pool, NO_OUTPUT, 10), *all_held(pool, NO_OUTPUT, 10)]
+        assert sum(run(pool, jobs, 2 * DAY, NO_OUTPUT, step_s=2 * HOUR)) == 5
+        by_hand(pool, Verb.RELEASE, jobs[-1])
+        run(pool, jobs, HOUR)
+        assert len(having(COMPLETED, jobs)) == 20
 
     def test_a_fault_of_a_node_before_the_start_needs_no_trial(self, virtual_pool):
         pool = virtual_pool()

@@ -50,6 +50,7 @@ class Evidence:
     exits_there: int = 0  # its failed exits on those nodes
     failed_reruns: int = 0  # trials in a row, of like holds, that each cost a run
     next_rerun: float | None = None  # when they stop counting against this job
+    fault_mended: bool = False  # since it was held, a job held like it has got past what had seemed lasting
     findings: list[Finding] = field(default_factory=list)  # what a person is told of all this
 
 

@@ -460,7 +460,7 @@ class Engine:
             )
             evidence = gather(self.pool, self.policy.criteria, known, job.ad, now.wall)
             evidence.just_analysed = self._confirmations[schedd].is_fresh(job.ad.local_id, now.steady)
-            evidence.failed_reruns, evidence.next_rerun = self._trials.failed_reruns(known, now.wall)
+            self._trials.add_evidence(evidence, known, now.wall)
             past = self._past(schedd, lineage, job.ad, now)
             cases.append(Case(job, known, diagnosis, evidence, lineage, past, now.wall, ahead_s))
         return cases

@@ -77,7 +77,7 @@ class Retrying:
         for retry in list(trial.out.values()):
             retry.moved = min(retry.moved, now)
             if has_outlived(retry, now):
-                self._passed(retry)
+                self._passed(retry, now)
 
     def begin(self, job: Job, remedy: Remedy, now: float) -> None:
         if (held := self._held.get(job)) is None:
@@ -148,25 +148,26 @@ class Retrying:
             retry.running, retry.moved = not retry.running, now
             self._pool.changes.retries[retry.serial] = retry
         if has_got_past(retry, job):
-            self._passed(retry)
+            self._passed(retry, now)
         if job.state not in ACTIVE:
             self._tally(retry, completed=job.state is State.COMPLETED, failed=job.state is State.FAILED)
             self._end(retry)
 
-    def _passed(self, retry: Retry) -> None:
+    def _passed(self, retry: Retry, now: float) -> None:
         if retry.passed or retry.fault is None:
             return
         retry.passed, trial = True, self._trial(retry.fault)
         self._pool.changes.retries[retry.serial] = retry
         trial.out.pop(retry.serial, None)
-        if not trial.fault.wave:
+        if not trial.fault.wave or trial.keeps_failing(retry.cluster):
             self._stirred |= trial.held - trial.waiting
+        if not trial.fault.wave:
             for other in trial.others():
                 if other.fault.failures and not other.fault.hint_used:
                     other.fault.hinted = other.fault.hint_used = True
                     self._stirred |= other.held - other.waiting
                     self.keep(other)
-        trial.note_pass()
+        trial.note_pass(retry, now)
         self.keep(trial)
 
     def _held_again(self, retry: Retry, job: Job, now: float) -> None:
@@ -181,7 +182,7 @@ class Retrying:
             trial, ran = self._trial(retry.fault), cause in _OUTGROWN
             ran |= job.diagnosis is not None and job.diagnosis.stage is Stage.OUTPUT
             if ran and not retry.fault.is_costly:
-                self._passed(retry)
+                self._passed(retry, now)
             elif now_in is trial or not (retry.passed or cause in _OUTGROWN):
                 self._failed(retry, trial, now)
         self._end(retry)

@@ -228,11 +228,13 @@ def _apply(policy: Policy, rule: Rule, case: Case) -> Decision | GaveUp | None:
     nodes_fault = plan.victim or (retry and is_blamed_on_a_node(case) and _acts_on(policy, Action.AVOID, case))
     free = nodes_fault and len(case.excused) < MOST_EXCUSED
     if rule.action is not Action.REMOVE and not free:  # which ends the lineage's story, and so needs no bound
-        if attempts >= rule.max_attempts and not plan.inherited:
+        by_trials = rule.action is Action.RELEASE and rule.trial
+        mended = by_trials and case.evidence.fault_mended
+        if attempts >= rule.max_attempts and not plan.inherited and not mended:
             return GaveUp(leave(finding("rule_attempts_used", attempts=rule.max_attempts), rule.name))
         if case.attempts() >= policy.limits.max_attempts:
             return GaveUp(leave(finding("all_attempts_used", attempts=policy.limits.max_attempts), rule.name))
-        if rule.action is Action.RELEASE and rule.trial and case.evidence.failed_reruns >= rule.max_attempts:
+        if by_trials and case.evidence.failed_reruns >= rule.max_attempts:
             lasting = finding("lasting", trials=rule.max_attempts)
             return GaveUp(leave(lasting, rule.name, case.evidence.next_rerun), untried=True)
     if plan.victim and case.excused and not rule.backoff:

@@ -4,6 +4,7 @@
     in waves  a job has got past. Each that does makes room for more, and each that is held again for fewer
     lasting   `max_attempts` trials in a row have failed. Cheap ones go on; costly ones stop, but for two late ones
 
+Where a try costs a rerun, each cluster has to show that the fault has passed for it too, with one job at a time.
 A lone hold is left to its rule, unless releases have long been futile.
 """
 
@@ -85,17 +86,31 @@ class Trial:
         return any(now < each.moved + patience_s + 2 * each.took_s * each.running for each in self.out.values())
 
     def may_go(self, job: Job, now: float) -> bool:
-        if not self.room(now):
+        if not self.room(now) or job.cluster in self._clusters_on_trial(now):
             return False
         place = self._place(job)
-        return bool(self.fault.wave) or not any(self._place(other) < place for other in self._candidates())
+        return bool(self.fault.wave) or not any(self._place(other) < place for other in self._candidates(now))
 
     def next_jobs(self, now: float) -> list[Job]:
         room = self.room(now) if self.waiting else 0
-        return heapq.nsmallest(room, self._candidates(), key=self._place) if room else []
+        return heapq.nsmallest(room, self._candidates(now), key=self._place) if room else []
 
-    def _candidates(self) -> Iterator[Job]:
-        return islice(self.waiting, _CHOSEN_FROM)
+    def _candidates(self, now: float) -> Iterator[Job]:
+        on_trial = self._clusters_on_trial(now)
+        return (job for job in islice(self.waiting, _CHOSEN_FROM) if job.cluster not in on_trial)
+
+    def _clusters_on_trial(self, now: float) -> set[int]:
+        if not (self.fault.wave and self.fault.key.is_costly):
+            return set()
+        latest = islice(reversed(self.out.values()), _CHOSEN_FROM)
+        awaited = {each.cluster for each in latest if each.running or now < each.moved + _DAY_S}
+        return awaited.difference(self.fault.passed_clusters)
+
+    def keeps_failing(self, cluster: int) -> bool:
+        """While jobs of other clusters have got past."""
+        fault = self.fault
+        unproven = fault.key.is_costly and bool(fault.passed_clusters) and cluster not in fault.passed_clusters
+        return unproven and fault.failed_clusters.count(cluster) >= max(1, fault.pace.max_attempts)
 
     def _place(self, job: Job) -> tuple[int, ...]:
         """The least tried first, then the cheapest, and otherwise scattered: neighbours often share a mistake."""
@@ -123,12 +138,29 @@ class Trial:
             until = now if (job.submitted or 0) > fault.failed else until or fault.failed + _DAY_S
         if not fault.key.is_costly or fault.hinted or self.is_lone or (until is not None and now >= until):
             return 0, None
-        return fault.failures, until
+        return max(fault.failures, fault.pace.max_attempts * self.keeps_failing(job.cluster)), until
 
-    def note_pass(self) -> None:
+    def note_pass(self, retry: Retry, now: float) -> None:
         """No wave is wider than the jobs that there are, or holds that come later would all go at once."""
-        wave = min(max(self.fault.wave, 1) + _MORE_FOR_A_PASS, len(self.held) + len(self.out))
-        self.fault = SharedFault(self.fault.key, self.fault.pace, wave, failed_clusters=self.fault.failed_clusters)
+        before = self.fault
+        wave = min(max(before.wave, 1) + _MORE_FOR_A_PASS, len(self.held) + len(self.out))
+        # Failures from before the first pass may all have been the outage's, so each cluster keeps only one.
+        failed = before.failed_clusters if before.wave else list(dict.fromkeys(before.failed_clusters))
+        passed = [*(each for each in before.passed_clusters if each != retry.cluster), retry.cluster]
+        self.fault = SharedFault(before.key, before.pace, wave, failed_clusters=failed)
+        self.fault.passed_clusters = passed[-_CLUSTERS_KEPT:]
+        self.fault.mended = now if is_lasting(before) else before.mended
+        self._end_hopeless_waves(now)
+
+    def _end_hopeless_waves(self, now: float) -> None:
+        fault = self.fault
+        if (
+            not is_lasting(fault)
+            and self.held
+            and not self.out
+            and all(self.keeps_failing(job.cluster) for job in self.held)
+        ):
+            fault.wave, fault.failures, fault.failed = 0, fault.pace.max_attempts, now
 
     def note_failure(self, retry: Retry, now: float) -> None:
         fault = self.fault
@@ -142,6 +174,7 @@ class Trial:
         fault.failed_clusters = [*fault.failed_clusters, retry.cluster][-_CLUSTERS_KEPT:]
         if not fault.wave:
             fault.failed, fault.delay_s = now, 0.0
+        self._end_hopeless_waves(now)
 
     def others(self) -> list["Trial"]:
         return [other for other in self.at_its_server if other is not self]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
+from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.findings import finding
 from htmedic.policy.case import Case
 from htmedic.policy.clocks import Now
@@ -27,9 +28,10 @@ class Trials:
         self._retrying = retrying
         self._stepped = -math.inf
 
-    def failed_reruns(self, job: Job, now: float) -> tuple[int, float | None]:
-        trial = self._retrying.trial_of(job)
-        return trial.failed_reruns(job, now) if trial else (0, None)
+    def add_evidence(self, evidence: Evidence, job: Job, now: float) -> None:
+        if trial := self._retrying.trial_of(job):
+            evidence.failed_reruns, evidence.next_rerun = trial.failed_reruns(job, now)
+            evidence.fault_mended = job.since < trial.fault.mended
 
     def line_up(self, policy: Policy, decisions: Sequence[tuple[Case, Decision]], paused: bool) -> None:
         """Before any of a round's decisions is screened, so that the best of them is the trial."""
@@ -39,7 +41,7 @@ class Trials:
             self._retrying.withdraw(job := case.known)
             if (trial := self._retrying.trial_of(job)) is None:
                 continue
-            if _is_set_aside(trial, decision):
+            if _is_set_aside(decision):
                 trial.held.discard(job)
                 if not trial.held:
                     self._retrying.keep(trial)
@@ -103,8 +105,6 @@ class Trials:
         return self._retrying.trial_of(case.known) if rule.action is Action.RELEASE and rule.trial else None
 
 
-def _is_set_aside(trial: Trial, decision: Decision) -> bool:
-    """A job whose reruns have all failed stays among its like holds, as a warning against theirs."""
-    code = decision.reason[0].code
-    warns = code == "lasting" or (code == "rule_attempts_used" and trial.fault.key.is_costly)
-    return decision.outcome is Outcome.LEFT and not warns
+def _is_set_aside(decision: Decision) -> bool:
+    """A job whose releases have all failed stays among its like holds: it warns against theirs, and follows if one passes."""
+    return decision.outcome is Outcome.LEFT and decision.reason[0].code not in ("lasting", "rule_attempts_used")

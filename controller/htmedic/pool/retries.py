@@ -42,6 +42,8 @@ class SharedFault:
     doublings: int = 0  # of the back-off
     failed: float = 0.0  # when a job last came back, if that ended a trial or the waves
     failed_clusters: list[int] = field(default_factory=list)  # of the latest jobs that came back
+    passed_clusters: list[int] = field(default_factory=list)  # of the latest that got past
+    mended: float = 0.0  # when a job got past what had seemed lasting
     delay_s: float = 0.0  # of the next trial, so that it keeps clear of other owners' at the same server
     hinted: bool = False  # another owner's job has got past that server, which is worth one trial at once
     hint_used: bool = False

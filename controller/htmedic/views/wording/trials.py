@@ -51,5 +51,7 @@ def _what_next(trial: TrialState) -> str:
     if trial.next_trial is None:
         return mend
     left_s = round(trial.next_trial - time.time())
-    when = f"No other goes for {format_duration(left_s)}." if left_s > 0 else "The next may go now."
+    if left_s <= 0:
+        return mend if trial.state == "lasting" else "The next may go now."
+    when = f"No other goes for {format_duration(left_s)}."
     return f"{when} {mend}" if trial.state == "lasting" else when
