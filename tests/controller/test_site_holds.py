@@ -355,3 +355,12 @@ def test_a_saved_ad_gets_the_advice_to_raise_a_sites_attribute(tmp_path):
     (policy := tmp_path / "policy.toml").write_text(rule(**WALL))
     told = run("holds", "--ads", ads, "--policy", policy, "--json")
     assert json.loads(told.stdout)["jobs"]["1.0"]["submit_line"] == "+MaxRuntime = 1200"
+
+
+@pytest.mark.parametrize("hours", [0.5, 1.5])
+def test_a_limit_that_is_a_fraction_is_raised_past_what_the_job_needed(at_site, hours):
+    config = UNIVERSITY + f"SYSTEM_PERIODIC_HOLD_wall = JobStatus == 2 && {WAITED} > WantHours * 3600"
+    pool = at_site(config, rule(**WALL | {"attribute": "WantHours"}))
+    job = held_for_time(pool, f"WantHours = {hours}", hours * HOUR + 10)
+    pool.tend(10)
+    assert job["JobStatus"] == IDLE and 2 * hours <= job["WantHours"] <= 4 * hours

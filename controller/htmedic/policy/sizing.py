@@ -109,6 +109,7 @@ def _of_a_sites_attribute(case: Case, rule: Rule, attribute: str) -> Shortage | 
     if found.capped:
         return None
     limit = _before_any_try(case, attribute) or found.value or rule.default
+    limit = limit or int(value == 0)  # a fraction, which was read as a whole number
     if limit and found.needed:
         limit = min(limit, found.needed - 1)
     needed = found.needed or _run_time(case, attribute)
