@@ -269,3 +269,31 @@ def test_no_text_takes_long_to_read(piece):
         overuse_in(reason, None, diagnose(code, reason).cause)
     overuse_in(reason, None, Cause.MEMORY)
     assert time.process_time() - began < 0.5
+
+
+@pytest.mark.parametrize("code", [None, 0])
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        ("submitted on hold at user's request", Cause.USER),
+        ("via condor_hold", Cause.USER),
+        ("memory limit exceeded (by user alice)", Cause.USER),
+        ("Transfer input files failure: connection timed out (by user alice@pool.example)", Cause.USER),
+        ("Spooling input data files", Cause.SPOOLING),
+    ],
+)
+def test_a_persons_hold_with_no_code_is_known_by_htcondors_words(code, reason, cause):
+    assert classify(Hold(code, None, reason)).cause is cause
+
+
+@pytest.mark.parametrize("shape", ["returned error: {}", "HTTP/1.1 {}", "HTTP {}", "Status: {}", "status_code={}"])
+def test_an_http_status_is_not_folded(shape):
+    assert fold_reason(shape.format(503)).endswith("503") and fold_reason(shape.format(404)).endswith("404")
+
+
+def test_a_figure_that_only_looks_like_a_status_is_folded():
+    assert fold_reason("error: 512 MB in 404 files: 404 Not Found") == "error: N MB in N files: 404 Not Found"
+
+
+def test_a_sites_entry_with_no_cause_points_to_the_reason():
+    assert because("site_unknown") == "of a policy of this site, which the hold reason describes"

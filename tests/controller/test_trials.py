@@ -425,6 +425,14 @@ class TestControl:
         pool.restart(rule(action="release", cause="unknown"))
         assert run(pool, jobs + mine, HOUR) == [1, 4, 15] and len(having(HELD, mine)) == 20
 
+    @pytest.mark.parametrize(
+        "reason", ["Job restarted more than 4 times", "Idle for too long", "Used too many cores", "Exited with code 3"]
+    )
+    def test_no_trial_is_advised_for_a_policy_or_an_exit_that_is_understood(self, virtual_pool, reason):
+        pool = virtual_pool()
+        jobs = all_held(pool, (26, 0, reason))
+        assert not run(pool, jobs, HOUR) and pool.last_reason(jobs[0]).endswith("no rule names this hold")
+
     def test_a_rule_can_do_without_trials(self, virtual_pool):
         pool = virtual_pool(rule(name="transient", trial=False))
         assert run(pool, all_held(pool, NO_OUTPUT), HOUR, NO_OUTPUT) == [20, 20, 20]

@@ -144,3 +144,36 @@ def test_a_request_is_a_guess_until_a_job_of_the_cluster_has_completed_with_it(a
     log.exit(usage_mb=290, request_memory_mb=384, slot_memory_mb=384)
     found = autopsy("--json").json["states"]["OUT_OF_MEMORY"]
     assert (found["suggested"], found["guesses"]) == ({"request_memory": 384}, [])
+
+
+def quoting(expression):
+    return f"The job attribute PeriodicRemove expression '{expression}' evaluated to TRUE"
+
+
+SLOW_OR_LARGE = "(JobStatus == 2 && time() - EnteredCurrentStatus > 60) || MemoryUsage > RequestMemory"
+
+
+@pytest.mark.parametrize(
+    ("expression", "ran_s", "used_mb", "state", "suggested"),
+    [
+        (SLOW_OR_LARGE, 70, 1, "TIMEOUT", None),
+        (SLOW_OR_LARGE, 10, 200, "OUT_OF_MEMORY", ("request_memory", 256)),
+        (SLOW_OR_LARGE, 10, 1, "CANCELLED", None),
+        ("ResidentSetSize > 50000", 10, 90, "OUT_OF_MEMORY", None),
+        ("MemoryUsage > SoftLimit", 10, 90, "OUT_OF_MEMORY", None),
+        ("MemoryUsage > MemoryProvisioned", 10, 200, "OUT_OF_MEMORY", ("request_memory", 256)),
+        ("DiskUsage > 5000", 10, 1, "FAILED", None),
+    ],
+)
+def test_the_true_clause_of_a_removal_gives_the_state_and_the_suggestion(expression, ran_s, used_mb, state, suggested):
+    ad = {"ClusterId": 7, "ProcId": 0, "JobStatus": 3, "LastJobStatus": 2, "RemoveReason": quoting(expression)}
+    ad |= {"NumJobStarts": 1, "JobCurrentStartDate": 1_700_000_000, "EnteredCurrentStatus": 1_700_000_000 + ran_s}
+    ad |= {"RequestMemory": 128, "MemoryUsage": used_mb, "RequestDisk": 1000}
+    queue = SimpleNamespace(query=lambda *_: [], factories=lambda *_: [], history=lambda *_: [classad2.ClassAd(ad)])
+    task = from_schedd(7, cluster.read_cluster(queue, 7), "ap").tasks[0]
+    assert (task.state, task.request) == (state, suggested)
+
+
+def test_a_log_gives_no_request_for_a_hold_at_a_fixed_limit(autopsy, log):
+    log.submit().start().hold(0, 3, quoting("MemoryUsage > 50").replace("Remove", "Hold"))
+    assert autopsy("--json").json["states"]["OUT_OF_MEMORY"]["suggested"] == {}

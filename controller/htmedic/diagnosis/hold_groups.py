@@ -3,6 +3,7 @@
 import hashlib
 import re
 from functools import lru_cache
+from http import HTTPStatus
 
 _FIGURE = r"\d{1,20}(?:\.\d{1,20})?(?:[Ee][+-]?\d{1,3})?"
 _FOLDS = [
@@ -10,6 +11,7 @@ _FOLDS = [
     for pattern, replacement in (
         (r"htmedic\[\w+\]", "htmedic"),
         (r"\b([a-z][\w+.-]{0,30})://[^\s'\")]+", r"\1:URL"),
+        (r"\bHTTP/\d(?:\.\d)?", "HTTP"),
         (r"<[\d\[][^\s>]{0,500}>", "HOST"),
         (r"\(by user \S+\)", "(by USER)"),
         (
@@ -24,11 +26,18 @@ _FOLDS = [
         (r"(?<=\w@)[\w-]{1,63}\.[\w.-]*\w", "HOST"),
         (r"\b[\w-]{1,100}\.[a-z]\w{0,7}\b(?!@)", "FILE"),
         (r"\b(?=[a-f]*\d)[0-9a-f-]{8,}\b", "N"),
-        # An errno, an exit code or an HTTP status tells one problem from another, so those stay.
-        (r"(?<!errno[ =])(?<!code )(?<!status )(?<!\d)\d+(?:[.:+]\d+)*(?:[Ee][+-]\d+)?", "N"),
         (r"\s+", " "),
     )
 ]
+# An errno, an exit code or an HTTP status tells one problem from another, so those stay.
+_TELLING = "|".join(
+    (
+        r'(?:errno|code|status)"?(?: ?[:=] ?| )\d+',
+        r"\b(?:error|https?|response|returned|responded with)(?: ?[:=] ?| )\(?[45]\d\d\b(?![.:]\d| ?(?:[kmgt]i?b|bytes|m?s)\b)",
+        rf"\b(?:{'|'.join(f'{each.value}:? [(]?{each.phrase}' for each in HTTPStatus if each >= 400)})",
+    )
+)
+_NUMBERS = re.compile(rf"(?P<telling>{_TELLING})|\d+(?:[.:+]\d+)*(?:e[+-]\d+)?", re.IGNORECASE)
 _LONGEST = 2000
 
 
@@ -37,7 +46,7 @@ def fold_reason(reason: str | None) -> str:
     text = (reason or "")[:_LONGEST]
     for pattern, replacement in _FOLDS:
         text = pattern.sub(replacement, text)
-    return text.strip() or "(no reason given)"
+    return _NUMBERS.sub(lambda found: found["telling"] or "N", text).strip() or "(no reason given)"
 
 
 def group_key(cause: str, reason: str | None) -> str:

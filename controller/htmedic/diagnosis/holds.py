@@ -31,6 +31,12 @@ _OWN_HOLDS = {
 _UNOPENED = {7: "output", 8: "input", 9: "output", 10: "input", 14: "initialdir"}
 _OF_TRANSFERS, _OF_STARTS, _OF_POLICIES = (12, 13), (6, 19, 35, 45), (3, 21, 26, 34)
 _BY_A_PERSON = re.compile(r"\(by user \S+\)|via condor_rm|^\W*(python-initiated action|htmedic)", re.IGNORECASE)
+# HTCondor's own words for the holds that people place, with the code that it gives each.
+_PEOPLES_WORDS = {
+    1: re.compile(r"\(by user [^()]{1,200}\)\W*$|^\W*(via condor_hold|python-initiated action)", re.IGNORECASE),
+    15: re.compile(r"^\W*submitted on hold", re.IGNORECASE),
+    16: re.compile(r"^\W*spooling input data files", re.IGNORECASE),
+}
 _UNEXPANDED = re.compile(r"Cannot expand \$\$(?: expression)? ?\(?([A-Za-z_][\w.]{0,63}(?=\)))?")
 _OF_A_POLICY = any_of(r"periodic|policy|removed|held\b|expression")
 _OF_A_PROGRAM = any_of("failed to execute|executable (file )?not found|exec format error")
@@ -42,6 +48,7 @@ _OF_A_TRANSFER = any_of("transfer|download|upload|plugin|(read|writ)ing (from|to
 def classify(hold: Hold) -> Diagnosis:
     """As htmedic knows it. `Policy.classify` adds the site's own holds."""
     code, subcode, reason = hold.code, hold.subcode, (hold.reason or "")[:LONGEST_TEXT]
+    code = code or next((each for each, said in _PEOPLES_WORDS.items() if said.search(hold.reason or "")), None)
     if code == 1 and subcode in _OWN_HOLDS and reason.lstrip().startswith("htmedic"):
         return _OWN_HOLDS[subcode]
     if code in _BY_CODE:

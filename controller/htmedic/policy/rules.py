@@ -178,7 +178,9 @@ def _beyond_the_ceiling(given_up: Decision, result: Decision | GaveUp | None) ->
 def _no_rule(diagnosis: Diagnosis) -> Decision:
     code = "no_retry" if diagnosis.cause is Cause.PERMANENT else "unnamed_hold" if diagnosis.needs_naming else "no_rule"
     left = leave(finding(code, hold=diagnosis.code))
-    worth_a_trial = diagnosis.cause is Cause.UNKNOWN and not diagnosis.code.endswith("underuse")
+    understood = diagnosis.built_in or diagnosis.code
+    would_recur = understood.startswith(("policy_", "exit")) or understood.endswith("underuse")
+    worth_a_trial = diagnosis.cause is Cause.UNKNOWN and not would_recur
     return replace(left, reason=(*left.reason, finding("try_one"))) if worth_a_trial else left
 
 

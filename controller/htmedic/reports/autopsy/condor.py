@@ -13,9 +13,11 @@ from htmedic.diagnosis.evictions import FAULTS, Eviction, cause_of_eviction, evi
 from htmedic.diagnosis.holds import classify, classify_removal, stated_duration_s, stated_limit_mb, stated_usage_mb
 from htmedic.diagnosis.needs import Requests, need_of
 from htmedic.policy.sizing import after_a_kill
+from htmedic.pool.clauses import HoldClause
 from htmedic.pool.holds import Cause, Clues, Hold
 from htmedic.pool.jobs import Ending, Job, State
 from htmedic.pool.lesson import Lesson
+from htmedic.reports.autopsy.clauses import LastRun, clause_in, follows_the_request
 from htmedic.reports.autopsy.tasks import MOST_TASKS, UNKNOWN, Array, Task, some
 from htmedic.reports.job_book import JobBook
 from htmedic.reports.log_set import LogSet, Progress
@@ -52,6 +54,7 @@ class _Facts(NamedTuple):
     disk_kb: int | None = None
     disk_usage_kb: int | None = None
     clues: Clues | None = None
+    last_run: LastRun | None = None
 
 
 def from_schedd(cluster: int, found: Cluster, schedd: str) -> Array:
@@ -100,6 +103,8 @@ def _array(cluster: int, tasks: dict[int, Task], size: int, where: str) -> Array
 
 def _of_member(member: Member) -> _Facts:
     ad, why = member.ad, member.interruption
+    was_running = member.started and why is None and not member.last_hold and not ad.holds
+    run = LastRun(ad.claimed, ad.entered, ad.request_memory_mb, ad.usage_mb, ad.request_disk_kb, ad.disk_usage_kb)
     return _Facts(
         ad.state,
         ad.exit_code,
@@ -113,12 +118,15 @@ def _of_member(member: Member) -> _Facts:
         max(member.slot_disk_kb or 0, ad.request_disk_kb or 0),
         ad.disk_usage_kb,
         ad.clues,
+        run if was_running else None,
     )
 
 
 def _of_job(job: Job, last_hold: Hold | None) -> _Facts:
     last = job.attempts[-1] if job.attempts else None
-    interruption = None
+    interruption = run = None
+    if last and last.ending is Ending.REMOVED:
+        run = LastRun(last.started, last.ended, last.request_memory_mb or last.slot_memory_mb, job.usage_mb)
     if last and last.ending in (Ending.EVICTED, Ending.LOST):
         interruption = _Interruption(last.reason, last.hold_code, last.ending is Ending.LOST)
     return _Facts(
@@ -131,6 +139,7 @@ def _of_job(job: Job, last_hold: Hold | None) -> _Facts:
         interruption,
         (last.slot_memory_mb or last.request_memory_mb) if last else None,
         job.usage_mb,
+        last_run=run,
     )
 
 
@@ -174,8 +183,10 @@ def _task(job: _Facts) -> Task:
         return Task("REQUEUED", job.removal, replaced=True)
     if job.hold and (task := _held_for(job, job.hold)):
         return task
-    if (cause := classify_removal(job.removal, job.clues).cause) in (*_RESOURCES, Cause.PERMANENT):
-        return _trouble(job, cause, None, job.removal)
+    clause = clause_in(job.removal, job.last_run)
+    clues = (job.clues or Clues())._replace(clause=clause)
+    if (cause := classify_removal(job.removal, clues).cause) in (*_RESOURCES, Cause.PERMANENT):
+        return _trouble(job, cause, None, job.removal, clause)
     return _interrupted(job, job.interruption) if job.interruption else Task("CANCELLED", job.removal)
 
 
@@ -192,10 +203,14 @@ def _interrupted(job: _Facts, interruption: _Interruption) -> Task:
 def _held_for(job: _Facts, hold: Hold) -> Task | None:
     """None for a hold that says nothing against the job."""
     cause = classify(hold).cause
-    return None if cause in (Cause.USER, Cause.SPOOLING) else _trouble(job, cause, hold.code, hold.reason)
+    if cause in (Cause.USER, Cause.SPOOLING):
+        return None
+    return _trouble(job, cause, hold.code, hold.reason, (hold.clues or Clues()).clause or clause_in(hold.reason))
 
 
-def _trouble(job: _Facts, cause: Cause, code: int | None, reason: str | None) -> Task:
+def _trouble(job: _Facts, cause: Cause, code: int | None, reason: str | None, clause: HoldClause | None = None) -> Task:
+    if cause in (Cause.MEMORY, Cause.DISK) and not follows_the_request(clause):
+        return Task("OUT_OF_MEMORY" if cause is Cause.MEMORY else "FAILED", reason)
     if cause is Cause.MEMORY:
         limit, usage = max(job.memory_mb or 0, stated_limit_mb(reason) or 0), stated_usage_mb(reason) or 0
         step = ("request_memory", after_a_kill(limit, _FACTOR, advised=usage * 11 // 10)) if limit or usage else None

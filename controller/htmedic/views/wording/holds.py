@@ -138,7 +138,9 @@ _WORDS = {
     **{
         f"site_{each}": _Words(f"a hold that this site classes as {each}", _SITE_REMEDIES.get(each), True)
         for each in Cause
+        if each is not Cause.UNKNOWN
     },
+    "site_unknown": _Words("a policy of this site, which the hold reason describes", None, True),
 }
 
 
