@@ -177,3 +177,14 @@ def test_the_true_clause_of_a_removal_gives_the_state_and_the_suggestion(express
 def test_a_log_gives_no_request_for_a_hold_at_a_fixed_limit(autopsy, log):
     log.submit().start().hold(0, 3, quoting("MemoryUsage > 50").replace("Remove", "Hold"))
     assert autopsy("--json").json["states"]["OUT_OF_MEMORY"]["suggested"] == {}
+
+
+def test_a_job_that_was_removed_from_a_hold_is_judged_by_that_holds_clause():
+    ad = classad2.ClassAd(
+        """[ClusterId = 7; ProcId = 0; JobStatus = 3; LastJobStatus = 5; RemoveReason = "via condor_rm (by user a)";
+        NumJobStarts = 1; JobCurrentStartDate = 1700000000; LastVacateTime = 1700000070; EnteredCurrentStatus = 1700009000;
+        PeriodicHold = JobStatus == 2 && time() - EnteredCurrentStatus > 60; PeriodicHoldReason = "too slow";
+        LastHoldReason = "too slow"; LastHoldReasonCode = 3; LastHoldReasonSubCode = 0]"""
+    )
+    queue = SimpleNamespace(query=lambda *_: [], factories=lambda *_: [], history=lambda *_: [ad])
+    assert from_schedd(7, cluster.read_cluster(queue, 7), "ap").tasks[0].state == "TIMEOUT"

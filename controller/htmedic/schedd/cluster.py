@@ -2,10 +2,15 @@
 
 from typing import NamedTuple
 
+import classad2
+
+from htmedic.diagnosis.expressions.holding import true_clause
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED, WAITING, JobAd
+from htmedic.pool.clauses import HoldClause
 from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import State
 from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, job_ad
+from htmedic.schedd.clues import clues_in
 from htmedic.schedd.condor import CondorQueue
 from htmedic.schedd.queue import ClassAd, ScheddError
 from htmedic.schedd.time_shares import in_shares
@@ -87,7 +92,7 @@ def _member(ad: ClassAd, job: JobAd) -> Member:
         exit_code = integer(ad, "ExitCode") if signal is None else None
         job = job._replace(status=COMPLETED, reason=None, exit_code=exit_code, signal=signal)
     codes = integer(ad, "LastHoldReasonCode"), integer(ad, "LastHoldReasonSubCode")
-    hold = Hold(*codes, text(ad, "LastHoldReason"), job.clues)
+    hold = Hold(*codes, text(ad, "LastHoldReason"), clues_in(ad, _last_clause(ad) if before == HELD else None))
     started, shadow_died = bool(integer(ad, "NumJobStarts")), bool(integer(ad, "NumShadowExceptions"))
     vacated = integer(ad, "VacateReasonCode")  # which old releases do not give
     # A hold vacates a job too, and the ad does not say which of the two came last.
@@ -103,3 +108,14 @@ def _member(ad: ClassAd, job: JobAd) -> Member:
         vacated,
         integer(ad, "DiskProvisioned"),
     )
+
+
+def _last_clause(ad: ClassAd) -> HoldClause | None:
+    """Of the hold that it was removed from. The removal has renamed that hold's attributes, and overwritten its time."""
+    held = classad2.ClassAd()
+    held.update(ad)
+    for name in ("HoldReason", "HoldReasonCode", "HoldReasonSubCode"):
+        held[name] = classad2.ExprTree(f"Last{name}")
+    held["EnteredCurrentStatus"] = integer(ad, "LastVacateTime") or integer(ad, "EnteredCurrentStatus") or 0
+    del held["LastJobStatus"]
+    return true_clause(held)
