@@ -121,7 +121,9 @@ class _Search:
             return []
         theirs = "(" + " || ".join(f"Owner =?= {classad2.quote(owner)}" for owner in sorted(owners)) + ")"
         unread = f"{jobs_between(first, max(self._owners))} && {theirs}"
-        ads = self._without(unread, self._last_names) or self._least(unread)
+        ads = self._without(unread, self._last_names) or self._try(unread, _LEAST)
+        if ads is None:  # one of them is odd in what names a job, and has to be found first
+            return []
         for ad in ads:
             ad[UNREADABLE] = Flaw.UNSEARCHED.value
         self._set_aside |= owners
