@@ -30,10 +30,10 @@ demo: install
 	$(BIN)/htmedic demo $(ARGS)
 
 test: dev
-	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 4 --dist loadfile)
+	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)
 
 test-25: dev
-	SUITE=forky $(BIN)/pytest --numprocesses 3 --dist loadfile $(or $(ARGS),$(ON_25:%=tests/real_pool/test_%.py))
+	SUITE=forky $(BIN)/pytest --numprocesses 2 --dist loadfile $(or $(ARGS),$(ON_25:%=tests/real_pool/test_%.py))
 
 $(VENV)/oldest-bindings: $(VENV)/.dev
 	$(BIN)/pip install --quiet --upgrade --no-deps --only-binary :all: --target $@ htcondor==$(OLDEST_BINDINGS)

@@ -47,6 +47,7 @@ LOOPS = {
     "loses_its_starter": "3 starts ended on node1.pool.test",
     "never_runs": "the start failed before its program ran",
 }
+LOOPS_OF_EXITS = ["exits", "succeeds_unlogged", "endless_retries"]
 POOL_CONFIG = "NUM_CPUS = 32\n"
 
 
@@ -75,6 +76,12 @@ def jobs(module_pool, medic):
     pool.wait_for_status(jobs["got_there"], COMPLETED)
     wait_for(lambda: pool.ad(jobs["never_runs"]).get("NumShadowStarts", 0) > 3, "four starts")
     return jobs
+
+
+@pytest.fixture(scope="module", autouse=True)
+def commands(jobs, alone):
+    """Asked at once, as a job that has run for a minute is no longer in a loop."""
+    return {name: alone(jobs[name])["explanation"]["commands"] for name in LOOPS_OF_EXITS}
 
 
 def kill_the_starter(pool, name):
@@ -124,10 +131,10 @@ def test_a_controller_that_starts_late_sees_the_loops_in_the_ads(module_pool, jo
         wait_for(lambda: looping() == set(LOOPS), looping)
 
 
-@pytest.mark.parametrize("name", ["exits", "succeeds_unlogged", "endless_retries"])
-def test_the_printed_command_ends_a_loop_of_exits(module_pool, jobs, alone, name):
+@pytest.mark.parametrize("name", LOOPS_OF_EXITS)
+def test_the_printed_command_ends_a_loop_of_exits(module_pool, jobs, commands, name):
     assert module_pool.ad(jobs[name])["JobStatus"] == RUNNING
-    (command,) = alone(jobs[name])["explanation"]["commands"]
+    (command,) = commands[name]
     module_pool.run("alice", *shlex.split(command))
     module_pool.write("alice", f"{name}.go", "")
     (ad,) = wait_for(lambda: module_pool.history(f"ClusterId == {cluster_of(jobs[name])}"), "the job to end")

@@ -94,10 +94,8 @@ def test_the_verdict_names_the_stage_that_outgrew_the_limit_at_its_size(medic, s
 
 def test_the_verdict_does_not_name_a_larger_process_that_stood_still(medic, submit):
     job = submit("beside", Animal(0, "sleep 0.2; run take 130 wait 60 & sleep 6; run leak 20", request_mb=224))
-    attempt = medic.wait_for_job(job, lambda found: found["attempts"] and found["attempts"][0]["verdict"])["attempts"][
-        0
-    ]
-    assert attempt["culprit"]["command"].endswith("leak 20")
+    found = medic.wait_for_job(job, lambda found: found["attempts"] and found["attempts"][0]["culprit"])
+    assert found["attempts"][0]["culprit"]["command"].endswith("leak 20")
 
 
 def test_disk_that_is_filled_in_the_last_moment_is_covered(medic, submit):

@@ -22,7 +22,7 @@ _ODDITIES = {
     "refers to itself through others": lambda *_: "OddLoop1",
     "has thousands of terms": lambda _, chance: " + ".join(["1"] * chance.choice((1100, 3000))),
     "is deeply nested": lambda _, chance: "{" * (depth := chance.choice((100, 600))) + "1" + "}" * depth,
-    "is negated over and over": lambda *_: "!" * 3000 + "true",
+    "is negated over and over": lambda *_: "!" * 3000 + "false",  # true could have the schedd release or remove it
     "is not UTF-8": lambda *_: '"caf\udce9 \udcff"',
     "is of a wrong type": lambda _, chance: chance.choice(('"many"', "{1, 2}", "[a = 1]", "true", "error", "1.5e300")),
     "is an impossible number": lambda _, chance: chance.choice(("-1", "9223372036854775807", 'real("NaN")')),

@@ -3,11 +3,9 @@ import time
 
 def wait_for(condition, what, timeout_s=90):
     """The condition's first true value. The time-out only ends a test that has failed; it measures nothing."""
-    deadline = time.monotonic() + timeout_s
-    pause_s = 0.02
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited_s := time.monotonic() - began) > timeout_s:
             raise AssertionError(f"gave up waiting for {what() if callable(what) else what}")
-        time.sleep(pause_s)
-        pause_s = min(1.3 * pause_s, 0.25)
+        time.sleep(min(0.02 + waited_s / 5, 0.6))  # asking a real pool takes a process, and CPU from what is awaited
     return value
