@@ -42,9 +42,11 @@ class Service:
         self.process = None
 
     def start(self):
+        # A real pool's jobs live for moments. The other tests' load must not keep an agent from seeing them.
+        priority = ["nice", "-n", "-15"] if "CONDOR_CONFIG" in self.env and os.geteuid() == 0 else []
         with open(self.log, "a") as log:
             self.process = subprocess.Popen(
-                self.command, env=environment(self.env), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*priority, *self.command], env=environment(self.env), stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         return self
 
