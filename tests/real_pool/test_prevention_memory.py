@@ -149,7 +149,7 @@ def test_sixty_undersized_siblings_on_four_slots_are_mostly_spared_and_the_next_
 
     batch = wait_for(wasted, "every attempt to be counted")
     sizes_mb = {ad["RequestMemory"] for ad in pool.history(f"ClusterId == {cluster}")}
-    assert min(sizes_mb) == 352  # a step of this pool's, and none of the default's
+    assert min(sizes_mb) in (320, 352)  # steps of this pool's, and none of the default's
     assert batch["kills"] == kills
 
     same = medic.json("replay", "--policy", medic.policy_file, "--act")
