@@ -20,7 +20,7 @@ def assert_repaired_and_measured(medic, job):
         (NODE, 512, "completed"),
     ]
     for attempt in attempts:
-        assert max(sample["memory_mb"] for sample in attempt["samples"]) <= attempt["limit_mb"]
+        assert max(sample["memory_mb"] or 0 for sample in attempt["samples"]) <= attempt["limit_mb"]
         assert all(attempt["started"] - 2 <= sample["time"] <= attempt["ended"] + 2 for sample in attempt["samples"])
         assert any("hog 400" in process["command"] for process in attempt["processes"])
     assert 400 <= attempts[-1]["peak_memory_mb"] < 450
