@@ -13,7 +13,7 @@ from htmedic.pool.holds import Cause
 from htmedic.pool.inspections import MEMORY
 from htmedic.pool.jobs import ACTIVE, State
 
-WishedAction = Literal["release", "hold", "remove", "resubmit", "advice"]  # the last applies what the rules advise
+WishedAction = Literal["release", "hold", "remove", "resubmit", "edit", "advice"]  # the last is what the rules advise
 
 
 class Wish(NamedTuple):
@@ -34,6 +34,10 @@ def grant(policy: Policy, wish: Wish, case: Case, clone: int | None) -> Decision
     if refusal := _refusal(wish, case, clone):
         return leave(refusal)
     why, asked_mb = finding("by_hand", reason=wish.reason), case.job.ad.request_memory_mb
+    if wish.action == "edit" and wish.memory_mb:
+        change = Change(MEMORY, asked_mb, wish.memory_mb)
+        kind = Kind.LOWER if wish.memory_mb < (asked_mb or 0) else Kind.RAISE
+        return Decision(kind, Outcome.PENDING, (why, change.as_finding()), change=change)
     if wish.memory_mb is None or wish.action not in ("release", "resubmit"):
         return Decision(Kind(wish.action), Outcome.PENDING, (why,))
     if wish.memory_mb < (asked_mb or 0):

@@ -75,6 +75,10 @@ class Preview(Answer):
     jobs: list[PlannedJob]
     skipped: list[SkippedJob]
     warnings: list[str]
+    summary: list[str] = []
+    """Whole sentences: what will happen to how many jobs, or why nothing will."""
+    irreversible: list[str] = []
+    """Whole sentences: what cannot be taken back."""
 
 
 class JobResult(Answer):
@@ -87,6 +91,8 @@ class JobResult(Answer):
 
 class Applied(Answer):
     results: list[JobResult]
+    summary: list[str] = []
+    """Whole sentences: what was done, what was not, and what will be finished later."""
 
 
 class RuleInForce(Answer):
