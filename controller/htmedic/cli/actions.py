@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.table import Table
 from rich.text import Text
 
 from htmedic.cli.client import read
 from htmedic.cli.options import DURATION, json_option, state_dir_option
-from htmedic.cli.output import clock, coloured, console, plain, print_json, table
+from htmedic.cli.output import Table, clock, coloured, console, plain, print_json, table
 from htmedic.policy.decisions import Outcome
 from htmedic.views import actions as view
 from htmedic.views.answers.acting import Actions, JournalEntry

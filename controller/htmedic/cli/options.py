@@ -64,6 +64,16 @@ def policy_option(command: Command) -> Command:
     )
 
 
+def paging_options(limit: int) -> Callable[[Command], Command]:
+    rows = click.option(
+        "--limit", type=click.IntRange(1, 100_000), default=limit, show_default=True, help="Rows to show."
+    )
+    skip = click.option(
+        "--offset", type=click.IntRange(0, 1 << 40), default=0, metavar="N", help="Skip this many rows."
+    )
+    return lambda command: rows(skip(command))
+
+
 def filter_options(command: Command) -> Command:
     for option in (
         click.option("--cause", type=click.Choice(CAUSES, case_sensitive=False), help="Only jobs held for this."),

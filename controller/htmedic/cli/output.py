@@ -7,13 +7,14 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.table import Table
+from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
+from htmedic.cli.tables import laid_out
 from htmedic_protocol.text import for_spreadsheet, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
 
@@ -56,23 +57,31 @@ def coloured(word: str) -> Text:
     return plain(word, _STYLES.get(word, ""))
 
 
+@dataclass
+class Table:
+    """Rich lays it out once it knows the width."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Text]]
+    wrap_last: bool
+
+    def __rich_console__(self, _console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        return laid_out(self.headings, self.rows, options.max_width, self.wrap_last)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], wrap_last: bool = False) -> Table:
-    """A heading that starts with > is for a column of figures. The last column gives way on a narrow terminal."""
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    cells = [[plain(cell) for cell in row] for row in rows]
-    for heading in headings[:-1]:
-        grid.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", no_wrap=True)
-    room = console().width - sum(
-        max(len(heading), *(len(row[index]) for row in cells), 0) + 2 for index, heading in enumerate(headings[:-1])
-    )
-    last = headings[-1]
-    grid.add_column(
-        last.lstrip(">"), justify="right" if last.startswith(">") else "left", no_wrap=not wrap_last, max_width=max(room, 24),
-        overflow="fold" if wrap_last else "ellipsis",
-    )  # fmt: skip
-    for row in cells:
-        grid.add_row(*row)
-    return grid
+    """A heading that starts with > is for a column of figures. With `wrap_last`, a long last cell is shown in full."""
+    return Table(headings, [[plain(cell) for cell in row] for row in rows], wrap_last)
+
+
+def paging_note(things: str, offset: int, shown: int, total: int | None = None, more: bool = False) -> str | None:
+    """For a list that is not all there. Give the `total`, or else say whether there are `more`."""
+    end, of = offset + shown, "" if total is None else f" of {total:,}"
+    if offset and not shown:
+        return f"--offset {offset} is past the last{of or ' of the'} {things}."
+    if more or end < (total or 0):
+        return f"{offset + 1:,}-{end:,}{of} {things}; --offset {end} or a larger --limit shows more."
+    return f"{offset + 1:,}-{end:,}{of} {things}." if offset else None
 
 
 def print_long_table(headings: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = True) -> None:

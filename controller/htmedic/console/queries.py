@@ -12,7 +12,7 @@ from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.store.trends import KEEP_TRENDS_S
 from htmedic.views.jobs import SORTS
-from htmedic.views.selection import Cluster, NamePattern, Problem, Selection, Text
+from htmedic.views.selection import Cluster, NamePattern, Problem, Range, Selection, Since, Text
 from htmedic.views.waste import Ranking
 
 
@@ -62,7 +62,11 @@ class HoldGroupsQuery(HoldFilter):
 class JobFilter(HoldFilter):
     search: Annotated[Text, Field(description="An id, or part of an owner, batch, node or hold reason.")] = None
     state: list[State] = []
-    node: NamePattern = None
+    node: Annotated[NamePattern, Field(description="Has run there; with a `state`, runs or last ran there.")] = None
+    ran_on: Annotated[NamePattern, Field(description="Where any of its attempts ran.")] = None
+    failed_on: Annotated[NamePattern, Field(description="Where any of its attempts went wrong.")] = None
+    since: Since = None
+    range: Range = None
     problem: Problem = None
     group: Annotated[Text, Field(description="A key from `/hold-groups`.")] = None
     cluster: Cluster = None
@@ -89,6 +93,9 @@ class ProblemsQuery(Parameters):
         float | None,
         Field(le=1e11, description="Of finished jobs, count only those that failed after this; seconds since 1970."),
     ] = None
+
+    def selection(self) -> Selection:
+        return Selection(**self.given("since"))
 
 
 class BatchQuery(Parameters):

@@ -35,6 +35,7 @@ _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN node_counts TEXT",
     "ALTER TABLE jobs ADD COLUMN clues TEXT",
     "CREATE INDEX jobs_by_problem ON jobs (problem, state, owner, since) WHERE problem IS NOT NULL",
+    "CREATE INDEX attempts_by_node ON attempts (node, ended)",
     "ALTER TABLE lessons ADD COLUMN kind TEXT",
     "CREATE INDEX lessons_by_kind ON lessons (kind, updated) WHERE kind IS NOT NULL",
     "ALTER TABLE journal ADD COLUMN user TEXT",

@@ -10,6 +10,7 @@ from htmedic.pool.peaks import PEAK_COLUMNS, peak_from
 from htmedic.store.database import Row, select
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.jobs import Jobs, ListedJob
+from htmedic.views.owners import distinct, with_owner_meant
 from htmedic.views.peaks import is_out_of_sight, memory_peak
 from htmedic.views.reading import Reader, mb
 from htmedic.views.selection import EVERY_JOB, Selection
@@ -119,7 +120,7 @@ def _ways_to_page(where: str, sort: str, total: int) -> Iterator[str]:
 
 
 def _where(reader: Reader, selection: Selection, search: str | None) -> tuple[str, list[object]]:
-    where, parameters = selection.sql()
+    where, parameters = with_owner_meant(reader, selection).sql()
     if search and search.strip():
         term, more = _search(reader, search.strip())
         return f"{where} AND {term}", [*parameters, *more]
@@ -136,19 +137,12 @@ def _search(reader: Reader, text: str) -> tuple[str, list[object]]:
             return term, [*parts.values()]
     terms, parameters = [], list[object]()
     for column in ("owner", "batch", "node"):
-        if found := [name for name in _distinct(reader, column) if text.casefold() in name.casefold()]:
+        if found := [name for name in distinct(reader, column) if text.casefold() in name.casefold()]:
             terms.append(f"jobs.{column} IN (SELECT value FROM json_each(?))")
             parameters.append(json.dumps(found))
     pattern = "%" + re.sub(r"([%_\\])", r"\\\1", text) + "%"
     terms.append(f"(jobs.state = '{State.HELD}' AND jobs.reason LIKE ? ESCAPE '\\')")
     return f"({' OR '.join(terms)})", [*parameters, pattern]
-
-
-def _distinct(reader: Reader, column: str) -> list[str]:
-    """Hops from name to name in the column's index."""
-    following = f"SELECT min({column}) FROM main.jobs WHERE {column} > name"
-    query = f"WITH names (name) AS (SELECT '' UNION ALL SELECT ({following}) FROM names WHERE name IS NOT NULL)"
-    return [name for (name,) in reader.db.execute(f"{query} SELECT name FROM names WHERE name > ''")]
 
 
 def find_job(reader: Reader, text: str) -> Row:

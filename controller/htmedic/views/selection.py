@@ -1,6 +1,8 @@
 """A selection of jobs. It means the same jobs in a list, a preview, an action and a link."""
 
 import glob
+import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -10,7 +12,7 @@ from htmedic.diagnosis.hold_groups import group_key
 from htmedic.diagnosis.problems import PROBLEMS
 from htmedic.pool.ads import JobAd
 from htmedic.pool.holds import Cause, Diagnosis, Hold
-from htmedic.pool.jobs import State
+from htmedic.pool.jobs import Attempt, Ending, LocalId, State
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import JobId, host_of, parse_job_id
 
@@ -33,6 +35,44 @@ def _problem(code: str | None) -> str | None:
 
 
 Problem = Annotated[str | None, AfterValidator(_problem), Field(description=f"One of {', '.join(_CODES)}.")]
+
+
+NodePattern = Annotated[NamePattern, AfterValidator(lambda name: name and name.lower())]
+Since = Annotated[
+    float | None, Field(ge=0, le=1e11, description="In its state since then or later; seconds since 1970.")
+]
+
+
+def _ends(text: str) -> tuple[LocalId, LocalId]:
+    if not (match := re.fullmatch(r"(\d{1,12})\.(\d{1,12})-(\d{1,12})\.(\d{1,12})", text, re.ASCII)):
+        raise ValueError("write the first id and the last, such as 12.0-12.9")
+    cluster, proc, last_cluster, last_proc = map(int, match.groups())
+    return (cluster, proc), (last_cluster, last_proc)
+
+
+def _range(text: str | None) -> str | None:
+    if text is not None:
+        _ends(text)
+    return text
+
+
+Range = Annotated[Text, AfterValidator(_range), Field(description="The first id and the last, such as 12.0-12.9.")]
+
+_HELD_BY_A_PERSON = 1
+# `went_wrong`, of a row of `attempts`.
+WENT_WRONG = (
+    f"(ending IN ('{Ending.FAILED}', '{Ending.LOST}')"
+    f" OR (ending = '{Ending.HELD}' AND attempts.hold_code IS NOT {_HELD_BY_A_PERSON})"
+    f" OR (ending = '{Ending.EVICTED}' AND (attempts.exit_code != 0 OR attempts.signal IS NOT NULL)))"
+)
+
+
+def went_wrong(attempt: Attempt) -> bool:
+    """It failed, was lost, was held but not by a person, or exited badly and was put back in the queue."""
+    if attempt.ending is Ending.EVICTED:
+        return bool(attempt.exit_code) or attempt.signal is not None
+    is_fault = attempt.ending is Ending.HELD and attempt.hold_code != _HELD_BY_A_PERSON
+    return is_fault or attempt.ending in (Ending.FAILED, Ending.LOST)
 
 
 def is_pattern(text: str) -> bool:
@@ -66,7 +106,11 @@ class Selection(BaseModel):
     owner: NamePattern = None
     batch: NamePattern = None
     schedd: NamePattern = None
-    node: Annotated[NamePattern, AfterValidator(lambda name: name and name.lower())] = None
+    node: Annotated[NodePattern, Field(description="Where it runs, or last ran.")] = None
+    ran_on: Annotated[NodePattern, Field(description="Where any of its attempts ran.")] = None
+    failed_on: Annotated[NodePattern, Field(description="Where any of its attempts went wrong.")] = None
+    since: Since = None
+    range: Range = None
     state: _States = ()
     cause: Cause | None = None
     problem: Problem = None
@@ -101,15 +145,28 @@ class Selection(BaseModel):
     def _names_a_user(self) -> bool:
         return "@" in (self.owner or "")
 
-    def matches(self, ad: JobAd, hold: Hold | None, diagnosis: Diagnosis | None, problem: str | None = None) -> bool:
+    def matches(
+        self,
+        ad: JobAd,
+        hold: Hold | None,
+        diagnosis: Diagnosis | None,
+        problem: str | None = None,
+        attempts: Sequence[Attempt] = (),
+    ) -> bool:
         """For an ad of a schedd that `schedd` matches, and that was found by `ids` and `constraint`."""
         if self.cause or self.group:
             if hold is None or diagnosis is None or self.cause not in (None, diagnosis.cause):
                 return False
             if self.group not in (None, group_key(diagnosis.cause, hold.reason)):
                 return False
+        if self.range and not (ends := _ends(self.range))[0] <= ad.local_id <= ends[1]:
+            return False
+        for pattern, among in ((self.ran_on, attempts), (self.failed_on, filter(went_wrong, attempts))):
+            if pattern is not None and not any(name_matches(each.node, pattern) for each in among):
+                return False
         return (
-            (not self.state or ad.state in self.state)
+            (self.since is None or (ad.entered or 0) >= int(self.since))
+            and (not self.state or ad.state in self.state)
             and self.problem in (None, problem)
             and self.cluster in (None, ad.cluster)
             and self.dag in (None, ad.dag_id)
@@ -132,7 +189,19 @@ class Selection(BaseModel):
             by_owner = "+" if self.owner and is_pattern(self.owner) else ""  # that index has the state too
             terms.append(f"{by_owner}jobs.state IN ({', '.join('?' * len(self.state))})")
         values = [value for value in (*names.values(), *exact.values()) if value is not None]
-        return " AND ".join(terms) or "1", [*values, *self.state]
+        parameters: list[object] = [*values, *self.state]
+        for pattern, ending in ((self.ran_on, "1"), (self.failed_on, WENT_WRONG)):
+            if pattern is not None:
+                there = f"SELECT job FROM main.attempts WHERE {name_term('attempts.node', pattern)} AND {ending}"
+                terms.append(f"jobs.serial IN ({there})")
+                parameters.append(pattern)
+        if self.since is not None:
+            terms.append("jobs.since >= ?")
+            parameters.append(int(self.since))  # a schedd counts whole seconds
+        if self.range:
+            terms.append("(jobs.cluster, jobs.proc) BETWEEN (?, ?) AND (?, ?)")
+            parameters += [number for end in _ends(self.range) for number in end]
+        return " AND ".join(terms) or "1", parameters
 
 
 EVERY_JOB = Selection()

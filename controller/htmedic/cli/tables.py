@@ -1,0 +1,76 @@
+"""Lays rows out in a width. Nothing but the end of a row's last cell is ever cut, and no word is split that could fit."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+_GAP, _INDENT = 2, 4
+_LEAST_ROOM = 24  # for the last column, beside the others
+_BRIEF_LINES = 2
+
+
+def laid_out(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int, whole: bool) -> Iterator[Text]:
+    """As columns if they fit, or with the last one beneath the others, or else as a few lines for each row."""
+    names = [Text(heading.lstrip(">"), "bold") for heading in headings]
+    widths = [max(cell.cell_len for cell in column) for column in zip(names, *rows, strict=True)]
+    right = [heading.startswith(">") for heading in headings]
+    start = sum(widths[:-1]) + _GAP * len(widths[:-1])
+    room = width - start
+    if widths[-1] <= room:
+        yield from (_columns(row, widths, right) for row in (names, *rows))
+    elif room >= _LEAST_ROOM and all(cell_len(word) < room for row in rows for word in row[-1].plain.split()):
+        for row in (names, *rows):
+            first, *more = _wrapped(row[-1], room, whole) or [Text()]
+            yield _columns([*row[:-1], first], widths, [*right[:-1], False])
+            yield from (_indented(line, start) for line in more)
+    elif start - _GAP <= width and not right[-1]:
+        for row in (names, *rows):
+            yield _columns(row[:-1], widths, right)
+            yield from (_indented(line) for line in _wrapped(row[-1], width - _INDENT, whole))
+    else:
+        for row in rows:
+            yield from _record(names, row, width, whole)
+
+
+def _columns(cells: Sequence[Text], widths: Sequence[int], right: Sequence[bool]) -> Text:
+    line = Text()
+    for cell, width, is_right in zip(cells, widths, right, strict=False):
+        padding = " " * (width - cell.cell_len)
+        line.append(padding * is_right).append_text(cell).append(padding * (not is_right) + " " * _GAP)
+    line.rstrip()
+    return line
+
+
+def _record(names: Sequence[Text], row: Sequence[Text], width: int, whole: bool) -> Iterator[Text]:
+    """The first cell leads, and each of the others that has a value follows its heading."""
+    room, lines = width - _INDENT, list[Text]()
+    for place, (name, cell) in enumerate(zip(names, row, strict=True)):
+        if place and cell.plain not in ("", "-"):
+            field = Text.assemble((f"{name.plain.lower()}: " * bool(name.plain), "dim"), cell)
+            if lines and lines[-1].cell_len + _GAP + field.cell_len <= room:
+                lines[-1].append(" " * _GAP).append_text(field)
+            else:
+                lines += _wrapped(field, room, whole or place < len(row) - 1)
+    yield Text.assemble(row[0], style="bold")
+    yield from map(_indented, lines)
+
+
+def _wrapped(text: Text, room: int, whole: bool) -> list[Text]:
+    """At spaces. Unless `whole`, only the first lines are kept."""
+    breaks, used, offset = [], 0, 0
+    for word in text.plain.split(" "):
+        if used and used + cell_len(word) >= room:  # which leaves a column for the ellipsis
+            breaks.append(offset)
+            used = 0
+        used, offset = used + cell_len(word) + 1, offset + len(word) + 1
+    lines = list(text.divide(breaks)) if text.plain else []
+    for line in lines:
+        line.rstrip()
+    if not whole and len(lines) > _BRIEF_LINES:
+        return [*lines[: _BRIEF_LINES - 1], lines[_BRIEF_LINES - 1].append("\N{HORIZONTAL ELLIPSIS}")]
+    return lines
+
+
+def _indented(line: Text, columns: int = _INDENT) -> Text:
+    return Text.assemble(" " * columns, line)
