@@ -62,7 +62,7 @@ class Executor:
     def _write(self, orders: Sequence[Order]) -> None:
         token = secrets.token_hex(6)
         for order in orders:
-            order.token, order.note = token, note(order.decision, order.who)
+            order.token, order.note = order.token or token, note(order.decision, order.who)
             if (code := order.decision.reason[0].code) in _LOGGED:
                 tell = log.error if code == "own_fault" else log.warning
                 tell("a job is left alone", job=order.job_id, why=reason_text(order.decision.reason))

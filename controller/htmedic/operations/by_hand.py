@@ -66,17 +66,22 @@ class ByHand:
             if not any(means(job_id, schedd, job.ad) for schedd, job in found.jobs) and not found.unreachable:
                 where = "in the queue or its history" if wish.action == "resubmit" else "in the queue"
                 skipped.append(SkippedJob(id=str(job_id), why=f"no such job matches {where}"))
-        key = secrets.token_urlsafe(12)
-        self._previews[key] = _Previewed(
-            wish.who, time.monotonic() + PREVIEW_LIFE_S, zlib.compress(pickle.dumps(orders), 1)
+        key = self.keep(wish.who, orders)
+        return Preview(
+            preview=key, action=wish.action, count=len(jobs), jobs=jobs, skipped=skipped, warnings=found.warnings
         )
+
+    def keep(self, who: str, orders: list[Order]) -> str:
+        """The key with which to apply them, as one action."""
+        key, token = secrets.token_urlsafe(12), secrets.token_hex(6)
+        for order in orders:
+            order.token = token
+        self._previews[key] = _Previewed(who, time.monotonic() + PREVIEW_LIFE_S, zlib.compress(pickle.dumps(orders), 1))
         asyncio.get_running_loop().call_later(PREVIEW_LIFE_S, self._previews.pop, key, None)
         if len(self._previews) > _KEPT_PREVIEWS:  # whoever has the most loses one, so nobody can crowd out the others
             ((busiest, _),) = Counter(each.who for each in self._previews.values()).most_common(1)
             del self._previews[next(old for old, each in self._previews.items() if each.who == busiest)]
-        return Preview(
-            preview=key, action=wish.action, count=len(jobs), jobs=jobs, skipped=skipped, warnings=found.warnings
-        )
+        return key
 
     async def apply(self, preview: str, who: str) -> Applied:
         previewed = self._previews.get(preview)
@@ -88,7 +93,8 @@ class ByHand:
             raise HtmedicError(f"{min(gone)} is not in the pool any more, so nothing was done; ask for a new preview")
         by_schedd = groupby(orders, key=lambda order: order.schedd)
         await asyncio.gather(*(self._apply(schedd, list(own)) for schedd, own in by_schedd))
-        return Applied(results=[_result(order, order.result) for order in orders if order.result])
+        action_id = min((order.entry for order in orders if order.entry), default=None)
+        return Applied(results=[_result(order, order.result) for order in orders if order.result], action_id=action_id)
 
     async def _apply(self, schedd: str, orders: list[Order]) -> None:
         driver = self._drivers()[schedd]
@@ -144,7 +150,7 @@ async def _fetch_whole_ads(driver: ScheddDriver, orders: list[Order]) -> None:
 
 
 def _result(order: Order, result: Result) -> JobResult:
-    new_job = f"{order.schedd}#{result.new_cluster}.0" if result.new_cluster else None
+    new_job = f"{order.schedd}#{result.new_cluster}.{result.new_proc}" if result.new_cluster else None
     return JobResult(
         id=order.job_id, kind=order.decision.kind, outcome=result.outcome, detail=result.detail, new_job=new_job
     )

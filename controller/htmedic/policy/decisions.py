@@ -21,6 +21,7 @@ class Kind(StrEnum):
     REMOVE = "remove"
     HOLD = "hold"
     VACATE = "vacate"
+    UNDO = "undo"  # puts back a hold and requests. A removal is taken back by a resubmit
     NOTIFY = "notify"
     NONE = "none"
 
@@ -65,6 +66,7 @@ class Result(NamedTuple):
     outcome: Outcome
     detail: str | None = None
     new_cluster: int | None = None
+    new_proc: int = 0
 
 
 class Past(NamedTuple):

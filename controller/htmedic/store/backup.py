@@ -244,13 +244,11 @@ def _carry_over(present: Path, restored: Path) -> None:
 def _carry_outcomes(old: Database, new: Database) -> None:
     """An order that was under way during the backup would otherwise be taken up again."""
     unsettled = new.execute(f"SELECT id, {_ENTRY} FROM journal WHERE outcome IN ('pending', 'unknown')").fetchall()
+    outcome = "outcome, detail, new_cluster, new_proc, settled"
     with transaction(new):
         for number, *entry in unsettled:
-            if row := old.execute(f"SELECT outcome, detail, new_cluster, settled {_THAT_ENTRY}", entry).fetchone():
-                new.execute(
-                    "UPDATE journal SET outcome = ?, detail = ?, new_cluster = ?, settled = ? WHERE id = ?",
-                    (*row, number),
-                )
+            if row := old.execute(f"SELECT {outcome} {_THAT_ENTRY}", entry).fetchone():
+                new.execute(f"UPDATE journal SET ({outcome}) = (?, ?, ?, ?, ?) WHERE id = ?", (*row, number))
 
 
 def _is_as_usable(present: Path, restored: Path) -> bool:

@@ -42,6 +42,11 @@ _COLUMNS = (
     "ALTER TABLE journal ADD COLUMN automatic INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE journal ADD COLUMN reason_codes TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE journal ADD COLUMN evidence_codes TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE journal ADD COLUMN new_proc INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE journal ADD COLUMN undoes TEXT",  # the token of the action that it takes back
+    "ALTER TABLE journal ADD COLUMN reversal TEXT",
+    "CREATE INDEX journal_by_action ON journal (token) WHERE NOT automatic",
+    "CREATE INDEX journal_by_person ON journal (who) WHERE NOT automatic AND undoes IS NULL",
 )
 _PAUSED = " (htmedic is paused)"
 _CODES = {

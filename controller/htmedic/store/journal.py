@@ -27,9 +27,11 @@ from htmedic.store.database import Database, Row, placeholders, read_meta, selec
 from htmedic.store.learning import read_kind
 
 DECISION = "rule, kind, outcome, reason_codes, attribute, before, after"  # the columns that `decision_in` reads
+# The entries of one action by hand share a token, and the first of them gives the action its id.
+_ACTION_ID = "SELECT min(id) FROM main.journal AS first WHERE NOT first.automatic AND first.token = journal.token"
 _ENTRY = f"""
     id, time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, detail, settled, new_cluster, pid,
-    evidence_codes, {DECISION}
+    new_proc, token, undoes, CASE WHEN NOT automatic THEN ({_ACTION_ID}) END, evidence_codes, {DECISION}
 """
 _WRITTEN = f"""
     time, schedd, cluster, proc, submitted, owner, user, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
@@ -65,6 +67,10 @@ class Entry(NamedTuple):
     settled: float | None
     new_cluster: int | None
     pid: int  # of the process that wrote it
+    new_proc: int
+    token: str
+    undoes: str | None  # the token of the action that it takes back
+    action_id: int | None  # None unless a person confirmed it
     findings: tuple[Finding, ...]
     decision: Decision  # with the outcome as it now stands
 
@@ -74,7 +80,7 @@ class Entry(NamedTuple):
 
     @property
     def new_job(self) -> str | None:
-        return f"{self.schedd}#{self.new_cluster}.0" if self.new_cluster else None
+        return f"{self.schedd}#{self.new_cluster}.{self.new_proc}" if self.new_cluster else None
 
 
 def decision_in(row: Row) -> Decision:
@@ -98,10 +104,10 @@ class Journal:
         original = re.fullmatch(r"(\d{1,9})\.(\d{1,9})#(\d{1,12})", ad.resubmit_of or "")
         query = """
             SELECT lineage FROM journal WHERE cluster = ? AND proc = ? AND submitted = ? AND schedd = ? AND kind = 'resubmit'
-                AND coalesce(user, owner) IN (?, ?) AND (new_cluster = ? OR outcome IN ('pending', 'unknown'))
+                AND coalesce(user, owner) IN (?, ?) AND ((new_cluster, new_proc) = (?, ?) OR outcome IN ('pending', 'unknown'))
         """
-        if original and ad.proc == 0:
-            names = (*map(int, original.groups()), schedd, ad.user, ad.owner, ad.cluster)
+        if original:
+            names = (*map(int, original.groups()), schedd, ad.user, ad.owner, *ad.local_id)
             if row := self.db.execute(query, names).fetchone():
                 return str(row[0])
         return f"{schedd}#{ad.cluster}.{ad.proc}#{ad.submitted}"
@@ -174,9 +180,9 @@ class Journal:
         """An outcome that is known already stands."""
         with transaction(self.db):
             self.db.executemany(
-                "UPDATE journal SET outcome = ?, detail = ?, new_cluster = ?, settled = ?"
+                "UPDATE journal SET outcome = ?, detail = ?, new_cluster = ?, new_proc = ?, settled = ?"
                 " WHERE id = ? AND outcome IN ('pending', 'unknown')",
-                ((outcome, detail, new_cluster, now, entry) for entry, outcome, detail, new_cluster in results),
+                ((*rest, now, entry) for entry, *rest in results),
             )
 
     def excuse(self, node: str, since: float) -> None:

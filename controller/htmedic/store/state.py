@@ -215,7 +215,7 @@ _EXPIRE_LINEAGE = """
         SELECT 1 FROM journal AS entry WHERE entry.lineage = :lineage AND (
             entry.time >= :before OR entry.outcome IN ('pending', 'unknown')
             OR EXISTS (SELECT 1 FROM jobs WHERE (cluster, proc, schedd) = (entry.cluster, entry.proc, entry.schedd))
-            OR EXISTS (SELECT 1 FROM jobs WHERE (cluster, proc, schedd) = (entry.new_cluster, 0, entry.schedd))
+            OR EXISTS (SELECT 1 FROM jobs WHERE (cluster, proc, schedd) = (entry.new_cluster, entry.new_proc, entry.schedd))
         )
     )
 """

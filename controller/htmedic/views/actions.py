@@ -17,9 +17,9 @@ from htmedic.views.wording.requests import submit_line
 # Its own, and that of the job whose clone it is. Of several jobs with the clone's id, that is the first after the original.
 _LINEAGES = """
     SELECT lineage FROM journal WHERE (cluster, proc, schedd, submitted) = (:cluster, :proc, :schedd, :submitted)
-    UNION SELECT lineage FROM journal WHERE (new_cluster, 0, schedd, owner) = (:cluster, :proc, :schedd, :owner)
+    UNION SELECT lineage FROM journal WHERE (new_cluster, new_proc, schedd, owner) = (:cluster, :proc, :schedd, :owner)
         AND :submitted = (
-            SELECT min(submitted) FROM main.jobs WHERE (cluster, proc, schedd) = (:cluster, 0, :schedd)
+            SELECT min(submitted) FROM main.jobs WHERE (cluster, proc, schedd) = (:cluster, :proc, :schedd)
                 AND jobs.submitted >= journal.submitted
         )
 """

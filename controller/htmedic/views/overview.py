@@ -43,9 +43,9 @@ _USAGE = f"""
 _REPAIRED = """
     SELECT coalesce((
         SELECT state FROM jobs WHERE cluster = coalesce(entry.new_cluster, entry.cluster)
-            AND proc = iif(entry.new_cluster, 0, entry.proc) AND schedd = entry.schedd ORDER BY serial DESC
+            AND proc = iif(entry.new_cluster, entry.new_proc, entry.proc) AND schedd = entry.schedd ORDER BY serial DESC
     ), 'unknown'), count(*) FROM (
-        SELECT max(id), schedd, cluster, proc, new_cluster FROM journal WHERE time > ? AND +outcome = 'done'
+        SELECT max(id), schedd, cluster, proc, new_cluster, new_proc FROM journal WHERE time > ? AND +outcome = 'done'
             AND +rule IS NOT NULL AND kind IN ('raise_and_release', 'release', 'resubmit') GROUP BY +lineage
     ) AS entry GROUP BY 1
 """

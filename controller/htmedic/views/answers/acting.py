@@ -26,6 +26,8 @@ class JournalEntry(Answer):
     change: RequestChange | None
     evidence: list[str]
     new_job: str | None
+    action_id: int | None = None
+    """Shared by the entries of one action by hand. Null for a rule's own."""
 
 
 class Actions(Answer):
@@ -93,6 +95,8 @@ class Applied(Answer):
     results: list[JobResult]
     summary: list[str] = []
     """Whole sentences: what was done, what was not, and what will be finished later."""
+    action_id: int | None = None
+    """What `undo` takes."""
 
 
 class RuleInForce(Answer):

@@ -17,6 +17,7 @@ VERBS = {
     Kind.REMOVE: ("remove it", "removed it"),
     Kind.HOLD: ("hold it", "held it"),
     Kind.VACATE: ("vacate it", "vacated it"),
+    Kind.UNDO: ("put it back as it was", "put it back as it was"),
     Kind.NOTIFY: ("send a notice", "sent a notice"),
 }
 
@@ -31,6 +32,7 @@ _FOR_THE_OWNER = {
     Kind.REMOVE: "removed",
     Kind.HOLD: "held",
     Kind.VACATE: "vacated",
+    Kind.UNDO: "put back",
 }
 
 
