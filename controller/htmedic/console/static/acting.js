@@ -1,120 +1,124 @@
 // Every action is previewed first. Confirming sends only the preview's key, so it reaches exactly the jobs shown.
-import { api, byId, counted, element, root } from "./common.js";
+import { api, counted } from "./common.js";
+import { confirmWith, openDialog, paragraph, problem } from "./dialog.js";
 import { refresh } from "./live.js";
+import { applied, lookAtActions, planned } from "./outcomes.js";
 
-const VERBS = { release: "Release", hold: "Hold", remove: "Remove", resubmit: "Resubmit", advice: "Apply the advice to" };
+const VERBS = {
+  release: "Release", hold: "Hold", remove: "Remove", resubmit: "Resubmit", advice: "Apply the advice to", edit: "Change the request of", undo: "Undo for",
+};
 const PAUSING = {
   pause: ["Pause", "Rules will only advise, for every owner and across restarts, until someone resumes them."],
   resume: ["Resume", "Rules in the mode “act” will change jobs again, beginning with those that wait now."],
 };
-const LISTED = 200;
-const [dialog, options, confirm, close] = ["dialog", "dialog-options", "dialog-confirm", "dialog-close"].map(byId);
-let turn = 0; // an answer to an earlier question is dropped
+const REASON = { name: "reason", label: "Reason, for the journal", wide: true, maxLength: 300, placeholder: "optional" };
+const RAISE = { name: "memory_mb", label: "Raise memory to", maxLength: 30, placeholder: "such as 4 GB" };
+const FIELDS = { release: [RAISE, REASON], resubmit: [RAISE, REASON], edit: [{ ...RAISE, label: "Set memory to", required: true }, REASON], advice: [] };
+const TYPING_MS = 500;
+const READING_MS = 1000;
 
-function show(title, body, offer) {
-  byId("dialog-title").textContent = title;
-  byId("dialog-body").replaceChildren(...body);
-  if (!offer && document.activeElement === confirm) close.focus();
-  Object.assign(confirm, { hidden: !offer, textContent: offer?.label, onclick: offer?.run });
-  confirm.classList.toggle("danger", Boolean(offer?.danger));
-  close.textContent = offer ? "Cancel" : "Close";
-  if (!dialog.open) dialog.showModal();
-  return ++turn;
-}
+/** What a person consents to. The reason is no part of it. */
+const substance = (preview) => JSON.stringify([preview.jobs.map((job) => [job.id, job.kind, job.warning]), preview.irreversible]);
+const removes = (preview) => preview.action === "remove" || preview.jobs.some((job) => job.kind === "remove");
 
-const paragraph = (text, className = "") => element("p", className, text);
-const problem = (error) => paragraph(`${error.message[0].toUpperCase()}${error.message.slice(1)}.`, "banner");
-const badge = (word) => element("span", `badge ${word}`, word);
-
-function link(id) {
-  const [, schedd, local] = id.match(/^(?:(.*)#)?([^#]*)$/);
-  const path = [schedd, local].filter(Boolean).map(encodeURIComponent).join("/");
-  return Object.assign(element("a", "id", id), { href: `${root}/jobs/${path}` });
-}
-
-function table(jobs, cells) {
-  const row = (job) => element("tr", "", ...cells(job).map((cell, index, all) => element("td", index === all.length - 1 ? "text fill" : "", cell)));
-  const rows = element("div", "scroll", element("table", "", element("tbody", "", ...jobs.slice(0, LISTED).map(row))));
-  return jobs.length > LISTED ? [rows, paragraph(`And ${counted(jobs.length - LISTED, "more job")}.`, "muted")] : jobs.length ? [rows] : [];
-}
-
-function tally(texts) {
-  const counts = new Map();
-  for (const text of texts) if (text) counts.set(text, (counts.get(text) ?? 0) + 1);
-  return [...counts].sort((a, b) => b[1] - a[1]);
-}
-
-async function preview(action, selection) {
-  const mine = show(`${VERBS[action]} jobs`, [paragraph("Asking the schedd which jobs this means…", "muted")]);
-  const { memory_mb: memory, reason } = options.elements;
-  let answer;
-  try {
-    answer = await api("previews", { action, selection, reason: reason.value || null, memory_mb: memory.value ? Number(memory.value) : null });
-  } catch (error) {
-    if (mine === turn) show("Nothing was done", [problem(error)]);
-    return;
-  }
-  if (mine !== turn) return;
-  const label = `${VERBS[action]} ${counted(answer.count, "job")}`;
-  const owners = tally(answer.jobs.map((job) => job.owner)).map(([owner, count]) => `${owner} (${count})`);
-  const body = [
-    ...answer.warnings.map((text) => paragraph(text, "banner")),
-    ...tally(answer.jobs.map((job) => job.warning)).map(([text, count]) => paragraph(`${counted(count, "job")}: ${text}.`, "banner")),
-    paragraph(answer.count ? `Only these jobs are acted on, and any that changes meanwhile is left. Owners: ${owners.slice(0, 10).join(", ")}${owners.length > 10 ? "…" : "."}` : "Nothing will be done."),
-    ...(action === "resubmit" && !selection.ids ? [paragraph("This finds only held jobs. For those that have ended, tick them, or use their batch’s page.", "muted")] : []),
-    ...table(answer.jobs, (job) => [link(job.id), job.owner ?? "", badge(job.state), `${job.kind.replaceAll("_", " ")}: ${job.reason}`]),
-    ...(answer.skipped.length ? [element("h3", "", `${counted(answer.skipped.length, "job")} left out`)] : []),
-    ...table(answer.skipped, (job) => [link(job.id), job.why]),
-  ];
-  const offer = { label, danger: action === "remove", run: () => apply(answer.preview, label) };
-  show(answer.count ? `${label}?` : "No job to act on", body, answer.count && offer);
-}
-
-async function apply(key, label) {
-  options.hidden = true;
-  const mine = show(label, [paragraph("Under way. Closing this does not stop it.", "muted")]);
-  let title, body;
-  try {
-    const { results } = await api(`previews/${key}/apply`, {});
-    const done = results.filter((each) => each.outcome === "done");
-    const ordered = [...results.filter((each) => each.outcome !== "done"), ...done];
-    title = done.length === results.length ? `Done for ${counted(done.length, "job")}` : `Done for ${done.length} of ${counted(results.length, "job")}`;
-    body = table(ordered, (each) => [link(each.id), badge(each.outcome), each.new_job ? element("span", "", "now ", link(each.new_job)) : (each.detail ?? "")]);
-    document.dispatchEvent(new Event("acted"));
-  } catch (error) {
-    title = "That may not have been done";
-    body = [problem(error), paragraph("The Actions page shows what was done. Look there before you try again.")];
-  }
-  if (mine === turn) show(title, body);
-  refresh();
-}
-
-function offerAction(action, selection) {
-  options.reset();
-  options.hidden = action === "advice";
-  options.elements.memory_mb.parentElement.hidden = !["release", "resubmit"].includes(action);
+function offerAction(request) {
+  const { action } = request;
+  const dialog = openDialog(FIELDS[action] ?? [REASON]);
+  const heading = action === "undo" ? "Undo" : `${VERBS[action]} jobs`;
+  const lookFirst = (label) => ({ label, run: look });
+  let shown; // the preview on the screen, the values that it was made with, and its button
+  let read; // the last preview that there has been time to read
+  let asked = 0;
   let typing;
-  options.onsubmit = (event) => event.preventDefault();
-  options.oninput = () => {
-    const mine = show(`${VERBS[action]} jobs`, [...byId("dialog-body").childNodes]); // the preview no longer holds
+
+  /** The preview for what the fields hold now, unless it has been overtaken or refused. */
+  async function look() {
     clearTimeout(typing);
-    typing = setTimeout(() => mine === turn && preview(action, selection), 500);
-  };
-  preview(action, selection);
+    const [mine, values] = [++asked, dialog.values()];
+    dialog.wait("Asking the schedd which jobs this means…", "The schedd is slow to answer. Nothing has been done, and you may cancel.");
+    let preview;
+    try {
+      preview = await api("previews", { ...request, ...Object.fromEntries(Object.entries(values).filter(([, value]) => value)) });
+    } catch (error) {
+      if (mine === asked) fail(error);
+      return null;
+    }
+    if (mine !== asked || !dialog.isOpen()) return null;
+    const label = preview.count ? `${VERBS[action]} ${counted(preview.count, "job")}` : heading;
+    const hint = action === "resubmit" && !request.selection.ids ? ["This finds only held jobs. For those that have ended, tick them, or use their batch’s page."] : [];
+    const body = [...planned(preview), ...hint.map((text) => paragraph(text, "muted"))];
+    if (!preview.count && !preview.factories?.length) {
+      shown = null;
+      dialog.show("No job to act on", [...body, paragraph("Nothing will be done.")], null, !values.memory_mb);
+      return null;
+    }
+    if (shown?.values.memory_mb === values.memory_mb && shown) setTimeout(() => (read = preview), READING_MS);
+    else read = preview;
+    shown = { preview, values, button: { label, danger: removes(preview), run: confirm } };
+    dialog.show(`${label}?`, body, shown.button);
+    return preview;
+  }
+
+  function fail(error) {
+    shown = null;
+    dialog.show("Nothing was done", problem(error), lookFirst("Try again"));
+  }
+
+  async function confirm() {
+    const [consented, values] = [substance(read), dialog.values()];
+    if (values.memory_mb !== shown.values.memory_mb) return look(); // a new request is always seen first
+    clearTimeout(typing);
+    asked++;
+    const preview = values.reason === shown.values.reason ? shown.preview : await look();
+    if (!preview) return;
+    if (substance(preview) === consented) return apply(preview.preview);
+    read = preview;
+    dialog.wait("The jobs have changed meanwhile, so nothing was done. Look at them, and confirm again.");
+  }
+
+  /** With `again`, the controller repeats its first answer if it has had this key before. */
+  async function apply(key, again = false) {
+    dialog.underWay("The schedd is slow to answer. htmedic goes on, and the Actions page will show the outcome.");
+    try {
+      const answer = await api(`previews/${key}/apply${again ? "?again=true" : ""}`, {});
+      const { title, body, changed } = applied(answer);
+      const undo = { label: "Undo…", run: () => offerAction({ action: "undo", undo: answer.action_id }) };
+      dialog.show(title, body, changed && answer.action_id && action !== "undo" ? undo : null, true);
+      document.dispatchEvent(new Event("acted"));
+    } catch (error) {
+      if (error.refused && !again) fail(error);
+      else {
+        const forgotten = error.status === 400;
+        const advice = lookAtActions(`shows what was done. ${forgotten ? "Look there before you try again." : "Asking again is safe: it cannot act twice."}`);
+        dialog.show("It is not known whether that was done", [...problem(error), advice], !forgotten && { label: "Ask again", run: () => apply(key, true) }, true);
+      }
+    }
+    refresh();
+  }
+
+  dialog.onInput(() => {
+    clearTimeout(typing);
+    asked++;
+    const { memory_mb: memory } = dialog.values();
+    if (shown) dialog.offer({ ...shown.button, disabled: memory !== shown.values.memory_mb });
+    if (memory || action !== "edit") typing = setTimeout(() => dialog.isOpen() && look(), TYPING_MS);
+  });
+  if (action === "edit") {
+    dialog.show(heading, [paragraph("Give the new request_memory, higher or lower, to see what would change.")], lookFirst("Preview"));
+  } else {
+    dialog.show(heading, [], { label: "Confirm", disabled: true, run() {} });
+    look();
+  }
 }
 
 function offerPause(which) {
-  const [verb, text] = PAUSING[which];
-  const run = () => api(which, {}).then(() => dialog.close(), (error) => show("That did not work", [problem(error)])).then(refresh);
-  options.hidden = true;
-  show(`${verb} automatic actions?`, [paragraph(text)], { label: verb, run });
+  const [label, text] = PAUSING[which];
+  confirmWith({ title: `${label} automatic actions?`, text, label, run: () => api(which, {}) });
 }
 
-if (dialog) {
-  close.onclick = () => dialog.close();
-  dialog.addEventListener("close", () => dialog.open || turn++);
-  document.addEventListener("click", ({ target }) => {
-    if (target.dataset.act) offerAction(target.dataset.act, JSON.parse(target.dataset.selection));
-    else if (target.dataset.pause) offerPause(target.dataset.pause);
-  });
-}
+document.addEventListener("click", ({ target }) => {
+  const { act, selection, undo, pause } = target.closest("button")?.dataset ?? {};
+  if (act) offerAction({ action: act, selection: JSON.parse(selection) });
+  else if (undo) offerAction({ action: "undo", undo });
+  else if (pause) offerPause(pause);
+});
