@@ -221,9 +221,12 @@ def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> Pre
 
 
 @router.post("/previews/{preview}/apply", tags=["Acting"])
-def post_apply(ask: Ask, token: Operator, preview: str) -> Applied:
-    """Acts once, on the previewed jobs that have not changed since, for the token that asked. Gives `results`."""
-    return Applied.model_validate(ask("apply", preview=preview, who=token.name))
+def post_apply(ask: Ask, token: Operator, preview: str, again: bool = False) -> Applied:
+    """Acts once, on the previewed jobs that have not changed since, for the token that asked. Gives `results`.
+
+    If the answer is lost, ask with `again`: a key that has been applied then gives its first answer, and acts no more.
+    """
+    return Applied.model_validate(ask("apply", preview=preview, who=token.name, again=again))
 
 
 @router.post("/pause", tags=["Acting"])

@@ -4,6 +4,7 @@ import time
 
 from htmedic.control.drivers import Drivers
 from htmedic.control.supervising import Commands
+from htmedic.operations.applying_once import ApplyingOnce
 from htmedic.operations.by_hand import ByHand
 from htmedic.schedd import reading
 from htmedic.views.answers.acting import PauseState
@@ -23,4 +24,4 @@ def commands_for(drivers: Drivers) -> Commands:
         return await driver.caller.call(reading.whole_ad, (cluster, proc), submitted)
 
     by_hand = ByHand(drivers.engine, drivers.journal, drivers.schedds)
-    return {"preview": by_hand.preview, "apply": by_hand.apply, "pause": pause, "ad": ad}
+    return {"preview": by_hand.preview, "apply": ApplyingOnce(by_hand.apply), "pause": pause, "ad": ad}

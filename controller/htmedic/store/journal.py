@@ -248,6 +248,8 @@ class Journal:
 
     def set_paused(self, who: str, now: float, paused: bool = True) -> None:
         with transaction(self.db):
+            if bool(read_meta(self.db, "paused")) == paused:
+                return
             earlier = read_meta(self.db, "pauses", [])[-_KEPT_PAUSES:]
             write_meta(self.db, "pauses", [*earlier, {"time": now, "who": who, "paused": paused}])
             write_meta(self.db, "paused", {"who": who, "since": now} if paused else None)

@@ -42,7 +42,7 @@ export function planned(preview) {
 export const lookAtActions = (text) => element("p", "", "The ", Object.assign(element("a", "", "Actions page"), { href: `${root}/actions` }), ` ${text}`);
 
 export function applied({ results, summary }) {
-  const [done, pending] = ["done", "pending"].map((outcome) => results.filter((each) => each.outcome === outcome));
+  const [done, pending] = [["done"], ["pending", "unknown"]].map((outcomes) => results.filter((each) => outcomes.includes(each.outcome)));
   const ordered = [...results.filter((each) => each.outcome !== "done"), ...done];
   const all = counted(results.length, "job");
   let title = `Done for ${done.length} of ${all}`;
