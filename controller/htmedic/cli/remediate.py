@@ -191,7 +191,7 @@ def _row(order: Order, policy: Policy) -> _Row:
         reason=reason_text(decision.reason),
         detail=result.detail if result else None,
         request_mb=decision.change.after if decision.change else None,
-        new_job=f"{result.new_cluster}.0" if result and result.new_cluster else None,
+        new_job=f"{result.new_cluster}.{result.new_proc}" if result and result.new_cluster else None,
     )
 
 

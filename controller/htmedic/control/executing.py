@@ -52,7 +52,20 @@ class Executor:
         """Journals the orders, and acts on those that are pending. Raises ScheddError if an outcome stays unknown."""
         if fresh := [order for order in orders if not order.repeated]:
             self._write(fresh)
-            await self._run([order for order in fresh if order.decision.outcome is Outcome.PENDING], begun=False)
+            pending = [order for order in fresh if order.decision.outcome is Outcome.PENDING]
+            self._pass_over_returned(pending)
+            await self._run([order for order in pending if order.result is None], begun=False)
+
+    def _pass_over_returned(self, orders: Sequence[Order]) -> None:
+        """For jobs brought back since the preview. A schedd that keeps no history forgets a copy once it has finished."""
+        gone = [order for order in orders if order.decision.kind is Kind.RESUBMIT and order.job.ad.status != HELD]
+        results = [
+            Result(order.entry, Outcome.SUPERSEDED, "it had already been resubmitted as {}.{}".format(*copy), *copy)
+            for order in gone
+            if not order.automatic and (copy := self._journal.clone_of(self._schedd, order.job.ad))
+        ]
+        if results:
+            self._record(gone, results)
 
     def fail(self, orders: Sequence[Order], why: str) -> None:
         """Journals orders for which no call can be made."""
@@ -165,5 +178,5 @@ def _call_for(order: Order) -> Call:
     text = order.job.text if to_clone or (decision.change and ON_EVICT.lower() in order.job.text.lower()) else None
     return Call(
         order.entry, decision.kind, Judged.of(ad), ad.person, order.token, order.note, decision.rule is None,
-        decision.change, text, decision.avoid, order.job.unreadable is not None,
+        decision.change, text, decision.avoid, order.job.unreadable is not None, order.undoes, order.reversal,
     )  # fmt: skip

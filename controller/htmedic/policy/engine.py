@@ -61,7 +61,7 @@ class Records(Protocol):
 
     def past(self, lineage: str, ad: JobAd) -> list[Past]: ...
 
-    def clone_of(self, schedd: str, ad: JobAd) -> int | None: ...
+    def clone_of(self, schedd: str, ad: JobAd) -> LocalId | None: ...
 
     def raised_dag_nodes(self, schedd: str) -> set[str]: ...
 
@@ -535,5 +535,9 @@ class Engine:
         done = order.result.outcome is Outcome.DONE
         if done and (ad.status in WAITING or decision.kind in DESTRUCTIVE):  # changes that a poll would not show
             self.pool.take_missing(order.schedd, [ad.local_id])
+        if done and decision.kind is Kind.UNDO:
+            self.pool.take_missing(order.schedd, [ad.local_id])
+        if order.result.new_cluster:  # the hold that a copy stays on is written by an edit
+            self.pool.take_missing(order.schedd, [(order.result.new_cluster, order.result.new_proc)])
         if not done or (ad.status == HELD and decision.kind is Kind.AVOID):  # which may now be released
             self._planner.look_at([job_from(order.schedd, ad)], now)

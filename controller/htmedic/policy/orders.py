@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.policy.decisions import Decision, Result
+from htmedic.policy.reversals import Reversal
 from htmedic.pool.families import Suspect
 from htmedic.pool.inspections import Inspection
 
@@ -24,6 +25,8 @@ class Order:
     automatic: bool = True  # a rule decided it, and no person confirmed it for this job
     repeated: bool = False  # the journal says the same already
     latest: Inspection | None = None  # the job as it is now, for an order that is taken up again
+    undoes: str | None = None  # the token of the action by hand that it takes back
+    reversal: Reversal | None = None
     # Filled in as it is carried out.
     entry: int = 0  # in the journal
     token: str = ""  # goes into the reason that HTCondor records, which proves whose call took effect

@@ -24,6 +24,8 @@ from htmedic.schedd.ladders import ON_EVICT, turning_off
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.raise_marks import RAISED_FROM, raise_mark
 from htmedic.schedd.reading import find_ads
+from htmedic.schedd.returning import bring_back
+from htmedic.schedd.reversing import reverse
 from htmedic.schedd.steering import STEERING, avoided_nodes, steer
 from htmedic.schedd.values import integer, moment, text
 from htmedic.schedd.watchdog import watched
@@ -35,7 +37,7 @@ _VERBS = {
     Kind.HOLD: Verb.HOLD,
     Kind.VACATE: Verb.VACATE,
 }
-_ALIKE = frozenset({Kind.RELEASE, Kind.RAISE_AND_RELEASE, *EDITS})  # whatever their notes, they share calls
+_ALIKE = frozenset({Kind.RELEASE, Kind.RAISE_AND_RELEASE, Kind.UNDO, *EDITS})  # whatever their notes, they share calls
 _WITNESSES = {
     Verb.RELEASE: ("ReleaseReason", "LastReleaseReason"),
     Verb.REMOVE: ("RemoveReason",),
@@ -54,6 +56,8 @@ def batches(calls: Sequence[Call]) -> list[list[Call]]:
         # in the ad, so that each needs a count of its own.
         alone = call.kind in (Kind.VACATE, Kind.RESUBMIT, Kind.SIZE_FACTORY)
         apart = call.entry if alone else None if call.kind in _ALIKE else call.note
+        if call.kind is Kind.RESUBMIT and call.by_hand and call.job.status != HELD:
+            apart = f"{call.job.cluster} of {call.user}"  # they return as one cluster
         kind = Kind.RELEASE if call.kind is Kind.RAISE_AND_RELEASE else call.kind
         groups[kind, call.token, call.by_hand, call.avoid, apart].append(call)
     # A factory comes after its jobs, as its edit changes the requests that they were judged with.
@@ -68,6 +72,12 @@ def perform(queue: Queue, calls: Sequence[Call], act: bool = True) -> list[Resul
     for group in batches(calls):
         count, failure = 0, NO_EFFECT if act else NOT_APPLIED
         with _apart(results, group):
+            if group[0].kind is Kind.UNDO:
+                results += reverse(queue, group, act, failure)
+                continue
+            if group[0].kind is Kind.RESUBMIT and group[0].job.status != HELD:
+                results += bring_back(queue, group, act)
+                continue
             if group[0].kind is Kind.RESUBMIT:
                 results.append(resubmit(queue, group[0], act))
                 continue

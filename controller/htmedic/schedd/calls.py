@@ -4,12 +4,18 @@ import re
 from typing import NamedTuple
 
 from htmedic.policy.decisions import Change, Kind
+from htmedic.policy.reversals import Reversal
 from htmedic.pool.ads import HELD, RUNNING, SUSPENDED, WAITING, JobAd, status_in
 from htmedic.pool.inspections import Avoid
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import Condition
 
 NOTE = "HTMedicAction"
+
+
+def mark_of(token: str) -> str:
+    """Begins the reason that HTCondor records."""
+    return f"htmedic[{token}]"
 
 
 class Judged(NamedTuple):
@@ -52,10 +58,12 @@ class Call(NamedTuple):
     ad_text: str | None = None  # for a job to clone that has left the queue, and one to raise that has a ladder
     avoid: Avoid = ()
     unreadable: bool = False
+    undoes: str | None = None  # the token of the action that it takes back
+    reversal: Reversal | None = None
 
     @property
     def mark(self) -> str:
-        return f"htmedic[{self.token}]"
+        return mark_of(self.token)
 
     @property
     def quoted_note(self) -> str:

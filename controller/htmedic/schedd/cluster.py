@@ -9,7 +9,7 @@ from htmedic.pool.ads import COMPLETED, HELD, REMOVED, WAITING, JobAd
 from htmedic.pool.clauses import HoldClause
 from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import State
-from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, job_ad
+from htmedic.schedd.ads import RESUBMIT_OF, TRACKED, job_ad, local_id
 from htmedic.schedd.clues import clues_in
 from htmedic.schedd.condor import CondorQueue
 from htmedic.schedd.queue import ClassAd, ScheddError
@@ -36,7 +36,7 @@ class Member(NamedTuple):
     node_lost: bool  # as far as can be told without a code
     vacate_code: int | None
     slot_disk_kb: int | None
-    copy: int | None = None  # the cluster of the one that htmedic made after it had left the queue
+    copy: str | None = None  # the id of the one that htmedic made after it had left the queue
 
 
 class Cluster(NamedTuple):
@@ -70,11 +70,11 @@ def read_cluster(queue: CondorQueue, cluster: int) -> Cluster:
 
 def _find_copies(queue: CondorQueue, cluster: int, members: dict[int, Member]) -> None:
     named = {(f"{cluster}.{proc}#{each.ad.submitted}", each.ad.owner): proc for proc, each in members.items()}
-    prefix, projection = f"{cluster:d}.", ["ClusterId", "Owner", RESUBMIT_OF]
+    prefix, projection = f"{cluster:d}.", ["ClusterId", "ProcId", "Owner", RESUBMIT_OF]
     started = f'substr({RESUBMIT_OF}, 0, {len(prefix)}) =?= "{prefix}" && HTMedicInert =?= false'
     for ad in (*queue.query(started, projection), *queue.history(started, projection, len(members))):
         if (proc := named.get((text(ad, RESUBMIT_OF) or "", text(ad, "Owner")))) is not None:
-            members[proc] = members[proc]._replace(copy=integer(ad, "ClusterId"))
+            members[proc] = members[proc]._replace(copy="{}.{}".format(*local_id(ad)))
 
 
 def _factories(queue: CondorQueue, constraint: str) -> list[ClassAd] | None:

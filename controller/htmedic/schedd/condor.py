@@ -99,6 +99,14 @@ class CondorSite:
         return CondorQueue(name)
 
 
+def _items(jobs: Sequence[dict[str, str]], varying: Sequence[str]) -> Iterator[dict[str, str]]:
+    """Each begins with a number, so that no line of the table can be taken for its end or for a comment."""
+    for number, job in enumerate(jobs):
+        yield {"number": str(number)} | {
+            f"own{place}": job.get(name, "undefined") for place, name in enumerate(varying)
+        }
+
+
 def host_name(_site: object) -> str:
     return setting("FULL_HOSTNAME")
 
@@ -196,12 +204,17 @@ class CondorQueue:
             result = schedd.act(getattr(bindings().JobAction, verb), constraint, reason=(reason, subcode))
         return int(result["TotalSuccess"])
 
-    def submit_held(self, attributes: dict[str, str]) -> int:
+    def submit_held(self, *jobs: dict[str, str]) -> int:
         # Nothing here may name a file: the submit language would look for it, or create it, on this host.
         description = {"executable": "/bin/true", "transfer_executable": "false", "initialdir": "/", "hold": "true"}
-        description |= {f"MY.{name}": value for name, value in attributes.items()}
+        names = list(dict.fromkeys(name for job in jobs for name in job))
+        varying = [name for name in names if any(job.get(name) != jobs[0].get(name) for job in jobs)]
+        description |= {f"MY.{name}": jobs[0].get(name, "") for name in names}
+        description |= {f"MY.{name}": f"$(own{place})" for place, name in enumerate(varying)}
         with self._calling("submit to") as schedd:
             submit = bindings().Submit(description)
+            if len(jobs) > 1:
+                return int(schedd.submit(submit, itemdata=_items(jobs, varying)).cluster())
             submit.setQArgs("(1)")  # the 24.0 bindings fail on a queue statement with fewer than two characters
             return int(schedd.submit(submit).cluster())
 

@@ -92,9 +92,9 @@ class GuardedQueue:
         with self._timed(CallKind.RELEASE if verb is Verb.RELEASE else CallKind.CHANGE):
             return self._queue.act(verb, constraint, reason, subcode)
 
-    def submit_held(self, attributes: dict[str, str]) -> int:
+    def submit_held(self, *jobs: dict[str, str]) -> int:
         with self._timed(CallKind.BY_ID):
-            return self._queue.submit_held(attributes)
+            return self._queue.submit_held(*jobs)
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         return self._queue.slots(constraint, projection)

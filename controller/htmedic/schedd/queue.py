@@ -66,8 +66,8 @@ class Queue(Protocol):
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         """How many jobs it took effect on."""
 
-    def submit_held(self, attributes: dict[str, str]) -> int:
-        """The new job's cluster. Values are in old ClassAd syntax, with no dollar sign or control character."""
+    def submit_held(self, *jobs: dict[str, str]) -> int:
+        """The one cluster of the new jobs. Values are in old ClassAd syntax, with no dollar sign or control character."""
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         """The pool's static and partitionable slots."""

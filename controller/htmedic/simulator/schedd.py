@@ -102,14 +102,14 @@ class SimulatedSchedd:
             self._enter(ad, REMOVED if verb is Verb.REMOVE else IDLE)
         return len(ads)
 
-    def submit_held(self, attributes: dict[str, str]) -> int:
+    def submit_held(self, *jobs: dict[str, str]) -> int:
         held = {
             "JobStatus": HELD,
             "HoldReasonCode": 15,
             "NumHolds": 1,
             "HoldReason": "submitted on hold at user's request",
         }
-        return int(self.submit(_parsed(attributes), held)[0]["ClusterId"])
+        return int(self._submit([(_parsed(attributes), held) for attributes in jobs])[0]["ClusterId"])
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         return [_projected(ad, projection) for ad in _matching(self.slot_ads, constraint)]
@@ -131,9 +131,12 @@ class SimulatedSchedd:
         return USER_DOMAIN
 
     def submit(self, *attributes: Any, count: int = 1) -> list[ClassAd]:
+        return self._submit([attributes] * count)
+
+    def _submit(self, jobs: Sequence[Sequence[Any]]) -> list[ClassAd]:
         self._last_cluster += 1
         cluster, now = self._last_cluster, int(self._clock())
-        for proc in range(count):
+        for proc, attributes in enumerate(jobs):
             ad = self.jobs[cluster, proc] = classad2.ClassAd(
                 '[Owner = "simulated"; Cmd = "/bin/true"; JobUniverse = 5; JobStatus = 1; RequestCpus = 1; RequestDisk = 1024;'
                 " RequestMemory = 128; LeaveJobInQueue = false; Requirements = TARGET.Memory >= RequestMemory]"
@@ -144,7 +147,7 @@ class SimulatedSchedd:
             ad.setdefault("User", f"{ad['Owner']}@{USER_DOMAIN}")
             ad["GlobalJobId"] = f"{self.name}#{cluster}.{proc}#{now}"
             self._event(0, ad, f"Job submitted from host: <127.0.0.1:9618?alias={self.name}>")
-        return [self.jobs[cluster, proc] for proc in range(count)]
+        return [self.jobs[cluster, proc] for proc in range(len(jobs))]
 
     def start(self, ad: ClassAd, slot: str, memory_mb: int) -> None:
         ad.update({"RemoteHost": slot, "MemoryProvisioned": memory_mb, "JobCurrentStartDate": int(self._clock())})

@@ -102,8 +102,8 @@ class RemoteQueue:
     def act(self, verb: Verb, constraint: str, reason: str, subcode: int | None = None) -> int:
         return int(self._call("act", verb, constraint, reason, subcode))
 
-    def submit_held(self, attributes: dict[str, str]) -> int:
-        return int(self._call("submit_held", attributes))
+    def submit_held(self, *jobs: dict[str, str]) -> int:
+        return int(self._call("submit_held", *jobs))
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[ClassAd]:
         return list(self._call("slots", constraint, projection))

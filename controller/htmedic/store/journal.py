@@ -18,10 +18,12 @@ from htmedic.policy.decisions import Change, Decision, Kind, Outcome, Past, Resu
 from htmedic.policy.gate import Gate
 from htmedic.policy.orders import Order
 from htmedic.policy.rates import Ration
+from htmedic.policy.reversals import Reversal
 from htmedic.pool.ads import JobAd
 from htmedic.pool.clauses import Release
 from htmedic.pool.holds import Clues
 from htmedic.pool.inspections import Flaw, Inspection, Unreadable
+from htmedic.pool.jobs import LocalId
 from htmedic.pool.kinds import JobKind, KindKey
 from htmedic.store.database import Database, Row, placeholders, read_meta, select, transaction, write_meta
 from htmedic.store.learning import read_kind
@@ -35,9 +37,10 @@ _ENTRY = f"""
 """
 _WRITTEN = f"""
     time, schedd, cluster, proc, submitted, owner, user, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
-    judged, token, note, notify, pid, ad, free, failed_on, avoid, seen, reason
+    judged, token, note, notify, pid, ad, free, failed_on, avoid, seen, undoes, reversal, reason
 """
 _INSERT = f"INSERT INTO journal (evidence, {_WRITTEN}) VALUES ('[]', {placeholders(_WRITTEN.split())})"
+_OF_A_JOB = "cluster = ? AND proc = ? AND submitted = ? AND schedd = ?"
 _JUDGED = ("cluster", "proc", "submitted", "status", "holds", "hold_code", "entered")
 _NOT_IN_THE_AD = ("in_queue", "dag_held", "largest_slot", "site_largest", "unreadable")
 _EVIDENCE = [field.name for field in fields(Evidence) if field.name != "findings"]
@@ -144,8 +147,8 @@ class Journal:
 
     def order_of(self, entry: Entry) -> Order:
         """Its job has the ad's text, and of the plain values only those that a call compares."""
-        query = "SELECT user, judged, ad, seen, token, note, notify, avoid FROM journal WHERE id = ?"
-        user, judged, ad, seen, token, note, notify, avoid = self.db.execute(query, (entry.id,)).fetchone()
+        query = "SELECT user, judged, ad, seen, token, note, notify, avoid, reversal FROM journal WHERE id = ?"
+        user, judged, ad, seen, token, note, notify, avoid, reversal = self.db.execute(query, (entry.id,)).fetchone()
         beside = {name: value for name, value in json.loads(seen).items() if name in _NOT_IN_THE_AD}
         if unreadable := beside.get("unreadable"):
             beside["unreadable"] = Unreadable(Flaw(unreadable[0]), tuple(unreadable[1]))
@@ -156,7 +159,8 @@ class Journal:
         return Order(
             entry.schedd, Inspection(ad_then, _ad_text(ad), **beside), entry.lineage, decision,
             msgspec.json.decode(seen, type=Evidence, strict=False), entry.who, bool(entry.automatic),
-            entry=entry.id, token=token, note=note,
+            entry=entry.id, token=token, note=note, undoes=entry.undoes,
+            reversal=msgspec.json.decode(reversal, type=Reversal) if reversal else None,
         )  # fmt: skip
 
     def write(self, orders: Iterable[Order], now: float) -> None:
@@ -172,6 +176,7 @@ class Journal:
                     json.dumps([getattr(ad, name) for name in _JUDGED]), order.token, order.note, decision.notify, pid,
                     zlib.compress(order.job.text.encode(errors="replace"), 1), decision.free, evidence.failed_on,
                     json.dumps(decision.avoid) if decision.avoid else None, _beside_the_ad(order),
+                    order.undoes, order.reversal and json.dumps(order.reversal),
                     order.note,  # all that format 1 can show of the reason, should the upgrade be rolled back
                 )  # fmt: skip
                 order.entry = self.db.execute(_INSERT, row).lastrowid or 0
@@ -216,10 +221,20 @@ class Journal:
             )
         return gate
 
-    def clone_of(self, schedd: str, ad: JobAd) -> int | None:
-        query = "SELECT max(new_cluster) FROM journal WHERE cluster = ? AND proc = ? AND submitted = ? AND schedd = ?"
-        cluster: int | None = self.db.execute(query, (*ad[:3], schedd)).fetchone()[0]
-        return cluster
+    def clone_of(self, schedd: str, ad: JobAd) -> LocalId | None:
+        query = f"SELECT new_cluster, new_proc FROM journal WHERE {_OF_A_JOB} AND +new_cluster > 0 ORDER BY id DESC"
+        row = self.db.execute(query, (*ad[:3], schedd)).fetchone()
+        return (row[0], row[1]) if row else None
+
+    def about(self, entry: Entry) -> list[Entry]:
+        """All that is about its job, oldest first."""
+        job = (entry.cluster, entry.proc, entry.submitted, entry.schedd)
+        return list(self.entries(f"{_OF_A_JOB} AND kind != 'none' ORDER BY id", job))
+
+    def of_action(self, token: str, owner: str | None = None) -> list[Entry]:
+        """The entries of an action by hand, in the order of their schedds and jobs."""
+        where = "NOT automatic AND token = ?1 AND (?2 IS NULL OR ?2 IN (owner, user)) ORDER BY schedd, cluster, proc"
+        return list(self.entries(where, (token, owner)))
 
     def has_resubmitted(self, schedd: str) -> bool:
         query = "SELECT 1 FROM journal WHERE kind = 'resubmit' AND outcome != 'advised' AND schedd = ? LIMIT 1"

@@ -65,7 +65,7 @@ def from_schedd(cluster: int, found: Cluster, schedd: str) -> Array:
     tasks = _tasks({member.ad.proc: _of_member(member) for member in found.members})
     for member in found.members:
         if member.copy and member.ad.state is not State.COMPLETED:
-            tasks[member.ad.proc] = Task("REQUEUED", f"htmedic {member.copy}.0 takes its place", replaced=True)
+            tasks[member.ad.proc] = Task("REQUEUED", f"htmedic {member.copy} takes its place", replaced=True)
     size = max(found.size or 0, max(tasks, default=-1) + 1)
     if found.materialized is not None and found.growing is not None and size <= MOST_TASKS:
         tasks = dict.fromkeys(range(found.materialized, size), _NOT_YET_MADE if found.growing else _NEVER_MADE) | tasks

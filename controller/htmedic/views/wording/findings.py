@@ -105,6 +105,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "earlier_try": "an earlier try of this DAG node needed more",
     "bad_nodes": lambda nodes: f"jobs like it fail on {listed(nodes)} through no fault of their own",
     "by_hand": lambda reason: reason or "asked for by hand",
+    "undo": "undo of action {action}".format,
     # What may follow.
     "and": "; ",
     "why_idle": lambda problem, **figures: f" ({idle_fault(Finding(problem, figures))})",
@@ -201,7 +202,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     # Reasons to refuse a person.
     "no_advice": "no rule has anything to do",
     "held_already": "it is held already",
-    "resubmitted_already": "it has been resubmitted already, as {cluster}.0".format,
+    "resubmitted_already": lambda cluster, proc=0: f"it has been resubmitted already, as {cluster}.{proc}",
     "would_double": "it is {state}; a copy would run beside it".format,
     "never_lowered": lambda asked_mb: (
         f"it asks for {format_size(asked_mb)} already, and htmedic does not lower a request"

@@ -1,0 +1,23 @@
+"""What it takes to put a job back as it was before an action by hand. It is journalled with the order."""
+
+from typing import NamedTuple
+
+from htmedic.pool.holds import HELD_BY_RULE, PEOPLES_CODES
+
+
+class FormerHold(NamedTuple):
+    code: int
+    subcode: int
+    reason: str  # a ClassAd string, in old syntax
+
+    @property
+    def is_a_persons(self) -> bool:
+        return self.code in PEOPLES_CODES and self.subcode != HELD_BY_RULE
+
+
+class Reversal(NamedTuple):
+    release: bool = False
+    hold: bool = False
+    former_hold: FormerHold | None = None  # takes the place of htmedic's own hold
+    request: tuple[str, int] | None = None  # an attribute, and the value that the action gave it
+    sources: tuple[tuple[str, str], ...] = ()  # attributes to write back in this order, while `request` stands
