@@ -7,22 +7,34 @@ from rich.text import Text
 
 from htmedic.cli.client import Client, NoController, selection_from
 from htmedic.cli.options import FILE, filter_options, json_option, policy_option, state_dir_option
-from htmedic.cli.output import age, console, plain, print_json
+from htmedic.cli.output import age, console, labelled, paging_note, plain, print_json
 from htmedic.views.answers.holds import Holds
 from htmedic_protocol.text import counted, shorten
 
 _LONGEST_REASON = 220
 _NAMED = 5
+_GROUPS = 30
 
 
 @click.command()
 @click.option("--ads", type=FILE, metavar="FILE", help="Read saved condor_q output, such as -long; - is stdin.")
 @filter_options
 @click.option("--full", is_flag=True, help="Show a whole example of each reason.")
+@click.option("--limit", type=click.IntRange(1, 100_000), help=f"Groups to show. Default: {_GROUPS}, or all as JSON.")
+@click.option("--offset", type=click.IntRange(0, 1 << 40), default=0, metavar="N", help="Skip this many groups.")
 @policy_option
 @state_dir_option
 @json_option
-def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as_json: bool, **filters: Any) -> None:
+def holds(
+    ads: Path | None,
+    full: bool,
+    limit: int | None,
+    offset: int,
+    policy: Path | None,
+    state_dir: Path,
+    as_json: bool,
+    **filters: Any,
+) -> None:
     """Group held jobs by cause and reason, with what htmedic will do and what their owners should change.
 
     With no controller, or with --policy, it asks the schedds.
@@ -35,13 +47,15 @@ def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as
         from htmedic.cli.without_controller import holds_here
 
         answer = holds_here(ads, policy, state_dir, selection)
+    problems = len(answer.groups)
+    answer.groups = answer.groups[offset:][: limit or (None if as_json else _GROUPS)]
     if as_json:
+        shown = {group.group for group in answer.groups}
+        answer.jobs = {name: job for name, job in answer.jobs.items() if job.group in shown}
         print_json(answer)
         return
     out = console()
-    out.print(
-        f"{counted(answer.total, 'held job')}" + (f", {counted(len(answer.groups), 'problem')}" * bool(answer.total))
-    )
+    out.print(f"{counted(answer.total, 'held job')}" + (f", {counted(problems, 'problem')}" * bool(answer.total)))
     for group in answer.groups:
         out.print()
         title = plain(f"{counted(group.count, 'job')}  {group.cause}", "bold")
@@ -55,7 +69,9 @@ def holds(ads: Path | None, full: bool, policy: Path | None, state_dir: Path, as
             *(("tried" * (not place), sentence) for place, sentence in enumerate(group.experience.sentences)),
             ("to fix", group.remedy),
         ):
-            out.print(Text.assemble((f"  {label:<9}", "dim"), plain(text)))
+            out.print(labelled(plain(f"  {label:<9}", "dim"), text))
+    if note := paging_note("problems", offset, len(answer.groups), problems):
+        out.print(f"\n{note}")
 
 
 def _top(counts: dict[str, int], separator: str = ", ") -> str:

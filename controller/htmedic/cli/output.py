@@ -14,7 +14,7 @@ import click
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from htmedic.cli.tables import laid_out
+from htmedic.cli.tables import hanging, laid_out
 from htmedic_protocol.text import for_spreadsheet, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
 
@@ -72,6 +72,20 @@ class Table:
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], wrap_last: bool = False) -> Table:
     """A heading that starts with > is for a column of figures. With `wrap_last`, a long last cell is shown in full."""
     return Table(headings, [[plain(cell) for cell in row] for row in rows], wrap_last)
+
+
+@dataclass
+class Labelled:
+    label: Text
+    text: Text
+
+    def __rich_console__(self, _console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        return hanging(self.label, self.text, options.max_width)
+
+
+def labelled(label: Text, text: Cell) -> Labelled:
+    """A text whose further lines stay clear of its label."""
+    return Labelled(label, plain(text))
 
 
 def paging_note(things: str, offset: int, shown: int, total: int | None = None, more: bool = False) -> str | None:

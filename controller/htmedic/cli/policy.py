@@ -8,6 +8,7 @@ from htmedic.cli.output import coloured, console, print_json, say, table
 from htmedic.control.settings import load_policy
 from htmedic.policy.default import DEFAULT_POLICY
 from htmedic.policy.model import Policy
+from htmedic_protocol.units import format_duration
 
 
 @click.group()
@@ -49,6 +50,8 @@ def _print_rules(checked: Policy, as_json: bool) -> None:
     rows = []
     for rule in checked.rule:
         given = rule.model_dump(mode="json", include=selectors, exclude_defaults=True)
+        if "after" in given:
+            given["after"] = format_duration(given["after"])
         selects = "; ".join(
             f"{key} {', '.join(map(str, value)) if isinstance(value, list) else value}" for key, value in given.items()
         )

@@ -169,7 +169,8 @@ def _run(
         if connection.engine.gate.paused:
             log.warning("htmedic is paused, so nothing is changed until htmedic resume.")
         report = asyncio.run(remediating.remediate(connection, flags, on_wait))
-        return next(iter(connection.drivers)), report, [_row(order, policy) for order in report.orders.values()]
+        orders = sorted(report.orders.values(), key=lambda order: order.job.ad.local_id)
+        return next(iter(connection.drivers)), report, [_row(order, policy) for order in orders]
 
 
 def _row(order: Order, policy: Policy) -> _Row:

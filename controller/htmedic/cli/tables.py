@@ -33,6 +33,12 @@ def laid_out(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int
             yield from _record(names, row, width, whole)
 
 
+def hanging(label: Text, text: Text, width: int) -> Iterator[Text]:
+    first, *more = _wrapped(text, width - label.cell_len, whole=True) or [Text()]
+    yield Text.assemble(label, first)
+    yield from (_indented(line, label.cell_len) for line in more)
+
+
 def _columns(cells: Sequence[Text], widths: Sequence[int], right: Sequence[bool]) -> Text:
     line = Text()
     for cell, width, is_right in zip(cells, widths, right, strict=False):

@@ -1,16 +1,17 @@
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from htmedic.cli.client import read
-from htmedic.cli.options import DURATION, json_option, state_dir_option
-from htmedic.cli.output import Cell, console, print_json, table
+from htmedic.cli.options import DURATION, json_option, paging_options, state_dir_option
+from htmedic.cli.output import Cell, console, paging_note, print_json, table
 from htmedic.views import waste as view
 from htmedic.views.answers.batches import BatchWaste, Reserved, Waste
-from htmedic_protocol.text import counted, shorten
+from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
 _HEADINGS = {"memory": "GB-H", "cores": "CORE-H", "disk": "DISK GB-H", "gpus": "GPU-H"}
@@ -21,18 +22,21 @@ _HEADINGS = {"memory": "GB-H", "cores": "CORE-H", "disk": "DISK GB-H", "gpus": "
 @click.option("--owner", help="Only this owner's jobs. Names may hold * and ?.")
 @click.option("--schedd", help="Only this schedd's jobs.")
 @click.option("--order", type=click.Choice([*view.UNITS]), default="memory", show_default=True, help="What to rank by.")
-@click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True, help="Rows in each table.")
+@paging_options(20)
 @state_dir_option
 @json_option
 def waste(since: float, state_dir: Path, as_json: bool, **filters: Any) -> None:
     """Rank owners and batches by what they reserved and did not use, or lost to memory kills."""
     filters["since"] = max(0.0, time.time() - since)
-    answer = read(state_dir, Waste, "waste", lambda reader: view.waste(reader, **filters), **filters)
+    offset = filters.pop("offset")
+    answer = read(
+        state_dir, Waste, "waste", partial(view.waste, offset=offset, **filters), offset=offset or None, **filters
+    )
     if as_json:
         print_json(answer)
         return
     out, total = console(), answer.total
-    if not answer.batches:
+    if not (answer.batches or answer.batch_count):
         out.print(
             f"No job {'that matches ' * bool(filters['owner'] or filters['schedd'])}has run in the last {format_duration(since)}."
         )
@@ -45,11 +49,17 @@ def waste(since: float, state_dir: Path, as_json: bool, **filters: Any) -> None:
     )
     columns = _columns(filters["order"], total)
     headings = [*(f">{heading}" for heading in columns.values()), ">KILLS"]
-    owners = [(row.owner, *_figures(row, columns), _short(row.batch)) for row in answer.owners]
-    out.print(table(("OWNER", *headings, "WORST BATCH"), owners))
-    out.print()
-    batches = [(row.owner, _short(row.batch), *_figures(row, columns), _advice(row)) for row in answer.batches]
-    out.print(table(("OWNER", "BATCH", *headings, "IN THE SUBMIT FILE"), batches, wrap_last=True))
+    owners = [(row.owner, *_figures(row, columns), row.batch) for row in answer.owners]
+    if owners:
+        out.print(table(("OWNER", *headings, "WORST BATCH"), owners))
+        if note := paging_note("owners", offset, len(owners), answer.owner_count):
+            out.print(note)
+        out.print()
+    batches = [(row.owner, row.batch, *_figures(row, columns), _advice(row)) for row in answer.batches]
+    if batches:
+        out.print(table(("OWNER", "BATCH", *headings, "IN THE SUBMIT FILE"), batches, wrap_last=True))
+    if note := paging_note("batches", offset, len(batches), answer.batch_count):
+        out.print(note)
 
 
 def _columns(order: str, total: Reserved) -> dict[str, str]:
@@ -65,10 +75,6 @@ def _columns(order: str, total: Reserved) -> dict[str, str]:
 
 def _advice(row: BatchWaste) -> str:
     return "; ".join([*row.submit_lines, *filter(None, [row.remark])])
-
-
-def _short(batch: str) -> str:
-    return shorten(batch, 32)
 
 
 def _hours(hours: float) -> str:

@@ -115,13 +115,13 @@ def get_rules(reader: Store) -> Rules:
 @router.get("/jobs", tags=["Jobs"])
 def get_jobs(reader: Store, query: Annotated[queries.JobsQuery, Query()]) -> Jobs:
     """One page of `jobs`, and the `total` that match."""
-    return jobs.jobs(reader, query.selection(), query.search, query.sort, query.limit, query.offset)
+    return jobs.jobs(reader, query.selection(), query.search, query.sort, query.limit, query.offset, query.flagged)
 
 
 @router.get("/jobs.csv", tags=["Jobs"], response_class=Response, responses={200: {"content": {"text/csv": {}}}})
 def get_jobs_csv(reader: Store, query: Annotated[queries.JobFilter, Query()]) -> Response:
     """Every job that matches. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    return jobs_csv(jobs.every_job(reader, query.selection(), query.search, query.sort))
+    return jobs_csv(jobs.every_job(reader, query.selection(), query.search, query.sort, query.flagged))
 
 
 @router.get("/jobs/{id}", tags=["Jobs"], responses=_ONE_JOB)
@@ -191,7 +191,7 @@ def get_holds(reader: Store, query: Annotated[queries.HoldFilter, Query()]) -> H
 
 @router.get("/hold-groups", tags=["Jobs"])
 def get_hold_groups(reader: Store, query: Annotated[queries.HoldGroupsQuery, Query()]) -> HoldGroups:
-    """The `groups` alone, quick for any number of holds. `plans` and `advised` count each one's `sampled` oldest jobs."""
+    """One page of the `groups` alone, of `group_count`. `plans` and `advised` count all the jobs of each."""
     return holds.hold_groups(reader, query.selection(), query.limit, query.offset)
 
 

@@ -87,13 +87,22 @@ def holds_page(page: Page, query: Annotated[queries.HoldGroupsQuery, Query()]) -
 @router.get("/jobs")
 def jobs_page(page: Page, query: Annotated[queries.JobsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    answer = jobs.jobs(page.reader, query.selection(), query.search, query.sort, _ROWS, query.offset)
+    answer = jobs.jobs(page.reader, query.selection(), query.search, query.sort, _ROWS, query.offset, query.flagged)
     if answer.total == 1 and answer.jobs and filters.keys() == {"search"} and _is_job_id(filters["search"]):
         return page.go_to_job(answer.jobs[0].id)
-    selection = None if query.search else query.selection().given()  # a search is no selection
+    selection = _to_act_on(page.reader, query, answer.total)
     return page.show(
         "jobs", filters=filters, selection=selection, states=[*State], offset=query.offset, rows=_ROWS, **vars(answer)
     )
+
+
+def _to_act_on(reader: Reader, query: queries.JobsQuery, listed: int) -> dict[str, object] | None:
+    """For the buttons that act on all of a list. None where an action with these filters would mean other jobs."""
+    if query.search or query.flagged:
+        return None
+    selection = queries.Parameters.selection(query)
+    is_the_same = selection == query.selection() or jobs.jobs(reader, selection, limit=0).total == listed
+    return selection.given() if is_the_same else None
 
 
 @router.get("/jobs/{id}")
@@ -197,7 +206,9 @@ def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) ->
         lambda reader: waste.waste(reader, time.time() - query.days * 86400, **query.given("days")),
     )
     units = {resource: key for resource, (_, key, _) in waste.UNITS.items()}
-    return page.show("waste", query=query, filters=query.given(), units=units, summed=answer.made, **vars(answer.value))
+    return page.show(
+        "waste", query=query, filters=query.given("offset"), units=units, summed=answer.made, **vars(answer.value)
+    )
 
 
 @router.get("/actions")

@@ -67,6 +67,7 @@ class JobFilter(HoldFilter):
     node: Annotated[NamePattern, Field(description="Has run there; with a `state`, runs or last ran there.")] = None
     ran_on: Annotated[NamePattern, Field(description="Where any of its attempts ran.")] = None
     failed_on: Annotated[NamePattern, Field(description="Where any of its attempts went wrong.")] = None
+    flagged: Annotated[Text, Field(description="A rule that has flagged its present run.")] = None
     since: Since = None
     range: Range = None
     problem: Problem = None
@@ -76,6 +77,9 @@ class JobFilter(HoldFilter):
     sort: Annotated[
         str, AfterValidator(_sort), Field(description=f"One of {', '.join(SORTS)}; a leading minus reverses it.")
     ] = "-submitted"
+
+    def selection(self) -> Selection:
+        return super().selection().for_a_list()
 
 
 class JobsQuery(JobFilter):
@@ -132,6 +136,7 @@ class WasteFilter(Parameters):
     schedd: NamePattern = None
     order: Annotated[Ranking, Field(description="The resource to rank by.")] = "memory"
     limit: Limit = 20
+    offset: Offset = 0
 
 
 class WasteQuery(WasteFilter):

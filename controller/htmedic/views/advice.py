@@ -17,6 +17,7 @@ from htmedic.views.answers.advice import Advice, KindAdvice, Resources
 from htmedic.views.jobs import find_job, job_id
 from htmedic.views.jobs import jobs as list_jobs
 from htmedic.views.needs import Submitter, need_of_job, need_of_jobs
+from htmedic.views.owners import owner_meant
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection, Text, literal
 from htmedic.views.wording import advice as wording
@@ -75,6 +76,7 @@ def advise(
     """`job` is the id of a job or of a cluster. Names are exact."""
     if (job is None) == (batch is None):
         raise HtmedicError("give either the id of a job or a cluster, or a batch's name")
+    owner = owner_meant(reader, owner)
     names = {"batch": batch, "owner": owner, "schedd": schedd}
     selection = Selection.model_validate({key: literal(name) for key, name in names.items() if name is not None})
     if job is not None:
@@ -149,7 +151,7 @@ def advice_for_jobs(reader: Reader, selection: Selection) -> Advice | None:
 
 
 def advice_for_submission(reader: Reader, submission: PlannedSubmission) -> Advice:
-    owner, assumed = submission.owner or reader.owner or submission.caller, False
+    owner, assumed = owner_meant(reader, submission.owner) or reader.owner or submission.caller, False
     known = owner is not None and _has_jobs(reader, owner)
     others = [] if known else _owners_who_ran(reader, submission.jobs[0].executable)
     if owner is None and len(others) == 1:

@@ -15,6 +15,7 @@ from htmedic.views.answers.jobs import ListedJob
 from htmedic.views.answers.problems import ProblemGroup
 from htmedic.views.holds import hold_groups
 from htmedic.views.jobs import OWN_RUN, jobs
+from htmedic.views.owners import with_owner_meant
 from htmedic.views.peaks import is_out_of_sight
 from htmedic.views.problems import problem_groups
 from htmedic.views.reading import Reader
@@ -39,11 +40,11 @@ def batch(
     dag: int | None = None,
     with_problems: bool = True,
 ) -> BatchSummary:
-    """Names are exact."""
+    """Names are not patterns."""
     if name is None and cluster is None and dag is None:
         raise HtmedicError("give a batch's name, a cluster or a DAG's cluster")
     name, owner, schedd = (text and literal(text) for text in (name, owner, schedd))
-    selection = Selection(batch=name, owner=owner, schedd=schedd, cluster=cluster, dag=dag)
+    selection = with_owner_meant(reader, Selection(batch=name, owner=owner, schedd=schedd, cluster=cluster, dag=dag))
     where, parameters = selection.sql()
     where = where.replace("jobs.owner", "+jobs.owner")  # the other terms are the selective ones
     ids: dict[str, dict[tuple[str, int], list[int]]] = {}

@@ -12,6 +12,7 @@ from htmedic.store.journal import DECISION, decision_in
 from htmedic.store.state import clues_from
 from htmedic.views.answers.holds import HeldJob, HoldGroup, HoldGroups, HoldMeaning, Holds
 from htmedic.views.jobs import job_id
+from htmedic.views.owners import with_owner_meant
 from htmedic.views.reading import Reader
 from htmedic.views.selection import EVERY_JOB, Selection
 from htmedic.views.trials import experience
@@ -21,14 +22,22 @@ from htmedic.views.wording.requests import submit_line
 from htmedic.views.wording.site_policy import remedy_by
 from htmedic.views.wording.trials import AFTER_TRIALS
 
-_HELD = f"""
-    SELECT jobs.schedd, jobs.cluster, jobs.proc, jobs.owner, since, hold_code, hold_subcode, jobs.reason, last_error,
-        jobs.user, diagnosis, clues, hold_group, detail, {DECISION}
-    FROM jobs LEFT JOIN journal ON journal.id = (
+_WITH_ITS_DECISION = """
+    jobs LEFT JOIN journal ON journal.id = (
         SELECT max(id) FROM journal
         WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND kind NOT IN ('notify', 'avoid')
             AND occasion GLOB '5/' || coalesce(jobs.holds, 'None') || '/*' AND outcome != 'done'
     )
+"""
+_HELD = f"""
+    SELECT jobs.schedd, jobs.cluster, jobs.proc, jobs.owner, since, hold_code, hold_subcode, jobs.reason, last_error,
+        jobs.user, diagnosis, clues, hold_group, detail, {DECISION}, 1 AS jobs
+    FROM {_WITH_ITS_DECISION}
+"""
+# A row for each set of jobs with one plan. Only a decision to do nothing is told with its reason.
+_PLANS = f"""
+    SELECT diagnosis, detail, {DECISION}, count(*) AS jobs FROM {_WITH_ITS_DECISION} WHERE hold_group = ? AND {{}}
+    GROUP BY diagnosis, detail, rule, kind, outcome, attribute, after, iif(kind = 'none', reason_codes, NULL)
 """
 _EXAMPLES = 5
 _READ_OF_A_GROUP = 100
@@ -49,7 +58,7 @@ def meaning_in(row: Row) -> HoldMeaning:
 
 
 def holds(reader: Reader, selection: Selection = EVERY_JOB) -> Holds:
-    where, parameters = selection.sql()
+    where, parameters = with_owner_meant(reader, selection).sql()
     query = f"{_HELD} WHERE state = 'held' AND {where} ORDER BY jobs.schedd, jobs.cluster, jobs.proc"
     rows = list(select(reader.db, query, parameters))
     shared_ids = Counter((row["cluster"], row["proc"]) for row in rows)
@@ -58,18 +67,18 @@ def holds(reader: Reader, selection: Selection = EVERY_JOB) -> Holds:
         job, is_alone = _held_job(row), shared_ids[row["cluster"], row["proc"]] == 1
         jobs[f"{row['cluster']}.{row['proc']}" if is_alone else job.id] = job
         members[job.group].append(row)
-    groups = [_group(reader, each, Counter(row["owner"] or "?" for row in each)) for each in members.values()]
+    groups = [_group(reader, each, each, Counter(row["owner"] or "?" for row in each)) for each in members.values()]
     return Holds(total=len(rows), groups=sorted(groups, key=lambda group: -group.count), jobs=jobs)
 
 
 def hold_groups(
     reader: Reader, selection: Selection = EVERY_JOB, limit: int = 30, offset: int = 0, without: Container[str] = ()
 ) -> HoldGroups:
-    """The groups alone, largest first, at a cost that hardly grows with the number of holds.
+    """The groups alone, largest first, summed in the store.
 
     `causes` counts every cause, also those that are not selected and those in `without`.
     """
-    where, parameters = selection.but(cause=None).sql()
+    where, parameters = with_owner_meant(reader, selection.but(cause=None)).sql()
     causes, owners = Counter[str](), defaultdict[str, Counter[str]](Counter)
     for key, owner, cause, count in reader.db.execute(
         f"SELECT hold_group, owner, cause, count(*) FROM jobs WHERE hold_group IS NOT NULL AND {where}"
@@ -83,7 +92,8 @@ def hold_groups(
     groups = []
     for key in sorted(owners, key=lambda key: (-owners[key].total(), key))[offset : offset + limit]:
         rows = select(reader.db, f"{_HELD} WHERE serial IN ({oldest}) ORDER BY since", [key, *parameters])
-        groups.append(_group(reader, list(rows), owners[key]))
+        alike = select(reader.db, _PLANS.format(where), [key, *parameters])
+        groups.append(_group(reader, list(rows), list(alike), owners[key]))
     total = sum(each.total() for each in owners.values())
     return HoldGroups(total=total, causes=dict(causes.most_common()), group_count=len(owners), groups=groups)
 
@@ -114,9 +124,14 @@ def _plan_in(row: Row) -> tuple[str, str | None]:
     return plan(decision, row["detail"]), submit_line(change.attribute, change.after) if change else None
 
 
-def _group(reader: Reader, sample: Sequence[Row], owners: Counter[str]) -> HoldGroup:
-    """`sample` has the group's oldest job."""
-    first, plans = _held_job(sample[0]), [_plan_in(row) for row in sample]
+def _group(reader: Reader, sample: Sequence[Row], alike: Sequence[Row], owners: Counter[str]) -> HoldGroup:
+    """`sample` has the group's oldest job. `alike` covers all its jobs: each row stands for so many `jobs`."""
+    first, plans, lines = _held_job(sample[0]), Counter[str](), Counter[str]()
+    for row in alike:
+        planned, line = _plan_in(row)
+        plans[planned] += row["jobs"]
+        if line:
+            lines[line] += row["jobs"]
     known = experience(reader, sample)
     says_to_retry = first.cause == Cause.TRANSIENT and not Diagnosis(*json.loads(sample[0]["diagnosis"])).remedy
     lasting = says_to_retry and {each.state for each in known.trials} == {"lasting"}
@@ -125,14 +140,14 @@ def _group(reader: Reader, sample: Sequence[Row], owners: Counter[str]) -> HoldG
         remedy=AFTER_TRIALS if lasting else first.remedy,
         reason=fold_reason(first.reason),
         example=first.reason,
-        summary=_common_summary(sample),
+        summary=_common_summary([sample[0], *alike]),
         examples=[job_id(row) for row in sample[:_EXAMPLES]],
         count=owners.total(),
         oldest=min(row["since"] for row in sample),
         owners=dict(owners.most_common()),
-        sampled=len(sample),
-        advised=sum(row["outcome"] == Outcome.ADVISED for row in sample),
-        plans=dict(Counter(planned for planned, _ in plans).most_common()),
-        submit_lines=dict(Counter(line for _, line in plans if line).most_common()),
+        sampled=plans.total(),
+        advised=sum(row["jobs"] for row in alike if row["outcome"] == Outcome.ADVISED),
+        plans=dict(plans.most_common()),
+        submit_lines=dict(lines.most_common()),
         experience=known,
     )

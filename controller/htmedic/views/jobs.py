@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from htmedic.diagnosis.detectors.stalled import Stalled
 from htmedic.pool.jobs import ACTIVE, ON_A_NODE, State
 from htmedic.pool.peaks import PEAK_COLUMNS, peak_from
 from htmedic.store.database import Row, select
@@ -30,6 +31,13 @@ SORTS = {
     "memory": ("known_kib",),
 }
 OWN_RUN = "runs.node = jobs.node AND runs.key = jobs.run"
+# The serials of the running jobs that a rule has flagged. A stall is over once the job has moved again.
+FLAGGED = f"""
+    SELECT job.serial FROM journal CROSS JOIN jobs AS job USING (cluster, proc, schedd)
+        LEFT JOIN runs ON runs.node = job.node AND runs.key = job.run
+    WHERE rule = ? AND +job.state = 'running' AND journal.time >= job.since
+        AND NOT (json_extract(reason_codes, '$[0][0]') = '{Stalled.code}' AND coalesce(progressed, 0) > journal.time)
+"""
 _OFTEN_UNKNOWN = ("request_memory_mb", "known_kib")
 _MANY = 20_000  # matches, above which sorting them all takes too long
 _EXTREME = 2000
@@ -70,10 +78,11 @@ def jobs(
     sort: str = "-submitted",
     limit: int = 100,
     offset: int = 0,
+    flagged: str | None = None,
 ) -> Jobs:
     """`sort` is a key of SORTS, after a minus sign for the largest first."""
-    where, parameters = _where(reader, selection, search)
-    summed = not search and selection.given().keys() <= {"state", "schedd", "cause"}
+    where, parameters = _where(reader, selection, search, flagged)
+    summed = not (search or flagged) and selection.given().keys() <= {"state", "schedd", "cause"}
     counting = "total(jobs.jobs) FROM totals AS jobs" if summed else "count(*) FROM jobs"
     total = int(reader.db.execute(f"SELECT {counting} WHERE {where}", parameters).fetchone()[0])
     serials: list[int] = []
@@ -87,8 +96,10 @@ def jobs(
     return Jobs(total=total, jobs=[listed_job(by_serial[serial]) for serial in serials])
 
 
-def every_job(reader: Reader, selection: Selection, search: str | None, sort: str) -> Iterator[ListedJob]:
-    where, parameters = _where(reader, selection, search)
+def every_job(
+    reader: Reader, selection: Selection, search: str | None, sort: str, flagged: str | None = None
+) -> Iterator[ListedJob]:
+    where, parameters = _where(reader, selection, search, flagged)
     return map(listed_job, select(reader.db, f"{_SELECT} WHERE {where} ORDER BY {_order(sort)}", parameters))
 
 
@@ -119,8 +130,10 @@ def _ways_to_page(where: str, sort: str, total: int) -> Iterator[str]:
     yield f"SELECT serial FROM jobs LEFT JOIN runs ON {OWN_RUN} WHERE {where} {page}"
 
 
-def _where(reader: Reader, selection: Selection, search: str | None) -> tuple[str, list[object]]:
+def _where(reader: Reader, selection: Selection, search: str | None, flagged: str | None) -> tuple[str, list[object]]:
     where, parameters = with_owner_meant(reader, selection).sql()
+    if flagged:
+        where, parameters = f"{where} AND jobs.serial IN ({FLAGGED})", [*parameters, flagged]
     if search and search.strip():
         term, more = _search(reader, search.strip())
         return f"{where} AND {term}", [*parameters, *more]

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 
-from htmedic.diagnosis.detectors.stalled import Stalled
 from htmedic.policy.decisions import Outcome
 from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import ACTIVE, State
@@ -13,7 +12,7 @@ from htmedic.views.actions import actions
 from htmedic.views.answers.pool import Concern, FlaggedJobs, Overview, PoolUsage, Status, Survey, Trend
 from htmedic.views.answers.problems import ProblemGroup
 from htmedic.views.holds import hold_groups
-from htmedic.views.jobs import OWN_RUN, job_id
+from htmedic.views.jobs import FLAGGED, OWN_RUN, job_id
 from htmedic.views.nodes import Glance, fleet
 from htmedic.views.problems import problem_groups
 from htmedic.views.reading import Reader
@@ -49,13 +48,7 @@ _REPAIRED = """
             AND +rule IS NOT NULL AND kind IN ('raise_and_release', 'release', 'resubmit') GROUP BY +lineage
     ) AS entry GROUP BY 1
 """
-# A stall is over once the job has moved again.
-_FLAGGED = f"""
-    SELECT DISTINCT jobs.schedd, jobs.cluster, jobs.proc, jobs.owner
-    FROM journal CROSS JOIN jobs USING (cluster, proc, schedd) LEFT JOIN runs ON {OWN_RUN}
-    WHERE rule = ? AND +state = 'running' AND journal.time >= since
-        AND NOT (json_extract(reason_codes, '$[0][0]') = '{Stalled.code}' AND coalesce(progressed, 0) > journal.time)
-"""
+_FLAGGED = f"SELECT schedd, cluster, proc, owner FROM jobs WHERE serial IN ({FLAGGED})"
 _KILLS = (
     "SELECT verdict, count(*) FROM attempts WHERE verdict IS NOT NULL AND ended > ? GROUP BY verdict ORDER BY 2 DESC"
 )

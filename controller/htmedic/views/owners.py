@@ -43,22 +43,26 @@ def _could_mean(typed: str, person: Person) -> bool:
     return not (domain and own_domain) or f"{own_domain}.".startswith(f"{domain}.") or domain.endswith(f".{own_domain}")
 
 
-def owner_meant(reader: Reader, text: str | None, also: Iterable[str] = ()) -> str | None:
+def owner_meant(reader: Reader, text: str | None, also: Iterable[Person] = ()) -> str | None:
     """Among the owners that the reader may see, and those in `also`."""
     if text is None or _is_exact(reader, text):
         return text
-    name = text.strip().casefold().partition("@")[0]
-    people = {Person(owner) for owner in also}
-    for table in ("jobs", "journal"):
+    people = set(also)
+    for table in () if is_pattern(text) else ("jobs", "journal"):
         for owner in distinct(reader, "owner", table):
-            if owner.casefold().partition("@")[0] == name:
+            if bare_name(owner) == bare_name(text):
                 users = reader.db.execute(f"SELECT DISTINCT user FROM {table} WHERE owner = ?", (owner,))
                 people |= {Person(owner, user) for (user,) in users}
     return owner_among(text, people)
 
 
-def with_owner_meant(reader: Reader, selection: Selection) -> Selection:
-    return selection.model_copy(update={"owner": owner_meant(reader, selection.owner)})
+def with_owner_meant(reader: Reader, selection: Selection, also: Iterable[Person] = ()) -> Selection:
+    return selection.model_copy(update={"owner": owner_meant(reader, selection.owner, also)})
+
+
+def bare_name(text: str) -> str:
+    """What all the spellings of one person's name share."""
+    return text.strip().casefold().partition("@")[0]
 
 
 def _is_exact(reader: Reader, text: str) -> bool:

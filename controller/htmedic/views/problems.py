@@ -11,6 +11,7 @@ from htmedic.schedd.constraints import these_jobs
 from htmedic.store.database import Row, select
 from htmedic.views.answers.problems import ProblemGroup, Problems
 from htmedic.views.jobs import job_id
+from htmedic.views.owners import with_owner_meant
 from htmedic.views.reading import Reader
 from htmedic.views.selection import EVERY_JOB, Selection
 from htmedic.views.why import why
@@ -44,6 +45,7 @@ class _Where(NamedTuple):
 
 def problems(reader: Reader, selection: Selection = EVERY_JOB, since: float | None = None) -> Problems:
     """With `since`, the only jobs that count beside those in the queue are those that have failed since then."""
+    selection = with_owner_meant(reader, selection)
     where = _where(selection, since)
     states, schedds = Counter[str](), Counter[str]()
     counting = f"SELECT state, schedd, count(*) FROM jobs WHERE {where.text} GROUP BY state, schedd"
@@ -74,15 +76,27 @@ def problem_groups(
     """`without` has problems and states to leave out."""
     where = _where(selection, since, in_trouble=True)
     owners = defaultdict[tuple[str, str | None], Counter[str]](Counter)
+    states = defaultdict[tuple[str, str | None], set[str]](set)
     counting = f"SELECT problem, state, owner, count(*) FROM jobs WHERE {where.text} GROUP BY problem, state, owner"
     for problem, state, owner, count in reader.db.execute(counting, where.parameters):
         if problem not in without and state not in without:
             owners[problem, group_state(state)][owner or "?"] += count
+            states[problem, group_state(state)].add(state)
     groups = [
         ProblemGroup(problem=problem, state=state, count=each.total(), owners=dict(each.most_common()), examples=[])
         for (problem, state), each in owners.items()
     ]
+    for group in groups:
+        group.filters = _listed_by(selection, group, states[group.problem or "", group.state], since)
     return [_explained(reader, where, group) for group in worst_first(groups)[:most]]
+
+
+def _listed_by(selection: Selection, group: ProblemGroup, states: set[str], since: float | None) -> dict[str, object]:
+    among = states if group.state else states | ACTIVE - {State.HELD}
+    changes: dict[str, object] = {"problem": group.problem, "state": tuple(each for each in State if each in among)}
+    if group.state == State.FAILED and since is not None:
+        changes["since"] = max(0, int(since))
+    return selection.model_copy(update=changes).given()
 
 
 def group_state(state: str) -> str | None:
@@ -101,7 +115,7 @@ def _where(selection: Selection, since: float | None, in_trouble: bool = False) 
     recent = f"({_QUEUED} OR (jobs.state = '{State.FAILED}' AND jobs.since >= ?))"
     if in_trouble:  # the index of problems has the state too
         where, recent = where.also(f"{where.plus}jobs.problem IS NOT NULL"), recent.replace("jobs.state", "+jobs.state")
-    return where if since is None else where.also(recent, since)
+    return where if since is None else where.also(recent, int(since))
 
 
 def _explained(reader: Reader, where: _Where, group: ProblemGroup) -> ProblemGroup:

@@ -128,6 +128,12 @@ class Selection(BaseModel):
     def but(self, **changes: object) -> "Selection":
         return Selection.model_validate(self.given() | changes)
 
+    def for_a_list(self) -> "Selection":
+        """Asked only about a node, a list has all that have run there. No action is widened so."""
+        if self.node is None or self.state or self.cause or self.group or self.problem or self.ran_on:
+            return self
+        return self.but(node=None, ran_on=self.node)
+
     def require_narrowing(self) -> None:
         """Before acting. A shell variable that is not set must not come to mean every job."""
         if any(isinstance(value, str) and not value.strip() for value in self.given().values()):

@@ -12,6 +12,7 @@ from htmedic.pool.usage import Usage, batch_label
 from htmedic.views.advice import advice_for_jobs
 from htmedic.views.answers.advice import Advice
 from htmedic.views.answers.batches import BatchWaste, OwnerWaste, Reserved, Waste
+from htmedic.views.owners import Person, owner_meant
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection, literal, name_term
 from htmedic.views.wording.advice import remark, request_line
@@ -91,12 +92,14 @@ def waste(
     schedd: str | None = None,
     order: Ranking = "memory",
     limit: int = 20,
+    offset: int = 0,
 ) -> Waste:
     """The worst first, unused and lost together. `since` is a time; by default a week ago.
 
     An attempt counts in full, in the hour in which it ended. An owner's `submit_lines` are those of their worst `batch`.
     """
     since = time.time() - WEEK_S if since is None else since
+    owner = _owner_meant(reader, owner, since)
     total, owners, batches = _Total(), defaultdict[str, _Total](_Total), defaultdict[_BatchKey, _Total](_Total)
     for usage in _usage(reader, since, owner, schedd):
         for each in (total, owners[usage.owner], batches[usage.schedd, usage.owner, usage.batch]):
@@ -125,10 +128,25 @@ def waste(
         total=total.figures(),
         owners=[
             OwnerWaste.of(batch_row(worst[name]), **vars(owners[name].figures()))
-            for name in sorted(owners, key=lambda name: (-owners[name].wasted(order), name))[:limit]
+            for name in sorted(owners, key=lambda name: (-owners[name].wasted(order), name))[offset : offset + limit]
         ],
-        batches=[batch_row(key) for key in ranked[:limit]],
+        batches=[batch_row(key) for key in ranked[offset : offset + limit]],
+        owner_count=len(owners),
+        batch_count=len(batches),
     )
+
+
+def _owner_meant(reader: Reader, owner: str | None, since: float) -> str | None:
+    """Usage outlives the jobs, and knows an owner only by the name that the jobs had as `owner`."""
+
+    def in_usage() -> Iterator[Person]:
+        names = reader.db.execute("SELECT DISTINCT owner FROM usage WHERE hour >= ?", (since // 3600,))
+        yield from (Person(name) for (name,) in names)
+
+    meant = owner_meant(reader, owner, in_usage())
+    local = "SELECT owner FROM jobs WHERE owner = ? AND user = ? LIMIT 1"
+    row = reader.db.execute(local, (meant.partition("@")[0], meant)).fetchone() if meant and "@" in meant else None
+    return literal(row[0]) if row else meant
 
 
 def _lines_to_change(advice: Advice, total: _Total) -> Iterator[str]:

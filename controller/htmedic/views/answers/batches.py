@@ -111,3 +111,6 @@ class Waste(Answer):
     total: Reserved
     owners: list[OwnerWaste]
     batches: list[BatchWaste]
+    owner_count: int = 0
+    """On all pages, as is `batch_count`."""
+    batch_count: int = 0

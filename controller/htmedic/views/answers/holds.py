@@ -66,7 +66,7 @@ class HoldGroup(HoldMeaning):
     oldest: float
     owners: Counts
     sampled: int = 0
-    """How many of its jobs `advised`, `plans` and `submit_lines` count."""
+    """How many of its jobs `advised`, `plans` and `submit_lines` count, which is all of them."""
     advised: int
     plans: Counts
     submit_lines: Counts = {}

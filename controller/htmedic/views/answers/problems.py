@@ -12,6 +12,8 @@ class ProblemGroup(Answer):
     owners: Counts
     examples: list[str]
     """As unlike one another as its jobs allow. `cause` and `evidence` are those of the first."""
+    filters: dict[str, object] = {}
+    """The parameters with which `/jobs` lists them, by the problems that the controller has stored."""
     cause: str = ""
     evidence: list[str] = []
     look_at: str | None = None
