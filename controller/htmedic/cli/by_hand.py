@@ -31,7 +31,7 @@ def _command(action: str) -> click.Command:
     )
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @filter_options
-    @click.option("--state", type=click.Choice(STATES[:4], case_sensitive=False))
+    @click.option("--state", type=click.Choice(STATES[:7], case_sensitive=False))
     @click.option("--node", help="Only jobs that run, or last ran, on this node.")
     @click.option("--group", help="Only the holds in this group of `htmedic holds`.")
     @click.option("--constraint", metavar="EXPR", help="A ClassAd expression, as for condor_q.")

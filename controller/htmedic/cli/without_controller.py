@@ -15,6 +15,7 @@ from htmedic.operations.asking_the_queue import QueueAsker
 from htmedic.operations.by_hand import ByHand
 from htmedic.operations.connecting import chosen_policy, connect, engine_on, readable_store, settle
 from htmedic.operations.dry_run import dry_run, held_jobs
+from htmedic.operations.naming_owners import with_owner_in_the_pool
 from htmedic.policy.by_hand import Wish
 from htmedic.reports.saved_ads import read_saved_ads
 from htmedic.schedd.condor import CondorSite
@@ -57,6 +58,7 @@ def previewed_here(
         say(f"No controller is running; asking the schedds directly, with the journal in {state_dir}.")
         if not only_show and (unfinished := asyncio.run(settle(connection))):
             say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
+        selection = asyncio.run(with_owner_in_the_pool(connection, selection))
         by_hand = ByHand(connection.engine, connection.journal, lambda: connection.drivers)
         preview = asyncio.run(by_hand.preview(wish, selection))
         yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))

@@ -37,6 +37,7 @@ from htmedic.views.answers.nodes import NodeDetail, Nodes, SuspectNodes
 from htmedic.views.answers.pool import Me, Overview, Status
 from htmedic.views.answers.problems import Problems
 from htmedic.views.answers.why import Why
+from htmedic.views.owners import is_the_readers_owner, with_owner_meant
 from htmedic.views.selection import literal
 
 
@@ -178,7 +179,7 @@ def post_advice(reader: Store, token: Caller, body: advice.PlannedSubmission) ->
 
     It is a POST as arguments may hold secrets, which do not belong in an address.
     """
-    if token.owner and body.owner not in (None, token.owner):
+    if token.owner and not is_the_readers_owner(reader, body.owner):
         raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")
     return advice.advice_for_submission(reader, body)
 
@@ -208,14 +209,16 @@ def get_pauses(reader: Store) -> Pauses:
 
 
 @router.post("/previews", tags=["Acting"])
-def post_preview(ask: Ask, token: Operator, body: queries.PreviewRequest) -> Preview:
+def post_preview(reader: Store, ask: Ask, token: Operator, body: queries.PreviewRequest) -> Preview:
     """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
     selection = body.selection
     selection.require_narrowing()
     if token.owner:
-        if selection.owner not in (None, token.owner, literal(token.owner)):
+        if not is_the_readers_owner(reader, selection.owner):
             raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")
         selection = selection.but(owner=literal(token.owner))
+    else:
+        selection = with_owner_meant(reader, selection)
     wish = Wish(body.action, token.name, body.reason, body.memory_mb)
     return Preview.model_validate(ask("preview", wish=wish, selection=selection))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.operations.connecting import Connection, engine_on
 from htmedic.operations.dry_run import dry_run, found_or_refused, job_and_its_nodes, take_ads
+from htmedic.operations.naming_owners import with_owner_in_the_pool
 from htmedic.operations.own_logs import logged_events
 from htmedic.operations.recorded_repairs import recorded_repairs
 from htmedic.operations.selecting import list_ads
@@ -51,6 +52,7 @@ class QueueAsker:
         return Told(answer, job, from_controller=False)
 
     def problems(self, selection: Selection, since: float | None) -> Problems:
+        selection = asyncio.run(with_owner_in_the_pool(self._connection, selection))
         listed = asyncio.run(list_ads(self._connection.drivers, selection, since))
         found_or_refused(self._connection, listed.unreachable, any(listed.ads.values()))
         self._connection.warnings.extend(listed.warnings)

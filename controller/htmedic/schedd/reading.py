@@ -50,6 +50,12 @@ def snapshot(queue: Queue, constraint: str = "true") -> Snapshot:
     return Snapshot(_job_ads(queue, ads, site), _as_of(ads))
 
 
+def one_of_each_user(queue: Queue, constraint: str) -> list[JobAd]:
+    ads = queue.query(constraint, ["ClusterId", "ProcId", "Owner", "User"])
+    examples = {(str(ad.get("Owner")), str(ad.get("User"))): local_id(ad) for ad in ads if "ProcId" in ad}
+    return snapshot(queue, these_jobs(examples.values())).ads if examples else []
+
+
 def local_ids(queue: Queue, constraint: str = "true") -> set[LocalId]:
     return {local_id(ad) for ad in queue.query(constraint, ["ClusterId", "ProcId"]) if "ProcId" in ad}
 

@@ -9,6 +9,7 @@ from htmedic.store.database import Row, read_meta
 from htmedic.store.journal import Entry, Journal
 from htmedic.views.answers.acting import Actions, JournalEntry, Pauses, RequestChange
 from htmedic.views.jobs import find_job
+from htmedic.views.owners import owner_in_tables
 from htmedic.views.reading import Reader
 from htmedic.views.selection import name_term
 from htmedic.views.wording.findings import reason_text, words
@@ -71,7 +72,7 @@ def actions(
     who: str | None = None,
 ) -> Actions:
     """Newest first. `everything` includes the decisions to do nothing."""
-    given = {"owner": owner, "rule": rule, "outcome": outcome, "who": who}
+    given = {"owner": owner_in_tables(reader, owner), "rule": rule, "outcome": outcome, "who": who}
     filters = {name: value for name, value in given.items() if value is not None}
     terms = [name_term(name, value) for name, value in filters.items()]
     parameters: list[object] = [*filters.values()]

@@ -8,6 +8,7 @@ from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection, is_pattern, literal
 
 _MOST_NAMED = 8
+_TABLES = ("jobs", "journal")
 
 
 class Person(NamedTuple):
@@ -48,7 +49,7 @@ def owner_meant(reader: Reader, text: str | None, also: Iterable[Person] = ()) -
     if text is None or _is_exact(reader, text):
         return text
     people = set(also)
-    for table in () if is_pattern(text) else ("jobs", "journal"):
+    for table in () if is_pattern(text) else _TABLES:
         for owner in distinct(reader, "owner", table):
             if bare_name(owner) == bare_name(text):
                 users = reader.db.execute(f"SELECT DISTINCT user FROM {table} WHERE owner = ?", (owner,))
@@ -58,6 +59,25 @@ def owner_meant(reader: Reader, text: str | None, also: Iterable[Person] = ()) -
 
 def with_owner_meant(reader: Reader, selection: Selection, also: Iterable[Person] = ()) -> Selection:
     return selection.model_copy(update={"owner": owner_meant(reader, selection.owner, also)})
+
+
+def owner_in_tables(reader: Reader, text: str | None, also: Iterable[Person] = ()) -> str | None:
+    """For a query by the column `owner`, which leaves out a schedd's own domain."""
+    meant = owner_meant(reader, text, also)
+    if meant is None or "@" not in meant:
+        return meant
+    local = " UNION ALL ".join(f"SELECT owner FROM {table} WHERE owner = ?1 AND user = ?2" for table in _TABLES)
+    row = reader.db.execute(f"{local} LIMIT 1", (meant.partition("@")[0], meant)).fetchone()
+    return literal(row[0]) if row else meant
+
+
+def is_the_readers_owner(reader: Reader, text: str | None) -> bool:
+    """Whether a name, or its absence, means all of the jobs that a reader is limited to."""
+    if text is None or reader.owner is None or text in (reader.owner, literal(reader.owner)):
+        return True
+    meant = owner_meant(reader, text, [Person(reader.owner)])
+    query = "SELECT min(? IN (owner, coalesce(user, owner))) FROM jobs"
+    return meant == literal(reader.owner) or bool(reader.db.execute(query, (meant,)).fetchone()[0])
 
 
 def bare_name(text: str) -> str:

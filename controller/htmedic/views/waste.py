@@ -12,7 +12,7 @@ from htmedic.pool.usage import Usage, batch_label
 from htmedic.views.advice import advice_for_jobs
 from htmedic.views.answers.advice import Advice
 from htmedic.views.answers.batches import BatchWaste, OwnerWaste, Reserved, Waste
-from htmedic.views.owners import Person, owner_meant
+from htmedic.views.owners import Person, owner_in_tables
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection, literal, name_term
 from htmedic.views.wording.advice import remark, request_line
@@ -99,7 +99,7 @@ def waste(
     An attempt counts in full, in the hour in which it ended. An owner's `submit_lines` are those of their worst `batch`.
     """
     since = time.time() - WEEK_S if since is None else since
-    owner = _owner_meant(reader, owner, since)
+    owner = owner_in_tables(reader, owner, _people(reader, since))
     total, owners, batches = _Total(), defaultdict[str, _Total](_Total), defaultdict[_BatchKey, _Total](_Total)
     for usage in _usage(reader, since, owner, schedd):
         for each in (total, owners[usage.owner], batches[usage.schedd, usage.owner, usage.batch]):
@@ -136,17 +136,10 @@ def waste(
     )
 
 
-def _owner_meant(reader: Reader, owner: str | None, since: float) -> str | None:
-    """Usage outlives the jobs, and knows an owner only by the name that the jobs had as `owner`."""
-
-    def in_usage() -> Iterator[Person]:
-        names = reader.db.execute("SELECT DISTINCT owner FROM usage WHERE hour >= ?", (since // 3600,))
-        yield from (Person(name) for (name,) in names)
-
-    meant = owner_meant(reader, owner, in_usage())
-    local = "SELECT owner FROM jobs WHERE owner = ? AND user = ? LIMIT 1"
-    row = reader.db.execute(local, (meant.partition("@")[0], meant)).fetchone() if meant and "@" in meant else None
-    return literal(row[0]) if row else meant
+def _people(reader: Reader, since: float) -> Iterator[Person]:
+    """Usage outlives the jobs."""
+    for (name,) in reader.db.execute("SELECT DISTINCT owner FROM usage WHERE hour >= ?", (since // 3600,)):
+        yield Person(name)
 
 
 def _lines_to_change(advice: Advice, total: _Total) -> Iterator[str]:
