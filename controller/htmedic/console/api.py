@@ -219,7 +219,7 @@ def post_preview(reader: Store, ask: Ask, token: Operator, body: queries.Preview
         selection = selection.but(owner=literal(token.owner))
     else:
         selection = with_owner_meant(reader, selection)
-    wish = Wish(body.action, token.name, body.reason, body.memory_mb)
+    wish = Wish(body.action, token.name, body.reason, body.memory_mb, as_owner=token.owner is not None)
     return Preview.model_validate(ask("preview", wish=wish, selection=selection))
 
 

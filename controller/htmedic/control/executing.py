@@ -16,7 +16,7 @@ import structlog
 from htmedic.control.calling import Caller
 from htmedic.control.clock import read_clock
 from htmedic.control.notifying import Notifier
-from htmedic.policy.decisions import Kind, Outcome, Result
+from htmedic.policy.decisions import OF_FACTORIES, Kind, Outcome, Result
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import OrdersAnswered, PauseRead
 from htmedic.policy.orders import Order
@@ -175,7 +175,11 @@ class Executor:
 def _call_for(order: Order) -> Call:
     decision, ad = order.decision, order.job.ad
     to_clone = decision.kind is Kind.RESUBMIT and ad.status != HELD
-    text = order.job.text if to_clone or (decision.change and ON_EVICT.lower() in order.job.text.lower()) else None
+    text = (
+        order.job.text
+        if to_clone or decision.kind in OF_FACTORIES or (decision.change and ON_EVICT.lower() in order.job.text.lower())
+        else None
+    )
     return Call(
         order.entry, decision.kind, Judged.of(ad), ad.person, order.token, order.note, decision.rule is None,
         decision.change, text, decision.avoid, order.job.unreadable is not None, order.undoes, order.reversal,

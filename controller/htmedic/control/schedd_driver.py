@@ -136,11 +136,17 @@ class ScheddDriver:
             self.tell(facts.AdsRead(query, Snapshot(kept := list(filter(keep, ads)), as_of)))
         return kept
 
-    async def inspect(self, wanted: Sequence[LocalId], whole: bool = False, history: bool = False) -> list[Inspection]:
-        """For a person. Many jobs are asked for in parts, so that repairs can go on between them."""
+    async def inspect(
+        self, wanted: Sequence[LocalId], whole: bool = False, history: bool = False, fit: str | None = None
+    ) -> list[Inspection]:
+        """For a person. Many jobs are asked for in parts, so that repairs can go on between them.
+
+        `fit` is a request to compare with the slots, whatever the rules would ask about.
+        """
         jobs = []
         for start in range(0, len(wanted), JOBS_A_ROUND):
             inquiry = self._engine.inquiry(self.name, wanted[start : start + JOBS_A_ROUND])
+            inquiry = inquiry._replace(jobs=dict.fromkeys(inquiry.jobs, fit)) if fit else inquiry
             jobs += await self._inquire(inquiry._replace(whole=inquiry.whole or whole, history=history))
         return jobs
 

@@ -16,23 +16,27 @@ import classad2
 
 from htmedic.control.clock import read_clock
 from htmedic.control.schedd_driver import ScheddDriver
-from htmedic.operations.selecting import Found, find, is_selected, means, refuse_ambiguous
+from htmedic.diagnosis.findings import finding
+from htmedic.operations.no_match import NoMatch
+from htmedic.operations.previewing import caution_about_request, preview_of
+from htmedic.operations.selecting import Found, Search, find, is_selected, refuse_ambiguous, with_largest_slots
+from htmedic.operations.whole_clusters import factory_order, means_whole_clusters
 from htmedic.policy.by_hand import Wish
-from htmedic.policy.decisions import Kind, Result
+from htmedic.policy.decisions import Kind, Result, leave
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import REMOVED
-from htmedic.pool.holds import HELD_BY_RULE
-from htmedic.pool.jobs import State
+from htmedic.pool.jobs import FINISHED, LocalId, State
 from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Journal
-from htmedic.views.answers.acting import Applied, JobResult, PlannedJob, Preview, SkippedJob
-from htmedic.views.selection import Selection
-from htmedic.views.wording.findings import UNCLONEABLE, reason_text
+from htmedic.views.answers.acting import Applied, JobResult, Preview, SkippedJob
+from htmedic.views.reading import Reader
+from htmedic.views.selection import Selection, name_matches
+from htmedic.views.wording.by_hand import what_happened
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import JobId
-from htmedic_protocol.text import printable, shorten
+from htmedic_protocol.text import listed, printable, shorten
 
 PREVIEW_LIFE_S = 600
 _KEPT_PREVIEWS = 32
@@ -51,25 +55,40 @@ class ByHand:
 
     async def preview(self, wish: Wish, selection: Selection) -> Preview:
         selection.require_narrowing()
+        if wish.action == "edit" and wish.memory_mb is None:
+            raise HtmedicError("an edit needs the new request for memory")
         wish = wish._replace(reason=wish.reason and shorten(printable(wish.reason), 300))
-        found, orders, jobs, skipped = await self._find(wish, selection), [], [], []
+        found = await self._find(wish, selection)
+        orders = self._orders(wish, selection, found)
+        planned = [order for order in orders if order.decision.kind is not Kind.NONE]
+        chosen = planned if wish.request_mb else []
+        cautions = {order: caution for order in chosen if (caution := caution_about_request(order, self._engine))}
+        preview = preview_of(self.keep(wish.who, planned), wish.action, orders, cautions)
+        preview.warnings = found.warnings
+        if found.unreachable:
+            preview.summary = preview.summary or ["No job matches on the schedds that answered."]
+            return preview
+        where = "in the queue or its history" if wish.action == "resubmit" else "in the queue"
+        missing = [str(job_id) for job_id in selection.job_ids() if not found.has(job_id)]
+        preview.skipped += [SkippedJob(id=job_id, why=f"no such job matches {where}") for job_id in missing]
+        if not orders:
+            no_match = NoMatch(self._engine, self._drivers(), Reader(self._journal.db), wish)
+            preview.summary = [await no_match.explain(selection)]
+        elif missing:
+            preview.summary.append(f"No job matches {listed(missing)} {where}.")
+        return preview
+
+    def _orders(self, wish: Wish, selection: Selection, found: Found) -> list[Order]:
+        """One for each job and factory, be it a refusal, in the order of their schedds."""
+        why = finding("by_hand", reason=wish.reason)
+        orders = [factory_order(wish.action, schedd, factory, wish.who, why) for schedd, factory in found.factories]
         for schedd, pairs in groupby(sorted(found.jobs, key=lambda pair: pair[0]), key=lambda pair: pair[0]):
-            for order in self._engine.grant(wish, schedd, [job for _, job in pairs], read_clock()):
-                ad, kind, reason = order.job.ad, order.decision.kind, reason_text(order.decision.reason)
-                if kind is Kind.NONE:
-                    skipped.append(SkippedJob(id=order.job_id, owner=ad.owner, state=ad.state, why=reason))
-                else:
-                    orders.append(order)
-                    about = {"kind": kind, "reason": reason, "warning": _warning(order)}
-                    jobs.append(PlannedJob(id=order.job_id, owner=ad.owner, state=ad.state, **about))
-        for job_id in selection.job_ids():
-            if not any(means(job_id, schedd, job.ad) for schedd, job in found.jobs) and not found.unreachable:
-                where = "in the queue or its history" if wish.action == "resubmit" else "in the queue"
-                skipped.append(SkippedJob(id=str(job_id), why=f"no such job matches {where}"))
-        key = self.keep(wish.who, orders)
-        return Preview(
-            preview=key, action=wish.action, count=len(jobs), jobs=jobs, skipped=skipped, warnings=found.warnings
-        )
+            orders += self._engine.grant(wish, schedd, [job for _, job in pairs], read_clock())
+        if wish.action == "resubmit" and not (selection.ids or selection.state):  # nobody asked to redo finished work
+            for order in orders:
+                if order.job.ad.state is State.COMPLETED:
+                    order.decision = leave(finding("completed_already"))
+        return sorted(orders, key=lambda order: order.schedd)
 
     def keep(self, who: str, orders: list[Order]) -> str:
         """The key with which to apply them, as one action."""
@@ -94,7 +113,8 @@ class ByHand:
         by_schedd = groupby(orders, key=lambda order: order.schedd)
         await asyncio.gather(*(self._apply(schedd, list(own)) for schedd, own in by_schedd))
         action_id = min((order.entry for order in orders if order.entry), default=None)
-        return Applied(results=[_result(order, order.result) for order in orders if order.result], action_id=action_id)
+        results = [_result(order, order.result) for order in orders if order.result]
+        return Applied(results=results, summary=what_happened(orders), action_id=action_id)
 
     async def _apply(self, schedd: str, orders: list[Order]) -> None:
         driver = self._drivers()[schedd]
@@ -109,16 +129,23 @@ class ByHand:
             await driver.carry_out(orders)
 
     async def _find(self, wish: Wish, selection: Selection) -> Found:
-        only_held = not selection.ids and wish.action in ("release", "resubmit")
-        found = await find(self._engine, self._drivers(), selection, wish.action == "resubmit", only_held)
-        if wish.action == "resubmit":
-            self._add_kept_ads(selection, found)
+        search = Search(
+            only_held=not selection.ids and wish.action in ("release", "resubmit"),
+            history=wish.action == "resubmit" and _reaches_history(selection),
+            factories=means_whole_clusters(wish.action, selection),
+            slots=wish.request_mb is not None and self._engine.policy.limits.check_slots,
+        )
+        found = await find(self._engine, self._drivers(), selection, search)
+        if search.history:
+            await self._add_kept_ads(selection, found, search)
         candidates = found
         if wish.action == "release":  # of two jobs with one id, only the held one can be meant
+            found.factories = [pair for pair in found.factories if pair[1].held]
             candidates = replace(found, jobs=[pair for pair in found.jobs if pair[1].ad.state is State.HELD])
         refuse_ambiguous(selection, candidates, self._may_have)
-        if wish.action == "release" and candidates.jobs:
-            schedds = {schedd for schedd, _ in candidates.jobs} | {job_id.schedd for job_id in selection.job_ids()}
+        if wish.action == "release" and (candidates.jobs or candidates.factories):
+            schedds = {schedd for schedd, _ in (*candidates.jobs, *candidates.factories)}
+            schedds |= {job_id.schedd for job_id in selection.job_ids() if job_id.schedd}
             found.jobs = [pair for pair in found.jobs if pair[0] in schedds]
         return found
 
@@ -128,17 +155,40 @@ class ByHand:
         had = any(cluster == job_id.cluster and job_id.proc in (None, proc) for cluster, proc in jobs)
         return had or not self._drivers()[schedd].unavailable
 
-    def _add_kept_ads(self, selection: Selection, found: Found) -> None:
+    async def _add_kept_ads(self, selection: Selection, found: Found, search: Search) -> None:
         """For jobs that htmedic removed and that the schedd's history has since lost."""
-        for job_id in selection.job_ids():
-            for schedd in self._drivers().keys() - found.unreachable.keys():
-                known = any(name == schedd and means(job_id, name, job.ad) for name, job in found.jobs)
-                if job_id.schedd not in (None, schedd) or job_id.proc is None or known or selection.constraint:
-                    continue
-                kept = self._journal.kept_ad(schedd, job_id.cluster, job_id.proc)
+        known = {(schedd, *job.ad.local_id) for schedd, job in found.jobs}
+        for schedd, driver in self._drivers().items():
+            if selection.constraint or schedd in found.unreachable or not name_matches(schedd, selection.schedd):
+                continue
+            jobs = []
+            for local_id in self._removed_here(selection, schedd):
+                kept = None if (schedd, *local_id) in known else self._journal.kept_ad(schedd, *local_id)
                 job = kept and inspection(classad2.ClassAd(kept), in_queue=False)
                 if job and is_selected(self._engine, selection, schedd, ad := job.ad._replace(status=REMOVED)):
-                    found.jobs.append((schedd, job._replace(ad=ad)))
+                    jobs.append(job._replace(ad=ad))
+            with suppress(ScheddError):  # the preview then warns that the slots were not seen
+                jobs = await with_largest_slots(driver, jobs) if search.slots else jobs
+            found.jobs += [(schedd, job) for job in jobs]
+
+    def _removed_here(self, selection: Selection, schedd: str) -> list[LocalId]:
+        """Those whose ads the journal may have."""
+        if not selection.ids:
+            where, parameters = selection.but(state=State.REMOVED).sql()
+            query = f"SELECT DISTINCT cluster, proc FROM jobs WHERE {where} AND +schedd = ? ORDER BY 1, 2"
+            return [(cluster, proc) for cluster, proc in self._journal.db.execute(query, (*parameters, schedd))]
+        query = "SELECT cluster, proc FROM journal WHERE cluster = ?1 AND coalesce(proc = ?2, true) AND +schedd = ?3"
+        ids = (job_id for job_id in selection.job_ids() if job_id.schedd in (None, schedd))
+        rows = (row for each in ids for row in self._journal.db.execute(query, (each.cluster, each.proc, schedd)))
+        return sorted({(cluster, proc) for cluster, proc in rows})
+
+
+def _reaches_history(selection: Selection) -> bool:
+    """An owner or a schedd alone means the held jobs, and not all that they have ever run."""
+    if selection.ids or FINISHED.intersection(selection.state):
+        return True
+    names_a_batch = selection.batch is not None or selection.cluster is not None
+    return names_a_batch and not (selection.state or selection.cause or selection.group)
 
 
 async def _fetch_whole_ads(driver: ScheddDriver, orders: list[Order]) -> None:
@@ -154,16 +204,3 @@ def _result(order: Order, result: Result) -> JobResult:
     return JobResult(
         id=order.job_id, kind=order.decision.kind, outcome=result.outcome, detail=result.detail, new_job=new_job
     )
-
-
-def _warning(order: Order) -> str | None:
-    kind, job = order.decision.kind, order.job
-    if kind is Kind.REMOVE and job.ad.dag_id is not None:
-        return "a DAG node: removing it fails the node"
-    if kind is Kind.REMOVE and job.uncloneable:
-        return f"{UNCLONEABLE[job.uncloneable]}: it cannot be brought back"
-    if kind is Kind.RESUBMIT and job.ad.state is State.COMPLETED:
-        return "it completed; this runs it again"
-    if kind is Kind.RELEASE and job.ad.hold_code in (1, 15):
-        return "a rule held it" if job.ad.hold_subcode == HELD_BY_RULE else "a person held it"
-    return None

@@ -16,6 +16,9 @@ class Kind(StrEnum):
     RAISE = "raise"
     LOWER = "lower"
     SIZE_FACTORY = "size_factory"  # the request of the jobs that its cluster has yet to make
+    HOLD_FACTORY = "hold_factory"  # these three are only ever done by hand, and to a cluster, not to a job
+    RELEASE_FACTORY = "release_factory"
+    REMOVE_FACTORY = "remove_factory"
     AVOID = "avoid"
     RESUBMIT = "resubmit"
     REMOVE = "remove"
@@ -30,6 +33,7 @@ DESTRUCTIVE = frozenset({Kind.RESUBMIT, Kind.REMOVE, Kind.HOLD, Kind.VACATE})
 EDITS = frozenset(
     {Kind.RAISE, Kind.LOWER, Kind.SIZE_FACTORY, Kind.AVOID}
 )  # of the ad alone: the job stays in its state
+OF_FACTORIES = frozenset({Kind.HOLD_FACTORY, Kind.RELEASE_FACTORY, Kind.REMOVE_FACTORY})
 ASIDES = frozenset({Kind.NOTIFY, Kind.SIZE_FACTORY, Kind.AVOID})  # made beside the decision about the job itself
 
 
@@ -49,7 +53,7 @@ TRIED = frozenset({*UNSETTLED, Outcome.DONE, Outcome.SUPERSEDED, Outcome.FAILED}
 
 
 class Change(NamedTuple):
-    """In the attribute's own unit. Unless it lowers, `after` is a floor: a request that is there already stays."""
+    """In the attribute's own unit. Unless it is lower than `before`, `after` is a floor: a request that is there already stays."""
 
     attribute: str
     before: int | None

@@ -25,7 +25,7 @@ from htmedic.policy.agenda import Wait
 from htmedic.policy.by_hand import Wish, grant
 from htmedic.policy.case import Case
 from htmedic.policy.clocks import Clocks, Now
-from htmedic.policy.decisions import DESTRUCTIVE, Decision, Kind, Outcome, Past, leave
+from htmedic.policy.decisions import DESTRUCTIVE, OF_FACTORIES, Decision, Kind, Outcome, Past, leave
 from htmedic.policy.gate import Gate
 from htmedic.policy.held_nodes import HeldNodes
 from htmedic.policy.inquiry import Inquiry
@@ -528,7 +528,7 @@ class Engine:
         ad, decision = order.job.ad, order.decision
         if decision.change and ad.dag_node:
             self._raised_on(order.schedd).add(ad.dag_node)
-        if order.result is None:
+        if order.result is None or decision.kind in OF_FACTORIES:
             return
         if order.result.outcome is Outcome.FAILED:
             self._failures[order.schedd, ad.local_id] = now.steady

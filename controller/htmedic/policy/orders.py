@@ -6,6 +6,7 @@ from typing import NamedTuple
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.policy.decisions import Decision, Result
 from htmedic.policy.reversals import Reversal
+from htmedic.pool.factories import id_text
 from htmedic.pool.families import Suspect
 from htmedic.pool.inspections import Inspection
 
@@ -35,7 +36,7 @@ class Order:
 
     @property
     def job_id(self) -> str:
-        return f"{self.schedd}#{self.job.ad.cluster}.{self.job.ad.proc}"
+        return id_text(self.schedd, *self.job.ad.local_id)
 
 
 class Alert(NamedTuple):

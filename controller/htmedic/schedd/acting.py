@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import classad2
 
 from htmedic.diagnosis.expressions.subjects import is_sites_own
-from htmedic.policy.decisions import EDITS, Kind, Outcome, Result
+from htmedic.policy.decisions import EDITS, OF_FACTORIES, Kind, Outcome, Result
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.pool.jobs import LocalId
@@ -27,6 +27,7 @@ from htmedic.schedd.reading import find_ads
 from htmedic.schedd.returning import bring_back
 from htmedic.schedd.reversing import reverse
 from htmedic.schedd.steering import STEERING, avoided_nodes, steer
+from htmedic.schedd.stopping_factories import act_on_factory
 from htmedic.schedd.values import integer, moment, text
 from htmedic.schedd.watchdog import watched
 
@@ -38,12 +39,16 @@ _VERBS = {
     Kind.VACATE: Verb.VACATE,
 }
 _ALIKE = frozenset({Kind.RELEASE, Kind.RAISE_AND_RELEASE, Kind.UNDO, *EDITS})  # whatever their notes, they share calls
+# A factory is stopped before its jobs, or it would replace them. It is sized after them, as that changes the requests
+# that they were judged with.
+_TURNS = {Kind.HOLD_FACTORY: -1, Kind.REMOVE_FACTORY: -1, Kind.SIZE_FACTORY: 1, Kind.RESUBMIT: 2}
 _WITNESSES = {
     Verb.RELEASE: ("ReleaseReason", "LastReleaseReason"),
     Verb.REMOVE: ("RemoveReason",),
     Verb.HOLD: ("HoldReason", "LastHoldReason"),
 }
 _READ_BACK = ("ClusterId", "ProcId", "QDate", "JobStatus", "NumHolds", "HoldReasonCode", "EnteredCurrentStatus")
+_ASKED_FOR = 1  # the code of a hold by condor_hold or the bindings
 NO_EFFECT = "the schedd did not apply it; htmedic doctor checks the controller's rights"
 NOT_APPLIED = "it had not been applied when acting was turned off"
 
@@ -54,16 +59,13 @@ def batches(calls: Sequence[Call]) -> list[list[Call]]:
     for call in calls:
         # A release is proved by its token alone. Any other reason is for the owner to read, and a vacate leaves no mark
         # in the ad, so that each needs a count of its own.
-        alone = call.kind in (Kind.VACATE, Kind.RESUBMIT, Kind.SIZE_FACTORY)
+        alone = call.kind in (Kind.VACATE, Kind.RESUBMIT, Kind.SIZE_FACTORY, *OF_FACTORIES)
         apart = call.entry if alone else None if call.kind in _ALIKE else call.note
         if call.kind is Kind.RESUBMIT and call.by_hand and call.job.status != HELD:
             apart = f"{call.job.cluster} of {call.user}"  # they return as one cluster
         kind = Kind.RELEASE if call.kind is Kind.RAISE_AND_RELEASE else call.kind
         groups[kind, call.token, call.by_hand, call.avoid, apart].append(call)
-    # A factory comes after its jobs, as its edit changes the requests that they were judged with.
-    return sorted(
-        groups.values(), key=lambda group: (group[0].kind is Kind.RESUBMIT, group[0].kind is Kind.SIZE_FACTORY)
-    )
+    return sorted(groups.values(), key=lambda group: _TURNS.get(group[0].kind, 0))
 
 
 def perform(queue: Queue, calls: Sequence[Call], act: bool = True) -> list[Result]:
@@ -83,6 +85,9 @@ def perform(queue: Queue, calls: Sequence[Call], act: bool = True) -> list[Resul
                 continue
             if group[0].kind is Kind.SIZE_FACTORY:
                 results.append(size_factory(queue, group[0], act, failure))
+                continue
+            if group[0].kind in OF_FACTORIES:
+                results.append(act_on_factory(queue, group[0], act, failure))
                 continue
             try:
                 count = _apply(queue, group) if act else 0
@@ -120,7 +125,7 @@ def _apply(queue: Queue, group: Sequence[Call]) -> int:
     for call in group:
         if call.change:
             job, (attribute, before, after) = call.job.local_id, call.change
-            if before is None or before < after or call.kind is Kind.LOWER:
+            if before is None or before < after or call.kind is Kind.LOWER or (call.by_hand and before > after):
                 # Only while the request is still the one that was judged: the owner may have edited it since.
                 unchanged = (f"int({attribute})", before) if before is not None else (f"int(isInteger({attribute}))", 0)
                 edits[attribute, after][job] = (*conditions[job], unchanged)
@@ -134,16 +139,25 @@ def _apply(queue: Queue, group: Sequence[Call]) -> int:
         queue.edit(to_change(jobs), attribute, f"{after:d}")
     if first.kind not in _VERBS:
         return 0
+    if first.kind is Kind.HOLD and first.by_hand:
+        _take_over_from_a_rule(queue, group)
     subcode = (HELD_BY_HAND if first.by_hand else HELD_BY_RULE) if first.kind is Kind.HOLD else None
     note = first.note if all(call.note == first.note for call in group) else f"released; its attribute {NOTE} says why"
     return queue.act(_VERBS[first.kind], to_change(conditions), f"{first.mark}: {note}", subcode)
+
+
+def _take_over_from_a_rule(queue: Queue, group: Sequence[Call]) -> None:
+    """A schedd hands any other hold to a person, but to it a rule's hold is a person's already."""
+    if jobs := {call.job.local_id: _condition(call) for call in group if call.job.hold_code == _ASKED_FOR}:
+        queue.edit(to_change(jobs), "HoldReasonSubCode", f"{HELD_BY_HAND:d}")
+        queue.edit(to_change(jobs), "HoldReason", f'"{group[0].mark}: {group[0].quoted_note[1:]}')
 
 
 def _turn_off_ladders(queue: Queue, group: Sequence[Call]) -> None:
     """Those that would put a raise back. Before the raise, so that a job never has the one without the other."""
     edits: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
     for call in group:
-        if not call.change or not call.ad_text or call.kind is Kind.LOWER or call.unreadable:
+        if not call.change or not call.ad_text or call.change.after < (call.change.before or 0) or call.unreadable:
             continue
         if transforms := turning_off(classad2.ClassAd(call.ad_text), call.change.attribute):
             edits[transforms][call.job.local_id] = _condition(call)

@@ -81,8 +81,9 @@ def wanted_of(original: ClassAd, change: Change | None) -> dict[str, str]:
         )
     wanted = disarmed(inherited(original))
     if change:
-        raised_to = max(change.after, integer(original, change.attribute) or 0)
-        changed = {change.attribute: f"{raised_to:d}"}
+        lowers = change.after < (change.before or 0)
+        request = change.after if lowers else max(change.after, integer(original, change.attribute) or 0)
+        changed = {change.attribute: f"{request:d}"}
         if transforms := turning_off(original, change.attribute):
             changed[ON_EVICT] = transforms
         wanted = {name: each for name, each in wanted.items() if name.lower() not in map(str.lower, changed)} | changed

@@ -106,6 +106,12 @@ class SlotFinder:
             found[fitting.job.local_id] = known.largest if known else None
         return found
 
+    def largest_of_all(self, queue: Queue) -> int | None:
+        """The most memory that any slot has, whatever a job asks of it. None if the collector has listed none."""
+        self._list(queue, False, _ALWAYS_NEEDED)
+        slots = self._slots.get((queue.name, False))
+        return next(slots.largest_first(MEMORY))[0] if slots else None
+
     def _references(self, queue: Queue) -> set[str]:
         known = (self._slots.get((queue.name, gpus)) for gpus in (False, True))
         return {name for slots in known if slots for name in slots.references}

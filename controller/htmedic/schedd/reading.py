@@ -20,7 +20,7 @@ from htmedic.schedd.matching import Fitting, SlotFinder
 from htmedic.schedd.queue import ClassAd, Queue
 from htmedic.schedd.site_policy import current_reading
 from htmedic.schedd.time_shares import in_shares
-from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, moment
+from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, moment, text
 from htmedic.schedd.watchdog import watched
 
 _MOST_FROM_HISTORY = 10_000
@@ -58,10 +58,6 @@ def one_of_each_user(queue: Queue, constraint: str) -> list[JobAd]:
 
 def local_ids(queue: Queue, constraint: str = "true") -> set[LocalId]:
     return {local_id(ad) for ad in queue.query(constraint, ["ClusterId", "ProcId"]) if "ProcId" in ad}
-
-
-def former_ids(queue: Queue, constraint: str) -> set[LocalId]:
-    return set(map(local_id, queue.history(constraint, ["ClusterId", "ProcId"], _MOST_FROM_HISTORY)))
 
 
 def former_ads(queue: Queue, constraint: str) -> tuple[list[JobAd], bool]:
@@ -154,6 +150,24 @@ def inspect(queue: Queue, inquiry: Inquiry) -> Inspected:
 
     jobs.sort(key=lambda job: job.ad.local_id)  # a newer schedd gives them in any order
     return Inspected([completed(job) for job in (*former, *jobs)], _as_of(ads))
+
+
+def with_largest_slots(queue: Queue, jobs: Sequence[Inspection]) -> list[Inspection]:
+    """For a person's new request for memory. A job that has left the queue must come with its whole ad.
+
+    One that matches no slot for some other reason is measured against the pool's largest.
+    """
+    former = (job for job in jobs if not job.in_queue and not job.unreadable)
+    fittings = [Fitting(classad2.ClassAd(job.text), job.ad, MEMORY) for job in former]
+    slot_finder.look_up(queue, fittings)
+    largest, of_all = slot_finder.largest(queue, fittings, hurried=False), slot_finder.largest_of_all(queue)
+    return [job._replace(largest_slot=largest.get(job.ad.local_id) or of_all) for job in jobs]
+
+
+def names_in_use(queue: Queue, constraint: str) -> set[tuple[str | None, str | None]]:
+    """Owners, each with a batch."""
+    ads = queue.query(constraint, ["ClusterId", "ProcId", "Owner", "JobBatchName"])
+    return {(text(ad, "Owner"), text(ad, "JobBatchName")) for ad in watched(ads)}
 
 
 def _references(sources: Iterable[str]) -> list[str]:

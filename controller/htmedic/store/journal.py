@@ -21,6 +21,7 @@ from htmedic.policy.rates import Ration
 from htmedic.policy.reversals import Reversal
 from htmedic.pool.ads import JobAd
 from htmedic.pool.clauses import Release
+from htmedic.pool.factories import id_text
 from htmedic.pool.holds import Clues
 from htmedic.pool.inspections import Flaw, Inspection, Unreadable
 from htmedic.pool.jobs import LocalId
@@ -79,7 +80,7 @@ class Entry(NamedTuple):
 
     @property
     def job(self) -> str:
-        return f"{self.schedd}#{self.cluster}.{self.proc}"
+        return id_text(self.schedd, self.cluster, self.proc)
 
     @property
     def new_job(self) -> str | None:

@@ -67,6 +67,8 @@ class SkippedJob(Answer):
     owner: str | None = None
     state: str | None = None
     why: str
+    refused: bool = False
+    """The new request is beyond every slot, or beyond what the token may ask."""
 
 
 class Preview(Answer):
@@ -74,6 +76,8 @@ class Preview(Answer):
     """The key with which to apply it."""
     action: str
     count: int
+    unmade: int = 0
+    """Of `count`, the jobs that factories have yet to make. In `jobs`, a factory has one row, with its cluster's id."""
     jobs: list[PlannedJob]
     skipped: list[SkippedJob]
     warnings: list[str]

@@ -118,6 +118,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "raise": lambda **change: f"; raise {from_to(**change)}",
     "lower": lambda **change: f"; lower {from_to(**change)}",
     "asks_already": lambda attribute, after: f"; its request is already {amount(attribute, after)}",
+    "unmade": lambda jobs: f" ({'more jobs' if jobs is None else counted(jobs, 'job')} not yet made)",
     "free": "; this spends none of its attempts",
     "as_a_trial": "; it goes first, as a trial for the jobs that are held like it",
     "in_a_wave": "; a job that was held like it has got past the fault",
@@ -201,12 +202,24 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "rate_limit": lambda limit, account: f"over the limit of {limit} actions a minute for {_ACCOUNTS[account]}",
     # Reasons to refuse a person.
     "no_advice": "no rule has anything to do",
-    "held_already": "it is held already",
+    "held_already": "a person has held it already",
     "resubmitted_already": lambda cluster, proc=0: f"it has been resubmitted already, as {cluster}.{proc}",
     "would_double": "it is {state}; a copy would run beside it".format,
-    "never_lowered": lambda asked_mb: (
-        f"it asks for {format_size(asked_mb)} already, and htmedic does not lower a request"
+    "has_its_slot": "it is running, and an edit would not change its slot; hold it first",
+    "asks_for_that": lambda request_mb: f"it asks for {format_size(request_mb)} already",
+    "beyond_every_slot": lambda wanted_mb, largest_mb: (
+        f"a request of {format_size(wanted_mb)} is refused, as the largest slot that it could get has "
+        f"{format_size(largest_mb)}"
     ),
+    "beyond_the_token": lambda wanted_mb, ceiling_mb: (
+        f"a request of {format_size(wanted_mb)} is refused, as the ceiling for an owner's token is "
+        f"{format_size(ceiling_mb)}"
+    ),
+    "completed_already": "it completed; name it, or the state completed, to run it again",
+    "factory_held_already": "its factory is held already",
+    "factory_not_held": "its factory is not held",
+    "factory_held_anew": "its factory has been held anew since",
+    "factory_gone": "its factory is gone, and cannot come back; submit the jobs that it had not made anew",
     # Evidence, as whole sentences.
     "held": lambda code, subcode, reason: f"Hold {code}/{subcode or 0}: {reason or 'no reason'}",
     "memory_measured": _memory_measured,

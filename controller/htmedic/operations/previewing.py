@@ -1,0 +1,111 @@
+"""From the orders that a person's wish leads to, to what they are shown before they confirm it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from htmedic.diagnosis.holds import stated_limit_mb
+from htmedic.diagnosis.teaching import OUTGREW
+from htmedic.policy.by_hand import REFUSED_REQUESTS
+from htmedic.policy.decisions import OF_FACTORIES, Kind
+from htmedic.policy.engine import Engine
+from htmedic.policy.orders import Order
+from htmedic.pool.factories import FACTORY
+from htmedic.pool.holds import HELD_BY_RULE, Cause
+from htmedic.pool.inspections import MEMORY
+from htmedic.pool.jobs import State
+from htmedic.pool.peaks import peak_of
+from htmedic.views.answers.acting import PlannedJob, Preview, SkippedJob
+from htmedic.views.wording import by_hand as wording
+from htmedic.views.wording.findings import UNCLONEABLE, reason_text
+from htmedic_protocol.text import counted
+from htmedic_protocol.units import format_size
+
+_MOST_CAUTIONS = 4
+
+
+def preview_of(key: str, action: str, orders: Sequence[Order], cautions: dict[Order, str]) -> Preview:
+    """`orders` includes the refusals. `cautions` are about new requests."""
+    planned = [order for order in orders if order.decision.kind is not Kind.NONE]
+    skipped = [_skipped(order) for order in orders if order.decision.kind is Kind.NONE]
+    factories = [order for order in planned if order.decision.kind in OF_FACTORIES]
+    unmade = sum(wording.unmade_jobs(order) or 1 for order in factories)
+    told = Counter(cautions.values()).most_common(_MOST_CAUTIONS)
+    return Preview(
+        preview=key,
+        action=action,
+        count=len(planned) - len(factories) + unmade,
+        unmade=unmade,
+        jobs=[_planned(order, cautions.get(order)) for order in planned],
+        skipped=skipped,
+        warnings=[],
+        summary=[
+            *wording.what_will_happen(planned),
+            *(f"Mind, for {counted(count, 'job')}: {caution}." for caution, count in told),
+            *wording.what_factories_go_on_with(action, planned),
+            *wording.what_is_left(job.why for job in skipped),
+        ],
+        irreversible=wording.what_cannot_be_taken_back(planned),
+    )
+
+
+def _state(order: Order) -> str:
+    return "factory" if order.job.ad.proc == FACTORY else order.job.ad.state
+
+
+def _skipped(order: Order) -> SkippedJob:
+    why, refused = reason_text(order.decision.reason), order.decision.reason[0].code in REFUSED_REQUESTS
+    return SkippedJob(id=order.job_id, owner=order.job.ad.owner, state=_state(order), why=why, refused=refused)
+
+
+def _planned(order: Order, caution: str | None) -> PlannedJob:
+    return PlannedJob(
+        id=order.job_id,
+        owner=order.job.ad.owner,
+        state=_state(order),
+        kind=order.decision.kind,
+        reason=reason_text(order.decision.reason),
+        warning="; ".join(filter(None, (_warning(order), caution))) or None,
+    )
+
+
+def _warning(order: Order) -> str | None:
+    kind, job = order.decision.kind, order.job
+    if kind is Kind.REMOVE and job.ad.dag_id is not None:
+        return "a DAG node: removing it fails the node, and it cannot be brought back"
+    if kind is Kind.REMOVE and job.uncloneable:
+        return f"{UNCLONEABLE[job.uncloneable]}: it cannot be brought back"
+    if kind is Kind.RESUBMIT and job.ad.state is State.COMPLETED:
+        return "it completed; this runs it again"
+    if kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE) and job.ad.hold_code in (1, 15):
+        return "a rule held it" if job.ad.hold_subcode == HELD_BY_RULE else "a person held it"
+    return None
+
+
+def caution_about_request(order: Order, engine: Engine) -> str | None:
+    """For a request that a person has chosen, and that is not refused."""
+    job, change = order.job, order.decision.change
+    if change is None or change.attribute != MEMORY:
+        return None
+    cautions = []
+    if engine.policy.limits.check_slots and job.needs_a_slot and not job.largest_slot:
+        cautions.append("the pool's slots cannot be seen, so the request may be more than any of them has")
+    killed_at_mb, used_mb = _known_need(order, engine)
+    if change.after <= killed_at_mb:
+        cautions.append(f"it is known to need more than {format_size(killed_at_mb)}, at which it was killed")
+    elif change.after < used_mb:
+        cautions.append(f"it is known to need {format_size(used_mb)}, which it has used")
+    return "; ".join(cautions) or None
+
+
+def _known_need(order: Order, engine: Engine) -> tuple[int, int]:
+    """The largest limit that it has outgrown, and the most that it was seen to use."""
+    job, ad = order.job, order.job.ad
+    known = engine.pool.find(order.schedd, ad.local_id)
+    attempts = known.attempts if known and known.submitted == ad.submitted else []
+    limits = [each.slot_memory_mb or 0 for each in attempts if each.verdict in OUTGREW]
+    hold = engine.hold_of(order.schedd, ad)
+    if hold and engine.policy.classify(hold).cause is Cause.MEMORY and order.evidence.verdict in (None, *OUTGREW):
+        limits.append(max(ad.slot_memory_mb or 0, stated_limit_mb(hold.reason) or 0))
+    peaks = (peak_of(engine.pool.run_of(each), over=each.ended is not None) for each in attempts)
+    return max(limits, default=0), max([job.resident_mb or 0, *(math.ceil(peak.known_mb) for peak in peaks if peak)])
