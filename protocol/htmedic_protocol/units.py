@@ -33,6 +33,16 @@ def parse_size_mb(value: object) -> int:
     raise ValueError(f'"{value}" is not a size; write a number of MB or a value such as "16 GB"')
 
 
+def parse_request_mb(value: object) -> int:
+    """Of a job's memory. Whoever writes a bare 1.5 means gigabytes, so it is refused and not taken for 2 MB."""
+    typed = str(value).strip()
+    if re.fullmatch(r"\d*\.\d*[1-9]\d*", typed):
+        raise ValueError(f'"{typed}" has no unit; write a whole number of MB, or a size such as "{typed} GB"')
+    if not 1 <= (size_mb := parse_size_mb(value)) <= 1 << 30:
+        raise ValueError(f'"{value}" is not a size that a job can ask for; the least is 1 MB, and the most 1024 TB')
+    return size_mb
+
+
 def parse_duration_s(value: object) -> float:
     """A bare number is seconds; parts add up, as in "1h30m". Raises ValueError with a message for the user."""
     if _is_amount(value):

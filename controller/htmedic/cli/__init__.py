@@ -16,6 +16,7 @@ from htmedic_protocol.text import printable
 
 # A command lives in the module of its name, but for these. Modules are imported on demand, so that commands start quickly.
 _HOUSED_IN = {
+    "edit": "by_hand",
     "hold": "by_hand",
     "release": "by_hand",
     "remove": "by_hand",

@@ -1,6 +1,8 @@
-"""release, hold, remove and resubmit."""
+"""release, hold, remove, resubmit and edit."""
 
+import shutil
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -10,18 +12,20 @@ from typing import Any
 import click
 
 from htmedic.cli.client import Client, NoController, selection_from
-from htmedic.cli.options import SIZE, STATES, filter_options, json_option, state_dir_option
+from htmedic.cli.options import STATES, Parsed, filter_options, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
-from htmedic.views.answers.acting import Applied, JobResult, Preview
+from htmedic.views.answers.acting import Applied, Preview
 from htmedic.views.selection import Selection
-from htmedic_protocol.text import counted
+from htmedic_protocol.text import counted, printable
+from htmedic_protocol.units import parse_request_mb
 
 _LISTED = 30
 _HELP = {
     "release": "Release held jobs.",
-    "hold": "Hold jobs. No rule will release them.",
-    "remove": "Remove jobs. Their ads are kept, so `htmedic resubmit` can bring them back.",
+    "hold": "Hold jobs, or take over their holds. No rule will release them.",
+    "remove": "Remove jobs. Their ads are kept, so `htmedic undo` can bring most of them back.",
     "resubmit": "Replace held jobs with copies, or run again jobs that have left the queue. Each gets one copy, ever.",
+    "edit": "Raise or lower the memory that held and idle jobs ask for.",
 }
 
 
@@ -52,32 +56,29 @@ def _command(action: str) -> click.Command:
         if not any(options.values()):
             raise click.UsageError("give job ids or a filter")
         selection = selection_from(options)
-        with _previewed(state_dir, selection, dry_run, action=action, reason=reason, memory_mb=memory) as (
-            preview,
-            apply,
-        ):
-            if not as_json or not (yes or dry_run):
+        request = {"action": action, "reason": reason, "memory_mb": memory}
+        with _previewed(state_dir, selection, dry_run, **request) as (preview, apply):
+            if not as_json or not (yes or dry_run) or not preview.count:
                 _show_preview(preview)
-            results = []
+            applied = Applied(results=[])
             if preview.count and not dry_run:
                 _confirm(action, preview.count, yes)
-                results = apply().results
+                applied = apply()
         if as_json:
-            print_json({**vars(preview), "dry_run": dry_run, "results": results})
-        elif results:
-            _show_results(results)
-        named_in_vain = any(job_id.proc is not None for job_id in selection.job_ids()) and preview.skipped
-        if named_in_vain or preview.warnings or any(result.outcome != "done" for result in results):
-            sys.exit(1)
-        if selection.ids and not preview.count:
+            outcome = {"results": applied.results, "outcome": applied.summary, "action_id": applied.action_id}
+            print_json({**vars(preview), "dry_run": dry_run, **outcome})
+        elif applied.results:
+            _show_results(applied)
+        if _fell_short(selection, preview, applied):
             sys.exit(1)
 
-    if action in ("release", "resubmit"):
-        command.params.append(click.Option(["--memory"], type=SIZE, help="Raise request_memory to this, such as 8GB."))
+    if action in ("release", "resubmit", "edit"):
+        size, about = Parsed("size", parse_request_mb), "The new request_memory, higher or lower, such as 8GB."
+        command.params.append(click.Option(["--memory"], type=size, required=action == "edit", help=about))
     return command
 
 
-release, hold, remove, resubmit = map(_command, _HELP)
+release, hold, remove, resubmit, edit = map(_command, _HELP)
 
 
 def _previewed(
@@ -94,23 +95,39 @@ def _previewed(
     return previewed_here(state_dir, selection, dry_run, **request)
 
 
+def _fell_short(selection: Selection, preview: Preview, applied: Applied) -> bool:
+    named_in_vain = any(job_id.proc is not None for job_id in selection.job_ids()) and preview.skipped
+    refused = any(job.refused for job in preview.skipped)
+    not_done = any(result.outcome != "done" for result in applied.results)
+    return bool(not preview.count or named_in_vain or refused or preview.warnings or not_done)
+
+
+def _tell(text: str, indent: str = "") -> None:
+    """Wrapped between words on a terminal, so that no id is split."""
+    width = shutil.get_terminal_size().columns if sys.stderr.isatty() else sys.maxsize
+    wrapper = textwrap.TextWrapper(width, indent, indent * 2, break_long_words=False, break_on_hyphens=False)
+    for line in wrapper.wrap(printable(text)):
+        say(line)
+
+
 def _show_preview(preview: Preview) -> None:
     for warning in preview.warnings:
-        say(warning)
+        _tell(warning)
     for left in preview.skipped[:_LISTED]:
-        say(f"Leaving {left.id}: {left.why}.")
+        _tell(f"Leaving {left.id}: {left.why}.")
     if len(preview.skipped) > _LISTED:
         say(f"Leaving {len(preview.skipped) - _LISTED:,} more.")
     jobs = sorted(preview.jobs, key=lambda job: not job.warning)
     for job in jobs[:_LISTED]:
-        say(f"  {job.id}  {job.owner}  {job.state}" + (f"  ({job.warning})" if job.warning else ""))
+        _tell(f"{job.id}  {job.owner}  {job.state}" + (f"  (warning: {job.warning})" if job.warning else ""), "  ")
     if len(jobs) > _LISTED:
-        owners = Counter(job.owner for job in jobs).most_common(10)
-        say(
-            f"  and {len(jobs) - _LISTED:,} more. In all: "
-            + ", ".join(f"{count:,} of {owner}" for owner, count in owners)
+        owners = ", ".join(
+            f"{count:,} of {owner}" for owner, count in Counter(job.owner for job in jobs).most_common(10)
         )
-    say(f"Would {preview.action} {counted(len(jobs), 'job')}.")
+        _tell(f"and {len(jobs) - _LISTED:,} more. In all: {owners}", "  ")
+    for sentence in (*preview.summary, *preview.irreversible):
+        _tell(sentence)
+    say(f"Would {preview.action} {counted(preview.count, 'job')}." if preview.count else "Nothing was done.")
 
 
 def _confirm(action: str, count: int, yes: bool) -> None:
@@ -121,7 +138,8 @@ def _confirm(action: str, count: int, yes: bool) -> None:
     click.confirm(f"{action.capitalize()} {counted(count, 'job')}?", abort=True, err=True)
 
 
-def _show_results(results: list[JobResult]) -> None:
+def _show_results(applied: Applied) -> None:
+    results = applied.results
     told = results if len(results) <= _LISTED else [result for result in results if result.outcome != "done"]
     if told:
         rows = [(result.id, coloured(result.outcome), result.detail or "") for result in told]
@@ -130,3 +148,5 @@ def _show_results(results: list[JobResult]) -> None:
         ", ".join(f"{count:,} {outcome}" for outcome, count in Counter(result.outcome for result in results).items())
         + "."
     )
+    for sentence in applied.summary:
+        _tell(sentence)

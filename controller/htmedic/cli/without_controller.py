@@ -55,7 +55,8 @@ def previewed_here(
         readable_store(state_dir) if only_show else open_store(state_dir),
     )
     with connect(CondorSite(), db, chosen_policy(None, db)) as connection:
-        say(f"No controller is running; asking the schedds directly, with the journal in {state_dir}.")
+        journal = f", with the journal in {state_dir}" if db else ""
+        say(f"No controller is running; asking the schedds directly{journal}.")
         if not only_show and (unfinished := asyncio.run(settle(connection))):
             say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
         selection = asyncio.run(with_owner_in_the_pool(connection, selection))

@@ -1,6 +1,5 @@
 """The query parameters that the API and the pages share."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -15,7 +14,7 @@ from htmedic.store.trends import KEEP_TRENDS_S
 from htmedic.views.jobs import SORTS
 from htmedic.views.selection import Cluster, NamePattern, Problem, Range, Selection, Since, Text
 from htmedic.views.waste import Ranking
-from htmedic_protocol.units import parse_size_mb
+from htmedic_protocol.units import parse_request_mb
 
 
 def _sort(text: str) -> str:
@@ -147,18 +146,9 @@ class WastePageQuery(WasteFilter):
     days: Annotated[int, Field(ge=1, le=3650)] = 7
 
 
-def _size_mb(value: object) -> object:
-    if isinstance(value, str) and re.fullmatch(r"\d*\.\d+", value.strip()):
-        raise ValueError(f'"{value}" has no unit; write a whole number of MB, or a size such as "{value.strip()} GB"')
-    size_mb = parse_size_mb(value) if isinstance(value, str) else value
-    if isinstance(size_mb, int) and not 1 <= size_mb <= 1 << 30:
-        raise ValueError(f'"{value}" is not a size that a job can ask for; the least is 1 MB, and the most 1024 TB')
-    return size_mb
-
-
 class PreviewRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
     action: Annotated[WishedAction, Field(description="`advice` does what the rules advise.")]
     selection: Selection
     reason: Text = None
-    memory_mb: Annotated[int, Field(ge=1, le=1 << 30), BeforeValidator(_size_mb)] | None = None
+    memory_mb: Annotated[int, Field(ge=1, le=1 << 30), BeforeValidator(parse_request_mb)] | None = None

@@ -175,11 +175,8 @@ class Executor:
 def _call_for(order: Order) -> Call:
     decision, ad = order.decision, order.job.ad
     to_clone = decision.kind is Kind.RESUBMIT and ad.status != HELD
-    text = (
-        order.job.text
-        if to_clone or decision.kind in OF_FACTORIES or (decision.change and ON_EVICT.lower() in order.job.text.lower())
-        else None
-    )
+    has_ladder = decision.change and ON_EVICT.lower() in order.job.text.lower()
+    text = order.job.text if to_clone or has_ladder or decision.kind in OF_FACTORIES else None
     return Call(
         order.entry, decision.kind, Judged.of(ad), ad.person, order.token, order.note, decision.rule is None,
         decision.change, text, decision.avoid, order.job.unreadable is not None, order.undoes, order.reversal,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from htmedic.control.clock import read_clock
 from htmedic.operations.connecting import Connection
-from htmedic.operations.selecting import Found, find, refuse_ambiguous
+from htmedic.operations.selecting import Found, Search, find, refuse_ambiguous
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import AdsRead, QuerySent
 from htmedic.pool.ads import JobAd, Snapshot
@@ -50,7 +50,7 @@ async def job_and_its_nodes(connection: Connection, job_id: str) -> list[tuple[s
 
 
 async def _find(connection: Connection, selection: Selection, history: bool = False) -> Found:
-    found = await find(connection.engine, connection.drivers, selection, history)
+    found = await find(connection.engine, connection.drivers, selection, Search(history=history))
     found_or_refused(connection, found.unreachable, bool(found.jobs))
     connection.warnings.extend(found.warnings)
     return found

@@ -74,7 +74,7 @@ class NoMatch:
             return None
         where, parameters = names.but(state=sorted(FINISHED)).sql()
         rows = self._reader.db.execute(f"SELECT state, count(*) FROM jobs WHERE {where} GROUP BY state", parameters)
-        if states := Counter({state: count for state, count in rows}):
+        if states := Counter[str](dict(rows.fetchall())):
             return f"The jobs that match {_said(names)} have left the queue: {_tally(states)}."
         return None
 

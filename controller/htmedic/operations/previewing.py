@@ -1,7 +1,6 @@
 """From the orders that a person's wish leads to, to what they are shown before they confirm it."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from htmedic.diagnosis.holds import stated_limit_mb
@@ -18,10 +17,7 @@ from htmedic.pool.peaks import peak_of
 from htmedic.views.answers.acting import PlannedJob, Preview, SkippedJob
 from htmedic.views.wording import by_hand as wording
 from htmedic.views.wording.findings import UNCLONEABLE, reason_text
-from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_size
-
-_MOST_CAUTIONS = 4
 
 
 def preview_of(key: str, action: str, orders: Sequence[Order], cautions: dict[Order, str]) -> Preview:
@@ -30,7 +26,6 @@ def preview_of(key: str, action: str, orders: Sequence[Order], cautions: dict[Or
     skipped = [_skipped(order) for order in orders if order.decision.kind is Kind.NONE]
     factories = [order for order in planned if order.decision.kind in OF_FACTORIES]
     unmade = sum(wording.unmade_jobs(order) or 1 for order in factories)
-    told = Counter(cautions.values()).most_common(_MOST_CAUTIONS)
     return Preview(
         preview=key,
         action=action,
@@ -41,7 +36,6 @@ def preview_of(key: str, action: str, orders: Sequence[Order], cautions: dict[Or
         warnings=[],
         summary=[
             *wording.what_will_happen(planned),
-            *(f"Mind, for {counted(count, 'job')}: {caution}." for caution, count in told),
             *wording.what_factories_go_on_with(action, planned),
             *wording.what_is_left(job.why for job in skipped),
         ],

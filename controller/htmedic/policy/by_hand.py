@@ -14,7 +14,7 @@ from htmedic.policy.protections import never_cloned
 from htmedic.policy.rules import decide
 from htmedic.pool.holds import HELD_BY_RULE, Cause
 from htmedic.pool.inspections import MEMORY
-from htmedic.pool.jobs import ACTIVE, ON_A_NODE, State
+from htmedic.pool.jobs import ACTIVE, ON_A_NODE, LocalId, State
 
 WishedAction = Literal["release", "hold", "remove", "resubmit", "edit", "advice"]  # the last is what the rules advise
 REFUSED_REQUESTS = ("beyond_every_slot", "beyond_the_token")
@@ -35,8 +35,8 @@ class Wish(NamedTuple):
         return self.memory_mb if self.action in _WITH_MEMORY else None
 
 
-def grant(policy: Policy, wish: Wish, case: Case, clone: int | None) -> Decision:
-    """`clone` is the cluster that the job has been resubmitted as. A refusal is a decision to do nothing."""
+def grant(policy: Policy, wish: Wish, case: Case, clone: LocalId | None) -> Decision:
+    """`clone` is the job that it has been resubmitted as. A refusal is a decision to do nothing."""
     if wish.action == "advice":
         advice = (decide(policy, case) or [leave(finding("no_advice"))])[-1]
         if advice.kind in (Kind.NONE, Kind.NOTIFY):
@@ -58,13 +58,13 @@ def grant(policy: Policy, wish: Wish, case: Case, clone: int | None) -> Decision
     return Decision(kind, Outcome.PENDING, (why, change.as_finding()), change=change)
 
 
-def _refusal(wish: Wish, case: Case, clone: int | None) -> Finding | None:
+def _refusal(wish: Wish, case: Case, clone: LocalId | None) -> Finding | None:
     ad, state = case.job.ad, case.job.ad.state
     if any(entry.own for entry in case.unsettled):
         return finding("unsettled")
     if wish.action == "resubmit":
         if clone:
-            return finding("resubmitted_already", cluster=clone)
+            return finding("resubmitted_already", cluster=clone[0], proc=clone[1])
         alive = state in ACTIVE and state is not State.HELD
         return finding("would_double", state=state.value) if alive else never_cloned(case.job)
     if state not in ACTIVE or (wish.action == "release" and state is not State.HELD):

@@ -79,8 +79,8 @@ def resize(rule: Rule, case: Case, outcome: Outcome, check_slots: bool) -> Decis
     applied = [entry for entry in changes if entry.outcome is Outcome.DONE]
     given = next((entry.change.after for entry in reversed(applied) if entry.own and entry.change), None)
     untouched = current == given if given else ad.asked_mb == asked
-    if not untouched:
-        return None  # its owner has edited it, if only to put back what it was
+    if not untouched or any(entry.own and entry.rule is None for entry in applied):
+        return None  # a person has edited it, if only to put back what it was
     counted = TRIED if outcome is Outcome.PENDING else {Outcome.ADVISED}
     edits_left = rule.max_attempts - sum(e.own and e.rule == rule.name and e.outcome in counted for e in changes)
     if wanted < current and (ad.claimed is not None or any(e.rule != rule.name for e in applied)):

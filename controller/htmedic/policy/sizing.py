@@ -155,9 +155,11 @@ def after_a_kill(limit: int, factor: float, gently: bool = False, advised: int =
 
 
 def floor_from(past: Sequence[Past], attribute: str) -> int:
-    """The most that an earlier job of this lineage was given."""
-    changes = (entry.change for entry in past if not entry.own and entry.outcome is Outcome.DONE)
-    return max((change.after for change in changes if change and change.attribute == attribute), default=0)
+    """The most that an earlier job of this lineage was left with, as a person may have lowered a slip."""
+    changes = ((entry.job, entry.change) for entry in past if not entry.own and entry.outcome is Outcome.DONE)
+    return max(
+        {job: change.after for job, change in changes if change and change.attribute == attribute}.values(), default=0
+    )
 
 
 def next_request(

@@ -60,6 +60,10 @@ def local_ids(queue: Queue, constraint: str = "true") -> set[LocalId]:
     return {local_id(ad) for ad in queue.query(constraint, ["ClusterId", "ProcId"]) if "ProcId" in ad}
 
 
+def former_ids(queue: Queue, constraint: str) -> set[LocalId]:
+    return set(map(local_id, queue.history(constraint, ["ClusterId", "ProcId"], _MOST_FROM_HISTORY)))
+
+
 def former_ads(queue: Queue, constraint: str) -> tuple[list[JobAd], bool]:
     """The newest for each id, and whether those are all that match."""
     ads = queue.history(constraint, TRACKED, _MOST_FROM_HISTORY)

@@ -130,6 +130,7 @@ def _next_try_mb(reader: Reader, row: Row) -> int | None:
     query = """
         SELECT after FROM journal WHERE (cluster, proc, schedd) = (:cluster, :proc, :schedd)
             AND submitted IS :submitted AND attribute = :memory AND +outcome != :superseded AND kind != :factory
+            AND +rule IS NOT NULL AND before IS NOT after
             AND after > (SELECT max(slot_memory_mb) FROM attempts WHERE job = :serial AND verdict IS NOT NULL)
         ORDER BY id DESC
     """

@@ -1,12 +1,12 @@
 """What a job's owner should change, after a hold, a kill or a repair."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from htmedic.diagnosis.evictions import Eviction
 from htmedic.diagnosis.holds import stated_duration_s, stated_limit_mb
 from htmedic.diagnosis.kills import Verdict
-from htmedic.policy.decisions import Outcome
+from htmedic.policy.decisions import Decision, Outcome
 from htmedic.policy.sizing import after_a_kill
 from htmedic.pool.holds import Cause
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MAX_RETRIES, MEMORY
@@ -54,10 +54,18 @@ def next_step(job: JobDetail, dealings: Dealings, advice: Advice) -> NextStep:
     if not latest and _is_killed_and_never_held(job):
         return NextStep(_NEVER_HELD)
     decisions = [entry.decision for entry in (*dealings.history, *([latest] if latest else []))]
-    changes = [each.change for each in decisions if each.change and each.outcome is not Outcome.SUPERSEDED]
-    raised = {change.attribute: change.after for change in changes if change.attribute != MAX_RETRIES}
+    raised = _raised(job, [each for each in decisions if each.outcome is not Outcome.SUPERSEDED])
     step = NextStep(remedy, *_requests(job, raised, advice))
     return _guess(job, dealings, advice) if job.hold and not step.requests else step
+
+
+def _raised(job: JobDetail, decisions: Sequence[Decision]) -> dict[str, int]:
+    """By attribute. A figure that a person typed may be a slip, so it counts as 0 until the job has completed with it."""
+    typed = {each.change[::2] for each in decisions if each.change and each.rule is None}
+    changes = [each.change for each in decisions if each.change and each.change.attribute != MAX_RETRIES]
+    latest = {change.attribute: change.after for change in changes}
+    proven = job.state is State.COMPLETED
+    return {name: after if proven or (name, after) not in typed else 0 for name, after in latest.items()}
 
 
 def hold_verdict(job: JobDetail) -> str | None:

@@ -12,8 +12,8 @@ const PAUSING = {
   resume: ["Resume", "Rules in the mode “act” will change jobs again, beginning with those that wait now."],
 };
 const REASON = { name: "reason", label: "Reason, for the journal", wide: true, maxLength: 300, placeholder: "optional" };
-const RAISE = { name: "memory_mb", label: "Raise memory to", maxLength: 30, placeholder: "such as 4 GB" };
-const FIELDS = { release: [RAISE, REASON], resubmit: [RAISE, REASON], edit: [{ ...RAISE, label: "Set memory to", required: true }, REASON], advice: [] };
+const MEMORY = { name: "memory_mb", label: "Set memory to", maxLength: 30, placeholder: "such as 4 GB" };
+const FIELDS = { release: [MEMORY, REASON], resubmit: [MEMORY, REASON], edit: [{ ...MEMORY, required: true }, REASON], advice: [] };
 const TYPING_MS = 500;
 const READING_MS = 1000;
 
@@ -45,9 +45,9 @@ function offerAction(request) {
     }
     if (mine !== asked || !dialog.isOpen()) return null;
     const label = preview.count ? `${VERBS[action]} ${counted(preview.count, "job")}` : heading;
-    const hint = action === "resubmit" && !request.selection.ids ? ["This finds only held jobs. For those that have ended, tick them, or use their batch’s page."] : [];
+    const hint = action === "resubmit" && !["ids", "batch", "cluster", "state"].some((key) => key in request.selection) ? ["This finds only held jobs. For those that have ended, choose their state or their batch."] : [];
     const body = [...planned(preview), ...hint.map((text) => paragraph(text, "muted"))];
-    if (!preview.count && !preview.factories?.length) {
+    if (!preview.count) {
       shown = null;
       dialog.show("No job to act on", [...body, paragraph("Nothing will be done.")], null, !values.memory_mb);
       return null;

@@ -31,7 +31,7 @@ export function planned(preview) {
     ...sentences(preview.summary, "lead"),
     ...sentences(preview.irreversible, "banner grave"),
     ...sentences(preview.warnings, "banner"),
-    ...sentences(tally(preview.jobs.map((job) => job.warning)).map(([text, count]) => `${counted(count, "job")}: ${text}`), "banner"),
+    ...sentences(tally(preview.jobs.map((job) => job.kind !== "remove" && job.warning)).map(([text, count]) => `${counted(count, "job")}: ${text}`), "banner"),
     ...(preview.jobs.length ? [paragraph(`Only these jobs are acted on, and any that changes meanwhile is left. ${whose}`, "muted")] : []),
     ...table(preview.jobs, (job) => [link(job.id), job.owner ?? "", badge(job.state), `${job.kind.replaceAll("_", " ")}: ${job.reason}`]),
     ...(preview.skipped.length ? [element("h3", "", `${counted(preview.skipped.length, "job")} left out`)] : []),
@@ -46,7 +46,7 @@ export function applied({ results, summary }) {
   const ordered = [...results.filter((each) => each.outcome !== "done"), ...done];
   const all = counted(results.length, "job");
   let title = `Done for ${done.length} of ${all}`;
-  if (done.length === results.length) title = results.length ? `Done for ${all}` : "Done";
+  if (done.length === results.length) title = results.length && !results.some((each) => each.kind.endsWith("_factory")) ? `Done for ${all}` : "Done";
   else if (!done.length) title = pending.length ? `Not yet finished for ${counted(pending.length, "job")}` : `Not done for ${all}`;
   const body = [
     ...sentences(summary, "lead"),
