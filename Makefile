@@ -27,7 +27,7 @@ $(VENV)/.fleet: $(VENV)/.dev
 	touch $@
 
 demo: install
-	$(BIN)/htmedic demo $(ARGS)
+	@$(BIN)/htmedic demo $(ARGS)
 
 test: dev
 	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)

@@ -1,23 +1,28 @@
 import json
+import os
+import shlex
+import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import NamedTuple
 
 import click
-from rich.text import Text
 
 from htmedic.cli.client import user_name
 from htmedic.cli.options import DURATION, FILE, json_option
-from htmedic.cli.output import coloured, console, plain, say
+from htmedic.cli.output import console, plain, say
+from htmedic.console.launch import ADDRESS_FILE
 from htmedic.console.tokens import Tokens, local_operator
 from htmedic.control.supervising import Supervised
 from htmedic.controller import Controller
-from htmedic.policy.decisions import Outcome
+from htmedic.policy.decisions import Kind, Outcome
 from htmedic.settings import Settings
 from htmedic.simulator.site import SimulatedSite
-from htmedic.simulator.workload import POLICY
+from htmedic.simulator.workload import NEVER_STARTS, POLICY
 from htmedic.simulator.world import NODES, SAMPLE_EVERY_S, SCHEDD, simulated_agent, simulated_world
 from htmedic.store.database import STATE_FILE, open_store, select
 from htmedic.store.journal import Journal
@@ -28,6 +33,23 @@ from htmedic_agent.config import AgentConfig
 from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.keys import ensure_key_pair
+
+_HINTS = ("status", "holds", "why 1.0", f"hold --batch {NEVER_STARTS} -y", "undo -y", "report")
+_LOOK_EVERY_S = 0.3
+_REPAIRED = """
+    SELECT * FROM jobs WHERE state = 'completed' AND since > ? AND attempts > 1 AND EXISTS (
+        SELECT 1 FROM journal WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND outcome = 'done'
+    ) ORDER BY since
+"""
+
+
+class _News(NamedTuple):
+    job: str
+    state: str
+    owner: str | None
+    lines: list[str]
+    kind: str | None  # None if it is not worth a line of text
+    brief: str
 
 
 @click.command()
@@ -51,14 +73,18 @@ def demo(duration: float | None, console_port: int, state_dir: Path | None, as_j
             state_dir=state_dir, listen="127.0.0.1:0", console_port=console_port, policy=world / "policy.toml"
         )
         controller = Controller(settings, site)
-        say("This pool is SIMULATED: its users, jobs, nodes and schedd are made up.")
-        say("The agents, the encrypted link, the controller and its store are the real ones.")
         link = Tokens(state_dir).link(local_operator(user_name()), life_s=7 * 86400)
-        say(f"Open the console:     {link}")
-        say(f"In another terminal:  export HTMEDIC_STATE_DIR={state_dir}")
-        say("and try:  htmedic status | jobs | holds | job 1.0 | why 1.0 | actions\n".rstrip())
-        stop = threading.Event()
-        narrator = threading.Thread(target=_narrate, args=(state_dir, stop, as_json), daemon=True)
+        stop, command = threading.Event(), _command_for(state_dir, world / "htmedic")
+        say("This pool is SIMULATED; htmedic itself is the real one. Ctrl-C ends it.")
+        say("Open the console:")
+        say(link)
+
+        def accompany() -> None:
+            if _has_begun(state_dir, stop):
+                _hint(command, state_dir)
+                _narrate(state_dir, stop, as_json)
+
+        narrator = threading.Thread(target=accompany, daemon=True)
         narrator.start()
         cleanup.callback(narrator.join)
         cleanup.callback(stop.set)
@@ -77,31 +103,66 @@ def _start_pool(controller: Controller, world: Path, site: SimulatedSite) -> lis
     return children
 
 
-def _narrate(state_dir: Path, stop: threading.Event, as_json: bool) -> None:
-    """Tells each decision once its outcome is known, and each repaired job's completion."""
-    told, completed_to = 0, time.time()
+def _command_for(state_dir: Path, script: Path) -> str:
+    """Writes an htmedic that finds this demo from any shell, as the real one may not be on the PATH."""
+    path = os.pathsep.join(map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))))
+    command = ["env", f"PYTHONPATH={path}", sys.executable, "-P", "-m", "htmedic", "--state-dir", str(state_dir)]
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    script.chmod(0o700)
+    return "sh " * (not os.access(script, os.X_OK)) + shlex.quote(str(script))  # its disk may be mounted noexec
+
+
+def _has_begun(state_dir: Path, stop: threading.Event) -> bool:
+    """Waits until the hints would work."""
+    described = "SELECT 1 FROM jobs WHERE batch = ?"
     with closing(open_store(state_dir, read_only=True)) as db:
-        while not stop.wait(0.3):
-            for entry in list(Journal(db).entries("id > ? ORDER BY id", (told,))):
-                if entry.decision.outcome is Outcome.PENDING:
+        while not ((state_dir / ADDRESS_FILE).exists() and db.execute(described, (NEVER_STARTS,)).fetchone()):
+            if stop.wait(_LOOK_EVERY_S):
+                return False
+    return True
+
+
+def _hint(command: str, state_dir: Path) -> None:
+    say("In another terminal, try:")
+    for hint in _HINTS:
+        say(f"  {command} {hint}")
+    say("To point an installed htmedic at it:")
+    say(f"  export HTMEDIC_STATE_DIR={shlex.quote(str(state_dir))}")
+
+
+def _narrate(state_dir: Path, stop: threading.Event, as_json: bool) -> None:
+    """As JSON, all the news. As text, only the first of each kind, so that the link and the hints stay in sight."""
+    told = set[str | None]({None})
+    for news in _news(state_dir, stop):
+        if as_json:
+            fields = {"job": news.job, "state": news.state, "owner": news.owner, "lines": news.lines}
+            click.echo(json.dumps({"simulated": True, "time": time.time(), **fields}))
+        elif news.kind not in told:
+            told.add(news.kind)
+            console().print(plain(f"[simulated] {news.job.partition('#')[2]}: {news.brief}"))
+
+
+def _news(state_dir: Path, stop: threading.Event) -> Iterator[_News]:
+    """Each decision once its outcome is known, and each repaired job's completion."""
+    last_id, completed_to = 0, 0.0
+    with closing(open_store(state_dir, read_only=True)) as db:
+        while not stop.wait(_LOOK_EVERY_S):
+            for entry in list(Journal(db).entries("id > ? ORDER BY id", (last_id,))):
+                decision = entry.decision
+                if decision.outcome is Outcome.PENDING:
                     break
-                told, lines = (
-                    entry.id,
-                    [sentence(entry), *(words(each) for each in entry.findings if each.code != "held")],
+                last_id = entry.id
+                lines = [sentence(entry), *(words(each) for each in entry.findings if each.code != "held")]
+                is_repair = decision.outcome is Outcome.DONE and decision.kind is not Kind.NOTIFY
+                yield _News(
+                    entry.job,
+                    "held",
+                    entry.owner,
+                    lines,
+                    decision.rule if is_repair else None,
+                    lines[0].partition(":")[0],
                 )
-                _tell(entry.job, "held", entry.owner, lines, as_json)
-            repaired = "SELECT * FROM jobs WHERE state = 'completed' AND since > ? AND attempts > 1 ORDER BY since"
-            for row in select(db, repaired, (completed_to,)):
+            for row in list(select(db, _REPAIRED, (completed_to,))):
                 completed_to = row["since"]
-                lines = [f"repaired: it completed on attempt {row['attempts']}, under the same id"]
-                _tell(job_id(row), "completed", row["owner"], lines, as_json)
-
-
-def _tell(job: str, state: str, owner: str | None, lines: list[str], as_json: bool) -> None:
-    if as_json:
-        news = {"job": job, "state": state, "owner": owner, "lines": lines}
-        click.echo(json.dumps({"simulated": True, "time": time.time(), **news}))
-        return
-    head = f"{time.strftime('%H:%M:%S')} [simulated] {job.partition('#')[2]:<5} {owner or '':<9}"
-    said = ". ".join(line.removesuffix(".") for line in lines)
-    console().print(Text.assemble(plain(head, "dim"), coloured(state), "  ", plain(said)))
+                line = f"repaired: it completed on attempt {row['attempts']}, under the same id"
+                yield _News(job_id(row), "completed", row["owner"], [line], "completed", line)

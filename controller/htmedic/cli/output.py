@@ -14,7 +14,7 @@ import click
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from htmedic.cli.tables import hanging, laid_out
+from htmedic.cli.tables import LEAST_ROOM, hanging, laid_out
 from htmedic_protocol.text import for_spreadsheet, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
 
@@ -88,6 +88,18 @@ def labelled(label: Text, text: Cell) -> Labelled:
     return Labelled(label, plain(text))
 
 
+def print_sentences(lines: Iterable[str]) -> None:
+    """Wrapped at spaces, but for the lines that are indented under a colon: a wrapped command could not be pasted."""
+    out, to_copy_beyond = console(), None
+    for line in lines:
+        indent = len(line) - len(line.lstrip(" "))
+        if to_copy_beyond is not None and indent > to_copy_beyond:
+            out.print(plain(line), soft_wrap=True)
+        else:
+            to_copy_beyond = indent if line.endswith(":") else None
+            out.print(labelled(Text(" " * indent), line[indent:]))
+
+
 def paging_note(things: str, offset: int, shown: int, total: int | None = None, more: bool = False) -> str | None:
     """For a list that is not all there. Give the `total`, or else say whether there are `more`."""
     end, of = offset + shown, "" if total is None else f" of {total:,}"
@@ -108,7 +120,10 @@ def print_long_table(headings: Sequence[str], rows: Iterable[Sequence[object]], 
         for heading, width in zip(headings, widths, strict=True)
     ]
     if sys.stdout.isatty():
-        room = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths), 24)
+        room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths)
+        if room < (min(widths[-1], LEAST_ROOM) if cut else widths[-1]):
+            console().print(table(headings, [list(map(coloured, line)) for line in lines[1:]], wrap_last=not cut))
+            return
         cells[-1] = cells[-1] if headings[-1].startswith(">") else "{}"
         state = names.index("STATE") if "STATE" in names else None
         for line in lines:

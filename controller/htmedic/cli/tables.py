@@ -6,12 +6,12 @@ from rich.cells import cell_len
 from rich.text import Text
 
 _GAP, _INDENT = 2, 4
-_LEAST_ROOM = 24  # for the last column, beside the others
+LEAST_ROOM = 24  # for the last column, beside the others
 _BRIEF_LINES = 2
 
 
 def laid_out(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int, whole: bool) -> Iterator[Text]:
-    """As columns if they fit, or with the last one beneath the others, or else as a few lines for each row."""
+    """As columns, as far as they fit. The cells of the others follow beneath each row."""
     names = [Text(heading.lstrip(">"), "bold") for heading in headings]
     widths = [max(cell.cell_len for cell in column) for column in zip(names, *rows, strict=True)]
     right = [heading.startswith(">") for heading in headings]
@@ -19,18 +19,17 @@ def laid_out(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int
     room = width - start
     if widths[-1] <= room:
         yield from (_columns(row, widths, right) for row in (names, *rows))
-    elif room >= _LEAST_ROOM and all(cell_len(word) < room for row in rows for word in row[-1].plain.split()):
+    elif room >= LEAST_ROOM and all(cell_len(word) < room for row in rows for word in row[-1].plain.split()):
         for row in (names, *rows):
             first, *more = _wrapped(row[-1], room, whole) or [Text()]
             yield _columns([*row[:-1], first], widths, [*right[:-1], False])
             yield from (_indented(line, start) for line in more)
-    elif start - _GAP <= width and not right[-1]:
-        for row in (names, *rows):
-            yield _columns(row[:-1], widths, right)
-            yield from (_indented(line) for line in _wrapped(row[-1], width - _INDENT, whole))
     else:
+        fitting = max(1, sum(sum(widths[:count]) + _GAP * (count - 1) <= width for count in range(1, len(widths))))
+        yield _columns(names[:fitting], widths, right)
         for row in rows:
-            yield from _record(names, row, width, whole)
+            yield _columns(row[:fitting], widths, right)
+            yield from map(_indented, _fields(names[fitting:], row[fitting:], width - _INDENT, whole))
 
 
 def hanging(label: Text, text: Text, width: int) -> Iterator[Text]:
@@ -48,18 +47,17 @@ def _columns(cells: Sequence[Text], widths: Sequence[int], right: Sequence[bool]
     return line
 
 
-def _record(names: Sequence[Text], row: Sequence[Text], width: int, whole: bool) -> Iterator[Text]:
-    """The first cell leads, and each of the others that has a value follows its heading."""
-    room, lines = width - _INDENT, list[Text]()
-    for place, (name, cell) in enumerate(zip(names, row, strict=True)):
-        if place and cell.plain not in ("", "-"):
+def _fields(names: Sequence[Text], cells: Sequence[Text], room: int, whole: bool) -> list[Text]:
+    """Each cell that has a value, after its heading."""
+    lines: list[Text] = []
+    for name, cell in zip(names, cells, strict=True):
+        if cell.plain not in ("", "-"):
             field = Text.assemble((f"{name.plain.lower()}: " * bool(name.plain), "dim"), cell)
             if lines and lines[-1].cell_len + _GAP + field.cell_len <= room:
                 lines[-1].append(" " * _GAP).append_text(field)
             else:
-                lines += _wrapped(field, room, whole or place < len(row) - 1)
-    yield Text.assemble(row[0], style="bold")
-    yield from map(_indented, lines)
+                lines += _wrapped(field, room, whole or cell is not cells[-1])
+    return lines
 
 
 def _wrapped(text: Text, room: int, whole: bool) -> list[Text]:

@@ -6,7 +6,7 @@ import click
 from htmedic.cli.asking_why import Asker
 from htmedic.cli.client import selection_from
 from htmedic.cli.options import DURATION, json_option, policy_option, state_dir_option
-from htmedic.cli.output import console, plain, print_json
+from htmedic.cli.output import print_json, print_sentences
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.problems import Problems, WhyOfCluster
 from htmedic.views.answers.why import Why
@@ -55,8 +55,7 @@ def why(
     if as_json:
         print_json(shown)
     else:
-        for sentence in shown["sentences"]:
-            console().print(plain(sentence), soft_wrap=True)  # a command that was wrapped could not be pasted
+        print_sentences(shown["sentences"])
 
 
 def _parsed(job_id: str) -> JobId:

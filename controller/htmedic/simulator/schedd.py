@@ -171,6 +171,20 @@ class SimulatedSchedd:
         self._event(5, ad, f"Job terminated.\n\t(1) Normal termination (return value {exit_code})\n{_USAGE}")
         self._enter(ad, COMPLETED)
 
+    def crash(self, ad: ClassAd, signal: int) -> None:
+        ad.update({"ExitSignal": signal, "ExitBySignal": True})
+        self._event(
+            5, ad, f"Job terminated.\n\t(0) Abnormal termination (signal {signal})\n\t(0) No core file\n{_USAGE}"
+        )
+        self._enter(ad, COMPLETED)
+
+    def requeue(self, ad: ClassAd, exit_code: int) -> None:
+        """As when its `on_exit_remove` is false."""
+        ad.update({"ExitCode": exit_code, "ExitBySignal": False})
+        ending = f"\t(1) Normal termination (return value {exit_code})"
+        self._event(4, ad, f"Job was evicted.\n\t(0) Job terminated and was requeued\n{_USAGE}\n{ending}")
+        self._enter(ad, IDLE)
+
     def _enter(self, ad: ClassAd, status: int) -> None:
         if status != RUNNING and "RemoteHost" in ad:
             _rename(ad, "RemoteHost")

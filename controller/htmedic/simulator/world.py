@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import signal
 import threading
 import time
 from dataclasses import dataclass
@@ -9,24 +10,28 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from htmedic.pool.ads import HELD, IDLE, RUNNING
+from htmedic.pool.ads import IDLE, RUNNING
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.queue import ClassAd, Verb
 from htmedic.simulator.machine import SimulatedMachine, SimulatedRun, helper_command
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 from htmedic.simulator.site import SimulatedSite
-from htmedic.simulator.workload import SUBMISSIONS
+from htmedic.simulator.workload import NEVER_STARTS, QUOTA_REASON, SUBMISSIONS, Fault, Submission
 from htmedic_agent.agent import Agent
 from htmedic_agent.config import AgentConfig
 
 SCHEDD = "ap.simulated"
 NODES = ("node1.simulated", "node2.simulated", "node3.simulated")
 SAMPLE_EVERY_S = 0.5
-_NODE_MB = 32 * 1024
+_NODE_MB = 48 * 1024
 _STEP_S = 0.2
 _SUBMIT_EVERY_S = 8
 _MOST_QUEUED = 80
-_OWNERS_GIVE_UP_S = 600
+_BROKEN_NODE = NODES[2]
+_OUTAGE_S = 20
+_EXIT_CODES = {Fault.EXITS_1: 1, Fault.NO_COMMAND: 127}
+# Owners lose patience after ten minutes, but the demo's hints need the batch that never starts.
+_GIVEN_UP = f'time() - QDate > 600 && JobStatus != {RUNNING} && JobBatchName =!= "{NEVER_STARTS}"'
 
 
 @dataclass
@@ -46,29 +51,26 @@ class World:
         SimulatedMachine(root / SCHEDD, SCHEDD)  # the access point, which runs no jobs
         self._random = random.Random(seed)
         self._running: list[_Running] = []
-        self._batches = itertools.cycle(SUBMISSIONS)
+        self._batches = itertools.cycle(each for each in SUBMISSIONS if each.name != NEVER_STARTS)
+        self._turns = itertools.count()
         self._next_submit = time.time() + _SUBMIT_EVERY_S
-        for _ in SUBMISSIONS:
-            self._submit()
+        for batch in SUBMISSIONS:
+            self._submit(batch)
 
     def step(self) -> None:
         now = time.time()
-        if now >= self._next_submit and len(self.schedd.jobs) < _MOST_QUEUED:
+        if now >= self._next_submit:
             self._next_submit = now + _SUBMIT_EVERY_S
-            self._submit()
-            self.schedd.act(
-                Verb.REMOVE,
-                f"JobStatus == {HELD} && time() - EnteredCurrentStatus > {_OWNERS_GIVE_UP_S}",
-                "via condor_rm",
-            )
+            if len(self.schedd.jobs) < _MOST_QUEUED:
+                self._submit(next(self._batches))
+            self.schedd.act(Verb.REMOVE, _GIVEN_UP, "via condor_rm")
         self._running = [each for each in self._running if self._advance(each, now)]
         busy = [each.ad for each in self._running]
         for ad in list(self.schedd.jobs.values()):
             if ad["JobStatus"] == IDLE and not any(ad is other for other in busy):
                 self._match(ad)
 
-    def _submit(self) -> None:
-        batch = next(self._batches)
+    def _submit(self, batch: Submission) -> None:
         for ad in self.schedd.submit(batch.ad(), count=batch.jobs):
             ad.update(
                 {
@@ -79,10 +81,15 @@ class World:
 
     def _match(self, ad: ClassAd) -> None:
         memory_mb = -(-ad.eval("RequestMemory") // 128) * 128
-        used, machine = min(
-            ((sum(run.limit_mb for run in m.runs.values()), m) for m in self._machines), key=lambda pair: pair[0]
-        )
-        if used + memory_mb <= _NODE_MB:
+        fitting = [
+            machine
+            for machine, slot in zip(self._machines, self.schedd.slot_ads, strict=True)
+            if sum(run.limit_mb for run in machine.runs.values()) + memory_mb <= _NODE_MB and slot.matches(ad)
+        ]
+        if ad["SimulatedFault"] != Fault.BROKEN_NODE:  # so that no other fault is taken for that node's
+            fitting = [machine for machine in fitting if machine.name != _BROKEN_NODE]
+        if fitting:
+            machine = fitting[next(self._turns) % len(fitting)]
             run = machine.begin(ad["GlobalJobId"], (ad["Cmd"], "--part", str(ad["ProcId"])), memory_mb)
             self.schedd.start(ad, run.slot, memory_mb)
             self._running.append(_Running(ad, machine, run))
@@ -96,10 +103,7 @@ class World:
                 ad["SimulatedNeed"] * min(1, 1.5 * age_s / ad["SimulatedSeconds"]) * self._random.uniform(0.97, 1)
             )
             job.killed = still_wanted and memory_mb > job.run.limit_mb
-            interrupted = (
-                age_s > 2 and ad["SimulatedFault"] in ("held by its owner", "flaky transfer") and "NumHolds" not in ad
-            )
-            if job.killed or interrupted or not still_wanted or age_s > ad["SimulatedSeconds"]:
+            if job.killed or not still_wanted or age_s > self._lasts_s(job):
                 job.machine.stop(job.run, job.killed, 0.95 * age_s)
                 job.stopped = now
             else:
@@ -111,23 +115,45 @@ class World:
             return False
         return True
 
+    def _lasts_s(self, job: _Running) -> float:
+        ad = job.ad
+        match ad["SimulatedFault"]:
+            case Fault.BROKEN_NODE if job.machine.name == _BROKEN_NODE:
+                return 0.5
+            case Fault.SERVER_DOWN if job.run.started < ad["QDate"] + _OUTAGE_S:
+                return 1
+            case Fault.HELD_BY_ITS_OWNER if "NumHolds" not in ad:
+                return 2
+        return float(ad["SimulatedSeconds"])
+
     def _end(self, ad: ClassAd, job: _Running) -> None:
-        fault, slot, first_try = ad["SimulatedFault"], job.run.slot, "NumHolds" not in ad
-        if job.killed:
-            self.schedd.hold_for_memory(ad)
-        elif fault == "held by its owner" and first_try:
-            self.schedd.act(Verb.HOLD, these_jobs([(ad["ClusterId"], ad["ProcId"])]), "via condor_hold")
-        elif fault == "flaky transfer" and first_try:
-            self.schedd.hold(
-                ad, 13, 110, f"Transfer input files failure at execution point {slot}: connection timed out"
-            )
-        elif fault == "no output":
-            missing = f"/var/lib/condor/execute/dir_{job.run.pids[0]}/masks.tar: (errno 2) No such file or directory"
-            self.schedd.hold(
-                ad, 12, 2, f"Transfer output files failure at execution point {slot}: reading from file {missing}"
-            )
-        else:
-            self.schedd.finish(ad, int(fault == "exits 1"))
+        schedd, at, cut_short = (
+            self.schedd,
+            f"at execution point {job.run.slot}",
+            self._lasts_s(job) < ad["SimulatedSeconds"],
+        )
+        match ad["SimulatedFault"]:
+            case _ if job.killed:
+                schedd.hold_for_memory(ad)
+            case Fault.HELD_BY_ITS_OWNER if cut_short:
+                schedd.act(Verb.HOLD, these_jobs([(ad["ClusterId"], ad["ProcId"])]), "via condor_hold")
+            case Fault.SERVER_DOWN if cut_short:
+                schedd.hold(ad, 13, 110, f"Transfer input files failure {at}: connection timed out")
+            case Fault.BROKEN_NODE if cut_short:
+                schedd.requeue(ad, 127)
+            case Fault.NO_OUTPUT:
+                missing = (
+                    f"/var/lib/condor/execute/dir_{job.run.pids[0]}/masks.tar: (errno 2) No such file or directory"
+                )
+                schedd.hold(ad, 12, 2, f"Transfer output files failure {at}: reading from file {missing}")
+            case Fault.OVER_QUOTA if "NumHolds" not in ad:
+                schedd.hold(ad, 26, 0, QUOTA_REASON)
+            case Fault.NEVER_ENDS:
+                schedd.requeue(ad, 1)
+            case Fault.CRASHES:
+                schedd.crash(ad, signal.SIGSEGV.value)
+            case fault:
+                schedd.finish(ad, _EXIT_CODES.get(fault, 0))
 
 
 def simulated_world(connection: "Connection[Any, Any]", root: Path, site: SimulatedSite) -> None:
