@@ -78,7 +78,8 @@ class Controller:
             self._cleanup.callback(self.server.close)
             self._cleanup = self._cleanup.pop_all()
         self._saver = Saver(store, self._engine.pool, self._history, self.server)
-        self._saver.meta["running"] = True
+        self._saver.meta |= {"running": True, "pid": os.getpid()}
+        self._policy_error: str | None = None
         self._incidents: Incidents = {}
         if read_meta(db, "running"):
             detail = "it was killed, lost power or was restored; it has taken up its work where its store left off"
@@ -183,6 +184,7 @@ class Controller:
             simulated=self._site.simulated,
             listen=self.server.address,
             policy_file=str(self.settings.policy) if self.settings.policy else None,
+            policy_error=self._policy_error,
             breaker_open=self._engine.gate.breaker_open,
             problems=list(filter(None, problems)),
             notices=notices(now, self._incidents, self.server.last_dropped, self._intake.incidents),
@@ -197,10 +199,11 @@ class Controller:
         try:
             policy = load_policy(self.settings.policy, self.settings.act)
         except HtmedicError as error:
+            self._policy_error = str(error)
             self._drivers.problems["policy"] = f"the policy file was refused, and the old policy stays: {error}"
             log.error("the policy file was refused, and the old policy stays", error=str(error))
             return
-        self._drivers.problems["policy"] = None
+        self._drivers.problems["policy"] = self._policy_error = None
         self._drivers.adopt(policy)
         _log_policy(policy)
 

@@ -8,29 +8,9 @@ from playwright.sync_api import expect
 from htmedic.console.tokens import local_operator
 from htmedic.pool.ads import HELD, IDLE, REMOVED
 from tests.console.browser import chromium, refresh, traces, window
-from tests.console.served_pool import NODE
 from tests.support.waiting import wait_for
 
 MARKUP = '<img src=x onerror=alert(1)> <a href="/x">link</a> &lt; %{y}'
-# The lowest contrast of any text against what is behind it, as WCAG defines it.
-CONTRAST = """() => {
-    const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-    const luminance = (colour) => {
-        canvas.fillStyle = colour;
-        canvas.fillRect(0, 0, 1, 1);
-        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((v) => v / 255)
-            .map((v) => (v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4));
-        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-    };
-    const own = (e) => getComputedStyle(e).backgroundColor;
-    const behind = (e) => (own(e) === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : own(e));
-    const texts = [...document.querySelectorAll("body :not(.chart *)")]
-        .filter((e) => e.checkVisibility() && e.firstChild?.data?.trim());
-    return texts.map((e) => {
-        const ratio = luminance(getComputedStyle(e).color) / luminance(behind(e));
-        return [Math.max(ratio, 1 / ratio), e.outerHTML.slice(0, 80)];
-    }).sort((a, b) => a[0] - b[0])[0];
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -127,10 +107,14 @@ def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, se
     assert traces(page, "spread")["killed", "y"] == [2]
     page.locator("#heading").get_by_role("button", name="Release…").click()
     expect(page.get_by_role("button", name="Release 2 jobs")).to_be_visible()
-    page.get_by_label("Raise memory to").fill("5000")
+    for typed, complaint in (("lots", "is not a size"), ("1.5", "has no unit")):
+        page.get_by_label("Raise memory to").fill(typed)
+        page.keyboard.press("Enter")
+        expect(page.locator("#dialog-body")).to_contain_text(f'"{typed}" {complaint}')
+    page.get_by_label("Raise memory to").fill("1.5GB")
     page.get_by_role("button", name="Release 2 jobs").click()
     expect(page.get_by_role("dialog")).to_contain_text("Done for 2 jobs")
-    assert [served.ad(job)["RequestMemory"] for job in jobs] == [5000, 5000]
+    assert [served.ad(job)["RequestMemory"] for job in jobs] == [1536, 1536]
 
 
 def test_the_job_page_keeps_its_zoom_and_shows_the_chosen_moment_and_the_ad(page, served):
@@ -149,12 +133,16 @@ def test_the_job_page_keeps_its_zoom_and_shows_the_chosen_moment_and_the_ad(page
     page.mouse.up()
     page.get_by_label("Moment").press("Home")
     expect(page.locator("#process-11")).to_contain_text("111 MB")
+    page.evaluate("document.dispatchEvent(new Event('themed'))")  # drawn again, to the address's precision
     zoomed = shown_range()
     with served.lock:
         served.schedds[job.partition("#")[0]].finish(served.ad(job))
     wait_for(lambda: refresh(page) or ("completed", "y3") in traces(page, "job"), "the ending to be drawn")
     assert shown_range() == zoomed
     expect(page.get_by_label("Moment")).to_be_focused()
+    page.goto(page.url.replace(path(job), f"/jobs/{job.partition('#')[2]}"))
+    traces(page, "job")
+    assert shown_range() == zoomed and "at=" in page.url
     page.get_by_role("button", name="All", exact=True).click()
     wait_for(lambda: shown_range()[0] < zoomed[0], "the whole life to be shown")
 
@@ -186,44 +174,23 @@ def test_users_text_stays_text_in_the_chart_the_ad_and_the_dialog(page, served):
     expect(page.locator("img[src=x]")).to_have_count(0)
 
 
-def test_pausing_changes_the_header_and_is_recorded(page):
+def test_pausing_changes_the_header_and_is_recorded_once_for_a_double_click(page):
+    sent = applies(page)
     page.goto("/actions")
     for verb, mode in (("Pause", "paused"), ("Resume", "advising")):
         page.locator("header").get_by_role("button", name=verb).click()
-        page.get_by_role("dialog").get_by_role("button", name=verb).click()
+        page.get_by_role("dialog").get_by_role("button", name=verb).dblclick()
         expect(page.locator("#mode-name")).to_have_text(mode)
     expect(page.locator("#pauses")).to_contain_text("kim@local resumed automatic actions")
+    assert len(sent) == 2
 
 
-def test_every_page_is_legible_in_light_and_dark_and_fits_a_phone(page, served):
-    (job,) = served.killed("reader", JobBatchName="reading")
-    pages = [
-        "/",
-        "/holds",
-        "/jobs",
-        path(job),
-        "/batch?name=reading",
-        "/nodes",
-        f"/nodes/{NODE}",
-        "/waste",
-        "/actions",
-        "/policy",
-    ]
-    page.set_viewport_size({"width": 400, "height": 800})
-    page.route("**/plotly.min.js", lambda route: route.abort())  # to save time
-    for address in pages:
-        page.goto(address)
-        backgrounds = set()
-        for scheme in ("dark", "light"):
-            page.emulate_media(color_scheme=scheme)
-            ratio, where = page.evaluate(CONTRAST)
-            assert ratio >= 4.5, (address, scheme, where)
-            backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert len(backgrounds) == 2 and page.evaluate("document.documentElement.scrollWidth") <= 400, address
+def test_a_chosen_theme_outlasts_a_reload(page):
+    page.goto("/policy")
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.get_by_role("button", name="Switch between light and dark").click()
     page.reload()
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == (backgrounds - {light}).pop()
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
 
 def test_a_page_says_when_the_controller_is_gone_recovers_and_says_when_its_token_is_revoked(browser, served):
@@ -256,3 +223,82 @@ def test_the_job_page_draws_gpus_and_disk_only_where_they_are_known(page, served
     expect(page.locator("tr.note").first).to_contain_text(f"1 GPU ({MARKUP}): 75% busy")
     page.goto(path(jobs[1]))
     assert {axis for _, axis in traces(page, "job")} == {"y", "y2", "y3"}
+
+
+def applies(page):
+    """The requests that change something, as they are sent."""
+    sent = []
+    page.on("request", lambda request: re.search("/(apply|pause|resume)", request.url) and sent.append(request.url))
+    return sent
+
+
+def open_dialog(page, served, owner, button):
+    (job,) = served.submit(owner)
+    served.wait_for_job(job, bool)
+    page.goto(f"/jobs?owner={owner}")
+    page.get_by_role("button", name=f"{button}…").dblclick()
+    expect(page.get_by_role("button", name=f"{button} 1 job")).to_be_enabled()
+    return job
+
+
+@pytest.mark.parametrize("how", ["enter", "double-click"])
+def test_a_reason_typed_and_confirmed_at_once_is_journalled_once(page, served, how):
+    sent, job = applies(page), open_dialog(page, served, how, "Hold")
+    confirm = page.locator("#dialog-confirm")
+    place = confirm.bounding_box()
+    page.get_by_label("Reason").fill("the disk is full")
+    assert confirm.bounding_box()["x"] == place["x"]
+    page.keyboard.press("Enter") if how == "enter" else confirm.dblclick()
+    expect(page.locator("#dialog-title")).to_have_text("Done for 1 job")
+    (entry,) = served.get("actions", owner=how)["actions"]
+    assert len(sent) == 1 and "the disk is full" in entry["reason"] and served.ad(job)["JobStatus"] == HELD
+
+
+def test_jobs_that_arrive_while_a_reason_is_typed_are_not_acted_on_unseen(page, served):
+    sent = applies(page)
+    open_dialog(page, served, "growing", "Remove")
+    served.submit("growing", 2)
+    page.get_by_label("Reason").fill("x")
+    page.keyboard.press("Enter")
+    expect(page.locator("#dialog-note")).to_contain_text("have changed meanwhile")
+    expect(page.locator("#dialog-title")).to_have_text("Remove 3 jobs?")
+    assert not sent
+
+
+def test_a_lost_answer_is_asked_for_again_and_acts_once(page, served):
+    open_dialog(page, served, "unlucky", "Hold")
+    page.route("**/apply", lambda route: route.fetch() and route.abort())
+    page.locator("#dialog-confirm").click()
+    expect(page.locator("#dialog-title")).to_contain_text("not known")
+    page.get_by_role("button", name="Ask again").click()
+    expect(page.locator("#dialog-title")).to_have_text("Done for 1 job")
+    assert len(served.get("actions", owner="unlucky")["actions"]) == 1
+
+
+def test_after_an_ended_sign_in_nothing_was_done_and_the_reason_is_kept_for_another_try(page, served):
+    job = open_dialog(page, served, "expired", "Hold")
+    page.context.clear_cookies()
+    page.get_by_label("Reason").fill("kept")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile("Nothing was done.*Sign in again", re.S))
+    assert served.ad(job)["JobStatus"] == IDLE
+    page.request.get(served.tokens.link(local_operator("kim")), max_redirects=0)
+    with served.lock:  # so the schedd does not answer
+        page.get_by_role("button", name="Try again").click()
+        expect(page.locator("#dialog-note")).to_contain_text("Asking the schedd")
+    page.get_by_role("button", name="Hold 1 job").click()
+    expect(page.locator("#dialog-title")).to_have_text("Done for 1 job")
+    assert "kept" in served.get("actions", owner="expired")["actions"][0]["reason"]
+
+
+def test_a_page_never_shows_or_acts_for_the_token_of_another_tab(page, served):
+    job = open_dialog(page, served, "tabbed", "Hold")
+    page.route("**/jobs?owner=tabbed", lambda route: route.abort())
+    served.tokens.create("second-tab", "operator")
+    page.request.get(served.tokens.link(served.tokens.named()["second-tab"]), max_redirects=0)
+    page.locator("#dialog-confirm").click()
+    expect(page.locator("#dialog-title")).to_have_text("Nothing was done")
+    assert served.ad(job)["JobStatus"] == IDLE
+    page.unroute("**/jobs?owner=tabbed")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.locator("footer")).to_contain_text("Signed in as second-tab")

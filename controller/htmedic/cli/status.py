@@ -52,6 +52,8 @@ def status(state_dir: Path, as_json: bool) -> None:
 
 
 def _mode(answer: Status) -> Text:
+    if answer.silent_s is not None:
+        return plain(f"not answering (it was {answer.mode})", "red")
     detail = ""
     if answer.paused:
         detail = f" by {answer.paused.who}, {age(answer.paused.since)} ago"

@@ -5,6 +5,7 @@ import click
 from htmedic.cli.client import user_name
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import clock, console, print_json, say, table
+from htmedic.console.token_warnings import token_warnings
 from htmedic.console.tokens import Role, Tokens, local_operator
 from htmedic_protocol.errors import HtmedicError
 
@@ -25,11 +26,14 @@ def tokens() -> None:
 def create(name: str, role: Role, owner: str | None, state_dir: Path, as_json: bool) -> None:
     """Make a token and print it, once. The journal records NAME for whatever is done with it."""
     secret = Tokens(state_dir).create(name, role, owner)
+    warnings = token_warnings(state_dir, owner)
     if as_json:
-        print_json({"name": name, "role": role, "owner": owner, "token": secret})
+        print_json({"name": name, "role": role, "owner": owner, "token": secret, "warnings": warnings})
     else:
         click.echo(secret)
         say(f"Keep it now: {state_dir} holds only its hash.")
+    for warning in warnings:
+        say(f"Warning: {warning}.")
 
 
 @tokens.command("list")

@@ -8,6 +8,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from htmedic.console.tokens import Token, Tokens
 from htmedic.views.reading import Reader, open_reader
+from htmedic.views.silence import silence_s, silence_text
 
 bearer = HTTPBearer(auto_error=False, description="From `htmedic tokens create`.")
 
@@ -21,7 +22,9 @@ def caller(
     request: Request,
     credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
     x_htmedic_user: Annotated[str, Header(include_in_schema=False)] = "",
+    x_htmedic_page_of: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Token:
+    """A page says whose it is, as another tab may have signed the browser in as someone else."""
     tokens = Tokens(request.app.state.state_dir)
     if credentials:
         token = tokens.holder(credentials.credentials, x_htmedic_user)
@@ -32,7 +35,19 @@ def caller(
     if token is None:
         advice = "a valid token is needed; make one with htmedic tokens create, on the controller's host"
         raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
+    if x_htmedic_page_of not in ("", token.identity):
+        advice = f"this browser has since signed in as {token.name}; reload the page"
+        raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
     return token
+
+
+def visitor(request: Request) -> Token | None:
+    """For an error page, which may be for an address that has no route to ask for a `Caller`."""
+    tokens = Tokens(request.app.state.state_dir)
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return tokens.holder(secret)
+    return tokens.redeem(request.cookies.get(cookie_name(request), ""), "session")
 
 
 Caller = Annotated[Token, Depends(caller)]
@@ -50,7 +65,13 @@ def _reader(request: Request, token: Caller) -> Iterator[Reader]:
 
 
 def _controller(request: Request) -> Callable[..., Any]:
-    ask: Callable[..., Any] = request.app.state.ask_controller
+    def ask(command: str, **arguments: Any) -> Any:
+        """A command for a frozen controller would be carried out at some later time, to everyone's surprise."""
+        with open_reader(request.app.state.state_dir) as reader:
+            if (age_s := silence_s(reader)) is not None:
+                raise HTTPException(503, f"this request was not passed on, as {silence_text(age_s)}")
+        return request.app.state.ask_controller(command, **arguments)
+
     return ask
 
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -13,11 +14,15 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
 from htmedic.console import api, assets, health, metrics, pages, signin
+from htmedic.console.access import visitor
+from htmedic.console.commanding import OutcomeUnknown
 from htmedic.console.guard import Guard
 from htmedic.console.kept import Kept
 from htmedic.console.rendering import render
 from htmedic.console.settings import ConsoleSettings
 from htmedic.views import Ambiguous, NotFound
+from htmedic.views.reading import open_reader
+from htmedic.views.status import status
 from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError, describe_os_error
 from htmedic_protocol.text import printable
@@ -61,7 +66,11 @@ def _refusal(request: Request, error: Exception) -> Response:
             {"loc": [printable(str(part)) for part in each["loc"]], "msg": printable(each["msg"]), "type": each["type"]}
             for each in error.errors()
         ]
-        text = "; ".join(f"{'.'.join(each['loc'][1:])}: {each['msg']}" for each in detail)
+        text = "; ".join(f"{'.'.join(each['loc'][1:])}: {each['msg']}".removeprefix(": ") for each in detail)
+        text = "the address cannot be used: " + text.replace("Value error, ", "")
+    elif isinstance(error, OutcomeUnknown):
+        code = 500
+        detail = text = printable(str(error))
     elif isinstance(error, HtmedicError):
         code = 404 if isinstance(error, NotFound) else 409 if isinstance(error, Ambiguous) else 400
         detail = text = printable(str(error))
@@ -74,4 +83,15 @@ def _refusal(request: Request, error: Exception) -> Response:
         return JSONResponse({"detail": detail}, code, headers)
     if code == 401:
         return signin.form(request)
-    return render(request, "error.html", code, code_shown=code, detail=text)
+    return render(request, "error.html", code, code_shown=code, detail=text, **_frame(request))
+
+
+def _frame(request: Request) -> dict[str, Any]:
+    """As much of the usual header and footer as the fault allows."""
+    frame: dict[str, Any] = {}
+    with suppress(HtmedicError, sqlite3.Error, OSError):
+        if token := visitor(request):
+            frame["token"] = token
+            with open_reader(request.app.state.state_dir, token.owner) as reader:
+                frame["pool"] = status(reader)
+    return frame

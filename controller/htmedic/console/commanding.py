@@ -12,6 +12,10 @@ from htmedic_protocol.errors import HtmedicError
 _PATIENCE_S = 600
 
 
+class OutcomeUnknown(HtmedicError):
+    """Unlike after a refusal, some of what was asked may have been done."""
+
+
 class CommandSender:
     def __init__(self, connection: "Connection[Any, Any]") -> None:
         self._connection = connection
@@ -28,7 +32,7 @@ class CommandSender:
         try:
             return answer.result(_PATIENCE_S)
         except TimeoutError:
-            raise HtmedicError("the controller has not answered yet; htmedic actions shows what it did") from None
+            raise OutcomeUnknown("the controller has not answered yet; htmedic actions shows what it did") from None
 
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
@@ -38,4 +42,4 @@ class CommandSender:
                 if error is None:
                     waiting.set_result(answer)
                 else:
-                    waiting.set_exception(HtmedicError(error))
+                    waiting.set_exception((OutcomeUnknown if answer else HtmedicError)(error))

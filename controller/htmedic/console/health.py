@@ -1,15 +1,14 @@
 """`/healthz` and `/readyz`. They need no token, so they tell nothing about the pool."""
 
 import sqlite3
-import time
-from contextlib import closing
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
-from htmedic.store.database import open_store, read_meta
+from htmedic.store.database import read_meta
 from htmedic.views.answers.pool import Health
-from htmedic.views.status import STALE_S
+from htmedic.views.reading import open_reader
+from htmedic.views.silence import silence_s, silence_text
 from htmedic_protocol.errors import HtmedicError
 
 router = APIRouter(tags=["Monitoring"])
@@ -37,12 +36,12 @@ def readyz(request: Request) -> JSONResponse:
 
 def _health(request: Request, ready: bool) -> JSONResponse:
     try:
-        with closing(open_store(request.app.state.state_dir, read_only=True)) as db:
-            controller = read_meta(db, "controller", {})
+        with open_reader(request.app.state.state_dir) as reader:
+            controller, silent_s = read_meta(reader.db, "controller", {}), silence_s(reader)
     except (HtmedicError, sqlite3.Error):
         return JSONResponse({"ok": False, "detail": "the store cannot be read"}, 503)
-    if time.time() - controller.get("updated", 0) > STALE_S:
-        return JSONResponse({"ok": False, "detail": "the controller has stored nothing for a minute; see its log"}, 503)
+    if silent_s is not None:
+        return JSONResponse({"ok": False, "detail": silence_text(silent_s)}, 503)
     if ready and not any(schedd["in_sync"] for schedd in controller["schedds"]):
         return JSONResponse({"ok": False, "detail": "no schedd is in sync; htmedic status says why"}, 503)
     return JSONResponse({"ok": True})

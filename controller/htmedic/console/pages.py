@@ -65,7 +65,9 @@ class _Page:
         return answer
 
     def go_to_job(self, job_id: str) -> Response:
-        return RedirectResponse(address(self.request.app.state.settings.console_prefix, job_path(job_id)), 303)
+        prefix = self.request.app.state.settings.console_prefix
+        view = {name: self.request.query_params.get(name) for name in ("at", "zoom")}
+        return RedirectResponse(address(prefix, job_path(job_id), **view), 303)
 
 
 Page = Annotated[_Page, Depends()]

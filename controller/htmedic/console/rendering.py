@@ -14,7 +14,6 @@ from pydantic_core import to_jsonable_python
 
 from htmedic.console import assets
 from htmedic.views.selection import literal
-from htmedic.views.status import STALE_S
 from htmedic.views.wording.evictions import eviction_text
 from htmedic.views.wording.gaps import gap_texts
 from htmedic.views.wording.peaks import NOT_WATCHED, peak_text
@@ -58,7 +57,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.policies["json.dumps_kwargs"] = {"default": to_jsonable_python}
-_templates.globals |= {"stale_s": STALE_S, "section": None, "not_watched": NOT_WATCHED}
+_templates.globals |= {"section": None, "not_watched": NOT_WATCHED}
 _templates.filters |= {
     "size": lambda mb: _UNKNOWN if mb is None else format_size(mb),
     "number": lambda number: f"{number:,.0f}",

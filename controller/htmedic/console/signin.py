@@ -8,9 +8,8 @@ from fastapi.responses import RedirectResponse
 
 from htmedic.console.access import cookie_name
 from htmedic.console.rendering import render
-from htmedic.console.tokens import Token, Tokens
+from htmedic.console.tokens import SESSION_LIFE_S, Token, Tokens
 
-_SESSION_LIFE_S = 7 * 86400
 _OWN_PAGE = re.compile(r"/(?:[a-z][!-\[\]-~]*|\?[!-~]*)?")
 
 router = APIRouter(include_in_schema=False)
@@ -25,8 +24,9 @@ def form(request: Request, problem: str | None = None, then: str | None = None) 
 @router.get("/signin")
 def follow_link(request: Request, ticket: str = "") -> Response:
     if token := Tokens(request.app.state.state_dir).redeem(ticket, "link"):
-        return _signed_in(request, token, "/")
-    return form(request, "That link has expired, or its token was revoked." if ticket else None, "/")
+        return _signed_in(request, token, "/", ticket)
+    problem = "That link has expired, or was ended by signing out or by revoking its token."
+    return form(request, problem if ticket else None, "/")
 
 
 @router.post("/signin")
@@ -40,19 +40,20 @@ async def send_token(request: Request) -> Response:
 
 @router.post("/signout")
 def sign_out(request: Request) -> Response:
+    Tokens(request.app.state.state_dir).sign_out(request.cookies.get(cookie_name(request), ""))
     prefix = request.app.state.settings.console_prefix
     response = RedirectResponse(f"{prefix}/signin", 303)
     response.delete_cookie(cookie_name(request), path=prefix or "/")
     return response
 
 
-def _signed_in(request: Request, token: Token, then: str) -> Response:
+def _signed_in(request: Request, token: Token, then: str, link: str = "") -> Response:
     settings = request.app.state.settings
     response = RedirectResponse(settings.console_prefix + then, 303)
     response.set_cookie(
         cookie_name(request),
-        Tokens(settings.state_dir).ticket(token, "session", _SESSION_LIFE_S),
-        max_age=_SESSION_LIFE_S,
+        Tokens(settings.state_dir).ticket(token, "session", SESSION_LIFE_S, link),
+        max_age=SESSION_LIFE_S,
         path=settings.console_prefix or "/",
         secure=bool(settings.console_url),
         httponly=True,

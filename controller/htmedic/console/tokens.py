@@ -15,15 +15,22 @@ from pathlib import Path
 from typing import Literal
 
 from htmedic.console.launch import ADDRESS_FILE, local_token
+from htmedic.console.signed_out import end_tickets, ended_tickets
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.files import write_atomically
 
 TOKENS_FILE = "tokens.json"
 LINK_LIFE_S = 3600
+SESSION_LIFE_S = 7 * 86400  # no link lives longer
 Role = Literal["viewer", "operator"]
 Purpose = Literal["link", "session"]
 _NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _OWNER = re.compile(r"\w[\w.@-]{0,127}", re.ASCII)
+_TICKET = re.compile(
+    r"(?P<claim>(?P<name>[\w.-]+)(?P<local>~local)?~(?P<expires>\d{1,12})(\.[0-9a-f]+(\.(?P<link>[0-9a-f]+))?)?)"
+    r"~(?P<signature>[0-9a-f]+)",
+    re.ASCII,
+)
 _RESERVED = ("htmedic", "local")  # the journal's names for a rule, and for whoever can read the state folder
 
 
@@ -42,6 +49,11 @@ class Token:
     @property
     def may_pause(self) -> bool:
         return self.may_act and self.owner is None
+
+    @property
+    def identity(self) -> str:
+        """No secret. It tells a token from a later one of the same name."""
+        return f"{self.name}/{self.created:.6f}"
 
 
 def local_operator(user: str) -> Token:
@@ -96,26 +108,34 @@ class Tokens:
             return local_operator(user)
         return next((token for token in self.named().values() if hmac.compare_digest(digest, token.sha256)), None)
 
-    def ticket(self, token: Token, purpose: Purpose, life_s: float) -> str:
-        claim = f"{token.name.replace('@', '~')}~{int(time.time() + life_s)}"
+    def ticket(self, token: Token, purpose: Purpose, life_s: float, link: str = "") -> str:
+        """No two are alike. A session's names the `link` that opened it, so that signing out can end both."""
+        marks = f".{secrets.token_hex(4)}" + f".{link.rpartition('~')[2]}" * bool(link)
+        claim = f"{token.name.replace('@', '~')}~{int(time.time() + life_s)}{marks}"
         return f"{claim}~{self._signature(token, purpose, claim)}"
 
     def redeem(self, ticket: str, purpose: Purpose) -> Token | None:
         """A ticket dies with its token, and is not revived by a new token of the same name."""
-        match = re.fullmatch(r"(([\w.-]+)(~local)?~(\d{1,12}))~([0-9a-f]+)", ticket, re.ASCII)
-        if not match or int(match[4]) < time.time():
+        match = _TICKET.fullmatch(ticket)
+        if not match or int(match["expires"]) < time.time():
             return None
-        token = (
-            local_operator(match[2] if match[3] else "")
-            if match[3] or match[2] == "local"
-            else self.named().get(match[2])
-        )
-        return token if token and hmac.compare_digest(match[5], self._signature(token, purpose, match[1])) else None
+        name, signature = match["name"], match["signature"]
+        local = match["local"] or name == "local"
+        token = local_operator(name if match["local"] else "") if local else self.named().get(name)
+        if not token or not hmac.compare_digest(signature, self._signature(token, purpose, match["claim"])):
+            return None
+        return None if signature in ended_tickets(self._state_dir) else token
+
+    def sign_out(self, session: str) -> None:
+        """Ends the session and its link. The token's other sessions go on."""
+        if self.redeem(session, "session") and (match := _TICKET.fullmatch(session)):
+            signatures = filter(None, (match["signature"], match["link"]))
+            end_tickets(self._state_dir, signatures, time.time() + SESSION_LIFE_S)
 
     def link(self, token: Token, life_s: float = LINK_LIFE_S) -> str:
         with suppress(FileNotFoundError, ValueError, KeyError):
             url = json.loads((self._state_dir / ADDRESS_FILE).read_text())["browser_url"]
-            return f"{url}/signin?ticket={self.ticket(token, 'link', life_s)}"
+            return f"{url}/signin?ticket={self.ticket(token, 'link', min(life_s, SESSION_LIFE_S))}"
         raise HtmedicError(
             f"no controller is running in {self._state_dir}; start one, or name another with --state-dir"
         )

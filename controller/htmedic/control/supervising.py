@@ -20,7 +20,10 @@ log = structlog.get_logger()
 
 
 class Supervised:
-    """The child may send `(number, command, arguments)`, and gets back `(number, error, answer)`."""
+    """The child may send `(number, command, arguments)`, and gets back `(number, error, answer)`.
+
+    Beside an error, a true answer means that the command broke off, and was not refused.
+    """
 
     def __init__(
         self,
@@ -80,6 +83,6 @@ class Supervised:
             reply = (number, str(error), None)
         except Exception as error:
             log.exception("a command failed", command=command)
-            reply = (number, f"the controller could not do that: {error}", None)
+            reply = (number, f"the controller could not do that: {error}", True)
         with suppress(OSError, RuntimeError):
             await asyncio.wrap_future(self._sender.submit(child.connection.send, reply))

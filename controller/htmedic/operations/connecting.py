@@ -20,7 +20,7 @@ from htmedic.store.database import STATE_FILE, Database, open_store, read_meta, 
 from htmedic.store.journal import Journal
 from htmedic.store.state import StateStore
 from htmedic.views.answers.pool import ControllerStatus
-from htmedic.views.status import STALE_S
+from htmedic.views.silence import STALE_S
 from htmedic_protocol.errors import HtmedicError
 
 

@@ -16,7 +16,7 @@ from htmedic.views.jobs import FLAGGED, OWN_RUN, job_id
 from htmedic.views.nodes import Glance, fleet
 from htmedic.views.problems import problem_groups
 from htmedic.views.reading import Reader
-from htmedic.views.status import STALE_S, status
+from htmedic.views.status import status
 from htmedic.views.suspects import suspects
 from htmedic.views.wording.waits import waiting
 from htmedic_protocol.text import counted, listed
@@ -116,9 +116,6 @@ def _item(kind: str, level: str, title: str, advice: str) -> Concern:
 
 def _controller_trouble(pool: Status) -> list[Concern]:
     items = [_item("controller", "error", "The controller has a problem", text) for text in pool.problems]
-    if (age_s := time.time() - pool.updated) > STALE_S:
-        title = f"The controller has stored nothing for {format_duration(age_s)}"
-        items.append(_item("controller", "error", title, "These figures are old. Check its log and its disk."))
     items += [_item("notice", "warning", each.title, each.detail) for each in pool.notices]
     if pool.breaker_open:
         advice = "Many jobs went on hold at once, so no rule removes, resubmits, holds or vacates until that passes."

@@ -1,8 +1,9 @@
 """A store as the views see it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class Reader:
     state_dir: Path | None = None  # None for a store that is only in memory, and so has no samples
     owner: str | None = None  # set where `db` shows only this owner's jobs
     assumed_policy: bool = False  # its decisions come from the built-in policy, which the site's may differ from
+    opened: float = field(default_factory=time.time)  # a slow request sees nothing that is stored later
 
     @cached_property
     def policy(self) -> Policy:

@@ -6,7 +6,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from htmedic.policy.model import Action
+from htmedic.policy.model import Action, Mode
+from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
 from htmedic.views.answers.acting import RuleInForce, Rules
 from htmedic.views.reading import Reader
@@ -34,10 +35,12 @@ def rules(reader: Reader) -> Rules:
         last = reader.db.execute(
             "SELECT time FROM journal WHERE rule = ? ORDER BY id DESC LIMIT 1", (rule.name,)
         ).fetchone()
+        paused = policy.mode_of(rule) is Mode.ACT and bool(read_meta(reader.db, "paused"))
         listed.append(
             RuleInForce(
                 name=rule.name,
-                mode=policy.mode_of(rule),
+                mode=Mode.ADVISE if paused else policy.mode_of(rule),
+                paused=paused,
                 action=rule.action,
                 state=" or ".join(rule.job_states),
                 settings=_written(rule, shown - {"name", "mode", "action", "state"}),

@@ -13,9 +13,9 @@ from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
 from htmedic.views.answers.pool import ControllerStatus, NodeCounts, Notice, ScheddStatus, Status
 from htmedic.views.reading import Reader
+from htmedic.views.silence import silence_s, silence_text
 from htmedic.views.wording.waits import stalls
 
-STALE_S = 60  # the controller stores its status every second
 _LATE_S, _FULL_BYTES = 3, 1 << 20
 
 
@@ -35,17 +35,21 @@ def status(reader: Reader) -> Status:
         if kind != Kind.NONE:
             outcomes[outcome] += count
     reporting = sum(now - seen <= silence_allowed_s(interval_s or 10) for seen, interval_s in heard)
+    silent_s, full_disk = silence_s(reader), _full_disk(reader, now - controller.updated)
+    set_to_act = [rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT]
     return Status.of(
         controller,
+        silent_s=silent_s,
         problems=[
+            *(full_disk or ([] if silent_s is None else [silence_text(silent_s)])),
             *controller.problems,
             *(stall for each in controller.schedds for stall in stalls(each)),
-            *_full_disk(reader, now - controller.updated),
         ],
         notices=[] if reader.owner else [*controller.notices, *_damaged_history(reader)],
         mode="paused" if paused else "acting" if policy.acts else "advising",
         paused=paused,
-        acting_rules=[rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT],
+        acting_rules=[] if paused else set_to_act,
+        paused_rules=set_to_act if paused else [],
         jobs=states,
         holds=dict(causes.most_common()),
         schedds=[ScheddStatus.of(each, jobs=by_schedd[each.name]) for each in controller.schedds],

@@ -59,7 +59,7 @@ function spread({ bins, bin_mb: width, requests }, colours) {
     name: "request", mode: "lines", line: { color: colours.text, dash: "dash", width: 1.5 }, hovertemplate: `request: %{x:,.4~r} ${unit}<extra></extra>`,
     x: requests.flatMap((each) => [each.request_mb / by, each.request_mb / by, null]), y: requests.flatMap(() => [0, 1.1 * tallest, null]),
   };
-  const xaxis = { range: [0, (1.04 * most) / by], ticksuffix: ` ${unit}`, tickformat: ",~f", showgrid: false, showline: true };
+  const xaxis = { fixedrange: true, tickangle: 0, range: [0, (1.04 * most) / by], ticksuffix: ` ${unit}`, tickformat: ",~f", showgrid: false, showline: true };
   const yaxis = { title: { text: "jobs" }, range: [0, 1.1 * tallest], ...(tallest < 6 && { dtick: 1 }) };
   return { traces: [...bars.filter((each) => largest(each.y)), line], layout: { barmode: "stack", xaxis, yaxis } };
 }

@@ -106,6 +106,8 @@ class Applied(Answer):
 class RuleInForce(Answer):
     name: str
     mode: str
+    paused: bool = False
+    """It is set to act, and its `mode` is `advise` only until htmedic is resumed."""
     action: str
     state: str
     settings: dict[str, str]

@@ -67,6 +67,8 @@ class ControllerStatus(Answer):
     simulated: bool = False
     listen: str = ""
     policy_file: str | None = None
+    policy_error: str | None = None
+    """Why that file was refused when it was last read. The policy from before stays in force."""
     breaker_open: bool = False
     problems: list[str] = []
     notices: list[Notice] = []
@@ -87,6 +89,10 @@ class Status(ControllerStatus):
     """`advising`, `acting` or `paused`."""
     paused: Pause | None
     acting_rules: list[str]
+    paused_rules: list[str] = []
+    """Those that will act again when htmedic is resumed."""
+    silent_s: float | None = None
+    """Set when the controller has stopped answering: for how long. The rest is then what it last stored."""
     jobs: Counts
     holds: Counts
     nodes: NodeCounts
