@@ -4,12 +4,14 @@ import { paragraph, sentence } from "./dialog.js";
 
 const LISTED = 200;
 const badge = (word) => element("span", `badge ${word}`, word);
+const isCluster = (id) => !/\.\d+$/.test(id); // its row stands for all that its factory has yet to make
 const sentences = (texts, className) => (texts ?? []).map((text) => paragraph(sentence(text), className));
 
 function link(id) {
   const [, schedd, local] = id.match(/^(?:(.*)#)?([^#]*)$/);
+  const batch = `${root}/batch?${new URLSearchParams({ cluster: local, ...(schedd && { schedd }) })}`;
   const path = [schedd, local].filter(Boolean).map(encodeURIComponent).join("/");
-  return Object.assign(element("a", "id", id), { href: `${root}/jobs/${path}` });
+  return Object.assign(element("a", "id", id), { href: isCluster(id) ? batch : `${root}/jobs/${path}` });
 }
 
 function table(jobs, cells) {
@@ -25,7 +27,7 @@ function tally(texts) {
 }
 
 export function planned(preview) {
-  const owners = tally(preview.jobs.map((job) => job.owner)).map(([owner, count]) => `${owner} (${count})`);
+  const owners = tally(preview.jobs.map((job) => job.owner)).map(([owner, count]) => (preview.unmade ? owner : `${owner} (${count})`));
   const whose = `Owners: ${owners.slice(0, 10).join(", ")}${owners.length > 10 ? "…" : "."}`;
   return [
     ...sentences(preview.summary, "lead"),
