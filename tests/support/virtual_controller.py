@@ -14,6 +14,7 @@ from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.control.settings import DriverSettings
 from htmedic.operations.by_hand import ByHand
 from htmedic.operations.connecting import Connection, engine_on, watched_schedds
+from htmedic.operations.undoing import Undoing
 from htmedic.policy.by_hand import Wish
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import EventsLogged
@@ -22,6 +23,7 @@ from htmedic.schedd.acting import perform
 from htmedic.store.database import open_store, scratch_store, write_meta
 from htmedic.store.journal import Journal
 from htmedic.store.state import StateStore
+from htmedic.views.actions import action_to_undo
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection
 from tests.support.intercepting import Intercepted
@@ -125,6 +127,10 @@ class VirtualController:
 
     def preview(self, action, who="operator", memory_mb=None, **selection):
         return self.run(self.by_hand.preview(Wish(action, who, memory_mb=memory_mb), Selection(**selection)))
+
+    def preview_undo(self, action=None, who="operator", owner=None):
+        undoing = Undoing(self.by_hand, Journal(self.db), self.drivers.schedds)
+        return self.run(undoing.preview(action_to_undo(self.reader, action, who).token, who, owner))
 
     def apply(self, preview, who="operator"):
         return self.run(self.by_hand.apply(preview.preview, who)).results

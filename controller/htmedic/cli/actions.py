@@ -1,5 +1,7 @@
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,38 +10,80 @@ from rich.text import Text
 
 from htmedic.cli.client import read
 from htmedic.cli.options import DURATION, json_option, state_dir_option
-from htmedic.cli.output import Table, clock, coloured, console, plain, print_json, table
+from htmedic.cli.output import Table, clock, coloured, console, paging_note, plain, print_json, say, table
 from htmedic.policy.decisions import Outcome
+from htmedic.views import NotFound
 from htmedic.views import actions as view
-from htmedic.views.answers.acting import Actions, JournalEntry
+from htmedic.views.action_groups import action_groups
+from htmedic.views.answers.acting import ActionGroup, ActionGroups, Actions, JournalEntry
+
+ACTION_ID = click.IntRange(1, 1 << 62)
 
 
 @click.command()
 @click.option("--job", metavar="ID", help="Only this job and its resubmissions.")
+@click.option("--action", type=ACTION_ID, metavar="ID", help="Only this action by hand, job by job.")
 @click.option("--owner")
 @click.option("--rule")
+@click.option("--who", metavar="NAME", help="Only what this token or user@local did.")
 @click.option("--outcome", type=click.Choice([outcome.value for outcome in Outcome], case_sensitive=False))
 @click.option("--since", type=DURATION, help="Only this far back, such as 2h.")
 @click.option("--all", "everything", is_flag=True, help="Include the decisions to do nothing.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=100, show_default=True)
+@click.option("--offset", type=click.IntRange(0, 1 << 40), default=0, help="Skip so many of the newest.")
 @state_dir_option
 @json_option
-def actions(state_dir: Path, as_json: bool, since: float | None, **filters: Any) -> None:
-    """List what htmedic did or advised, and why, newest first."""
+def actions(state_dir: Path, as_json: bool, since: float | None, offset: int, **filters: Any) -> None:
+    """List what htmedic did or advised, and why, newest first.
+
+    An action by hand is one row, whose ID `htmedic undo` takes. --action ID and --json give an entry for each job.
+    """
     filters["since"] = None if since is None else time.time() - since
-    answer = read(state_dir, Actions, "actions", lambda reader: view.actions(reader, **filters), **filters)
+    filters["offset"] = offset
+    given = {name: value for name, value in filters.items() if value is not None}
+    if not as_json and "action" not in given:
+        with suppress(NotFound):  # an older controller has no groups, and an unknown job is refused again below
+            grouped = read(state_dir, ActionGroups, "action-groups", partial(action_groups, **given), **given)
+            note = paging_note("actions", offset, len(grouped.groups), more=grouped.more)
+            return _show(_groups_table(grouped.groups), note)
+    answer = read(state_dir, Actions, "actions", partial(view.actions, **given), **given)
     if as_json:
-        print_json(answer)
-    else:
-        console().print(actions_table(answer.actions) if answer.actions else "No actions match.")
+        return print_json(answer)
+    return _show(actions_table(answer.actions), paging_note("entries", offset, len(answer.actions), more=answer.more))
+
+
+def _show(rows: Table, note: str | None) -> None:
+    if rows.rows or not note:
+        console().print(rows if rows.rows else "No actions match.")
+    if note:
+        say(note)
+
+
+def _by(entry: JournalEntry) -> str | None:
+    return entry.who if entry.who != "htmedic" else entry.rule and f"rule {entry.rule}"
+
+
+def _groups_table(groups: Iterable[ActionGroup]) -> Table:
+    def row(group: ActionGroup) -> tuple[Any, ...]:
+        entry, several = group.first, group.count > 1
+        outcomes = [Text(f"{count:,} " * several) + coloured(name) for name, count in group.outcomes.items()]
+        if group.undone:
+            outcomes.append(Text(f"{group.undone:,} " * (group.undone < group.count) + "undone"))
+        detail = entry.detail if not several else group.new_jobs and f"resubmitted as {group.new_jobs}"
+        what = plain(f"{group.jobs}: {entry.reason}" + (f" — {detail}" if detail else ""))
+        return entry.action_id, clock(entry.time), ", ".join(group.kinds), Text(", ").join(outcomes), _by(entry), what
+
+    return table((">ID", "TIME", "ACTION", "OUTCOME", "BY", "JOBS AND REASON"), map(row, groups), wrap_last=True)
 
 
 def actions_table(entries: Iterable[JournalEntry], with_job: bool = True, with_evidence: bool = False) -> Table:
     def row(entry: JournalEntry) -> tuple[Any, ...]:
         lines = [plain(entry.reason + (f" — {entry.detail}" if entry.detail else ""))]
         lines += [plain(fact, "dim") for fact in entry.evidence] * with_evidence
-        by = entry.who if entry.who != "htmedic" else entry.rule and f"rule {entry.rule}"
         job = [entry.job] * with_job
-        return clock(entry.time), *job, entry.kind, coloured(entry.outcome), by, Text("\n").join(lines)
+        what = entry.kind, coloured(entry.outcome), _by(entry), Text("\n").join(lines)
+        return entry.action_id, clock(entry.time), *job, *what
 
-    return table(("TIME", *["JOB"] * with_job, "ACTION", "OUTCOME", "BY", "REASON"), map(row, entries), wrap_last=True)
+    return table(
+        (">ID", "TIME", *["JOB"] * with_job, "ACTION", "OUTCOME", "BY", "REASON"), map(row, entries), wrap_last=True
+    )

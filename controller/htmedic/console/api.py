@@ -12,6 +12,7 @@ from htmedic.console.tokens import Token
 from htmedic.policy.by_hand import Wish
 from htmedic.policy.model import Policy
 from htmedic.views import (
+    action_groups,
     actions,
     advice,
     batch,
@@ -28,7 +29,7 @@ from htmedic.views import (
     waste,
     why,
 )
-from htmedic.views.answers.acting import Actions, Applied, Pauses, PauseState, Preview, Rules
+from htmedic.views.answers.acting import ActionGroups, Actions, Applied, Pauses, PauseState, Preview, Rules
 from htmedic.views.answers.advice import Advice
 from htmedic.views.answers.batches import BatchSummary, Waste
 from htmedic.views.answers.holds import HoldGroups, Holds
@@ -202,6 +203,12 @@ def get_actions(reader: Store, query: Annotated[queries.ActionsQuery, Query()]) 
     return actions.actions(reader, **query.given())
 
 
+@router.get("/action-groups", tags=["Acting"], responses=_ONE_JOB)
+def get_action_groups(reader: Store, query: Annotated[queries.ActionsQuery, Query()]) -> ActionGroups:
+    """The same as `groups`: one for each action by hand, with its `count`, `jobs` and `outcomes`, and `can_undo`."""
+    return action_groups.action_groups(reader, **query.given())
+
+
 @router.get("/pauses", tags=["Acting"])
 def get_pauses(reader: Store) -> Pauses:
     """The latest `pauses` and resumptions, newest first: `time`, `who` and `paused`."""
@@ -211,6 +218,12 @@ def get_pauses(reader: Store) -> Pauses:
 @router.post("/previews", tags=["Acting"])
 def post_preview(reader: Store, ask: Ask, token: Operator, body: queries.PreviewRequest) -> Preview:
     """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
+    if body.action == "undo":
+        entry = actions.action_to_undo(reader, body.undo, token.name)
+        if token.owner and entry.who != token.name:
+            raise HTTPException(403, f"the token {token.name} can undo only its own actions, and that is {entry.who}'s")
+        answer = ask("undo", token=entry.token, who=token.name, owner=token.owner, reason=body.reason)
+        return Preview.model_validate(answer)
     selection = body.selection
     selection.require_narrowing()
     if token.owner:

@@ -17,7 +17,9 @@ from htmedic.console.rendering import address, job_path, render
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.pool.jobs import State
 from htmedic.views import (
+    Ambiguous,
     NotFound,
+    action_groups,
     actions,
     batch,
     holds,
@@ -37,6 +39,7 @@ from htmedic.views.reading import Reader, open_reader
 from htmedic.views.selection import Selection, Text, literal
 from htmedic.views.wording.peaks import range_text
 from htmedic.views.wording.why import laid_out
+from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import shorten
 
@@ -216,16 +219,28 @@ def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) ->
 @router.get("/actions")
 def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    entries = actions.actions(page.reader, limit=_ROWS + 1, offset=query.offset, **filters).actions
-    return page.show(
-        "actions",
-        pauses=actions.pauses(page.reader).pauses,
-        filters=filters,
-        offset=query.offset,
-        rows=_ROWS,
-        entries=entries,
-        outcomes=[*Outcome],
-    )
+    values: dict[str, Any] = {"filters": filters, "offset": query.offset, "rows": _ROWS, "outcomes": [*Outcome]}
+    values |= {
+        "pauses": actions.pauses(page.reader).pauses,
+        "problem": None,
+        "groups": [],
+        "entries": [],
+        "more": False,
+    }
+    try:
+        if query.action:
+            its_jobs = actions.actions(page.reader, _ROWS, query.offset, **filters)
+            groups = action_groups.action_groups(page.reader, **filters).groups
+            return page.show(
+                "actions", **values | {"groups": groups, "entries": its_jobs.actions, "more": its_jobs.more}
+            )
+        answer = action_groups.action_groups(page.reader, _ROWS, query.offset, **filters)
+        return page.show("actions", **values | vars(answer))
+    except HtmedicError as error:  # the filters stay, to be corrected
+        choices = actions.jobs_called(page.reader, query.job) if query.job and isinstance(error, Ambiguous) else []
+        response = page.show("actions", **values | {"problem": str(error), "choices": choices})
+        response.status_code = 409 if choices else 404 if isinstance(error, NotFound) else 400
+        return response
 
 
 @router.get("/policy")

@@ -1,7 +1,7 @@
 """The query parameters that the API and the pages share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import Query
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -24,6 +24,7 @@ def _sort(text: str) -> str:
 
 
 Limit = Annotated[int, Field(ge=1, le=100_000)]
+ActionId = Annotated[int, Field(ge=1, le=1 << 62)]
 Offset = Annotated[int, Field(ge=0, le=1 << 40)]
 Hours = Annotated[float, Query(gt=0, le=KEEP_TRENDS_S / 3600, description="How far back the trends reach.")]
 Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Chooses the process tree; seconds since 1970.")]
@@ -120,6 +121,7 @@ class AdviceQuery(Parameters):
 
 class ActionsQuery(Parameters):
     job: Text = None
+    action: Annotated[ActionId | None, Field(description="Only the entries of this action by hand.")] = None
     owner: NamePattern = None
     rule: NamePattern = None
     who: Annotated[NamePattern, Field(description="A token's name, `user@local`, or `htmedic` for a rule.")] = None
@@ -148,7 +150,16 @@ class WastePageQuery(WasteFilter):
 
 class PreviewRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    action: Annotated[WishedAction, Field(description="`advice` does what the rules advise.")]
-    selection: Selection
+    action: Annotated[WishedAction | Literal["undo"], Field(description="`advice` does what the rules advise.")]
+    selection: Annotated[Selection, Field(description="For every action but `undo`.")] = Selection()
+    undo: Annotated[ActionId | None, Field(description="The action to undo. Default: this token's last.")] = None
     reason: Text = None
     memory_mb: Annotated[int, Field(ge=1, le=1 << 30), BeforeValidator(parse_request_mb)] | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_action(self) -> "PreviewRequest":
+        if self.action == "undo" and (self.selection.given() or self.memory_mb):
+            raise ValueError("an undo takes back a whole action, and takes no selection or memory_mb")
+        if self.action != "undo" and (self.undo or "selection" not in self.model_fields_set):
+            raise ValueError(f"{self.action} takes a selection, and no undo")
+        return self

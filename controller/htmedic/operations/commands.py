@@ -6,6 +6,7 @@ from htmedic.control.drivers import Drivers
 from htmedic.control.supervising import Commands
 from htmedic.operations.applying_once import ApplyingOnce
 from htmedic.operations.by_hand import ByHand
+from htmedic.operations.undoing import Undoing
 from htmedic.schedd import reading
 from htmedic.views.answers.acting import PauseState
 from htmedic_protocol.errors import HtmedicError
@@ -24,4 +25,5 @@ def commands_for(drivers: Drivers) -> Commands:
         return await driver.caller.call(reading.whole_ad, (cluster, proc), submitted)
 
     by_hand = ByHand(drivers.engine, drivers.journal, drivers.schedds)
-    return {"preview": by_hand.preview, "apply": ApplyingOnce(by_hand.apply), "pause": pause, "ad": ad}
+    undo = Undoing(by_hand, drivers.journal, drivers.schedds).preview
+    return {"preview": by_hand.preview, "undo": undo, "apply": ApplyingOnce(by_hand.apply), "pause": pause, "ad": ad}

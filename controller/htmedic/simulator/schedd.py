@@ -188,7 +188,7 @@ class SimulatedSchedd:
     def _enter(self, ad: ClassAd, status: int) -> None:
         if status != RUNNING and "RemoteHost" in ad:
             _rename(ad, "RemoteHost")
-        ad.update({"JobStatus": status, "EnteredCurrentStatus": int(self._clock())})
+        ad.update({"LastJobStatus": ad["JobStatus"], "JobStatus": status, "EnteredCurrentStatus": int(self._clock())})
         self._leave_if_done(ad)
 
     def _leave_if_done(self, ad: ClassAd) -> None:

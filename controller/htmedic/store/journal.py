@@ -32,9 +32,17 @@ from htmedic.store.learning import read_kind
 DECISION = "rule, kind, outcome, reason_codes, attribute, before, after"  # the columns that `decision_in` reads
 # The entries of one action by hand share a token, and the first of them gives the action its id.
 _ACTION_ID = "SELECT min(id) FROM main.journal AS first WHERE NOT first.automatic AND first.token = journal.token"
+# A removal is taken back by any copy of its job.
+UNDONE = """CASE WHEN automatic THEN 0 ELSE EXISTS (
+    SELECT 1 FROM main.journal AS later INDEXED BY journal_by_job
+    WHERE (later.cluster, later.proc, later.schedd, later.submitted)
+        = (journal.cluster, journal.proc, journal.schedd, journal.submitted) AND later.id > journal.id
+        AND (later.undoes = journal.token AND later.outcome = 'done' OR journal.kind = 'remove' AND later.new_cluster)
+) END"""
+_REVERSIBLE = frozenset({Kind.HOLD, Kind.RELEASE, Kind.RAISE_AND_RELEASE, Kind.RAISE, Kind.LOWER, Kind.REMOVE})
 _ENTRY = f"""
     id, time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, detail, settled, new_cluster, pid,
-    new_proc, token, undoes, CASE WHEN NOT automatic THEN ({_ACTION_ID}) END, evidence_codes, {DECISION}
+    new_proc, token, undoes, CASE WHEN NOT automatic THEN ({_ACTION_ID}) END, {UNDONE}, evidence_codes, {DECISION}
 """
 _WRITTEN = f"""
     time, schedd, cluster, proc, submitted, owner, user, lineage, occasion, who, automatic, {DECISION}, evidence_codes,
@@ -75,6 +83,7 @@ class Entry(NamedTuple):
     token: str
     undoes: str | None  # the token of the action that it takes back
     action_id: int | None  # None unless a person confirmed it
+    undone: bool
     findings: tuple[Finding, ...]
     decision: Decision  # with the outcome as it now stands
 
@@ -83,8 +92,17 @@ class Entry(NamedTuple):
         return id_text(self.schedd, self.cluster, self.proc)
 
     @property
+    def is_reversible(self) -> bool:
+        by_hand = self.action_id is not None and self.undoes is None
+        return by_hand and is_reversible(self.decision.kind, self.decision.outcome)
+
+    @property
     def new_job(self) -> str | None:
         return f"{self.schedd}#{self.new_cluster}.{self.new_proc}" if self.new_cluster else None
+
+
+def is_reversible(kind: str, outcome: str) -> bool:
+    return kind in _REVERSIBLE and outcome == Outcome.DONE
 
 
 def decision_in(row: Row) -> Decision:

@@ -2,11 +2,13 @@
 
 import json
 import math
+from typing import Any, NamedTuple
 
 from htmedic.policy.decisions import Kind
 from htmedic.pool.ads import JobAd
 from htmedic.store.database import Row, read_meta
 from htmedic.store.journal import Entry, Journal
+from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.acting import Actions, JournalEntry, Pauses, RequestChange
 from htmedic.views.jobs import find_job
 from htmedic.views.owners import owner_in_tables
@@ -14,6 +16,8 @@ from htmedic.views.reading import Reader
 from htmedic.views.selection import name_term
 from htmedic.views.wording.findings import reason_text, words
 from htmedic.views.wording.requests import submit_line
+from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.jobid import parse_job_id
 
 # Its own, and that of the job whose clone it is. Of several jobs with the clone's id, that is the first after the original.
 _LINEAGES = """
@@ -41,6 +45,7 @@ def shown(entry: Entry) -> JournalEntry:
         change=change and RequestChange(**change._asdict(), submit_line=submit_line(change.attribute, change.after)),
         evidence=list(map(words, entry.findings)),
         new_job=entry.new_job,
+        can_undo=entry.is_reversible and not entry.undone,
     )
 
 
@@ -59,33 +64,94 @@ def is_about(entry: Entry, job: Row) -> bool:
     return (entry.cluster, entry.proc, entry.submitted) == (job["cluster"], job["proc"], job["submitted"])
 
 
-def actions(
-    reader: Reader,
-    job: str | None = None,
-    owner: str | None = None,
-    rule: str | None = None,
-    outcome: str | None = None,
-    since: float | None = None,
-    everything: bool = False,
-    limit: int = 100,
-    offset: int = 0,
-    who: str | None = None,
-) -> Actions:
-    """Newest first. `everything` includes the decisions to do nothing."""
-    given = {"owner": owner_in_tables(reader, owner), "rule": rule, "outcome": outcome, "who": who}
-    filters = {name: value for name, value in given.items() if value is not None}
-    terms = [name_term(name, value) for name, value in filters.items()]
-    parameters: list[object] = [*filters.values()]
-    if not everything and outcome is None:
-        terms.append(f"kind != '{Kind.NONE}'")
-    if since is not None:
-        terms.append("time >= ?")
-        parameters.append(since)
-    if job is not None:
-        terms.append("id IN (SELECT value FROM json_each(?))")
-        parameters.append(json.dumps([entry.id for entry in lineage_entries(reader, find_job(reader, job))]))
-    where = f"{' AND '.join(terms) or '1'} ORDER BY id DESC LIMIT ? OFFSET ?"
-    return Actions(actions=list(map(shown, Journal(reader.db).entries(where, [*parameters, limit, offset]))))
+class JournalFilter(NamedTuple):
+    job: str | None = None
+    action: int | None = None
+    owner: str | None = None
+    rule: str | None = None
+    who: str | None = None
+    outcome: str | None = None
+    since: float | None = None
+    everything: bool = False  # the decisions to do nothing too
+
+    def sql(self, reader: Reader) -> tuple[str, list[object]]:
+        """What follows WHERE, and its parameters."""
+        owner = owner_in_tables(reader, self.owner)
+        names = {"owner": owner, "rule": self.rule, "outcome": self.outcome, "who": self.who}
+        terms: dict[str, object] = {name_term(name, value): value for name, value in names.items() if value is not None}
+        if not self.everything and self.outcome is None:
+            terms["+kind != ?"] = Kind.NONE
+        if self.since is not None:
+            terms["time >= ?"] = self.since
+        if self.job is not None:
+            terms["id IN (SELECT value FROM json_each(?))"] = json.dumps(_entries_about(reader, self.job))
+        if self.action is not None:
+            terms["NOT automatic AND token = ?"] = find_action(reader, self.action).token
+        return " AND ".join(terms) or "1", list(terms.values())
+
+
+def actions(reader: Reader, limit: int = 100, offset: int = 0, **filters: Any) -> Actions:
+    """Newest first. The `filters` are those of a `JournalFilter`."""
+    where, parameters = JournalFilter(**filters).sql(reader)
+    page = f"{where} ORDER BY id DESC LIMIT ? OFFSET ?"
+    entries = list(Journal(reader.db).entries(page, [*parameters, limit + 1, offset]))
+    return Actions(actions=list(map(shown, entries[:limit])), more=len(entries) > limit)
+
+
+def jobs_called(reader: Reader, text: str) -> list[str]:
+    """The whole ids that this one may mean, be the jobs in a queue or only in the journal."""
+    try:
+        wanted = parse_job_id(text)
+    except ValueError as error:
+        raise HtmedicError(str(error)) from None
+    query = """
+        SELECT schedd FROM jobs WHERE (cluster, proc) = (?1, ?2)
+        UNION SELECT schedd FROM journal WHERE (cluster, proc) = (?1, ?2)
+    """
+    schedds = (schedd for (schedd,) in reader.db.execute(query, (wanted.cluster, wanted.proc or 0)))
+    return [f"{name}#{wanted.cluster}.{wanted.proc or 0}" for name in schedds if wanted.schedd in (None, name)]
+
+
+def _entries_about(reader: Reader, text: str) -> list[int]:
+    """A job that has left its queue is as likely to be meant as one that is there."""
+    meant = jobs_called(reader, text)
+    if len(meant) > 1:
+        raise Ambiguous(f"{text.strip()} is on more than one schedd; write " + " or ".join(meant))
+    try:
+        return [entry.id for entry in lineage_entries(reader, find_job(reader, text))]
+    except NotFound:
+        if not meant:
+            raise
+    schedd, cluster, proc, _ = parse_job_id(meant[0])  # a command acted on it with no controller
+    lineages = "SELECT lineage FROM journal WHERE (cluster, proc, schedd) = (?, ?, ?)"
+    rows = reader.db.execute(f"SELECT id FROM journal WHERE lineage IN ({lineages})", (cluster, proc, schedd))
+    return [entry for (entry,) in rows]
+
+
+def find_action(reader: Reader, id: int) -> Entry:
+    """An entry of the action by hand that this id, or that of any of its entries, names."""
+    entry = next(Journal(reader.db).entries("id = ?", [id]), None)
+    if entry is None:  # the action's first job may be another owner's
+        of_its_action = "NOT automatic AND token = (SELECT token FROM main.journal WHERE id = ? AND NOT automatic)"
+        entry = next(Journal(reader.db).entries(f"{of_its_action} LIMIT 1", [id]), None)
+    if entry is None:
+        raise NotFound(f"there is no action {id}; htmedic actions lists those that there are")
+    if entry.action_id is None:
+        raise HtmedicError(f"{id} is a rule's own decision about {entry.job}, and not an action by hand")
+    return entry
+
+
+def action_to_undo(reader: Reader, id: int | None, who: str) -> Entry:
+    """With no id, the last of `who` that was not itself an undo. So undoing twice goes no further back."""
+    if id is None:
+        last = "NOT automatic AND undoes IS NULL AND who = ? ORDER BY id DESC LIMIT 1"
+        if entry := next(Journal(reader.db).entries(last, [who]), None):
+            return entry
+        raise NotFound(f"{who} has done nothing by hand; for another's action, give its id from htmedic actions")
+    entry = find_action(reader, id)
+    if entry.undoes:
+        raise HtmedicError(f"action {entry.action_id} is itself an undo; hold, release, edit or remove its jobs anew")
+    return entry
 
 
 def pauses(reader: Reader) -> Pauses:

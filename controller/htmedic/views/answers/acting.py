@@ -28,10 +28,34 @@ class JournalEntry(Answer):
     new_job: str | None
     action_id: int | None = None
     """Shared by the entries of one action by hand. Null for a rule's own."""
+    undone: bool = False
+    can_undo: bool = False
+    """It is of a kind that `undo` takes back, and has not been."""
 
 
 class Actions(Answer):
     actions: list[JournalEntry]
+    more: bool = False
+
+
+class ActionGroup(Answer):
+    """An action by hand, or one entry of a rule."""
+
+    first: JournalEntry
+    count: int
+    jobs: str
+    """Their ids in short, such as `schedd#12.0-5, 13.0`."""
+    new_jobs: str
+    owners: Counts
+    kinds: Counts
+    outcomes: Counts
+    undone: int
+    can_undo: bool
+
+
+class ActionGroups(Answer):
+    groups: list[ActionGroup]
+    more: bool
 
 
 class Pause(Answer):

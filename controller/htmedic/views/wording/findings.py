@@ -105,7 +105,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "earlier_try": "an earlier try of this DAG node needed more",
     "bad_nodes": lambda nodes: f"jobs like it fail on {listed(nodes)} through no fault of their own",
     "by_hand": lambda reason: reason or "asked for by hand",
-    "undo": "undo of action {action}".format,
+    "undo": lambda action, reason: f"undo of action {action}" + (f": {reason}" if reason else ""),
     # What may follow.
     "and": "; ",
     "why_idle": lambda problem, **figures: f" ({idle_fault(Finding(problem, figures))})",

@@ -1,0 +1,99 @@
+"""What it takes to undo one entry of an action by hand, or why its job is left as it is."""
+
+from typing import NamedTuple
+
+import classad2
+
+from htmedic.policy.decisions import UNSETTLED, Change, Kind, Outcome
+from htmedic.policy.reversals import Reversal
+from htmedic.pool.ads import HELD, REMOVED
+from htmedic.pool.inspections import Inspection
+from htmedic.pool.jobs import ACTIVE
+from htmedic.schedd.ads import inspection
+from htmedic.schedd.calls import mark_of
+from htmedic.schedd.former_holds import former_hold, persons_hold
+from htmedic.schedd.ladders import ON_EVICT, turning_off
+from htmedic.schedd.queue import ClassAd
+from htmedic.schedd.reading import old_syntax
+from htmedic.schedd.values import integer
+from htmedic.store.journal import Entry, Journal
+from htmedic.views.wording import undoing as words
+
+
+class Plan(NamedTuple):
+    job: Inspection  # as it is now or, if it was removed, as it was then
+    kind: Kind
+    reversal: Reversal
+
+
+def plan_for(journal: Journal, entry: Entry, now: Inspection | None) -> Plan | str:
+    """`now` is the job as the queue has it."""
+    if why := _refusal(journal, entry):
+        return why
+    then = journal.order_of(entry).job
+    try:
+        ad_then = classad2.ClassAd(then.text)
+        if entry.decision.kind is Kind.REMOVE:
+            return _bring_back(then, ad_then)
+        if now is None or now.ad.state not in ACTIVE:
+            return words.ended(now and now.ad.state)
+        if now.unreadable:
+            return words.UNREADABLE
+        if entry.decision.kind is Kind.HOLD:
+            return _end_the_hold(entry, ad_then, now)
+        return _put_back(entry, then, ad_then, now)
+    except UnicodeError:
+        return words.UNREADABLE
+
+
+def _refusal(journal: Journal, entry: Entry) -> str | None:
+    about_it = journal.about(entry)
+    if any(each.decision.outcome in UNSETTLED for each in about_it):
+        return words.UNSETTLED
+    if entry.decision.outcome is not Outcome.DONE:
+        return words.had_no_effect(entry)
+    if not entry.is_reversible:
+        return words.not_taken_back(entry)
+    if entry.undone:
+        return words.undone_already(next((each.new_job for each in about_it[::-1] if each.new_job), None))
+    return None
+
+
+def _bring_back(then: Inspection, ad_then: ClassAd) -> Plan | str:
+    job = None if then.unreadable else inspection(ad_then, in_queue=False)
+    if job is None:
+        return words.cannot_return("unreadable")
+    if kind := "other_domain" if "@" in (then.ad.owner or "") else job.uncloneable:
+        return words.cannot_return(kind)
+    removed = job._replace(ad=job.ad._replace(status=REMOVED))
+    return Plan(removed, Kind.RESUBMIT, Reversal(former_hold=former_hold(ad_then)))
+
+
+def _end_the_hold(entry: Entry, ad_then: ClassAd, now: Inspection) -> Plan | str:
+    if now.ad.status != HELD:
+        return words.RELEASED_SINCE
+    if not (now.ad.reason or "").startswith(mark_of(entry.token)):
+        return words.HELD_SINCE
+    taken_over = former_hold(ad_then)
+    return Plan(now, Kind.UNDO, Reversal(release=taken_over is None, former_hold=taken_over))
+
+
+def _put_back(entry: Entry, then: Inspection, ad_then: ClassAd, now: Inspection) -> Plan | str:
+    """A hold that was not a person's comes back as one by hand, or the rules would release the job again."""
+    reversal, change = Reversal(), entry.decision.change
+    if entry.decision.kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE):
+        if now.ad.status == HELD or now.ad.holds != then.ad.holds:
+            return words.HELD_SINCE
+        reversal = Reversal(hold=True, former_hold=persons_hold(ad_then))
+    if change and change.before != change.after:
+        if integer(classad2.ClassAd(now.text), change.attribute) != change.after:
+            return words.EDITED_SINCE
+        reversal = reversal._replace(request=(change.attribute, change.after), sources=_sources(ad_then, change))
+    return Plan(now, Kind.UNDO, reversal) if reversal != Reversal() else words.CHANGED_NOTHING
+
+
+def _sources(ad_then: ClassAd, change: Change) -> tuple[tuple[str, str], ...]:
+    """The request as it was written, and before it the job's own ladder, if the raise turned that off."""
+    sources = {name.lower(): source for name, source in old_syntax(ad_then).items()}
+    names = [ON_EVICT, change.attribute] if turning_off(ad_then, change.attribute) else [change.attribute]
+    return tuple((name, sources.get(name.lower(), "undefined")) for name in names)

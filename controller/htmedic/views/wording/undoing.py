@@ -1,0 +1,120 @@
+"""An undo in plain words: what it will do, what it leaves and why, and what it cannot restore."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from htmedic.policy.decisions import Kind, Outcome
+from htmedic.policy.orders import Order
+from htmedic.policy.reversals import Reversal
+from htmedic.pool.ads import RUNNING
+from htmedic.store.journal import Entry
+from htmedic.views.wording.findings import UNCLONEABLE
+from htmedic.views.wording.requests import amount, command
+from htmedic_protocol.text import counted, shorten
+
+UNSETTLED = "the outcome of an action on it is not known yet; undo again once it is"
+UNREADABLE = "its ad cannot be read, so it cannot be compared with what it was"
+RELEASED_SINCE = "it has been released since"
+HELD_SINCE = "it has been held anew since"
+EDITED_SINCE = "its request has been changed again since"
+CHANGED_NOTHING = "the action did not change its request"
+
+DEEDS = {
+    Kind.RAISE_AND_RELEASE: "raised and released",
+    Kind.RELEASE: "released",
+    Kind.RAISE: "raised the request of",
+    Kind.LOWER: "lowered the request of",
+    Kind.SIZE_FACTORY: "sized the factory of",
+    Kind.AVOID: "steered",
+    Kind.RESUBMIT: "resubmitted",
+    Kind.REMOVE: "removed",
+    Kind.HOLD: "held",
+    Kind.VACATE: "vacated",
+    Kind.NOTIFY: "sent a notice about",
+}
+_WAY_OUT = {
+    "dag_node": "submit the DAG again, and its rescue file runs the node",
+}
+_MOST_STEPS = 6
+
+
+def ended(state: str | None) -> str:
+    return f"it is {state} now" if state else "it has left the queue"
+
+
+def had_no_effect(entry: Entry) -> str:
+    return f"the action did nothing to it ({entry.detail or entry.decision.outcome})"
+
+
+def not_taken_back(entry: Entry) -> str:
+    if entry.decision.kind is Kind.RESUBMIT:
+        return f"a resubmit is not undone, as its copy is the job now; htmedic remove {entry.new_job} removes that"
+    if entry.decision.kind is Kind.AVOID:
+        return "steering ends by itself, or with htmedic nodes clear"
+    return f"it is beyond undo that htmedic {DEEDS.get(entry.decision.kind, 'changed')} it"
+
+
+def undone_already(copy: str | None) -> str:
+    return f"it is back already, as {copy}" if copy else "that has been undone already"
+
+
+def cannot_return(kind: str) -> str:
+    way_out = _WAY_OUT.get(kind, "its owner must submit it anew")
+    return f"it was {UNCLONEABLE[kind]}, which cannot be brought back; {way_out}"
+
+
+def step(order: Order) -> str:
+    """What will happen to the job, to follow `will be`."""
+    reversal = order.reversal or Reversal()
+    former = reversal.former_hold
+    if order.decision.kind is Kind.RESUBMIT:
+        return "brought back " + ("held as before, with the same reason" if former else "idle")
+    steps = ["released"] * reversal.release
+    if reversal.hold:
+        steps.append("held again, with the same reason" if former else "held again, by hand, out of the rules' reach")
+    elif former:
+        steps.append("put back on the former hold")
+    if reversal.request:
+        attribute, source = reversal.sources[-1]
+        was = amount(attribute, int(source)) if source.isdecimal() else shorten(source, 120)
+        steps.append(f"given {command(attribute)} = {was} again")
+    return ", and ".join(steps)
+
+
+def warning(order: Order) -> str | None:
+    stops = order.reversal and order.reversal.hold and order.job.ad.status == RUNNING
+    return "it is running, and loses its progress" if stops else None
+
+
+def summary(entries: Sequence[Entry], orders: Sequence[Order], left: int) -> list[str]:
+    first = entries[0]
+    done = Counter(entry.decision.kind for entry in entries if entry.decision.outcome is Outcome.DONE)
+    deeds = " and ".join(f"{DEEDS.get(kind, 'changed')} {counted(count, 'job')}" for kind, count in done.items())
+    sentences = [f"In action {first.action_id}, {first.who} {deeds or 'changed no job that is known of'}."]
+    steps = Counter(map(step, orders)).most_common()
+    sentences += [f"{counted(count, 'job')} will be {what}." for what, count in steps[:_MOST_STEPS]]
+    if others := sum(count for _, count in steps[_MOST_STEPS:]):
+        sentences.append(f"{counted(others, 'other job')} will be put back likewise.")
+    returning = [order for order in orders if order.decision.kind is Kind.RESUBMIT]
+    if len(returning) > 1:
+        clusters = len({(order.schedd, order.job.ad.cluster) for order in returning})
+        sentences.append(f"They return in {counted(clusters, 'new cluster')}, with their owner and batch.")
+    if not orders:
+        sentences.append("There is nothing to undo.")
+    elif left:
+        sentences.append(f"{counted(left, 'job')} will be left alone.")
+    return sentences
+
+
+def not_restored(entries: Sequence[Entry], orders: Sequence[Order]) -> list[str]:
+    sentences = []
+    if any(order.decision.kind is Kind.RESUBMIT for order in orders):
+        sentences.append(
+            "Jobs that come back get new ids and start from the beginning: their progress, checkpoints and place in"
+            " the queue are not restored."
+        )
+    if any(order.reversal and order.reversal.release for order in orders):
+        sentences.append("The progress of a job that the hold stopped is not restored.")
+    if stopped := sum(map(bool, map(warning, orders))):
+        sentences.append(f"This stops {counted(stopped, 'running job')}, whose progress is lost.")
+    return sentences
