@@ -21,7 +21,8 @@
       const ratio = luminance(getComputedStyle(each).color) / luminance(behind(each));
       return Math.max(ratio, 1 / ratio) < 4.5;
     }).map(named),
-    controls: () => shown(`${document.querySelector("dialog[open]") ? "dialog" : "body"} :is(a, button, input, select, summary):not(:disabled, .chart *)`).filter((each) => {
+    // The fleet's tiles are left out, as the list beneath them has the same links.
+    controls: () => shown(`${document.querySelector("dialog[open]") ? "dialog" : "body"} :is(a, button, input, select, summary):not(:disabled, .chart *, .fleet *)`).filter((each) => {
       each.focus();
       const { outlineStyle, outlineWidth } = getComputedStyle(each);
       const [box] = each.getClientRects();

@@ -47,13 +47,14 @@ export function applied({ results, summary }) {
   const [done, pending] = [["done"], ["pending", "unknown"]].map((outcomes) => results.filter((each) => outcomes.includes(each.outcome)));
   const ordered = [...results.filter((each) => each.outcome !== "done"), ...done];
   const all = counted(results.length, "job");
-  let title = `Done for ${done.length} of ${all}`;
-  if (done.length === results.length) title = results.length && !results.some((each) => each.kind.endsWith("_factory")) ? `Done for ${all}` : "Done";
-  else if (!done.length) title = pending.length ? `Not yet finished for ${counted(pending.length, "job")}` : `Not done for ${all}`;
+  const countable = !results.some((each) => isCluster(each.id));
+  let title = countable ? `Done for ${done.length} of ${all}` : "Done in part";
+  if (!done.length) title = pending.length ? "Not yet finished" : "Not done";
+  else if (done.length === results.length) title = countable ? `Done for ${all}` : "Done";
   const body = [
     ...sentences(summary, "lead"),
     ...(pending.length ? [lookAtActions("will show the outcome. htmedic finishes this by itself once the schedd answers, so do not repeat it.")] : []),
     ...table(ordered, (each) => [link(each.id), badge(each.outcome), each.new_job ? element("span", "", "now ", link(each.new_job)) : (each.detail ?? "")]),
   ];
-  return { title, body, changed: done.length > 0 || !results.length };
+  return { title, body, changed: done.length > 0 };
 }
