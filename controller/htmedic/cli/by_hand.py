@@ -14,6 +14,7 @@ import click
 from htmedic.cli.client import Client, NoController, selection_from
 from htmedic.cli.options import STATES, Parsed, filter_options, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
+from htmedic.policy.reversals import is_reversible
 from htmedic.views.answers.acting import Applied, Preview
 from htmedic.views.selection import Selection
 from htmedic_protocol.text import counted, printable
@@ -57,19 +58,10 @@ def _command(action: str) -> click.Command:
             raise click.UsageError("give job ids or a filter")
         selection = selection_from(options)
         request = {"action": action, "reason": reason, "memory_mb": memory}
-        with _previewed(state_dir, selection, dry_run, **request) as (preview, apply):
-            if not as_json or not (yes or dry_run) or not preview.count:
-                _show_preview(preview)
-            applied = Applied(results=[])
-            if preview.count and not dry_run:
-                _confirm(action, preview.count, yes)
-                applied = apply()
-        if as_json:
-            outcome = {"results": applied.results, "outcome": applied.summary, "action_id": applied.action_id}
-            print_json({**vars(preview), "dry_run": dry_run, **outcome})
-        elif applied.results:
-            _show_results(applied)
-        if _fell_short(selection, preview, applied):
+        previewed = _previewed(state_dir, selection, dry_run, **request)
+        preview, applied = preview_then_apply(previewed, as_json, yes, dry_run)
+        named_in_vain = any(job_id.proc is not None for job_id in selection.job_ids()) and preview.skipped
+        if named_in_vain or fell_short(preview, applied):
             sys.exit(1)
 
     if action in ("release", "resubmit", "edit"):
@@ -95,11 +87,35 @@ def _previewed(
     return previewed_here(state_dir, selection, dry_run, **request)
 
 
-def _fell_short(selection: Selection, preview: Preview, applied: Applied) -> bool:
-    named_in_vain = any(job_id.proc is not None for job_id in selection.job_ids()) and preview.skipped
+def preview_then_apply(
+    previewed: AbstractContextManager[tuple[Preview, Callable[[], Applied]]], as_json: bool, yes: bool, dry_run: bool
+) -> tuple[Preview, Applied]:
+    """Shows the preview, asks, and shows what came of it."""
+    with previewed as (preview, apply):
+        if not as_json or not (yes or dry_run) or not preview.count:
+            _show_preview(preview)
+        applied = Applied(results=[])
+        if preview.count and not dry_run:
+            _confirm(preview, yes)
+            applied = apply()
+    if as_json:
+        outcome = {"results": applied.results, "outcome": applied.summary, "action_id": applied.action_id}
+        print_json({**vars(preview), "dry_run": dry_run, **outcome})
+    elif applied.results:
+        _show_results(applied)
+        if applied.action_id:
+            undoable = preview.action != "undo" and any(
+                is_reversible(each.kind, each.outcome) for each in applied.results
+            )
+            hint = f"; htmedic undo {applied.action_id} takes back what can be" if undoable else ""
+            say(f"This is action {applied.action_id}{hint}.")
+    return preview, applied
+
+
+def fell_short(preview: Preview, applied: Applied) -> bool:
     refused = any(job.refused for job in preview.skipped)
     not_done = any(result.outcome != "done" for result in applied.results)
-    return bool(not preview.count or named_in_vain or refused or preview.warnings or not_done)
+    return bool(not preview.count or refused or preview.warnings or not_done)
 
 
 def _tell(text: str, indent: str = "") -> None:
@@ -127,15 +143,19 @@ def _show_preview(preview: Preview) -> None:
         _tell(f"and {len(jobs) - _LISTED:,} more. In all: {owners}", "  ")
     for sentence in (*preview.summary, *preview.irreversible):
         _tell(sentence)
-    say(f"Would {preview.action} {counted(preview.count, 'job')}." if preview.count else "Nothing was done.")
+    say(f"Would {_deed(preview)}." if preview.count else "Nothing was done.")
 
 
-def _confirm(action: str, count: int, yes: bool) -> None:
+def _deed(preview: Preview) -> str:
+    return f"{'undo it for' if preview.action == 'undo' else preview.action} {counted(preview.count, 'job')}"
+
+
+def _confirm(preview: Preview, yes: bool) -> None:
     if yes:
         return
     if sys.stdin is None or not sys.stdin.isatty():
         raise click.UsageError("there is no terminal to ask on, so nothing was done; add --yes or --dry-run")
-    click.confirm(f"{action.capitalize()} {counted(count, 'job')}?", abort=True, err=True)
+    click.confirm(f"{_deed(preview).capitalize()}?", abort=True, err=True)
 
 
 def _show_results(applied: Applied) -> None:

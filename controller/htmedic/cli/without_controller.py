@@ -13,19 +13,22 @@ from htmedic.cli.output import say
 from htmedic.control.settings import load_policy
 from htmedic.operations.asking_the_queue import QueueAsker
 from htmedic.operations.by_hand import ByHand
-from htmedic.operations.connecting import chosen_policy, connect, engine_on, readable_store, settle
+from htmedic.operations.connecting import Connection, chosen_policy, connect, engine_on, readable_store, settle
 from htmedic.operations.dry_run import dry_run, held_jobs
 from htmedic.operations.naming_owners import with_owner_in_the_pool
+from htmedic.operations.undoing import Undoing
 from htmedic.policy.by_hand import Wish
 from htmedic.reports.saved_ads import read_saved_ads
 from htmedic.schedd.condor import CondorSite
-from htmedic.store.database import Database, open_store, read_meta, scratch_store
+from htmedic.store.database import STATE_FILE, Database, open_store, read_meta, scratch_store
+from htmedic.views.actions import action_to_undo
 from htmedic.views.answers.acting import Applied, Preview
 from htmedic.views.answers.holds import Holds
 from htmedic.views.holds import holds
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection
 from htmedic_protocol.daemon import configure_logging
+from htmedic_protocol.errors import HtmedicError
 
 
 def holds_here(ads: Path | None, policy_file: Path | None, state_dir: Path, selection: Selection) -> Holds:
@@ -49,20 +52,40 @@ def asking_here(policy_file: Path | None, state_dir: Path) -> Iterator[QueueAske
 def previewed_here(
     state_dir: Path, selection: Selection, only_show: bool, **request: Any
 ) -> Iterator[tuple[Preview, Callable[[], Applied]]]:
+    wish = Wish(who=_who(), **request)
+    with _acting_here(state_dir, only_show) as (connection, by_hand):
+        selection = asyncio.run(with_owner_in_the_pool(connection, selection))
+        preview = asyncio.run(by_hand.preview(wish, selection))
+        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))
+
+
+@contextmanager
+def undo_previewed_here(
+    state_dir: Path, action_id: int | None, reason: str | None, only_show: bool
+) -> Iterator[tuple[Preview, Callable[[], Applied]]]:
+    if not (state_dir / STATE_FILE).exists():
+        raise HtmedicError(f"there is no journal in {state_dir}, so nothing to undo; name another with --state-dir")
+    with _acting_here(state_dir, only_show) as (connection, by_hand):
+        action = action_to_undo(Reader(connection.journal.db), action_id, _who())
+        undoing = Undoing(by_hand, connection.journal, lambda: connection.drivers)
+        preview = asyncio.run(undoing.preview(action.token, _who(), reason=reason))
+        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, _who()))
+
+
+def _who() -> str:
+    return f"{user_name()}@local"
+
+
+@contextmanager
+def _acting_here(state_dir: Path, only_show: bool) -> Iterator[tuple[Connection, ByHand]]:
     configure_logging("warning")
-    wish, db = (
-        Wish(who=f"{user_name()}@local", **request),
-        readable_store(state_dir) if only_show else open_store(state_dir),
-    )
+    db = readable_store(state_dir) if only_show else open_store(state_dir)
     with connect(CondorSite(), db, chosen_policy(None, db)) as connection:
         journal = f", with the journal in {state_dir}" if db else ""
         say(f"No controller is running; asking the schedds directly{journal}.")
         if not only_show and (unfinished := asyncio.run(settle(connection))):
             say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
-        selection = asyncio.run(with_owner_in_the_pool(connection, selection))
-        by_hand = ByHand(connection.engine, connection.journal, lambda: connection.drivers)
-        preview = asyncio.run(by_hand.preview(wish, selection))
-        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))
+        yield connection, ByHand(connection.engine, connection.journal, lambda: connection.drivers)
 
 
 def _controllers_store(state_dir: Path) -> Database | None:

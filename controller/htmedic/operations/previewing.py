@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import classad2
+
 from htmedic.diagnosis.holds import stated_limit_mb
 from htmedic.diagnosis.teaching import OUTGREW
 from htmedic.policy.by_hand import REFUSED_REQUESTS
@@ -14,6 +16,7 @@ from htmedic.pool.holds import HELD_BY_RULE, Cause
 from htmedic.pool.inspections import MEMORY
 from htmedic.pool.jobs import State
 from htmedic.pool.peaks import peak_of
+from htmedic.schedd.former_holds import persons_hold
 from htmedic.views.answers.acting import PlannedJob, Preview, SkippedJob
 from htmedic.views.wording import by_hand as wording
 from htmedic.views.wording.findings import UNCLONEABLE, reason_text
@@ -71,6 +74,10 @@ def _warning(order: Order) -> str | None:
         return f"{UNCLONEABLE[job.uncloneable]}: it cannot be brought back"
     if kind is Kind.RESUBMIT and job.ad.state is State.COMPLETED:
         return "it completed; this runs it again"
+    if kind is Kind.RESUBMIT and job.ad.state is State.REMOVED and persons_hold(classad2.ClassAd(job.text)):
+        return "a person had held it, so its copy is held too"
+    if kind is Kind.RESUBMIT and job.ad.hold_code in (1, 15) and job.ad.hold_subcode != HELD_BY_RULE:
+        return "a person held it, and its copy will not be held"
     if kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE) and job.ad.hold_code in (1, 15):
         return "a rule held it" if job.ad.hold_subcode == HELD_BY_RULE else "a person held it"
     return None

@@ -27,9 +27,7 @@ class Plan(NamedTuple):
 
 
 def plan_for(journal: Journal, entry: Entry, now: Inspection | None) -> Plan | str:
-    """`now` is the job as the queue has it."""
-    if why := _refusal(journal, entry):
-        return why
+    """For an entry with no `refusal`. `now` is the job as the queue has it."""
     then = journal.order_of(entry).job
     try:
         ad_then = classad2.ClassAd(then.text)
@@ -46,7 +44,8 @@ def plan_for(journal: Journal, entry: Entry, now: Inspection | None) -> Plan | s
         return words.UNREADABLE
 
 
-def _refusal(journal: Journal, entry: Entry) -> str | None:
+def refusal(journal: Journal, entry: Entry) -> str | None:
+    """What the journal alone shows to stand in the way."""
     about_it = journal.about(entry)
     if any(each.decision.outcome in UNSETTLED for each in about_it):
         return words.UNSETTLED

@@ -2,7 +2,15 @@
 
 from typing import NamedTuple
 
+from htmedic.policy.decisions import Kind, Outcome
 from htmedic.pool.holds import HELD_BY_RULE, PEOPLES_CODES
+
+_OF_HOLDS = (Kind.HOLD, Kind.RELEASE, Kind.RAISE_AND_RELEASE, Kind.HOLD_FACTORY, Kind.RELEASE_FACTORY)
+_REVERSIBLE = frozenset({*_OF_HOLDS, Kind.RAISE, Kind.LOWER, Kind.REMOVE})
+
+
+def is_reversible(kind: str, outcome: str) -> bool:
+    return kind in _REVERSIBLE and outcome == Outcome.DONE
 
 
 class FormerHold(NamedTuple):

@@ -22,5 +22,8 @@ def former_hold(ad: ClassAd) -> FormerHold | None:
 
 
 def persons_hold(ad: ClassAd) -> FormerHold | None:
-    hold = former_hold(ad)
+    try:
+        hold = former_hold(ad)
+    except UnicodeError:  # such an ad cannot be copied either
+        return None
     return hold if hold and hold.is_a_persons else None

@@ -18,7 +18,7 @@ from htmedic.policy.decisions import Change, Decision, Kind, Outcome, Past, Resu
 from htmedic.policy.gate import Gate
 from htmedic.policy.orders import Order
 from htmedic.policy.rates import Ration
-from htmedic.policy.reversals import Reversal
+from htmedic.policy.reversals import Reversal, is_reversible
 from htmedic.pool.ads import JobAd
 from htmedic.pool.clauses import Release
 from htmedic.pool.factories import id_text
@@ -39,7 +39,6 @@ UNDONE = """CASE WHEN automatic THEN 0 ELSE EXISTS (
         = (journal.cluster, journal.proc, journal.schedd, journal.submitted) AND later.id > journal.id
         AND (later.undoes = journal.token AND later.outcome = 'done' OR journal.kind = 'remove' AND later.new_cluster)
 ) END"""
-_REVERSIBLE = frozenset({Kind.HOLD, Kind.RELEASE, Kind.RAISE_AND_RELEASE, Kind.RAISE, Kind.LOWER, Kind.REMOVE})
 _ENTRY = f"""
     id, time, schedd, cluster, proc, submitted, owner, lineage, occasion, who, automatic, detail, settled, new_cluster, pid,
     new_proc, token, undoes, CASE WHEN NOT automatic THEN ({_ACTION_ID}) END, {UNDONE}, evidence_codes, {DECISION}
@@ -99,10 +98,6 @@ class Entry(NamedTuple):
     @property
     def new_job(self) -> str | None:
         return f"{self.schedd}#{self.new_cluster}.{self.new_proc}" if self.new_cluster else None
-
-
-def is_reversible(kind: str, outcome: str) -> bool:
-    return kind in _REVERSIBLE and outcome == Outcome.DONE
 
 
 def decision_in(row: Row) -> Decision:

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from htmedic.store.journal import UNDONE, Entry, Journal, is_reversible
+from htmedic.policy.reversals import is_reversible
+from htmedic.pool.factories import FACTORY
+from htmedic.store.journal import UNDONE, Entry, Journal
 from htmedic.views.actions import JournalFilter, shown
 from htmedic.views.answers.acting import ActionGroup, ActionGroups
 from htmedic.views.reading import Reader
@@ -55,13 +57,14 @@ def _ranges(jobs: Iterable[tuple[Any, ...]]) -> str:
     """Such as `schedd#12.0-5, 13.0 and 40 more`. A schedd is named where it changes."""
     spans: list[list[Any]] = []
     for schedd, cluster, proc in sorted(set(jobs)):
-        if spans and (*spans[-1][:2], spans[-1][3] + 1) == (schedd, cluster, proc):
+        if spans and (*spans[-1][:2], spans[-1][3] + 1) == (schedd, cluster, proc) and spans[-1][3] != FACTORY:
             spans[-1][3] = proc
         else:
             spans.append([schedd, cluster, proc, proc])
     texts, named = [], None
     for schedd, cluster, first, last in spans[:_MOST_RANGES]:
-        texts.append(f"{schedd}#" * (schedd != named) + f"{cluster}.{first}" + f"-{last}" * (last > first))
+        procs = " (its factory)" if first == FACTORY else f".{first}" + f"-{last}" * (last > first)
+        texts.append(f"{schedd}#" * (schedd != named) + f"{cluster}{procs}")
         named = schedd
     rest = sum(last - first + 1 for *_, first, last in spans[_MOST_RANGES:])
     return ", ".join(texts) + f" and {rest:,} more" * bool(rest)

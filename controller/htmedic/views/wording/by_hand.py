@@ -110,7 +110,8 @@ def _by_effect(orders: Sequence[Order]) -> Iterable[tuple[str, list[Order]]]:
     for order in orders:
         if (kind := order.decision.kind) not in OF_FACTORIES:
             change = order.decision.change
-            groups[_DONE[kind], change.attribute if change else None].append(order)
+            effect = "brought back" if order.undoes and kind is Kind.RESUBMIT else _DONE[kind]
+            groups[effect, change.attribute if change else None].append(order)
     return [(effect, own) for (effect, _), own in groups.items()]
 
 

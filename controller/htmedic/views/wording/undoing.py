@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from htmedic.policy.decisions import Kind, Outcome
+from htmedic.policy.decisions import OF_FACTORIES, Kind, Outcome
 from htmedic.policy.orders import Order
 from htmedic.policy.reversals import Reversal
 from htmedic.pool.ads import RUNNING
 from htmedic.store.journal import Entry
+from htmedic.views.wording.by_hand import what_is_left, what_will_happen
 from htmedic.views.wording.findings import UNCLONEABLE
 from htmedic.views.wording.requests import amount, command
 from htmedic_protocol.text import counted, shorten
@@ -19,12 +20,15 @@ HELD_SINCE = "it has been held anew since"
 EDITED_SINCE = "its request has been changed again since"
 CHANGED_NOTHING = "the action did not change its request"
 
-DEEDS = {
+_DEEDS = {
     Kind.RAISE_AND_RELEASE: "raised and released",
     Kind.RELEASE: "released",
     Kind.RAISE: "raised the request of",
     Kind.LOWER: "lowered the request of",
     Kind.SIZE_FACTORY: "sized the factory of",
+    Kind.HOLD_FACTORY: "held",
+    Kind.RELEASE_FACTORY: "released",
+    Kind.REMOVE_FACTORY: "removed",
     Kind.AVOID: "steered",
     Kind.RESUBMIT: "resubmitted",
     Kind.REMOVE: "removed",
@@ -35,6 +39,7 @@ DEEDS = {
 _WAY_OUT = {
     "dag_node": "submit the DAG again, and its rescue file runs the node",
 }
+_BACK = "it is back already"
 _MOST_STEPS = 6
 
 
@@ -49,13 +54,15 @@ def had_no_effect(entry: Entry) -> str:
 def not_taken_back(entry: Entry) -> str:
     if entry.decision.kind is Kind.RESUBMIT:
         return f"a resubmit is not undone, as its copy is the job now; htmedic remove {entry.new_job} removes that"
+    if entry.decision.kind is Kind.REMOVE_FACTORY:
+        return "a factory cannot be brought back"
     if entry.decision.kind is Kind.AVOID:
         return "steering ends by itself, or with htmedic nodes clear"
-    return f"it is beyond undo that htmedic {DEEDS.get(entry.decision.kind, 'changed')} it"
+    return f"it is beyond undo that htmedic {_DEEDS.get(entry.decision.kind, 'changed')} it"
 
 
 def undone_already(copy: str | None) -> str:
-    return f"it is back already, as {copy}" if copy else "that has been undone already"
+    return f"{_BACK}, as {copy}" if copy else "that has been undone already"
 
 
 def cannot_return(kind: str) -> str:
@@ -69,6 +76,8 @@ def step(order: Order) -> str:
     former = reversal.former_hold
     if order.decision.kind is Kind.RESUBMIT:
         return "brought back " + ("held as before, with the same reason" if former else "idle")
+    if order.decision.kind in OF_FACTORIES:
+        return _DEEDS[order.decision.kind]
     steps = ["released"] * reversal.release
     if reversal.hold:
         steps.append("held again, with the same reason" if former else "held again, by hand, out of the rules' reach")
@@ -86,12 +95,13 @@ def warning(order: Order) -> str | None:
     return "it is running, and loses its progress" if stops else None
 
 
-def summary(entries: Sequence[Entry], orders: Sequence[Order], left: int) -> list[str]:
+def summary(entries: Sequence[Entry], orders: Sequence[Order], left: Sequence[str]) -> list[str]:
+    """`left` has the reason for each job that is left."""
     first = entries[0]
     done = Counter(entry.decision.kind for entry in entries if entry.decision.outcome is Outcome.DONE)
-    deeds = " and ".join(f"{DEEDS.get(kind, 'changed')} {counted(count, 'job')}" for kind, count in done.items())
+    deeds = " and ".join(_deed(kind, count) for kind, count in done.items())
     sentences = [f"In action {first.action_id}, {first.who} {deeds or 'changed no job that is known of'}."]
-    steps = Counter(map(step, orders)).most_common()
+    steps = Counter(step(order) for order in orders if order.decision.kind not in OF_FACTORIES).most_common()
     sentences += [f"{counted(count, 'job')} will be {what}." for what, count in steps[:_MOST_STEPS]]
     if others := sum(count for _, count in steps[_MOST_STEPS:]):
         sentences.append(f"{counted(others, 'other job')} will be put back likewise.")
@@ -99,15 +109,22 @@ def summary(entries: Sequence[Entry], orders: Sequence[Order], left: int) -> lis
     if len(returning) > 1:
         clusters = len({(order.schedd, order.job.ad.cluster) for order in returning})
         sentences.append(f"They return in {counted(clusters, 'new cluster')}, with their owner and batch.")
-    if not orders:
-        sentences.append("There is nothing to undo.")
-    elif left:
-        sentences.append(f"{counted(left, 'job')} will be left alone.")
-    return sentences
+    sentences += what_will_happen([order for order in orders if order.decision.kind in OF_FACTORIES])
+    sentences += what_is_left(why.partition(", as ")[0] if why.startswith(_BACK) else why for why in left)
+    return sentences if orders or not left else [*sentences, "There is nothing to undo."]
+
+
+def _deed(kind: Kind, count: int) -> str:
+    things = f"the factory of {counted(count, 'cluster')}" if kind in OF_FACTORIES else counted(count, "job")
+    return f"{_DEEDS.get(kind, 'changed')} {things}"
 
 
 def not_restored(entries: Sequence[Entry], orders: Sequence[Order]) -> list[str]:
-    sentences = []
+    sentences = [
+        f"The jobs that the factory of cluster {entry.job} never made cannot come back; submit them anew."
+        for entry in entries
+        if (entry.decision.kind, entry.decision.outcome) == (Kind.REMOVE_FACTORY, Outcome.DONE)
+    ]
     if any(order.decision.kind is Kind.RESUBMIT for order in orders):
         sentences.append(
             "Jobs that come back get new ids and start from the beginning: their progress, checkpoints and place in"

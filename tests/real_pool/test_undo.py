@@ -1,0 +1,111 @@
+"""Taking back an action by hand, with a controller and without, and in the console."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.programs import run
+from tests.support.real_pool import HELD, IDLE, SCHEDD2, cluster_of
+from tests.support.waiting import wait_for
+
+NEVER_STARTS = {"executable": "/bin/true", "requirements": "false"}
+SAME = "Owner User JobBatchName Cmd Args Arguments Environment Requirements RequestMemory Only JobStatus HoldReason"
+
+
+@pytest.fixture
+def alone(pool, tmp_path):
+    """Runs a command with no controller, and confirms it."""
+    env = pool.env() | {"HTMEDIC_STATE_DIR": str(tmp_path)}
+    return lambda *words, **options: json.loads(run(*words, "-y", "--json", env=env, **options).stdout)
+
+
+def facts(ads):
+    ads = sorted(ads, key=lambda ad: (ad["ClusterId"], ad["ProcId"]))
+    names = [*SAME.split(), "HoldReasonCode"]
+    return [{name: ad[name] for name in names if ad.get(name) is not None} for ad in ads]
+
+
+def a_batch(pool, name, **where):
+    """Six jobs that differ, of which their owner has held one."""
+    commands = {"arguments": "\"'a, b' $(Process) é\\x\"", "environment": '"N=$(DOLLAR)(HOME)$(Process)"'}
+    first = pool.submit(NEVER_STARTS | commands | {"batch_name": name}, count=6, **where)
+    pool.on(f"{first[:-1]}4", "alice", "condor_hold", "-reason", "wait for the new data")
+    pool.on(f"{first[:-1]}1", "alice", "condor_qedit", "Only", "RequestCpus * 2")
+    return first
+
+
+@pytest.mark.parametrize("way", ["undo", "resubmit"])
+def test_a_removed_batch_returns_once_as_one_cluster_and_as_it_was(pool, alone, way):
+    a_batch(pool, way, schedd=SCHEDD2)
+    before = facts(pool.queue(schedd=SCHEDD2))
+    removal = alone("remove", "--batch", way)["action_id"]
+    wait_for(lambda: not pool.queue(schedd=SCHEDD2), "them to leave the queue")
+    answer = alone("undo") if way == "undo" else alone("resubmit", "--batch", way)
+    assert [each["outcome"] for each in answer["results"]] == ["done"] * 6
+    assert "held" in (answer["jobs"][4]["warning"] or answer["jobs"][4]["reason"])
+    assert alone("undo", removal + 3, status=1)["count"] == 0
+    after = pool.queue(schedd=SCHEDD2)
+    assert facts(after) == before and len({ad["ClusterId"] for ad in after}) == 1
+
+
+def test_a_release_gives_back_the_owners_hold_and_request_and_a_takeover_the_former_hold(pool, medic):
+    owners, killed = pool.submit(NEVER_STARTS), pool.submit_held_for_memory(NEVER_STARTS)
+    pool.on(owners, "alice", "condor_qedit", "RequestMemory", "RequestCpus * 50")
+    pool.on(owners, "alice", "condor_hold", "-reason", "mine")
+    before = facts(pool.queue())
+    release = medic.json("release", owners, "--memory", "200MB", "-y")["action_id"]
+    assert "htmedic undo" in medic.run("hold", killed, "-y").stderr
+    assert [pool.ad(job).get("HoldReasonCode") for job in (owners, killed)] == [None, 1]
+    medic.run("undo", "-y")
+    medic.run("undo", release, "-y")
+    assert facts(pool.queue()) == before
+
+
+def test_a_held_factory_goes_on_and_a_removed_one_is_said_to_be_lost(pool, medic):
+    first = pool.submit(NEVER_STARTS | {"max_materialize": 2}, count=10)
+    cluster = first.removesuffix(".0")
+    wait_for(lambda: len(pool.queue()) == 2, "two jobs")
+    medic.run("hold", cluster, "-y")
+    medic.run("undo", "-y")
+    pool.on(first, "alice", "condor_rm")
+    wait_for(lambda: {ad["ProcId"]: ad["JobStatus"] for ad in pool.queue()} == {1: IDLE, 2: IDLE}, "another job")
+    medic.run("remove", cluster, "-y")
+    assert "never made cannot come back" in medic.run("undo", "-y", status=1).stderr
+
+
+def test_an_operator_sees_a_slip_on_the_actions_page_and_takes_it_back(pool, medic, console):
+    name = f"slip{console.viewport_size['width']}"
+    first = a_batch(pool, name)
+    before = facts(pool.queue())
+    removal = medic.json("remove", "--batch", name, "-y")["action_id"]
+    console.goto("/actions")
+    row, dialog = console.locator(f"#action-{removal}"), console.get_by_role("dialog")
+    expect(row).to_contain_text(f"{first}-5")
+    row.get_by_role("button", name="Undo").press("Enter")
+    expect(dialog).to_contain_text("1 job will be brought back held as before")
+    expect(dialog).to_contain_text("get new ids")
+    console.screenshot(path=f"/tmp/o-undo/dialog-{name}.png")
+    dialog.get_by_role("button", name="Undo for 6 jobs").click()
+    expect(dialog).to_contain_text("6 jobs were brought back")
+    dialog.get_by_role("button", name="Close").click()
+    expect(row).to_contain_text("undone")
+    expect(row.get_by_role("button")).to_have_count(0)
+    console.screenshot(path=f"/tmp/o-undo/list-{name}.png")
+    assert console.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert facts(pool.queue(f"ClusterId > {cluster_of(first)}")) == before
+
+    console.locator(".journal li").first.get_by_role("link", name="6 jobs").click()
+    console.screenshot(path=f"/tmp/o-undo/one-{name}.png")
+    copy = f"{first.partition('#')[0]}#{cluster_of(first) + 1}.4"
+    assert medic.wait_for_job(copy, lambda job: job["hold"] and job["hold"]["code"] == 1)["batch"] == name
+    console.get_by_role("link", name=copy).click()
+    console.get_by_role("button", name="Release…").click()
+    dialog.get_by_role("button", name="Release 1 job").click()
+    dialog.get_by_role("button", name="Close").click()
+    console.locator("#events").get_by_role("button", name="Undo").click()
+    dialog.get_by_role("button", name="Undo for 1 job").click()
+    dialog.get_by_role("button", name="Close").click()
+    expect(console.locator("h1")).to_contain_text("held")
+    console.screenshot(path=f"/tmp/o-undo/job-{name}.png", full_page=True)
+    assert pool.wait_for_status(copy, HELD)["HoldReason"] == before[4]["HoldReason"]
