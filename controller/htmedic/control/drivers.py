@@ -24,9 +24,11 @@ from htmedic.pool.ads import JobAd
 from htmedic.pool.renames import former_name
 from htmedic.schedd.queue import ScheddError, Site, list_schedds
 from htmedic.schedd.worker import Worker
+from htmedic.store import sums
 from htmedic.store.database import read_meta, write_meta
 from htmedic.store.journal import Journal
 from htmedic.store.renaming import rename_schedd
+from htmedic.store.watched import WATCHED, Watched
 from htmedic_protocol.text import counted
 
 _TICK_S = 0.25
@@ -62,6 +64,7 @@ class Drivers:
         self._listings, self._notifier = Listings(), Notifier(engine, self.journal)
         self._seconds, self._next_second = 0, 0.0
         self._breaker_was_open = False
+        self._watched = Watched(saver.store.db)
         saver.meta["schedd_budget"] = settings.schedd_budget  # for the commands that ask the schedds themselves
         self.adopt(engine.policy)
         self._follow_schedds()
@@ -118,7 +121,17 @@ class Drivers:
             )
             self.problems["journal"] = unknown if count else None
             nodes = [node.name for node in engine.pool.nodes_in_turn(self._seconds)]
+            if self._sees_every_job():
+                self._saver.meta[WATCHED] = self._watched.until(now)
+            else:
+                self._watched.interrupt()
             self._saver.store.expire(now - self._settings.keep_jobs, nodes)
+            sums.expire(self._saver.store.db, now)
+
+    def _sees_every_job(self) -> bool:
+        """A schedd that was drained before it fell silent hides nothing."""
+        silent = [name for name in self.loops if not self.engine.is_in_sync(name)]
+        return len(silent) < len(self.loops) and not any(self.engine.pool.queues[name].jobs for name in silent)
 
     def _follow_schedds(self) -> None:
         for name, listed in list(self._listed.items()):

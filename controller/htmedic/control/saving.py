@@ -38,6 +38,7 @@ class Saver:
     def has_changes(self) -> bool:
         changes = self._pool.changes
         unsaved = self.meta or changes.jobs or changes.explained or changes.faults or changes.retries
+        unsaved = unsaved or changes.setbacks
         return bool(unsaved or (self._server and self._server.owes_acknowledgements))
 
     def save_if_due(self) -> None:

@@ -18,7 +18,7 @@ from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import ACTIVE, FINISHED, ON_A_NODE, Attempt, Ending, Job, Reviewed, State
 from htmedic.pool.nodes import Run
 from htmedic.pool.state import Pool
-from htmedic.pool.usage import usage_of
+from htmedic.pool.usage import Spent, usage_of
 
 LAST_SAMPLE_WAIT_S = 5.0
 _SAME_ENDING_S = 6.0  # an eviction may yet turn out to be a hold
@@ -172,7 +172,7 @@ class Reviews:
         self._suspects.ran_on(node, now)
         killed = attempt.verdict is not None and attempt.ending is not Ending.COMPLETED
         if attempt.ending is not Ending.UNKNOWN:
-            self._pool.changes.usage.append(usage_of(job, attempt, run, ended, killed))
+            self._pool.changes.usage.append(Spent(ended, job.user or "", usage_of(job, attempt, run, ended, killed)))
         if attempt.ending is Ending.COMPLETED:
             if family.record or family.idle or family.running or not family.key.group.isdigit():
                 family.record = family.record or TrackRecord()

@@ -4,12 +4,13 @@ Events and ads say that a job has left its hold or got past. Only the queue's ow
 it is held again, as a late event can look like a new hold.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakSet, WeakValueDictionary
 
 from htmedic.diagnosis.hold_groups import group_key
 from htmedic.diagnosis.like_holds import fault_of, has_got_past, has_outlived, last_attempt_s
 from htmedic.policy.trial import Trial, is_lasting
+from htmedic.pool.fates import FATE_IN, Fate, Setback
 from htmedic.pool.holds import Cause, Stage
 from htmedic.pool.jobs import ACTIVE, ON_A_NODE, Job, State
 from htmedic.pool.retries import FaultKey, Remedy, Retry, SharedFault, Tally
@@ -68,6 +69,8 @@ class Retrying:
         if (retry := self._pool.retries.get(job.serial)) and retry.occasion != occasion:
             self._held_again(retry, job, now)
         if held := self._held.get(job):
+            if held.occasion != occasion:
+                self._pool.changes.setbacks.append(Setback(job.serial, occasion, now))
             held.occasion = occasion
             if held.trial:
                 held.trial.waiting.discard(job)
@@ -98,7 +101,7 @@ class Retrying:
 
     def withdraw(self, job: Job) -> None:
         """For a job that is still in the hold from which it was to be released."""
-        if job.state is State.HELD and (retry := self._pool.retries.get(job.serial)):
+        if job in self._held and job.state is State.HELD and (retry := self._pool.retries.get(job.serial)):
             if trial := self.trial_of(job):
                 trial.held.add(job)
             self._end(retry)
@@ -150,7 +153,8 @@ class Retrying:
         if has_got_past(retry, job):
             self._passed(retry, now)
         if job.state not in ACTIVE:
-            self._tally(retry, completed=job.state is State.COMPLETED, failed=job.state is State.FAILED)
+            fate = FATE_IN[job.state]
+            self._tally(retry, completed=fate is Fate.COMPLETED, failed=fate is Fate.FAILED)
             self._end(retry)
 
     def _passed(self, retry: Retry, now: float) -> None:
@@ -186,6 +190,9 @@ class Retrying:
             elif now_in is trial or not (retry.passed or cause in _OUTGROWN):
                 self._failed(retry, trial, now)
         self._end(retry)
+        if cause in _BY_CHOICE:  # it leaves its trial, and what comes of it is still this release's
+            followed = replace(retry, fault=None, is_trial=False)
+            self._pool.retries[job.serial] = self._pool.changes.retries[job.serial] = followed
 
     def _failed(self, retry: Retry, trial: Trial, now: float) -> None:
         trial.out.pop(retry.serial, None)

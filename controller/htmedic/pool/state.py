@@ -16,6 +16,7 @@ from htmedic.pool.ads import JobAd, Snapshot
 from htmedic.pool.claims import Claims
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
 from htmedic.pool.families import Family, FamilyKey, Suspect
+from htmedic.pool.fates import Setback
 from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
@@ -23,7 +24,7 @@ from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
 from htmedic.pool.retries import FaultKey, Retry, SharedFault, Tally
 from htmedic.pool.sharing import shared
-from htmedic.pool.usage import Usage
+from htmedic.pool.usage import Spent
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.messages import NodeStatus, Sweep
@@ -69,7 +70,7 @@ class Changes:
     nodes: set[Node] = field(default_factory=set)
     facts: list[JobNews] = field(default_factory=list)
     families: set[Family] = field(default_factory=set)  # whose lesson has changed
-    usage: list[Usage] = field(default_factory=list)
+    usage: list[Spent] = field(default_factory=list)
     cut_short: dict[Job, float] = field(default_factory=dict)  # attempts and facts from that time on are not theirs
     suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
     faults: dict[FaultKey, SharedFault | None] = field(
@@ -77,6 +78,7 @@ class Changes:
     )  # None for one that is over, here and below
     retries: dict[int, Retry | None] = field(default_factory=dict)
     tallies: list[Tally] = field(default_factory=list)
+    setbacks: list[Setback] = field(default_factory=list)
 
 
 @dataclass

@@ -33,6 +33,14 @@ class Usage(NamedTuple):
     lost_gpu_s: float
 
 
+class Spent(NamedTuple):
+    """By one attempt."""
+
+    ended: float
+    user: str
+    usage: Usage
+
+
 def batch_label(batch: str | None, cluster: int) -> str:
     return batch or f"cluster {cluster}"
 

@@ -15,7 +15,7 @@ import msgpack
 from htmedic.diagnosis.failures import Failure, by_its_end
 from htmedic.diagnosis.problems import BLOCKED
 from htmedic.pool.counters import is_dagman
-from htmedic.store import format_2_retries, format_2_runs, format_2_usage
+from htmedic.store import format_2_retries, format_2_runs, format_2_sums, format_2_usage
 
 _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN diagnosis TEXT",
@@ -76,6 +76,7 @@ def migrate(db: sqlite3.Connection) -> None:
     _list_peaks(db)
     _classify_holds(db)
     _name_failures(db)
+    format_2_sums.migrate(db)
 
 
 def _coded(words: str) -> list[object]:

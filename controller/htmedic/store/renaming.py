@@ -2,12 +2,15 @@
 
 import json
 
+from htmedic.store import hold_spans
 from htmedic.store.database import Database, read_meta, transaction, write_meta
 
+# Jobs that events alone have told of under the new name.
+_DOUBLES = """FROM jobs WHERE schedd = :new AND queue_time = 0
+    AND (cluster, proc) IN (SELECT cluster, proc FROM jobs WHERE schedd = :old)"""
 _STEPS = (
-    # Jobs that events alone have told of under the new name.
-    """DELETE FROM jobs WHERE schedd = :new AND queue_time = 0
-        AND (cluster, proc) IN (SELECT cluster, proc FROM jobs WHERE schedd = :old)""",
+    f"DELETE {_DOUBLES}",
+    "UPDATE repairs SET schedd = :new WHERE schedd = :old",
     "UPDATE jobs SET schedd = :new WHERE schedd = :old",
     "DELETE FROM totals WHERE schedd IN (:old, :new)",
     """INSERT INTO totals SELECT schedd, state, coalesce(cause, ''), count(*) FROM jobs WHERE schedd = :new
@@ -24,6 +27,8 @@ _STEPS = (
 def rename_schedd(db: Database, old: str, new: str) -> None:
     db.create_function("renamed_family", 1, lambda family: json.dumps([new, *json.loads(family)[1:]]))
     with transaction(db):
+        doubles = db.execute(f"SELECT serial {_DOUBLES}", {"old": old, "new": new}).fetchall()
+        hold_spans.take_back(db, (serial for (serial,) in doubles))
         for statement in _STEPS:
             db.execute(statement, {"old": old, "new": new})
         former = {name: new if later == old else later for name, later in read_meta(db, "renamed", {}).items()}

@@ -20,7 +20,7 @@ from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
 from htmedic.pool.sharing import shared
 from htmedic.pool.state import KEEP_FINISHED_S, SAVE_USAGE_EVERY_S, Changes, JobNews, Pool
-from htmedic.store import learning, retries
+from htmedic.store import hold_spans, learning, retries, sums
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
@@ -150,6 +150,8 @@ class StateStore:
                 write_meta(db, "last_serial", jobs[-1].serial)
             for key, value in meta.items():
                 write_meta(db, key, value)
+            hold_spans.save(db, changes)
+            sums.save(db, changes)
 
     def _save_measured(self, jobs: set[Job]) -> None:
         """Most events bring only this, and a whole row would rewrite every index."""

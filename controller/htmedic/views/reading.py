@@ -19,6 +19,11 @@ _ONE_OWNER = """
     CREATE TEMP VIEW usage AS SELECT * FROM main.usage
         WHERE owner = {owner} OR (owner = {name} AND schedd IN (SELECT schedd FROM temp.jobs WHERE jobs.owner = {name}));
     CREATE TEMP VIEW tallies AS SELECT * FROM main.tallies WHERE owner = {owner} OR owner IN (SELECT owner FROM temp.jobs);
+    CREATE TEMP VIEW repairs AS SELECT * FROM main.repairs WHERE {theirs};
+    CREATE TEMP VIEW holds AS SELECT * FROM main.holds WHERE {theirs};
+    CREATE TEMP VIEW repair_sums AS SELECT * FROM main.repair_sums WHERE {theirs};
+    CREATE TEMP VIEW hold_sums AS SELECT * FROM main.hold_sums WHERE {theirs};
+    CREATE TEMP VIEW usage_sums AS SELECT * FROM main.usage_sums WHERE {theirs};
     CREATE TEMP VIEW attempts AS
         SELECT * FROM main.attempts WHERE (SELECT {theirs} FROM main.jobs WHERE jobs.serial = attempts.job);
     CREATE TEMP VIEW totals AS

@@ -1,0 +1,79 @@
+"""When a job was held, from all that its events and the queue have said.
+
+Logs repeat events, lose them and bring them late, and both sources tell of the same hold. So the spans are worked out
+afresh from the whole account, and not added to as news comes.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from htmedic.pool.holds import Hold
+from htmedic.pool.jobs import Job, State
+
+_SAME_MOMENT_S = 2  # in the log and in the ad
+_SAME_HOLD_S = 5
+
+
+class Report(NamedTuple):
+    """That the job was held at this time, or with no `hold` that it was not."""
+
+    time: float
+    logged: bool
+    hold: Hold | None
+    number: int | None = None  # of its holds so far, if the queue said
+
+
+@dataclass(slots=True)
+class HoldSpan:
+    began: float
+    hold: Hold
+    ended: float | None = None
+
+
+def hold_spans(job: Job, reports: Sequence[Report]) -> list[HoldSpan]:
+    """`reports` are in the order in which they came. The job's present state has the last word."""
+    spans: list[HoldSpan] = []
+    held: Report | None = None
+    for report in sorted(_without_repeats(reports), key=lambda each: each.time):
+        if held and (ended := _end_of(held, report, job)) is not None:
+            spans[-1].ended, held = ended, None
+        if report.hold:
+            if held is None:
+                spans.append(HoldSpan(report.time, report.hold))
+            held = report
+    if job.state is not State.HELD:
+        if held:
+            spans[-1].ended = max(_next_start(job, held.time, job.since) or job.since, spans[-1].began)
+    elif not held:
+        if spans and spans[-1].began >= job.since - 1:
+            spans[-1].ended = None
+        else:
+            spans.append(HoldSpan(job.since, job.hold or Hold(None, None, None)))
+    return spans
+
+
+def _without_repeats(reports: Sequence[Report]) -> Iterable[Report]:
+    """Where both sources tell of one change, the log knows better in which order things happened."""
+    logged = {(int(each.time), each.hold is None) for each in reports if each.logged}
+    near = range(-_SAME_MOMENT_S, _SAME_MOMENT_S + 1)
+    return (
+        each
+        for each in reports
+        if each.logged or not any((int(each.time) + apart, each.hold is None) in logged for apart in near)
+    )
+
+
+def _end_of(held: Report, later: Report, job: Job) -> float | None:
+    """None if it is still the same hold. A release that nobody reported came before the job's next start."""
+    if started := _next_start(job, held.time, later.time):
+        return started
+    if later.hold is None:
+        return later.time
+    if held.number and later.number:
+        return later.time if later.number != held.number else None
+    return later.time if held.logged and later.logged and later.time - held.time > _SAME_HOLD_S else None
+
+
+def _next_start(job: Job, after: float, until: float) -> float | None:
+    return next((each.started for each in job.attempts if after + _SAME_MOMENT_S < each.started <= until), None)
