@@ -172,7 +172,8 @@ class Reviews:
         self._suspects.ran_on(node, now)
         killed = attempt.verdict is not None and attempt.ending is not Ending.COMPLETED
         if attempt.ending is not Ending.UNKNOWN:
-            self._pool.changes.usage.append(Spent(ended, job.user or "", usage_of(job, attempt, run, ended, killed)))
+            self._pool.changes.usage.append(usage := usage_of(job, attempt, run, ended, killed))
+            self._pool.changes.spent.append(Spent(ended, job.user or "", usage))
         if attempt.ending is Ending.COMPLETED:
             if family.record or family.idle or family.running or not family.key.group.isdigit():
                 family.record = family.record or TrackRecord()

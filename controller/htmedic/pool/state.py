@@ -24,7 +24,7 @@ from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
 from htmedic.pool.retries import FaultKey, Retry, SharedFault, Tally
 from htmedic.pool.sharing import shared
-from htmedic.pool.usage import Spent
+from htmedic.pool.usage import Spent, Usage
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.messages import NodeStatus, Sweep
@@ -70,7 +70,8 @@ class Changes:
     nodes: set[Node] = field(default_factory=set)
     facts: list[JobNews] = field(default_factory=list)
     families: set[Family] = field(default_factory=set)  # whose lesson has changed
-    usage: list[Spent] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
+    spent: list[Spent] = field(default_factory=list)  # the same, for the report
     cut_short: dict[Job, float] = field(default_factory=dict)  # attempts and facts from that time on are not theirs
     suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
     faults: dict[FaultKey, SharedFault | None] = field(

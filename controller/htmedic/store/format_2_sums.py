@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from htmedic.pool.ads import HELD
 from htmedic.pool.fates import FATE_IN
 from htmedic.pool.holds import PEOPLES_CODES
 
@@ -69,29 +70,36 @@ def _count(row: str, repairs: int) -> str:
     return f"INSERT INTO repair_sums VALUES {values} ON CONFLICT DO UPDATE SET repairs = repairs + excluded.repairs;"
 
 
+def _is_a_setback(entry: str) -> str:
+    """The engine tells of each as it comes. Only the journal has those from before a repair was known to be done."""
+    return f"json_extract({entry}judged, '$[3]') = {HELD} AND json_extract({entry}judged, '$[5]') NOT IN {PEOPLES_CODES}"
+
+
 def _steps_for_a_repair(entry: str) -> list[str]:
     """`entry` is a prefix that names its columns, as `new.` does in a trigger."""
     earlier = f"""
         (cluster, proc, schedd) = ({entry}cluster, {entry}proc, {entry}schedd) AND {_UNFINISHED}
         AND entry < {entry}id AND (SELECT lineage FROM journal WHERE id = entry) = {entry}lineage
     """
-    copy = f"{entry}new_cluster, 0"
-    followed = f"coalesce({entry}new_cluster, {entry}cluster), iif({entry}new_cluster, 0, {entry}proc)"
+    copy = f"{entry}new_cluster, {entry}new_proc"
+    followed = f"coalesce({entry}new_cluster, {entry}cluster), iif({entry}new_cluster, {entry}new_proc, {entry}proc)"
     not_before = f"{entry}submitted - {_SUBMIT_TIMES_DIFFER_S}"
     its_job = f"""
         FROM jobs WHERE (cluster, proc, schedd) = ({followed}, {entry}schedd) AND submitted >= {not_before} ORDER BY serial
     """
     job, fate = f"(SELECT serial {its_job})", f"coalesce((SELECT {_FATE.format('state')} {its_job}), 'unknown')"
-    hold_code = f"json_extract({entry}judged, '$[5]')"
+    held_since = f"""EXISTS (
+        SELECT 1 FROM journal AS later WHERE later.lineage = {entry}lineage AND +later.id > {entry}id
+            AND (+later.cluster, later.proc) = ({followed}) AND later.occasion != {entry}occasion AND {_is_a_setback("later.")}
+    )"""
     return [
-        # A command with no controller, and format 1, have only the journal to tell of a setback.
         f"""UPDATE repairs SET fate = 'held_again' WHERE {earlier} AND occasion != {entry}occasion
-            AND json_extract({entry}judged, '$[3]') = 5 AND {hold_code} NOT IN {PEOPLES_CODES}""",
+            AND {_is_a_setback(entry)}""",
         f"""UPDATE repairs SET (cluster, proc, job, fate) = ({copy}, {job}, {fate})
             WHERE {earlier} AND {entry}new_cluster""",
         f"""INSERT INTO repairs VALUES (
             {entry}id, {entry}time, coalesce({entry}owner, ''), coalesce({entry}user, ''), coalesce({entry}rule, ''),
-            {entry}occasion, {entry}schedd, {followed}, {not_before}, {job}, {fate}
+            {entry}occasion, {entry}schedd, {followed}, {not_before}, {job}, iif({held_since}, 'held_again', {fate})
         )""",
     ]
 
@@ -103,7 +111,7 @@ _FOLLOW = f"""
         WHERE (cluster, proc, schedd) = (new.cluster, new.proc, new.schedd)
             AND coalesce(job = new.serial, new.submitted >= not_before)
             -- One that has exited may yet be judged by another success code, but leaving the queue is no news.
-            AND fate != 'held_again' AND ({_UNFINISHED} OR new.state IN ('completed', 'failed'));
+            AND fate != 'held_again' AND ({_UNFINISHED} OR new.state NOT IN ('removed', 'unknown'));
     END
 """
 _TRIGGERS = (

@@ -50,7 +50,7 @@ def save(db: Database, changes: Changes) -> None:
     """After the jobs."""
     db.executemany(_SETBACK, changes.setbacks)
     usage = Additions("usage_sums", USAGE)
-    for ended, user, used in changes.usage:
+    for ended, user, used in changes.spent:
         amounts = [getattr(used, name) for name in USAGE]
         for grain in KEEP_S:
             usage.add((grain, rounded_down(ended, grain), used.owner, user), amounts)
