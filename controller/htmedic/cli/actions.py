@@ -12,10 +12,12 @@ from htmedic.cli.client import read
 from htmedic.cli.options import DURATION, json_option, state_dir_option
 from htmedic.cli.output import Table, clock, coloured, console, paging_note, plain, print_json, say, table
 from htmedic.policy.decisions import Outcome
+from htmedic.pool.fates import Fate
 from htmedic.views import NotFound
 from htmedic.views import actions as view
 from htmedic.views.action_groups import action_groups
 from htmedic.views.answers.acting import ActionGroup, ActionGroups, Actions, JournalEntry
+from htmedic.views.wording.repairs import fates_text, result_text
 
 ACTION_ID = click.IntRange(1, 1 << 62)
 
@@ -27,6 +29,9 @@ ACTION_ID = click.IntRange(1, 1 << 62)
 @click.option("--rule")
 @click.option("--who", metavar="NAME", help="Only what this token or user@local did.")
 @click.option("--outcome", type=click.Choice([outcome.value for outcome in Outcome], case_sensitive=False))
+@click.option("--fate", type=click.Choice([fate.value for fate in Fate]), help="Only the repairs of which this came.")
+@click.option("--repairs", is_flag=True, help="Only the repairs.")
+@click.option("--by-hand", is_flag=True, help="Only what a person asked for, and no rule advised.")
 @click.option("--since", type=DURATION, help="Only this far back, such as 2h.")
 @click.option("--all", "everything", is_flag=True, help="Include the decisions to do nothing.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=100, show_default=True)
@@ -36,12 +41,13 @@ ACTION_ID = click.IntRange(1, 1 << 62)
 def actions(state_dir: Path, as_json: bool, since: float | None, offset: int, **filters: Any) -> None:
     """List what htmedic did or advised, and why, newest first.
 
-    An action by hand is one row, whose ID `htmedic undo` takes. --action ID and --json give an entry for each job.
+    An action by hand is one row, whose ID `htmedic undo` takes. --action ID, --fate, --repairs and --json give an
+    entry for each job.
     """
     filters["since"] = None if since is None else time.time() - since
     filters["offset"] = offset
-    given = {name: value for name, value in filters.items() if value is not None}
-    if not as_json and "action" not in given:
+    given = {name: value for name, value in filters.items() if value is not None and value is not False}
+    if not as_json and given.keys().isdisjoint(("action", "fate", "repairs")):
         with suppress(NotFound):  # an older controller has no groups, and an unknown job is refused again below
             grouped = read(state_dir, ActionGroups, "action-groups", partial(action_groups, **given), **given)
             note = paging_note("actions", offset, len(grouped.groups), more=grouped.more)
@@ -63,6 +69,10 @@ def _by(entry: JournalEntry) -> str | None:
     return entry.who if entry.who != "htmedic" else entry.rule and f"rule {entry.rule}"
 
 
+def _then(result: str | None) -> Text:
+    return plain(f" → {result}" if result else "", "bold")
+
+
 def _groups_table(groups: Iterable[ActionGroup]) -> Table:
     def row(group: ActionGroup) -> tuple[Any, ...]:
         entry, several = group.first, group.count > 1
@@ -71,6 +81,7 @@ def _groups_table(groups: Iterable[ActionGroup]) -> Table:
             outcomes.append(Text(f"{group.undone:,} " * (group.undone < group.count) + "undone"))
         detail = entry.detail if not several else group.new_jobs and f"resubmitted as {group.new_jobs}"
         what = plain(f"{group.jobs}: {entry.reason}" + (f" — {detail}" if detail else ""))
+        what += _then(fates_text(group.fates) if several else result_text(entry))
         return entry.action_id, clock(entry.time), ", ".join(group.kinds), Text(", ").join(outcomes), _by(entry), what
 
     return table((">ID", "TIME", "ACTION", "OUTCOME", "BY", "JOBS AND REASON"), map(row, groups), wrap_last=True)
@@ -78,7 +89,7 @@ def _groups_table(groups: Iterable[ActionGroup]) -> Table:
 
 def actions_table(entries: Iterable[JournalEntry], with_job: bool = True, with_evidence: bool = False) -> Table:
     def row(entry: JournalEntry) -> tuple[Any, ...]:
-        lines = [plain(entry.reason + (f" — {entry.detail}" if entry.detail else ""))]
+        lines = [plain(entry.reason + (f" — {entry.detail}" if entry.detail else "")) + _then(result_text(entry))]
         lines += [plain(fact, "dim") for fact in entry.evidence] * with_evidence
         job = [entry.job] * with_job
         what = entry.kind, coloured(entry.outcome), _by(entry), Text("\n").join(lines)

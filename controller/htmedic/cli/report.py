@@ -6,18 +6,22 @@ from rich.text import Text
 
 from htmedic.cli.client import read
 from htmedic.cli.options import Parsed, json_option, state_dir_option
-from htmedic.cli.output import console, plain, print_json, table
+from htmedic.cli.output import Cell, console, plain, print_json, table
 from htmedic.views import report as view
 from htmedic.views.answers.report import Period, PoolReport
 from htmedic.views.wording.report import amount_text, change_text, sections
 
 _COLUMNS = 80
-_LABEL, _FIGURE = 34, 13  # the least widths, so that the sections line up
+_LABEL, _FIGURE = 32, 13  # the least widths, so that the sections line up
 
 
 @click.command()
 @click.option(
-    "--since", type=Parsed("duration", view.parse_length_s), default="7d", show_default=True, help="The period's length."
+    "--since",
+    type=Parsed("duration", view.parse_length_s),
+    default="7d",
+    show_default=True,
+    help="The period's length.",
 )
 @state_dir_option
 @json_option
@@ -40,12 +44,17 @@ def report(since: float, state_dir: Path, as_json: bool) -> None:
     for note in answer.notes:
         paragraph(note, "yellow")
     compared = not answer.notes
-    headings = ("".ljust(_LABEL), ">" + "THIS PERIOD".rjust(_FIGURE), ">" + "BEFORE".rjust(_FIGURE), *[">CHANGE"] * compared)
+    headings = (
+        "".ljust(_LABEL),
+        ">" + "THIS PERIOD".rjust(_FIGURE),
+        ">" + "BEFORE".rjust(_FIGURE),
+        *[">" + "CHANGE".rjust(_FIGURE + 2)] * compared,
+    )
     for section in sections(answer):
         out.print()
         paragraph(section.title, "bold")
         paragraph(section.remark, "dim")
-        rows = [
+        rows: list[tuple[Cell, ...]] = [
             (
                 Text("  " * line.depth) + plain(line.label),
                 amount_text(line.figure.current, answer.current),

@@ -228,9 +228,9 @@ def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) ->
         "more": False,
     }
     try:
-        if query.action:
+        if query.action or query.fate or query.repairs:
             its_jobs = actions.actions(page.reader, _ROWS, query.offset, **filters)
-            groups = action_groups.action_groups(page.reader, **filters).groups
+            groups = action_groups.action_groups(page.reader, **filters).groups if query.action else []
             return page.show(
                 "actions", **values | {"groups": groups, "entries": its_jobs.actions, "more": its_jobs.more}
             )

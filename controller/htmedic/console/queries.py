@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from htmedic.policy.by_hand import WishedAction
 from htmedic.policy.decisions import Outcome
+from htmedic.pool.fates import Fate
 from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.store.trends import KEEP_TRENDS_S
@@ -127,6 +128,10 @@ class ActionsQuery(Parameters):
     who: Annotated[NamePattern, Field(description="A token's name, `user@local`, or `htmedic` for a rule.")] = None
     outcome: Outcome | None = None
     since: Annotated[float | None, Field(description="Seconds since 1970.")] = None
+    until: Annotated[float | None, Field(description="Only before this time.")] = None
+    repairs: Annotated[bool, Field(description="Only the repairs.")] = False
+    fate: Annotated[Fate | None, Field(description="Only the repairs of which this came.")] = None
+    by_hand: Annotated[bool, Field(description="Only what a person asked for, and no rule advised.")] = False
     everything: Annotated[bool, Field(description="Include the decisions to do nothing.")] = False
     limit: Limit = 100
     offset: Offset = 0

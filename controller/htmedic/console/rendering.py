@@ -13,11 +13,13 @@ from markupsafe import Markup
 from pydantic_core import to_jsonable_python
 
 from htmedic.console import assets
+from htmedic.pool.fates import Fate
 from htmedic.views.selection import literal
 from htmedic.views.wording.evictions import eviction_text
 from htmedic.views.wording.gaps import gap_texts
 from htmedic.views.wording.peaks import NOT_WATCHED, peak_text
 from htmedic.views.wording.problems import title
+from htmedic.views.wording.repairs import fate_text, sequel
 from htmedic.views.wording.slot_use import disk_text, gpu_text
 from htmedic.views.wording.waits import waiting
 from htmedic_protocol.text import counted, printable, shorten
@@ -57,7 +59,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.policies["json.dumps_kwargs"] = {"default": to_jsonable_python}
-_templates.globals |= {"section": None, "not_watched": NOT_WATCHED}
+_templates.globals |= {"fates": [*Fate], "section": None, "not_watched": NOT_WATCHED}
 _templates.filters |= {
     "size": lambda mb: _UNKNOWN if mb is None else format_size(mb),
     "number": lambda number: f"{number:,.0f}",
@@ -72,6 +74,8 @@ _templates.filters |= {
     "waiting": waiting,
     "eviction_text": eviction_text,
     "problem_title": title,
+    "fate_text": fate_text,
+    "sequel": sequel,
     "peak_text": peak_text,
     "gap_texts": gap_texts,
     "gpu_text": gpu_text,

@@ -38,8 +38,7 @@ class Saver:
     def has_changes(self) -> bool:
         changes = self._pool.changes
         unsaved = self.meta or changes.jobs or changes.explained or changes.faults or changes.retries
-        unsaved = unsaved or changes.setbacks
-        return bool(unsaved or (self._server and self._server.owes_acknowledgements))
+        return bool(unsaved or changes.confirmed_holds or (self._server and self._server.owes_acknowledgements))
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._next and self.has_changes:

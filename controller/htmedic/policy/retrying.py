@@ -10,7 +10,7 @@ from weakref import WeakSet, WeakValueDictionary
 from htmedic.diagnosis.hold_groups import group_key
 from htmedic.diagnosis.like_holds import fault_of, has_got_past, has_outlived, last_attempt_s
 from htmedic.policy.trial import Trial, is_lasting
-from htmedic.pool.fates import FATE_IN, Fate, Setback
+from htmedic.pool.fates import FATE_IN, ConfirmedHold, Fate
 from htmedic.pool.holds import Cause, Stage
 from htmedic.pool.jobs import ACTIVE, ON_A_NODE, Job, State
 from htmedic.pool.retries import FaultKey, Remedy, Retry, SharedFault, Tally
@@ -70,7 +70,7 @@ class Retrying:
             self._held_again(retry, job, now)
         if held := self._held.get(job):
             if held.occasion != occasion:
-                self._pool.changes.setbacks.append(Setback(job.serial, occasion, now))
+                self._pool.changes.confirmed_holds.append(ConfirmedHold(job.serial, occasion, now))
             held.occasion = occasion
             if held.trial:
                 held.trial.waiting.discard(job)

@@ -16,7 +16,7 @@ class Fate(StrEnum):
     UNKNOWN = "unknown"
 
 
-# A job that is held is waiting: for its release to show, for a person, or for the queue to confirm a `Setback`.
+# A job that is held is waiting: for its release to show, for a person, or for the queue to confirm a `ConfirmedHold`.
 FATE_IN = {
     State.IDLE: Fate.WAITING,
     State.HELD: Fate.WAITING,
@@ -29,7 +29,7 @@ FATE_IN = {
 }
 
 
-class Setback(NamedTuple):
+class ConfirmedHold(NamedTuple):
     """A hold that the queue has confirmed and that no person chose. Whatever was done before it ends as held again."""
 
     job: int  # its serial

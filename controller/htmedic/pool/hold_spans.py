@@ -15,7 +15,7 @@ _SAME_MOMENT_S = 2  # in the log and in the ad
 _SAME_HOLD_S = 5
 
 
-class Report(NamedTuple):
+class Sighting(NamedTuple):
     """That the job was held at this time, or with no `hold` that it was not."""
 
     time: float
@@ -31,17 +31,17 @@ class HoldSpan:
     ended: float | None = None
 
 
-def hold_spans(job: Job, reports: Sequence[Report]) -> list[HoldSpan]:
-    """`reports` are in the order in which they came. The job's present state has the last word."""
+def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
+    """`sightings` are in the order in which they came. The job's present state has the last word."""
     spans: list[HoldSpan] = []
-    held: Report | None = None
-    for report in sorted(_without_repeats(reports), key=lambda each: each.time):
-        if held and (ended := _end_of(held, report, job)) is not None:
+    held: Sighting | None = None
+    for sighting in sorted(_without_repeats(sightings), key=lambda each: each.time):
+        if held and (ended := _end_of(held, sighting, job)) is not None:
             spans[-1].ended, held = ended, None
-        if report.hold:
+        if sighting.hold:
             if held is None:
-                spans.append(HoldSpan(report.time, report.hold))
-            held = report
+                spans.append(HoldSpan(sighting.time, sighting.hold))
+            held = sighting
     if job.state is not State.HELD:
         if held:
             spans[-1].ended = max(_next_start(job, held.time, job.since) or job.since, spans[-1].began)
@@ -53,18 +53,18 @@ def hold_spans(job: Job, reports: Sequence[Report]) -> list[HoldSpan]:
     return spans
 
 
-def _without_repeats(reports: Sequence[Report]) -> Iterable[Report]:
+def _without_repeats(sightings: Sequence[Sighting]) -> Iterable[Sighting]:
     """Where both sources tell of one change, the log knows better in which order things happened."""
-    logged = {(int(each.time), each.hold is None) for each in reports if each.logged}
+    logged = {(int(each.time), each.hold is None) for each in sightings if each.logged}
     near = range(-_SAME_MOMENT_S, _SAME_MOMENT_S + 1)
     return (
         each
-        for each in reports
+        for each in sightings
         if each.logged or not any((int(each.time) + apart, each.hold is None) in logged for apart in near)
     )
 
 
-def _end_of(held: Report, later: Report, job: Job) -> float | None:
+def _end_of(held: Sighting, later: Sighting, job: Job) -> float | None:
     """None if it is still the same hold. A release that nobody reported came before the job's next start."""
     if started := _next_start(job, held.time, later.time):
         return started

@@ -16,7 +16,7 @@ from htmedic.pool.ads import JobAd, Snapshot
 from htmedic.pool.claims import Claims
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
 from htmedic.pool.families import Family, FamilyKey, Suspect
-from htmedic.pool.fates import Setback
+from htmedic.pool.fates import ConfirmedHold
 from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
@@ -79,7 +79,7 @@ class Changes:
     )  # None for one that is over, here and below
     retries: dict[int, Retry | None] = field(default_factory=dict)
     tallies: list[Tally] = field(default_factory=list)
-    setbacks: list[Setback] = field(default_factory=list)
+    confirmed_holds: list[ConfirmedHold] = field(default_factory=list)
 
 
 @dataclass

@@ -7,7 +7,9 @@ from htmedic.pool.fates import FATE_IN
 from htmedic.pool.holds import PEOPLES_CODES
 
 _REPAIR = "outcome = 'done' AND {0}kind IN ('release', 'raise_and_release', 'resubmit', 'vacate', 'raise', 'lower')"
-_FATE = "CASE {} " + " ".join(f"WHEN '{state}' THEN '{fate}'" for state, fate in FATE_IN.items()) + " ELSE 'unknown' END"
+_FATE = (
+    "CASE {} " + " ".join(f"WHEN '{state}' THEN '{fate}'" for state, fate in FATE_IN.items()) + " ELSE 'unknown' END"
+)
 _UNFINISHED = "fate NOT IN ('completed', 'failed', 'held_again')"
 _SUBMIT_TIMES_DIFFER_S = 5  # in the log and in the ad
 
@@ -24,7 +26,7 @@ _TABLES = (
     """,
     "CREATE INDEX repairs_by_job ON repairs (cluster, proc, schedd)",
     "CREATE INDEX repairs_by_rule ON repairs (rule, fate, time)",
-    "CREATE INDEX repairs_by_time ON repairs (time, fate)",
+    "CREATE INDEX repairs_by_time ON repairs (time, rule, fate)",
     "CREATE INDEX repairs_by_owner ON repairs (owner, time)",
     """
     CREATE TABLE holds (  -- each lasts as long as its job
@@ -70,9 +72,11 @@ def _count(row: str, repairs: int) -> str:
     return f"INSERT INTO repair_sums VALUES {values} ON CONFLICT DO UPDATE SET repairs = repairs + excluded.repairs;"
 
 
-def _is_a_setback(entry: str) -> str:
+def _is_a_confirmed_hold(entry: str) -> str:
     """The engine tells of each as it comes. Only the journal has those from before a repair was known to be done."""
-    return f"json_extract({entry}judged, '$[3]') = {HELD} AND json_extract({entry}judged, '$[5]') NOT IN {PEOPLES_CODES}"
+    return (
+        f"json_extract({entry}judged, '$[3]') = {HELD} AND json_extract({entry}judged, '$[5]') NOT IN {PEOPLES_CODES}"
+    )
 
 
 def _steps_for_a_repair(entry: str) -> list[str]:
@@ -90,11 +94,12 @@ def _steps_for_a_repair(entry: str) -> list[str]:
     job, fate = f"(SELECT serial {its_job})", f"coalesce((SELECT {_FATE.format('state')} {its_job}), 'unknown')"
     held_since = f"""EXISTS (
         SELECT 1 FROM journal AS later WHERE later.lineage = {entry}lineage AND +later.id > {entry}id
-            AND (+later.cluster, later.proc) = ({followed}) AND later.occasion != {entry}occasion AND {_is_a_setback("later.")}
+            AND (+later.cluster, later.proc) = ({followed}) AND later.occasion != {entry}occasion
+            AND {_is_a_confirmed_hold("later.")}
     )"""
     return [
         f"""UPDATE repairs SET fate = 'held_again' WHERE {earlier} AND occasion != {entry}occasion
-            AND {_is_a_setback(entry)}""",
+            AND {_is_a_confirmed_hold(entry)}""",
         f"""UPDATE repairs SET (cluster, proc, job, fate) = ({copy}, {job}, {fate})
             WHERE {earlier} AND {entry}new_cluster""",
         f"""INSERT INTO repairs VALUES (
@@ -131,7 +136,10 @@ _TRIGGERS = (
 def migrate(db: sqlite3.Connection) -> None:
     for statement in (*_TABLES, *_TRIGGERS):
         db.execute(statement)
-    steps, cursor = _steps_for_a_repair(":"), db.execute(f"SELECT * FROM journal WHERE {_REPAIR.format('')} ORDER BY id")
+    steps, cursor = (
+        _steps_for_a_repair(":"),
+        db.execute(f"SELECT * FROM journal WHERE {_REPAIR.format('')} ORDER BY id"),
+    )
     names = [column[0] for column in cursor.description]
     for row in cursor:
         for step in steps:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from htmedic.pool.hold_spans import HoldSpan, Report, hold_spans
+from htmedic.pool.hold_spans import HoldSpan, Sighting, hold_spans
 from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import Job, State
 from htmedic.pool.state import Changes
@@ -29,6 +29,7 @@ _IS_A_COPY = """
     SELECT 1 FROM journal WHERE new_cluster = :cluster AND schedd = :schedd
     UNION ALL SELECT 1 FROM journal
         WHERE outcome IN ('pending', 'unknown') AND schedd = :schedd AND +kind = 'resubmit' AND +owner IS :owner
+            AND abs(time - :submitted) < 300
 """
 _SETTLED_AFTER_S = 60
 
@@ -53,7 +54,7 @@ def save(db: Database, changes: Changes) -> None:
         old = list(map(_Row._make, db.execute(f"SELECT * {_LATER} ORDER BY began, rowid", (job.serial, after))))
         new = [
             _Row(job.serial, span.began, span.ended, owner, user, _cause(db, job, span, old))
-            for span in hold_spans(job, list(_reports(db, job, after - _SETTLED_AFTER_S)))
+            for span in hold_spans(job, list(_sightings(db, job, after - _SETTLED_AFTER_S)))
             if span.began > after and not _is_htmedics_own(db, job, span)
         ]
         if new != old:
@@ -100,15 +101,15 @@ def _with_news(db: Database, changes: Changes) -> dict[Job, float]:
     return jobs
 
 
-def _reports(db: Database, job: Job, after: float) -> Iterator[Report]:
+def _sightings(db: Database, job: Job, after: float) -> Iterator[Sighting]:
     query = "SELECT time, source, news FROM facts WHERE job = ? AND time > ? ORDER BY rowid"
     for time, source, stored in dict.fromkeys(db.execute(query, (job.serial, after))):
         news, logged = json.loads(stored), source == "event"
         if news.get("code") == Code.HELD or news.get("state") == State.HELD:
             hold = Hold(news.get("hold_code"), news.get("hold_subcode"), news.get("reason"))
-            yield Report(time, logged, hold, news.get("holds"))
+            yield Sighting(time, logged, hold, news.get("holds"))
         elif not logged or news.get("code") in _TELLING:
-            yield Report(time, logged, None)
+            yield Sighting(time, logged, None)
 
 
 def _cause(db: Database, job: Job, span: HoldSpan, old: Iterable[_Row]) -> str:
@@ -131,5 +132,5 @@ def _policy(stored: str) -> "Policy":
 
 def _is_htmedics_own(db: Database, job: Job, span: HoldSpan) -> bool:
     """A copy is submitted on hold, and released once its original has gone."""
-    names = {"cluster": job.cluster, "schedd": job.schedd, "owner": job.owner}
+    names = {"cluster": job.cluster, "schedd": job.schedd, "owner": job.owner, "submitted": job.submitted}
     return span.hold.code == _SUBMITTED_ON_HOLD and db.execute(_IS_A_COPY, names).fetchone() is not None

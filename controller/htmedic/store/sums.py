@@ -11,8 +11,12 @@ from htmedic.store.database import Database, placeholders
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
 KEEP_S = {MINUTE_S: 2 * DAY_S + HOUR_S, HOUR_S: 190 * DAY_S}  # by grain: two days, and two quarters
-USAGE = ("attempts", "kills", *(part + what for what in ("core_s", "mb_s", "gpu_s") for part in ("", "unused_", "lost_")))
-_SETBACK = """
+USAGE = (
+    "attempts",
+    "kills",
+    *(part + what for what in ("core_s", "mb_s", "gpu_s") for part in ("", "unused_", "lost_")),
+)
+_HELD_AGAIN = """
     UPDATE repairs SET fate = 'held_again'
     WHERE (cluster, proc, schedd) = (SELECT cluster, proc, schedd FROM jobs WHERE serial = ?1)
         AND job = ?1 AND occasion != ?2 AND time <= ?3 AND fate != 'held_again'
@@ -48,7 +52,7 @@ def rounded_down(time: float, grain: int) -> int:
 
 def save(db: Database, changes: Changes) -> None:
     """After the jobs."""
-    db.executemany(_SETBACK, changes.setbacks)
+    db.executemany(_HELD_AGAIN, changes.confirmed_holds)
     usage = Additions("usage_sums", USAGE)
     for ended, user, used in changes.spent:
         amounts = [getattr(used, name) for name in USAGE]
@@ -56,7 +60,9 @@ def save(db: Database, changes: Changes) -> None:
             usage.add((grain, rounded_down(ended, grain), used.owner, user), amounts)
     usage.write(db)
     suspects = (changes.suspects or {}).values()
-    db.executemany(_SUSPICION, ((each.since, each.node, each.kind, each.failures) for each in suspects if each.failures))
+    db.executemany(
+        _SUSPICION, ((each.since, each.node, each.kind, each.failures) for each in suspects if each.failures)
+    )
 
 
 def expire(db: Database, now: float) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 from htmedic.policy.reversals import is_reversible
 from htmedic.pool.factories import FACTORY
 from htmedic.store.journal import UNDONE, Entry, Journal
-from htmedic.views.actions import JournalFilter, shown
+from htmedic.views.actions import JournalFilter, followed
 from htmedic.views.answers.acting import ActionGroup, ActionGroups
 from htmedic.views.reading import Reader
+from htmedic.views.repairs import FATE, in_order
 
 _MOST_RANGES = 4
 
@@ -39,15 +40,17 @@ def _group(reader: Reader, where: str, parameters: Sequence[object]) -> ActionGr
     first: Entry = next(Journal(reader.db).entries(f"{where} ORDER BY id LIMIT 1", parameters))
     columns = f"schedd, cluster, proc, new_cluster, new_proc, coalesce(owner, '-'), kind, outcome, {UNDONE}"
     rows = reader.db.execute(f"SELECT {columns} FROM journal WHERE {where}", parameters).fetchall()
+    fates = reader.db.execute(f"SELECT {FATE}, count(*) FROM journal WHERE {where} GROUP BY 1", parameters)
     by_hand = first.action_id is not None and first.undoes is None
     return ActionGroup(
-        first=shown(first),
+        first=followed(reader, first),
         count=len(rows),
         jobs=_ranges(row[:3] for row in rows),
         new_jobs=_ranges((row[0], *row[3:5]) for row in rows if row[3]),
         owners=dict(Counter(row[5] for row in rows).most_common()),
         kinds=dict(Counter(row[6] for row in rows).most_common()),
         outcomes=dict(Counter(row[7] for row in rows).most_common()),
+        fates=in_order(dict(fates)),
         undone=sum(bool(row[8]) for row in rows),
         can_undo=by_hand and any(is_reversible(kind, outcome) and not undone for *_, kind, outcome, undone in rows),
     )

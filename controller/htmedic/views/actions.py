@@ -13,6 +13,7 @@ from htmedic.views.answers.acting import Actions, JournalEntry, Pauses, RequestC
 from htmedic.views.jobs import find_job
 from htmedic.views.owners import owner_in_tables
 from htmedic.views.reading import Reader
+from htmedic.views.repairs import HAS_FATE, fate_of, job_now
 from htmedic.views.selection import name_term
 from htmedic.views.wording.findings import reason_text, words
 from htmedic.views.wording.requests import submit_line
@@ -49,6 +50,11 @@ def shown(entry: Entry) -> JournalEntry:
     )
 
 
+def followed(reader: Reader, entry: Entry) -> JournalEntry:
+    """With what came of it."""
+    return shown(entry).model_copy(update={"fate": fate_of(reader, entry), "job_now": job_now(reader, entry)})
+
+
 def lineage_entries(reader: Reader, job: Row) -> list[Entry]:
     """About the job, those it was resubmitted from or as, and the other tries of its DAG node. Oldest first."""
     journal, ad = Journal(reader.db), JobAd(job["cluster"], job["proc"], 0, 0, owner=job["owner"])
@@ -72,6 +78,10 @@ class JournalFilter(NamedTuple):
     who: str | None = None
     outcome: str | None = None
     since: float | None = None
+    until: float | None = None
+    fate: str | None = None
+    repairs: bool = False
+    by_hand: bool = False
     everything: bool = False  # the decisions to do nothing too
 
     def sql(self, reader: Reader) -> tuple[str, list[object]]:
@@ -83,6 +93,12 @@ class JournalFilter(NamedTuple):
             terms["+kind != ?"] = Kind.NONE
         if self.since is not None:
             terms["time >= ?"] = self.since
+        if self.until is not None:
+            terms["time < ?"] = self.until
+        if self.fate or self.repairs:
+            terms[HAS_FATE] = self.fate
+        if self.by_hand:
+            terms["NOT automatic AND rule IS ?"] = None
         if self.job is not None:
             terms["id IN (SELECT value FROM json_each(?))"] = json.dumps(_entries_about(reader, self.job))
         if self.action is not None:
@@ -95,7 +111,7 @@ def actions(reader: Reader, limit: int = 100, offset: int = 0, **filters: Any) -
     where, parameters = JournalFilter(**filters).sql(reader)
     page = f"{where} ORDER BY id DESC LIMIT ? OFFSET ?"
     entries = list(Journal(reader.db).entries(page, [*parameters, limit + 1, offset]))
-    return Actions(actions=list(map(shown, entries[:limit])), more=len(entries) > limit)
+    return Actions(actions=[followed(reader, entry) for entry in entries[:limit]], more=len(entries) > limit)
 
 
 def jobs_called(reader: Reader, text: str) -> list[str]:

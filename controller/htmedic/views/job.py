@@ -12,7 +12,7 @@ from htmedic.store.database import Row, select
 from htmedic.store.history import Series
 from htmedic.store.journal import Entry
 from htmedic.store.state import StateStore, clues_from
-from htmedic.views.actions import is_about, lineage_entries, shown
+from htmedic.views.actions import followed, is_about, lineage_entries, shown
 from htmedic.views.answers.jobs import (
     AttemptDetail,
     IdleFinding,
@@ -58,7 +58,7 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
             _attempt(reader, number, attempt, points if number > len(attempts) - _ATTEMPTS_WITH_SAMPLES else 0, at, own)
             for number, attempt in enumerate(attempts, 1)
         ],
-        actions=[shown(each) for each in entries if each.decision.kind is not Kind.NONE],
+        actions=[followed(reader, each) for each in entries if each.decision.kind is not Kind.NONE],
         decisions=[shown(each) for each in entries if each.decision.kind is Kind.NONE],
         lineage=list(dict.fromkeys([*relatives, job_id(row)])),
         events=[JobEvent(time=time, source=source, **json.loads(news)) for time, source, news in facts],

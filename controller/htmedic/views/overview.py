@@ -16,6 +16,7 @@ from htmedic.views.jobs import FLAGGED, OWN_RUN, job_id
 from htmedic.views.nodes import Glance, fleet
 from htmedic.views.problems import problem_groups
 from htmedic.views.reading import Reader
+from htmedic.views.repairs import repairs
 from htmedic.views.status import status
 from htmedic.views.suspects import suspects
 from htmedic.views.wording.waits import waiting
@@ -45,7 +46,7 @@ _REPAIRED = """
             AND proc = iif(entry.new_cluster, entry.new_proc, entry.proc) AND schedd = entry.schedd ORDER BY serial DESC
     ), 'unknown'), count(*) FROM (
         SELECT max(id), schedd, cluster, proc, new_cluster, new_proc FROM journal WHERE time > ? AND +outcome = 'done'
-            AND +rule IS NOT NULL AND kind IN ('raise_and_release', 'release', 'resubmit') GROUP BY +lineage
+            AND kind IN ('raise_and_release', 'release', 'resubmit') GROUP BY +lineage
     ) AS entry GROUP BY 1
 """
 _FLAGGED = f"SELECT schedd, cluster, proc, owner FROM jobs WHERE serial IN ({FLAGGED})"
@@ -106,6 +107,7 @@ def overview(reader: Reader, hours: float = 6, problems: list[ProblemGroup] | No
         survey=latest_survey(reader),
         trends=[Trend.of(each.usage, time=each.time, **each.jobs) for each in _stored_surveys(reader, hours * 3600)],
         actions=actions(reader, limit=5).actions,
+        repairs=repairs(reader, int(time.time()) - 86400),
         job_problems=job_problems(reader) if problems is None else problems,
     )
 

@@ -1,8 +1,7 @@
 """What came of the repairs in the journal. A count and the entries that it opens are read from the same table."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.pool.fates import Fate
@@ -10,7 +9,9 @@ from htmedic.store.journal import Entry
 from htmedic.views.answers.repairs import JobNow, Repairs, RuleRepairs
 from htmedic.views.reading import Reader
 
-_FATES = "SELECT entry, fate FROM repairs WHERE entry IN (SELECT value FROM json_each(?))"
+# For queries of the journal. With null for its parameter, any repair has it.
+HAS_FATE = "EXISTS (SELECT 1 FROM repairs WHERE repairs.entry = journal.id AND fate = coalesce(?, fate))"
+FATE = "(SELECT fate FROM repairs WHERE repairs.entry = journal.id)"
 _LAST_COPY = """
     SELECT new_cluster, new_proc FROM journal WHERE lineage = ? AND +id >= ? AND +new_cluster NOT NULL ORDER BY id DESC
 """
@@ -22,29 +23,26 @@ def repairs(reader: Reader, since: float | None = None) -> Repairs:
     """Rules come by their number of repairs, and those by hand last."""
     where, parameters = ("", ()) if since is None else ("WHERE time >= ?", (since,))
     fates, by_rule = Counter[str](), defaultdict[str, Counter[str]](Counter)
-    for rule, fate, count in reader.db.execute(f"SELECT rule, fate, count(*) FROM repairs {where} GROUP BY 1, 2", parameters):
+    for rule, fate, count in reader.db.execute(
+        f"SELECT rule, fate, count(*) FROM repairs {where} GROUP BY 1, 2", parameters
+    ):
         by_rule[rule][fate] = count
         fates[fate] += count
     rules = [
-        RuleRepairs(rule=rule or None, total=by_rule[rule].total(), fates=_in_order(by_rule[rule]))
+        RuleRepairs(rule=rule or None, total=by_rule[rule].total(), fates=in_order(by_rule[rule]))
         for rule in sorted(by_rule, key=lambda rule: (not rule, -by_rule[rule].total(), rule))
     ]
-    return Repairs(since=since, total=fates.total(), fates=_in_order(fates), rules=rules)
+    return Repairs(since=since, total=fates.total(), fates=in_order(fates), rules=rules)
 
 
-def _in_order(counts: Mapping[str, int]) -> dict[str, int]:
+def in_order(counts: Mapping[str, int]) -> dict[str, int]:
     return {fate.value: counts[fate] for fate in Fate if fate in counts}
 
 
-def repair_term(fate: str | None) -> str:
-    """For the journal: the entries that are repairs, with this fate if one is given."""
-    only = f" AND fate = '{Fate(fate)}'" if fate else ""
-    return f"EXISTS (SELECT 1 FROM repairs WHERE repairs.entry = journal.id{only})"
-
-
-def fates_of(reader: Reader, entries: Sequence[Entry]) -> dict[int, str]:
-    """By id, for those that are repairs."""
-    return dict(reader.db.execute(_FATES, (json.dumps([entry.id for entry in entries]),)))
+def fate_of(reader: Reader, entry: Entry) -> str | None:
+    """None unless it is a repair."""
+    row = reader.db.execute("SELECT fate FROM repairs WHERE entry = ?", (entry.id,)).fetchone()
+    return row[0] if row else None
 
 
 def job_now(reader: Reader, entry: Entry) -> JobNow | None:

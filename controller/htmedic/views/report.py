@@ -9,7 +9,7 @@ from htmedic.pool.fates import Fate
 from htmedic.store.database import read_meta
 from htmedic.store.sums import USAGE
 from htmedic.store.watched import read_watched
-from htmedic.views.answers.report import BadNode, HoldFigures, Period, PoolReport, RepairFigures, UsageFigures
+from htmedic.views.answers.report import BadNode, Figure, HoldFigures, Period, PoolReport, RepairFigures, UsageFigures
 from htmedic.views.periods import Periods, Stretch
 from htmedic.views.reading import Reader
 from htmedic.views.waste import UNITS
@@ -32,7 +32,9 @@ _USAGE = f"""
 """
 _NODES = f"SELECT node, kind, {_IS_CURRENT}, sum(failures) FROM suspicions WHERE time >= :previous GROUP BY 1, 2, 3"
 # For each column of the sums: its key in the answer, and how many of the first make one of the second.
-_HOURS = {part + column: (part + key, scale) for column, key, scale in UNITS.values() for part in ("", "unused_", "lost_")}
+_HOURS = {
+    part + column: (part + key, scale) for column, key, scale in UNITS.values() for part in ("", "unused_", "lost_")
+}
 
 _Sums = dict[tuple[str, bool], Any]  # by a figure's name, and whether it is the current period's
 
@@ -67,7 +69,9 @@ def report(reader: Reader, length_s: float) -> PoolReport:
             for cause, sums in _ranked(holds, "holds").items()
         },
         repairs=_repair_figures(periods, all_repairs),
-        repairs_by_rule={rule: _repair_figures(periods, sums) for rule, sums in _ranked(repairs, "repairs").items() if rule},
+        repairs_by_rule={
+            rule: _repair_figures(periods, sums) for rule, sums in _ranked(repairs, "repairs").items() if rule
+        },
         repairs_by_hand=_repair_figures(periods, repairs.get("", {})),
         usage=UsageFigures(**_figures(periods, _together(usage.values()), UsageFigures.model_fields)),
         usage_by_owner={
@@ -75,7 +79,10 @@ def report(reader: Reader, length_s: float) -> PoolReport:
             for owner, sums in _ranked(usage, "unused_gb_hours").items()
         },
         bad_node_count=periods.figure(
-            *(sum(any(when == is_current for _, when in sums) for sums in nodes.values()) for is_current in (True, False))
+            *(
+                sum(any(when == is_current for _, when in sums) for sums in nodes.values())
+                for is_current in (True, False)
+            )
         ),
         bad_nodes=[
             BadNode(node=node, kind=kind, failures=figure)
@@ -143,7 +150,7 @@ def _ranked(parts: dict[str, _Sums], by: str) -> dict[str, _Sums]:
     return {name: parts[name] for name in names if any(parts[name].values())}
 
 
-def _figures(periods: Periods, sums: _Sums, names: Iterable[str]) -> dict[str, Any]:
+def _figures(periods: Periods, sums: _Sums, names: Iterable[str]) -> dict[str, Figure]:
     return {name: periods.figure(sums.get((name, True), 0), sums.get((name, False), 0)) for name in names}
 
 

@@ -11,6 +11,7 @@ from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
 from htmedic.views.answers.acting import RuleInForce, Rules
 from htmedic.views.reading import Reader
+from htmedic.views.repairs import repairs
 from htmedic_protocol.units import format_duration, format_size, parse_duration_s, parse_size_mb
 
 _CEILINGS = {"memory": "max_memory", "disk": "max_disk", "runtime": "max_runtime"}
@@ -23,7 +24,7 @@ def rules(reader: Reader) -> Rules:
     for counts, since in ((day, time.time() - 86400), (ever, 0)):
         for name, _, outcome, count in decided_since(reader, since):
             counts[name][outcome] += count
-    listed = []
+    fates, listed = {each.rule: each.fates for each in repairs(reader).rules}, []
     for rule in policy.rule:
         fields = type(rule).model_fields
         shown = {name for name, field in fields.items() if getattr(rule, name) != field.default}
@@ -47,10 +48,12 @@ def rules(reader: Reader) -> Rules:
                 last_day=day[rule.name],
                 ever=ever[rule.name],
                 last=last and last[0],
+                repairs=fates.get(rule.name, {}),
             )
         )
     return Rules(
         rules=listed,
+        repairs_by_hand=fates.get(None, {}),
         limits=_written(policy.limits),
         detect=_written(policy.detect),
         scope=_written(policy.scope),

@@ -1,6 +1,7 @@
 """The journal, previews and pauses."""
 
 from htmedic.views.answers import Answer, Counts
+from htmedic.views.answers.repairs import JobNow
 
 
 class RequestChange(Answer):
@@ -31,6 +32,10 @@ class JournalEntry(Answer):
     undone: bool = False
     can_undo: bool = False
     """It is of a kind that `undo` takes back, and has not been."""
+    fate: str | None = None
+    """What came of it, if it is a repair: one of the `fates` of `/repairs`."""
+    job_now: JobNow | None = None
+    """Null if nothing was done, or the job is not in the store."""
 
 
 class Actions(Answer):
@@ -49,6 +54,8 @@ class ActionGroup(Answer):
     owners: Counts
     kinds: Counts
     outcomes: Counts
+    fates: Counts = {}
+    """What came of those that are repairs."""
     undone: int
     can_undo: bool
 
@@ -140,6 +147,8 @@ class RuleInForce(Answer):
     """Its decisions by outcome."""
     ever: Counts
     last: float | None
+    repairs: Counts = {}
+    """Its repairs in the journal, by what came of them."""
 
 
 class Rules(Answer):
@@ -148,3 +157,4 @@ class Rules(Answer):
     detect: dict[str, str]
     scope: dict[str, str]
     site_holds: list[dict[str, str]]
+    repairs_by_hand: Counts = {}

@@ -5,6 +5,7 @@ from htmedic.views.answers.acting import JournalEntry, Pause
 from htmedic.views.answers.holds import HoldGroups
 from htmedic.views.answers.nodes import SuspectNode
 from htmedic.views.answers.problems import ProblemGroup
+from htmedic.views.answers.repairs import Repairs
 
 
 class Me(Answer):
@@ -153,3 +154,5 @@ class Overview(Answer):
     actions: list[JournalEntry]
     job_problems: list[ProblemGroup] = []
     """The worst groups of jobs that need a person and are not held. Failures count for a day."""
+    repairs: Repairs | None = None
+    """Those of the last day, by rule or by hand."""

@@ -1,5 +1,7 @@
 """What came of a repair."""
 
+from collections.abc import Mapping
+
 from htmedic.pool.fates import FATE_IN, Fate
 from htmedic.pool.jobs import State
 from htmedic.views.answers.acting import JournalEntry
@@ -20,6 +22,10 @@ _STATES = {
 
 def fate_text(fate: str) -> str:
     return _FATES.get(Fate(fate), fate)
+
+
+def fates_text(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {fate_text(fate)}" for fate, count in counts.items())
 
 
 def sequel(entry: JournalEntry) -> str | None:

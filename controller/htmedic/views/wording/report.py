@@ -11,21 +11,25 @@ from htmedic_protocol.units import format_duration
 
 _MOST_ROWS = 10
 _CAUSES = {"user": "by a person", "spooling": "spooling input", "runtime": "run time", "unknown": "not recognised"}
-_UNUSED = (("gb_hours", "Memory", "GB-hours"), ("core_hours", "Cores", "core-hours"), ("gpu_hours", "GPUs", "GPU-hours"))
+_UNUSED = (
+    ("gb_hours", "Memory", "GB-hours"),
+    ("core_hours", "Cores", "core-hours"),
+    ("gpu_hours", "GPUs", "GPU-hours"),
+)
 
 
-class Line(NamedTuple):
+class ReportLine(NamedTuple):
     label: str
     figure: Figure
     depth: int = 1
     repairs: Mapping[str, object] | None = None  # the journal's filters for what it counts
 
 
-class Section(NamedTuple):
+class ReportSection(NamedTuple):
     key: str
     title: str
     remark: str
-    lines: list[Line]
+    lines: list[ReportLine]
 
 
 def coverage_notes(current: Period, previous: Period) -> list[str]:
@@ -61,7 +65,7 @@ def _number(amount: float) -> str:
     return f"{amount:.1f}" if amount >= 1 else f"{amount:.3f}" if amount >= 0.001 else "<0.001"
 
 
-def sections(report: PoolReport) -> list[Section]:
+def sections(report: PoolReport) -> list[ReportSection]:
     return [*_holds(report), _repairs(report), _kills(report), *_waste(report), _bad_nodes(report)]
 
 
@@ -69,57 +73,68 @@ def _has_any(figure: Figure) -> bool:
     return bool(figure.current or figure.previous)
 
 
-def _holds(report: PoolReport) -> Iterator[Section]:
+def _holds(report: PoolReport) -> Iterator[ReportSection]:
     for key, title, remark in (
         ("holds", "Holds, by cause", "Each counts in the period in which it began."),
         ("held_hours", "Time spent held, in job-hours", "A hold that spans both periods is split between them."),
     ):
-        lines = [Line(_CAUSES.get(cause, cause), getattr(each, key)) for cause, each in report.holds_by_cause.items()]
-        yield Section(key, title, remark, [Line("All causes", getattr(report.holds, key), 0), *_largest(lines, "cause")])
+        lines = [
+            ReportLine(_CAUSES.get(cause, cause), getattr(each, key)) for cause, each in report.holds_by_cause.items()
+        ]
+        yield ReportSection(
+            key, title, remark, [ReportLine("All causes", getattr(report.holds, key), 0), *_largest(lines, "cause")]
+        )
 
 
-def _repairs(report: PoolReport) -> Section:
+def _repairs(report: PoolReport) -> ReportSection:
     lines = list(_fates("All repairs", report.repairs, {}))
     for rule, figures in report.repairs_by_rule.items():
         lines += _fates(f"Rule {rule}", figures, {"rule": literal(rule)}) if _has_any(figures.repairs) else ()
     if _has_any(report.repairs_by_hand.repairs):
         lines += _fates("By hand", report.repairs_by_hand, {"by_hand": "true"})
     remark = "Each repair counts once, so a job can count twice. Those of this period have had less time to finish."
-    return Section("repairs", "Repairs, and what came of them", remark, lines)
+    return ReportSection("repairs", "Repairs, and what came of them", remark, lines)
 
 
-def _fates(label: str, figures: RepairFigures, filters: Mapping[str, object]) -> Iterator[Line]:
-    yield Line(label, figures.repairs, 0, {**filters, "repairs": "true"})
+def _fates(label: str, figures: RepairFigures, filters: Mapping[str, object]) -> Iterator[ReportLine]:
+    yield ReportLine(label, figures.repairs, 0, {**filters, "repairs": "true"})
     for fate, figure in figures.fates.items():
         if _has_any(figure):
-            yield Line(fate_text(fate), figure, 1, {**filters, "fate": fate})
+            yield ReportLine(fate_text(fate), figure, 1, {**filters, "fate": fate})
 
 
-def _kills(report: PoolReport) -> Section:
+def _kills(report: PoolReport) -> ReportSection:
     usage = report.usage
-    lost = [Line(f"{unit} lost", getattr(usage, f"lost_{key}")) for key, _, unit in _UNUSED]
-    lines = [Line("Attempts killed", usage.kills, 0), *(line for line in lost if _has_any(line.figure))]
-    return Section("kills", "Work lost to memory kills", "All that those attempts had reserved until the kill.", lines)
+    lost = [ReportLine(f"{unit} lost", getattr(usage, f"lost_{key}")) for key, _, unit in _UNUSED]
+    lines = [ReportLine("Attempts killed", usage.kills, 0), *(line for line in lost if _has_any(line.figure))]
+    return ReportSection(
+        "kills", "Work lost to memory kills", "All that those attempts had reserved until the kill.", lines
+    )
 
 
-def _waste(report: PoolReport) -> Iterator[Section]:
+def _waste(report: PoolReport) -> Iterator[ReportSection]:
     for key, resource, unit in _UNUSED:
         reserved, unused = getattr(report.usage, key), f"unused_{key}"
         if key == "gpu_hours" and not _has_any(reserved):
             continue
-        owners = [Line(owner or "?", getattr(each, unused)) for owner, each in report.usage_by_owner.items()]
-        totals = [Line("Reserved", reserved, 0), Line("Measured as unused", getattr(report.usage, unused), 0)]
+        owners = [ReportLine(owner or "?", getattr(each, unused)) for owner, each in report.usage_by_owner.items()]
+        totals = [
+            ReportLine("Reserved", reserved, 0),
+            ReportLine("Measured as unused", getattr(report.usage, unused), 0),
+        ]
         remark = "By attempts that ended in the period. What was not measured does not count as unused."
-        yield Section(unused, f"{resource} left unused, in {unit}, by owner", remark, totals + _largest(owners, "owner"))
+        yield ReportSection(
+            unused, f"{resource} left unused, in {unit}, by owner", remark, totals + _largest(owners, "owner")
+        )
 
 
-def _bad_nodes(report: PoolReport) -> Section:
-    nodes = [Line(f"{each.node} ({each.kind.replace('_', ' ')})", each.failures) for each in report.bad_nodes]
-    lines = [Line("Nodes found at fault", report.bad_node_count, 0), *_largest(nodes, "node")]
-    return Section("bad_nodes", "Bad nodes", "Beside each node, the attempts that failed there.", lines)
+def _bad_nodes(report: PoolReport) -> ReportSection:
+    nodes = [ReportLine(f"{each.node} ({each.kind.replace('_', ' ')})", each.failures) for each in report.bad_nodes]
+    lines = [ReportLine("Nodes found at fault", report.bad_node_count, 0), *_largest(nodes, "node")]
+    return ReportSection("bad_nodes", "Bad nodes", "Beside each node, the attempts that failed there.", lines)
 
 
-def _largest(lines: list[Line], noun: str) -> list[Line]:
+def _largest(lines: list[ReportLine], noun: str) -> list[ReportLine]:
     """The rest become one line, so that they still add up."""
     lines = [line for line in lines if _has_any(line.figure)]
     lines.sort(key=lambda line: (-(line.figure.current or 0), -(line.figure.previous or 0)))
@@ -127,4 +142,4 @@ def _largest(lines: list[Line], noun: str) -> list[Line]:
         return lines
     known = {name: [getattr(line.figure, name) for line in rest] for name in Figure.model_fields}
     sums = {name: sum(filter(None, each)) if set(each) != {None} else None for name, each in known.items()}
-    return [*lines[:_MOST_ROWS], Line(counted(len(rest), f"other {noun}"), Figure(**sums))]
+    return [*lines[:_MOST_ROWS], ReportLine(counted(len(rest), f"other {noun}"), Figure(**sums))]
