@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from htmedic.console import pages
+from htmedic.console import node_pages
 from htmedic.console.kept import Kept
 from htmedic.pool.usage import Usage
 from tests.console.filled_store import IN_SYNC
@@ -100,7 +100,7 @@ def test_the_charts_library_comes_from_the_installed_package_and_no_other_file_i
 
 
 def test_a_large_fleets_tiles_still_show_every_node_in_trouble(stored, monkeypatch):
-    monkeypatch.setattr(pages, "_TILES", 3)
+    monkeypatch.setattr(node_pages, "_TILES", 3)
     for number in range(9):
         stored.node(f"n{number}", silent_s=1000 * (number == 4))
     page = stored.web.get("/nodes").text

@@ -31,6 +31,13 @@ def suspects(state_dir: Path, as_json: bool) -> None:
     out.print(
         table(("NODE", "STATE", ">SINCE", ">LEFT", "WHY"), rows, wrap_last=True) if rows else "No node is suspect."
     )
+    if answer.avoided:
+        out.print("\nAvoided by hand:")
+        avoided = [
+            (each.node, each.who, format_duration((each.until or 0) - time.time()), each.reason)
+            for each in answer.avoided
+        ]
+        out.print(table(("NODE", "BY", ">LEFT", "WHY"), avoided, wrap_last=True))
     if answer.victims:
         out.print("\nJobs that were killed or evicted in the last day because their node ran short of memory:")
         victims = [(each.node, each.victims, age(each.last)) for each in answer.victims]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import BaseModel
 
-from htmedic.console import queries
+from htmedic.console import node_api, queries
 from htmedic.console.access import Ask, Caller, Operator, Store, caller
 from htmedic.console.export import jobs_csv
 from htmedic.console.tokens import Token
@@ -58,6 +58,7 @@ router = APIRouter(
     responses=_refusals({400: "`detail` says why.", 401: "No valid token.", 403: "Not allowed for this token."}),
     generate_unique_id_function=lambda route: route.name,
 )
+router.include_router(node_api.router)
 
 
 @router.get("/me", tags=["Pool"])
@@ -86,7 +87,7 @@ def get_nodes(reader: Store) -> Nodes:
 
 @router.get("/nodes/{name}", tags=["Pool"], responses=_UNKNOWN)
 def get_node(reader: Store, name: str) -> NodeDetail:
-    """One node, with the jobs in its `slots`, the `recent` ones that left it, and its `suspects` and `victims`."""
+    """One node, with the jobs in its `slots`, the `recent` ones that left it, the jobs that it `harmed`, and its `suspects`."""
     return nodes.node(reader, name)
 
 

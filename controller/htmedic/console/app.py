@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
-from htmedic.console import api, assets, health, metrics, pages, reporting, signin
+from htmedic.console import api, assets, health, metrics, node_pages, pages, reporting, signin
 from htmedic.console.access import visitor
 from htmedic.console.commanding import OutcomeUnknown
 from htmedic.console.guard import Guard
@@ -49,7 +49,7 @@ def make_app(settings: ConsoleSettings, ask_controller: Callable[..., Any]) -> A
     app.state.kept = Kept()
     for kind in (HtmedicError, HTTPException, RequestValidationError, sqlite3.Error, OSError):
         app.add_exception_handler(kind, _refusal)
-    for module in (api, health, metrics, assets, signin, pages, reporting):
+    for module in (api, health, metrics, assets, signin, node_pages, pages, reporting):
         app.include_router(module.router)
     return Guard(GZipMiddleware(app, minimum_size=4096, compresslevel=1), settings)
 

@@ -1,8 +1,6 @@
 """The pages. Each shows what a route of the API returns, and its address holds all that it depends on."""
 
-import math
 import time
-from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -24,11 +22,9 @@ from htmedic.views import (
     batch,
     holds,
     jobs,
-    nodes,
     overview,
     rules,
     status,
-    suspects,
     timeline,
     waste,
     why,
@@ -36,14 +32,14 @@ from htmedic.views import (
 from htmedic.views.answers.jobs import Timeline
 from htmedic.views.answers.pool import Status
 from htmedic.views.reading import Reader, open_reader
-from htmedic.views.selection import Selection, Text, literal
+from htmedic.views.selection import Selection, literal
 from htmedic.views.wording.peaks import range_text
 from htmedic.views.wording.why import laid_out
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import shorten
 
-_ROWS, _GROUPS, _TILES = 50, 20, 1000
+_ROWS, _GROUPS = 50, 20
 _CHARTED = ("time", "memory_mb", "cache_mb", "cpu_s", "processes", "gpus_busy", "disk_mb")
 
 router = APIRouter(include_in_schema=False)
@@ -171,37 +167,6 @@ def batch_page(page: Page, query: Annotated[queries.BatchQuery, Query()]) -> Res
             dag = why.why(page.reader, f"{answer.schedds[0]}#{query.dag}.0")
     told = laid_out(dag) if dag and dag.problem else None
     return page.show("batch", dag=told, query=query, selection=answer.filters, range_text=range_text, **vars(answer))
-
-
-@router.get("/nodes")
-def nodes_page(page: Page, search: Text = None, offset: queries.Offset = 0) -> Response:
-    suspected = suspects.suspects(page.reader).suspects
-    fleet = nodes.fleet(page.reader, {suspect.node for suspect in suspected if suspect.state != "expired"})
-    part = (search or "").strip().lower()
-    listed = sorted(
-        (node for node in fleet if part in node.name), key=lambda node: (node.state == "revoked", not node.flaws)
-    )
-    shown = listed[offset : offset + _ROWS]
-    details = nodes.nodes(page.reader, [node.name for node in shown]).nodes
-    counts = Counter(node.state for node in fleet) + Counter(
-        flaw for node in fleet for flaw in node.flaws if flaw != node.state
-    )
-    # In a large fleet a tile stands for several nodes, and shows the one that most needs a look.
-    alive = [node for node in fleet if node.state != "revoked"]
-    each = math.ceil(len(alive) / _TILES) or 1
-    tiles = [
-        max(alive[start : start + each], key=lambda node: (len(node.flaws), node.used_share))
-        for start in range(0, len(alive), each)
-    ]
-    return page.show(
-        "nodes", size=len(fleet), counts=counts, tiles=tiles, each=each, suspects=suspected, search=search, offset=offset,
-        listed=details, flaws={node.name: node.flaws for node in shown}, total=len(listed), rows=_ROWS,
-    )  # fmt: skip
-
-
-@router.get("/nodes/{name}")
-def node_page(page: Page, name: str) -> Response:
-    return page.show("node", node=nodes.node(page.reader, name))
 
 
 @router.get("/waste")

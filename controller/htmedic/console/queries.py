@@ -13,7 +13,7 @@ from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.store.trends import KEEP_TRENDS_S
 from htmedic.views.jobs import SORTS
-from htmedic.views.selection import Cluster, NamePattern, Problem, Range, Selection, Since, Text
+from htmedic.views.selection import Cluster, EndedSince, NamePattern, Problem, Range, Selection, Since, Text
 from htmedic.views.waste import Ranking
 from htmedic_protocol.units import parse_request_mb
 
@@ -69,6 +69,8 @@ class JobFilter(HoldFilter):
     ran_on: Annotated[NamePattern, Field(description="Where any of its attempts ran.")] = None
     failed_on: Annotated[NamePattern, Field(description="Where any of its attempts went wrong.")] = None
     flagged: Annotated[Text, Field(description="A rule that has flagged its present run.")] = None
+    victim_of: Annotated[NamePattern, Field(description="A node that ran short of memory under it.")] = None
+    ended_since: EndedSince = None
     since: Since = None
     range: Range = None
     problem: Problem = None

@@ -27,6 +27,7 @@ from htmedic.schedd.worker import Worker
 from htmedic.store import sums
 from htmedic.store.database import read_meta, write_meta
 from htmedic.store.journal import Journal
+from htmedic.store.node_choices import read_choices
 from htmedic.store.renaming import rename_schedd
 from htmedic.store.watched import WATCHED, Watched
 from htmedic_protocol.text import counted
@@ -81,6 +82,10 @@ class Drivers:
         """The pause lives in the store, where a command that found no controller running may also have put it."""
         self.engine.take(facts.PauseRead(self.journal.paused_by() is not None), read_clock())
 
+    def notice_node_choices(self) -> None:
+        """They live in the store, as the pause does."""
+        self.engine.take(facts.NodeChoicesRead(read_choices(self.journal.db)), read_clock())
+
     def look_for_schedds(self) -> None:
         self._wanted.set()
 
@@ -115,6 +120,7 @@ class Drivers:
         if time.monotonic() >= self._next_second:
             self._seconds, self._next_second = self._seconds + 1, time.monotonic() + 1
             self.notice_pause()
+            self.notice_node_choices()
             count = self.journal.open_since(now - _LONG_OPEN_S)
             unknown = (
                 f"the outcome of {counted(count, 'action')} is still not known; see htmedic actions --outcome unknown"

@@ -95,18 +95,24 @@ class ScheddDriver:
                 )
             )
 
+    def searches(self) -> dict[str, str]:
+        """Each constraint, under the name of what wants its jobs."""
+        searches = {f"the rule {rule}": constraint for rule, constraint in self._engine.searches().items()}
+        steering = self._engine.steering(read_clock()).search()
+        return searches | ({"steering by hand": steering} if steering else {})
+
     async def search(self) -> dict[str, str]:
-        """Returns the error for each rule whose search failed. One rule's condition must not stop the others."""
-        searches, errors = self._engine.searches(), {}
+        """Returns the error for each search that failed. One rule's condition must not stop the others."""
+        searches, errors = self.searches(), {}
         try:
             found = await self.caller.call_aside(reading.local_ids, " || ".join(searches.values()))
         except ScheddError:
             found = set()
-            for rule, constraint in searches.items():
+            for name, constraint in searches.items():
                 try:
                     found |= await self.caller.call_aside(reading.local_ids, constraint)
                 except ScheddError as error:
-                    errors[rule] = str(error)
+                    errors[name] = str(error)
         self.tell(facts.JobsMatched(self.name, found))
         return errors
 

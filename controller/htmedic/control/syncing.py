@@ -190,7 +190,7 @@ class SyncLoop:
         elif time.monotonic() > self.events_until and self._is_time("count"):
             with self._paced("count", interval_s):
                 await self.driver.count()
-        elif self._is_time("search") and self._engine.searches():
+        elif self._is_time("search") and self.driver.searches():
             with self._paced("search", 3 * interval_s):
                 await self._search()
         elif self._is_time("confirm") and (doubtful := self._engine.collect_unconfirmed(self._name, read_clock())):
@@ -202,7 +202,7 @@ class SyncLoop:
             with self._paced("idle", _POLLS_AN_ANALYSIS * interval_s):
                 await self._analyse_idle()
         else:
-            self._failed_searches = self._failed_searches if self._engine.searches() else []
+            self._failed_searches = self._failed_searches if self.driver.searches() else []
             if self._listed and time.monotonic() - self._listed > _REST_AFTER_S:
                 self._listed = 0.0
                 self.driver.caller.lister.rest()
@@ -220,7 +220,7 @@ class SyncLoop:
 
     async def _search(self) -> None:
         errors = await self.driver.search()
-        problems = [f"the rule {rule} finds no jobs on {self._name}: {error}" for rule, error in errors.items()]
+        problems = [f"{name} finds no jobs on {self._name}: {error}" for name, error in errors.items()]
         for problem in set(problems).difference(self._failed_searches):
             log.warning(problem)
         self._failed_searches = problems
@@ -269,9 +269,10 @@ class SyncLoop:
             self.reconcile_soon()
         self._news.set()
 
-    def _has_new_jobs_to_size(self) -> bool:
-        """They must be described before they can be sized, and the negotiator does not wait for the next poll."""
-        if not self._queue.undescribed or not self._engine.policy.criteria.sizes_siblings:
+    def _has_new_jobs_to_edit(self) -> bool:
+        """They must be described to be sized or steered, and the negotiator does not wait for the next poll."""
+        edits = self._engine.policy.criteria.sizes_siblings or self._engine.pool.avoids_by_hand(time.time())
+        if not self._queue.undescribed or not edits:
             return False
         pause_s = max(_STEP_EVERY_S, self.driver.caller.budget.pause_after(self._took_s.get("poll", 0)))
         return time.monotonic() - self._polled >= pause_s and bool(self._left_to_the_poll())
@@ -290,8 +291,8 @@ class SyncLoop:
         if self._over_budget or not self._passed_over:
             self._last_round, self._own_fault = time.monotonic(), False
         polls_are_cheap = driver.caller.budget.pause_after(self._took_s.get("poll", 0)) < _CHEAP_POLL_PAUSE_S
-        to_size = self._has_new_jobs_to_size()
-        if (driver.has_acted and polls_are_cheap) or self._is_time("poll") or to_size:
+        to_edit = self._has_new_jobs_to_edit()
+        if (driver.has_acted and polls_are_cheap) or self._is_time("poll") or to_edit:
             began, driver.has_acted = time.monotonic(), False
             with self._paced("poll", self._settings.poll_interval):
                 # By the schedd's own clock, which need not agree with ours.
@@ -299,5 +300,5 @@ class SyncLoop:
                     f"EnteredCurrentStatus >= time() - {math.ceil(began - self._polled) + _POLL_OVERLAP_S}"
                 )
             self._polled, self._retry_s, self._untried_listing_s = began, _FIRST_RETRY_S, 0.0
-        if to_size:
+        if to_edit:
             self._news.set()

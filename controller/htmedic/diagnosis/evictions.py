@@ -52,6 +52,7 @@ _BY_CODE = {
     }.items()
     for code in codes
 }
+FAULT_CODES = tuple(code for code, eviction in _BY_CODE.items() if eviction in FAULTS)
 
 
 def node_ran_out(reason: str | None) -> bool:

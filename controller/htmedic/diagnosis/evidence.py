@@ -18,6 +18,7 @@ from htmedic.pool.families import Family, family_key
 from htmedic.pool.inspections import Avoid
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.lesson import STEP_MB
+from htmedic.pool.node_choices import avoided_by_hand
 from htmedic.pool.nodes import Run
 from htmedic.pool.state import Pool
 
@@ -47,6 +48,7 @@ class Evidence:
     # Nodes.
     failed_on: str | None = None  # where it has just failed fast, or stalled
     avoid: Avoid = ()
+    avoided_by_hand: Avoid = ()  # which a rule that steers it must keep
     exits_there: int = 0  # its failed exits on those nodes
     failed_reruns: int = 0  # trials in a row, of like holds, that each cost a run
     next_rerun: float | None = None  # when they stop counting against this job
@@ -97,6 +99,7 @@ def gather(pool: Pool, criteria: Criteria, job: Job, ad: JobAd, now: float) -> E
         since = {suspect.node: suspect.first_failure for suspect in suspects}
         exits = (each for each in job.attempts if each.ending is Ending.FAILED and failed_fast(criteria, job, each))
         evidence.avoid = tuple((suspect.node, suspect.until) for suspect in suspects)
+        evidence.avoided_by_hand = avoided_by_hand(pool.node_choices, now)
         evidence.exits_there = sum(each.started >= since.get(each.node or "", math.inf) for each in exits)
         evidence.findings += map(finding_about, suspects[:_SUSPECTS_TOLD])
     return evidence

@@ -87,7 +87,7 @@ class Reviews:
                 family.idle[job] = None
                 if self._learning.has_job_to_size(family):
                     self._attention.families.add(family)
-                if self._pool.suspects and self._pool.avoided_by(key, now):
+                if (self._pool.suspects and self._pool.avoided_by(key, now)) or self._pool.avoids_by_hand(now):
                     self._attention.jobs.append(job)
         else:
             family.idle.pop(job, None)

@@ -11,6 +11,7 @@ from htmedic.diagnosis.thresholds import Thresholds
 from htmedic.pool.families import Family, FamilyKey, Success, Suspect, TrackRecord, family_key
 from htmedic.pool.inspections import NODE_NAME
 from htmedic.pool.jobs import Job, State
+from htmedic.pool.node_choices import NodeChoices, end_cleared
 from htmedic.pool.state import Pool
 
 BLACK_HOLE, SHORT_OF_MEMORY = "black_hole", "short_of_memory"
@@ -51,7 +52,7 @@ class Suspects:
     def failed(self, family: Family, job: Job, node: str, started: float, now: float) -> None:
         family.record = family.record or TrackRecord()
         family.record.failed(node, job.serial, started)
-        if not self._joins(node, family.key, now):
+        if started > self._cleared(node) and not self._joins(node, family.key, now):
             families = self._failing.setdefault(node, {})
             families[family], self._failed[node] = job.id, now
             if len(families) > _MOST_REMEMBERED:
@@ -59,9 +60,14 @@ class Suspects:
             self._due[node] = min(self._due.get(node, now + 1), now + 1)
 
     def victim(self, family: Family, job: Job, node: str, time: float, now: float) -> None:
-        if not self._joins(node, family.key, now):
+        if time > self._cleared(node) and not self._joins(node, family.key, now):
             self._victims[node][job.id] = _Victim(time, family.key)
             self._due[node] = now
+
+    def take_choices(self, choices: NodeChoices) -> None:
+        self._pool.node_choices = choices
+        end_cleared(choices, self._pool.suspects)
+        self._pool.changes.suspects = self._pool.suspects
 
     def weigh(self, thresholds: Thresholds, now: float) -> list[Suspect]:
         """Those that are new, or that more families must now avoid."""
@@ -106,6 +112,10 @@ class Suspects:
         for schedd in {key.schedd for key in keys}:
             yield from (job for job in self._pool.queues[schedd].held if family_key(job) in keys)
 
+    def _cleared(self, node: str) -> float:
+        choice = self._pool.node_choices.get(node)
+        return choice.cleared if choice else 0.0
+
     def _joins(self, node: str, family: FamilyKey, now: float) -> bool:
         """Once a node is suspect, one failure there is enough for a family to avoid it."""
         suspect = self._pool.suspects.get(node)
@@ -126,9 +136,8 @@ class Suspects:
         return avoided < room and NODE_NAME.fullmatch(node) is not None
 
     def _short_of_memory(self, thresholds: Thresholds, node: str, now: float) -> Suspect | None:
-        victims = {
-            job: each for job, each in self._victims.pop(node, {}).items() if each.time > now - _VICTIMS_WITHIN_S
-        }
+        since = max(now - _VICTIMS_WITHIN_S, self._cleared(node))
+        victims = {job: each for job, each in self._victims.pop(node, {}).items() if each.time > since}
         if len(victims) < thresholds.node_failures:
             if victims:
                 self._victims[node] = victims
@@ -140,7 +149,7 @@ class Suspects:
 
     def _black_hole(self, thresholds: Thresholds, node: str, now: float) -> Suspect | None:
         earlier = self._pool.suspects.get(node)
-        since = max(now - _EVIDENCE_LASTS_S, earlier.until if earlier else 0)
+        since = max(now - _EVIDENCE_LASTS_S, earlier.until if earlier else 0, self._cleared(node))
         families = self._failing.get(node, {})
         failures = 0
         for family in list(families):

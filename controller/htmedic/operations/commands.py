@@ -6,6 +6,7 @@ from htmedic.control.drivers import Drivers
 from htmedic.control.supervising import Commands
 from htmedic.operations.applying_once import ApplyingOnce
 from htmedic.operations.by_hand import ByHand
+from htmedic.operations.choosing_nodes import NodeChooser
 from htmedic.operations.undoing import Undoing
 from htmedic.schedd import reading
 from htmedic.views.answers.acting import PauseState
@@ -26,4 +27,8 @@ def commands_for(drivers: Drivers) -> Commands:
 
     by_hand = ByHand(drivers.engine, drivers.journal, drivers.schedds)
     undo = Undoing(by_hand, drivers.journal, drivers.schedds).preview
-    return {"preview": by_hand.preview, "undo": undo, "apply": ApplyingOnce(by_hand.apply), "pause": pause, "ad": ad}
+    nodes = NodeChooser(drivers.engine, drivers.journal, drivers.schedds)
+    return {
+        "preview": by_hand.preview, "undo": undo, "apply": ApplyingOnce(by_hand.apply), "pause": pause, "ad": ad,
+        "machines": nodes.machines, "choose_node": nodes.choose,
+    }  # fmt: skip

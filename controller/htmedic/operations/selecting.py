@@ -72,9 +72,7 @@ def means(job_id: JobId, schedd: str, ad: JobAd) -> bool:
 
 def is_selected(engine: Engine, selection: Selection, schedd: str, ad: JobAd) -> bool:
     hold = engine.hold_of(schedd, ad) if selection.cause or selection.group else None
-    known = (
-        engine.pool.find(schedd, ad.local_id) if selection.problem or selection.ran_on or selection.failed_on else None
-    )
+    known = engine.pool.find(schedd, ad.local_id) if selection.problem or selection.of_attempts() else None
     known = known if known and known.submitted == ad.submitted else None
     problem = known.problem if known and known.state == ad.state else None
     return selection.matches(ad, hold, hold and engine.policy.classify(hold), problem, known.attempts if known else ())

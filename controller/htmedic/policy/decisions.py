@@ -20,6 +20,7 @@ class Kind(StrEnum):
     RELEASE_FACTORY = "release_factory"
     REMOVE_FACTORY = "remove_factory"
     AVOID = "avoid"
+    CLEAR = "clear"  # takes back its steering away from a node
     RESUBMIT = "resubmit"
     REMOVE = "remove"
     HOLD = "hold"
@@ -30,11 +31,10 @@ class Kind(StrEnum):
 
 
 DESTRUCTIVE = frozenset({Kind.RESUBMIT, Kind.REMOVE, Kind.HOLD, Kind.VACATE})
-EDITS = frozenset(
-    {Kind.RAISE, Kind.LOWER, Kind.SIZE_FACTORY, Kind.AVOID}
-)  # of the ad alone: the job stays in its state
+STEERS = frozenset({Kind.AVOID, Kind.CLEAR})
+EDITS = frozenset({Kind.RAISE, Kind.LOWER, Kind.SIZE_FACTORY, *STEERS})  # of the ad alone: the job stays in its state
+ASIDES = frozenset({Kind.NOTIFY, Kind.SIZE_FACTORY, *STEERS})  # made beside the decision about the job itself
 OF_FACTORIES = frozenset({Kind.HOLD_FACTORY, Kind.RELEASE_FACTORY, Kind.REMOVE_FACTORY})
-ASIDES = frozenset({Kind.NOTIFY, Kind.SIZE_FACTORY, Kind.AVOID})  # made beside the decision about the job itself
 
 
 class Outcome(StrEnum):

@@ -39,6 +39,7 @@ from htmedic.policy.retrying import Retrying
 from htmedic.policy.rounds import Allowance
 from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
+from htmedic.policy.steering_by_hand import Steering
 from htmedic.policy.trials import Trials
 from htmedic.pool.ads import HELD, RUNNING, WAITING, JobAd, status_in
 from htmedic.pool.families import Family, Suspect
@@ -163,6 +164,9 @@ class Engine:
             case facts.PauseRead(paused) if paused != self.gate.paused:
                 self.gate.paused = paused
                 self._start_over(now)
+            case facts.NodeChoicesRead(choices) if choices != pool.node_choices:
+                self._suspects.take_choices(choices)
+                self._planner.forget_matches()
             case facts.TimePassed(behind):
                 pool.behind = behind
                 self._pass_time(now)
@@ -248,7 +252,8 @@ class Engine:
                 ready.append(case)
             if case.hold:
                 self._held_nodes.add(case.known)
-        orders = self._orders(ready, lambda case, decision: self._planner.admit(self.policy, case, decision, now), now)
+        orders = self._steer_by_hand(ready, now)
+        orders += self._orders(ready, lambda case, decision: self._planner.admit(self.policy, case, decision, now), now)
         agenda.end_round()
         waiting = (each.job.ad.local_id for each in orders if each.decision.reason[0].code == UNCONFIRMED)
         self._confirmations[schedd].wanted |= dict.fromkeys(waiting)
@@ -270,6 +275,23 @@ class Engine:
             Order(schedd, case.job, case.lineage, decision, case.evidence, wish.who, automatic=False)
             for case, decision in self._trials.one_first(self.policy, granted)
         ]
+
+    def steering(self, now: Now) -> Steering:
+        return Steering(self.pool.node_choices, self.pool.suspects, now.wall)
+
+    def steer_by_hand(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> list[Order]:
+        """What `judge` would order for the sake of people's choices about nodes, and nothing else."""
+        return self._steer_by_hand(self._cases(schedd, jobs, now), now)
+
+    def _steer_by_hand(self, cases: Sequence[Case], now: Now) -> list[Order]:
+        steering, orders = self.steering(now), []
+        for case in cases:
+            order = steering.order(self.policy, case)
+            if order and order.decision.look_again:
+                self._planner.look_later(case.known, order.decision.look_again, now)
+            elif order:
+                orders.append(order)
+        return orders
 
     def may_go_on(self, order: Order, now: Now) -> bool:
         """Asked before every call, also after a restart. Since it was made, the policy or the job may have changed."""

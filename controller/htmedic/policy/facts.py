@@ -9,6 +9,7 @@ from htmedic.policy.model import Policy
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import Snapshot
 from htmedic.pool.jobs import LocalId
+from htmedic.pool.node_choices import NodeChoices
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import Sweep
 
@@ -113,6 +114,10 @@ class PauseRead(NamedTuple):
     paused: bool
 
 
+class NodeChoicesRead(NamedTuple):
+    choices: NodeChoices
+
+
 class TimePassed(NamedTuple):
     behind: bool = False  # agents' batches are queueing, so what can wait should
 
@@ -120,5 +125,5 @@ class TimePassed(NamedTuple):
 Fact = (
     NodeHeard | EventsLogged | QuerySent | QueryEnded | AdsRead | QueueListed | JobsMatched | SlotsListed
     | IdleAnalysed | HistoryUnread | RoundingRead | SyncChanged | ScheddForgotten | ScheddRenamed
-    | OrdersAnswered | PolicyChanged | PauseRead | TimePassed
+    | OrdersAnswered | PolicyChanged | PauseRead | NodeChoicesRead | TimePassed
 )  # fmt: skip

@@ -73,6 +73,10 @@ class Planner:
         new, self._matched[schedd] = sorted(matches - self._matched[schedd]), matches
         self.look_again((known.get(key) or Job(schedd, *key) for key in new), now)
 
+    def forget_matches(self) -> None:
+        """All that the next search finds is to be judged."""
+        self._all_judged.clear()
+
     def start_over(self, schedd: str) -> None:
         """What its jobs wait for may no longer apply."""
         self.agendas[schedd].reopen(Wait.RATE_LIMIT, Wait.BREAKER, Wait.COLLECTOR)
@@ -107,6 +111,9 @@ class Planner:
         if decision.look_again and decision.outcome is not Outcome.PENDING:
             agenda.add_at(job, rank, person, now.on_the_steady_clock(math.ceil(decision.look_again)))
         return decision
+
+    def look_later(self, job: Job, time: float, now: Now) -> None:
+        self.agendas[job.schedd].add_at(job.local_id, rank_of(job), job.person, now.on_the_steady_clock(time))
 
     def backlog(self, policy: Policy, schedd: str, now: Now) -> dict[Wait, Backlog]:
         """What is due, by what it waits for. Only a driver can tell why a turn is slow to come."""

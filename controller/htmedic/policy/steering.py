@@ -18,7 +18,7 @@ def is_blamed_on_a_node(case: Case) -> bool:
 def steer(rule: Rule, case: Case, outcome: Outcome) -> Decision | None:
     """Also gives back the max_retries that the job has lost there."""
     avoid, retries = case.evidence.avoid, case.job.max_retries
-    earlier = [entry for entry in case.past if entry.own and entry.kind is Kind.AVOID]
+    earlier = [entry for entry in case.past if entry.own and entry.rule and entry.kind is Kind.AVOID]
     changes = (entry.change for entry in earlier if entry.outcome is Outcome.DONE)
     owed = case.evidence.exits_there - sum(change.after - (change.before or 0) for change in changes if change)
     change = Change(MAX_RETRIES, retries, retries + owed) if retries and owed > 0 else None
@@ -27,4 +27,5 @@ def steer(rule: Rule, case: Case, outcome: Outcome) -> Decision | None:
     if sum(entry.outcome in TRIED for entry in earlier) >= rule.max_attempts:
         return None
     reason = (finding("bad_nodes", nodes=[node for node, _ in avoid]), *([change.as_finding()] if change else []))
+    avoid += case.evidence.avoided_by_hand
     return Decision(Kind.AVOID, outcome, reason, rule.name, change, free=True, avoid=avoid)

@@ -10,7 +10,8 @@ from htmedic.pool.clauses import HoldClause, Release
 MEMORY, DISK = "RequestMemory", "RequestDisk"
 JOB_DURATION, EXECUTE_DURATION = "AllowedJobDuration", "AllowedExecuteDuration"
 MAX_RETRIES = "JobMaxRetries"
-_UNMATCHED_UNIVERSES = (7, 9, 12)  # scheduler, grid and local
+AVOID = "HTMedicAvoid"
+UNMATCHED_UNIVERSES = (7, 9, 12)  # scheduler, grid and local
 
 NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad
 Avoid = tuple[tuple[str, int], ...]  # nodes, each with the time until which it is avoided
@@ -70,7 +71,7 @@ class Inspection(NamedTuple):
 
     @property
     def needs_a_slot(self) -> bool:
-        return self.universe not in _UNMATCHED_UNIVERSES
+        return self.universe not in UNMATCHED_UNIVERSES
 
     @property
     def clause(self) -> HoldClause | None:

@@ -19,6 +19,7 @@ from htmedic.pool.families import Family, FamilyKey, Suspect
 from htmedic.pool.fates import ConfirmedHold
 from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
+from htmedic.pool.node_choices import NodeChoices
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
 from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
@@ -112,6 +113,7 @@ class Pool:
         self.nodes: dict[str, Node] = {}
         self.families: dict[FamilyKey, Family] = {}
         self.suspects: dict[str, Suspect] = {}  # by node, also for a while after they have expired
+        self.node_choices: NodeChoices = {}
         self.quiet: dict[Job, bool] = {}  # running jobs half-way to a stall, and whether they have got there
         self.faults: dict[FaultKey, SharedFault] = {}
         self.retries: dict[int, Retry] = {}  # by their jobs' serials
@@ -162,6 +164,9 @@ class Pool:
         return [
             each for each in self.suspects.values() if each.avoided and each.until > now and family in each.families
         ]
+
+    def avoids_by_hand(self, now: float) -> bool:
+        return any(each.avoids(now) for each in self.node_choices.values())
 
     def failed_lately_on(self, node: str) -> list[Job]:
         failed = (job for job in self._finished if job.state is State.FAILED and job.attempts)

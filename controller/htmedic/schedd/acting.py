@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import classad2
 
 from htmedic.diagnosis.expressions.subjects import is_sites_own
-from htmedic.policy.decisions import EDITS, OF_FACTORIES, Kind, Outcome, Result
+from htmedic.policy.decisions import EDITS, OF_FACTORIES, STEERS, Kind, Outcome, Result
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.pool.jobs import LocalId
@@ -110,14 +110,14 @@ def _condition(call: Call) -> Condition:
     if call.unreadable:  # by hand. What cannot be read cannot be compared
         return (("QDate", call.job.submitted),) if call.job.submitted else ()
     may_move = call.by_hand and call.kind in (Kind.HOLD, Kind.REMOVE)
-    may_move |= call.kind is Kind.AVOID  # a job that a node fails again and again is never in one state for long
+    may_move |= call.kind in STEERS  # a job that a node fails again and again is never in one state for long
     return call.job.condition(may_move)
 
 
 def _apply(queue: Queue, group: Sequence[Call]) -> int:
     """One edit for each new request, and one action for all."""
     first, conditions = group[0], {call.job.local_id: _condition(call) for call in group}
-    if first.kind is Kind.AVOID:
+    if first.kind in STEERS:
         steer(queue, conditions, first.avoid)
     edits: dict[tuple[str, int], dict[LocalId, Condition]] = defaultdict(dict)
     marks: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
@@ -169,7 +169,7 @@ def _read_back(queue: Queue, group: Sequence[Call], count: int, failure: str) ->
     first = group[0]
     witnesses = _WITNESSES.get(_VERBS.get(first.kind, Verb.VACATE), ())
     projection = [*_READ_BACK, *witnesses, *{call.change.attribute for call in group if call.change}]
-    projection += STEERING if first.kind is Kind.AVOID else ()
+    projection += STEERING if first.kind in STEERS else ()
     queued, gone = find_ads(queue, [call.job.local_id for call in group], projection)
     calls, still_queued = {call.job[:3]: call for call in group}, set(map(local_id, queued))
     # A schedd that keeps no history has only the count to show for a removal.
@@ -198,7 +198,7 @@ def _took_effect(call: Call, ad: ClassAd, witnesses: Sequence[str], count: int) 
         return count > 0
     if call.kind in EDITS:
         changed = call.change is None or integer(ad, call.change.attribute) == call.change.after
-        return changed and set(call.avoid) <= set(avoided_nodes(ad) if call.avoid else ())
+        return changed and (call.kind not in STEERS or set(call.avoid) == set(avoided_nodes(ad)))
     return any((text(ad, name) or "").startswith(call.mark) for name in witnesses)
 
 

@@ -1,7 +1,7 @@
 """Keeps jobs off nodes for a time.
 
 Requirements is edited once, to consult an attribute of ours. That attribute names each node with the time until which it
-is avoided, so the avoidance ends by itself, with or without a controller.
+is avoided, so the avoidance ends by itself, with or without a controller. Once it names no node, Requirements is put back.
 """
 
 import re
@@ -9,12 +9,11 @@ from collections import defaultdict
 
 import classad2
 
-from htmedic.pool.inspections import NODE_NAME, Avoid
+from htmedic.pool.inspections import AVOID, NODE_NAME, Avoid
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue
 
-AVOID = "HTMedicAvoid"
 _ORIGINAL = "HTMedicOriginalRequirements"
 STEERING = ("Requirements", AVOID)
 _TERM = re.compile(rf'Machine == "({NODE_NAME.pattern})" && time\(\) < (\d{{1,12}})')
@@ -31,11 +30,15 @@ def steer(queue: Queue, conditions: dict[LocalId, Condition], avoid: Avoid) -> N
         f'(TARGET.Machine == "{node}" && time() < {until:d})' for node, until in avoid if NODE_NAME.fullmatch(node)
     ]
     queue.edit(these_jobs_if(conditions), AVOID, " || ".join(terms) or "false")
+    (_consult if terms else _put_back)(queue, conditions)
+
+
+def _consult(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
     alike: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
     for ad in queue.query(these_jobs_if(conditions), ["ClusterId", "ProcId", "Requirements"]):
         if "Requirements" in ad and not _consults_it(ad):
             local_id = ad["ClusterId"], ad["ProcId"]
-            alike[_old_syntax(ad)][local_id] = conditions[local_id]
+            alike[_old_syntax(ad, "Requirements")][local_id] = conditions[local_id]
     for source, jobs in alike.items():
         # Only while it is what was read, as the owner may be editing it too. The schedd spells both sides of that
         # comparison itself: how it prints an operator or a number differs from what we are given.
@@ -44,10 +47,23 @@ def steer(queue: Queue, conditions: dict[LocalId, Condition], avoid: Avoid) -> N
         queue.edit(f"{these_jobs_if(jobs)} && {unchanged}", "Requirements", f"({source}) && (MY.{AVOID} =!= true)")
 
 
+def _put_back(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
+    """Not if the owner has edited Requirements since. The clause then stays, and keeps the job from no node."""
+    alike: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
+    for ad in queue.query(these_jobs_if(conditions), ["ClusterId", "ProcId", "Requirements", _ORIGINAL]):
+        if _ORIGINAL in ad and _consults_it(ad):
+            local_id = ad["ClusterId"], ad["ProcId"]
+            alike[_old_syntax(ad, _ORIGINAL)][local_id] = conditions[local_id]
+    ours = (f'strcat("(", unparse({_ORIGINAL}), ") && (MY.{AVOID} {spelt} true)")' for spelt in ("=!=", "isnt"))
+    unchanged = " || ".join(f"unparse(Requirements) =?= {each}" for each in ours)
+    for source, jobs in alike.items():
+        queue.edit(f"{these_jobs_if(jobs)} && ({unchanged})", "Requirements", source)
+
+
 def _consults_it(ad: ClassAd) -> bool:
     return "Requirements" in ad and AVOID in repr(ad.lookup("Requirements"))
 
 
-def _old_syntax(ad: ClassAd) -> str:
-    alone = classad2.ClassAd({"Requirements": ad.lookup("Requirements")})
+def _old_syntax(ad: ClassAd, name: str) -> str:
+    alone = classad2.ClassAd({name: ad.lookup(name)})
     return str(alone.printOld()).strip().partition(" = ")[2]

@@ -8,10 +8,12 @@ import msgspec
 from htmedic.pool.families import FamilyKey, Suspect, family_name
 from htmedic.pool.kinds import BATCHES_KEPT, JobKind, KindKey
 from htmedic.pool.lesson import Lesson
+from htmedic.pool.node_choices import end_cleared
 from htmedic.pool.state import Changes
 from htmedic.pool.usage import Usage
 from htmedic.store import retries
 from htmedic.store.database import Database, placeholders, read_meta, write_meta
+from htmedic.store.node_choices import read_choices
 
 _GREATEST = ("request_cpus",)
 _ADD_USAGE = f"INSERT INTO usage ({', '.join(Usage._fields)}) VALUES ({placeholders(Usage._fields)})"
@@ -52,10 +54,12 @@ def read_kind(db: Database, kind: KindKey) -> JobKind:
 
 
 def read_suspects(db: Database) -> dict[str, Suspect]:
-    return {
+    suspects = {
         each["node"]: Suspect(**each | {"families": [FamilyKey(*key) for key in each["families"]]})
         for each in read_meta(db, "suspects", [])
     }
+    end_cleared(read_choices(db), suspects)
+    return suspects
 
 
 def expire(db: Database, before: float) -> None:

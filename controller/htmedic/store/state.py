@@ -20,7 +20,7 @@ from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
 from htmedic.pool.sharing import shared
 from htmedic.pool.state import KEEP_FINISHED_S, SAVE_USAGE_EVERY_S, Changes, JobNews, Pool
-from htmedic.store import hold_spans, learning, retries, sums
+from htmedic.store import hold_spans, learning, node_choices, retries, sums
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
 from htmedic_protocol.eventlog.events import Event
 from htmedic_protocol.messages import NodeStatus
@@ -79,6 +79,7 @@ class StateStore:
     def _empty_pool(self) -> Pool:
         pool = Pool(self, read_meta(self.db, "last_serial", 0))
         pool.suspects, pool.faults = learning.read_suspects(self.db), retries.read_faults(self.db)
+        pool.node_choices = node_choices.read_choices(self.db)
         return pool
 
     def load_running_siblings(self, pool: Pool) -> None:

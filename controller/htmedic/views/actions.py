@@ -4,10 +4,11 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from htmedic.policy.decisions import Kind
+from htmedic.policy.decisions import STEERS, Kind
 from htmedic.pool.ads import JobAd
 from htmedic.store.database import Row, read_meta
 from htmedic.store.journal import Entry, Journal
+from htmedic.store.node_choices import read_record
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.acting import Actions, JournalEntry, Pauses, RequestChange
 from htmedic.views.jobs import find_job
@@ -16,6 +17,7 @@ from htmedic.views.reading import Reader
 from htmedic.views.repairs import HAS_FATE, fate_of, job_now
 from htmedic.views.selection import name_term
 from htmedic.views.wording.findings import reason_text, words
+from htmedic.views.wording.nodes import not_for_undo
 from htmedic.views.wording.requests import submit_line
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
@@ -160,11 +162,19 @@ def find_action(reader: Reader, id: int) -> Entry:
 def action_to_undo(reader: Reader, id: int | None, who: str) -> Entry:
     """With no id, the last of `who` that was not itself an undo. So undoing twice goes no further back."""
     if id is None:
-        last = "NOT automatic AND undoes IS NULL AND who = ? ORDER BY id DESC LIMIT 1"
-        if entry := next(Journal(reader.db).entries(last, [who]), None):
+        last = "NOT automatic AND undoes IS NULL AND who = ? AND +kind NOT IN (?, ?) ORDER BY id DESC LIMIT 1"
+        entry = next(Journal(reader.db).entries(last, [who, *STEERS]), None)
+        choice = next((each for each in reversed(read_record(reader.db)) if each.who == who), None)
+        if choice and not (entry and entry.time > choice.time):
+            raise HtmedicError(not_for_undo(choice.node, avoided=choice.until is not None))
+        if entry:
             return entry
         raise NotFound(f"{who} has done nothing by hand; for another's action, give its id from htmedic actions")
     entry = find_action(reader, id)
+    if entry.decision.kind in STEERS and entry.decision.rule is None:
+        raise HtmedicError(
+            not_for_undo(str(entry.decision.reason[0].figures["node"]), entry.decision.kind is Kind.AVOID)
+        )
     if entry.undoes:
         raise HtmedicError(f"action {entry.action_id} is itself an undo; hold, release, edit or remove its jobs anew")
     return entry

@@ -25,7 +25,7 @@ from htmedic.views.wording.trials import AFTER_TRIALS
 _WITH_ITS_DECISION = """
     jobs LEFT JOIN journal ON journal.id = (
         SELECT max(id) FROM journal
-        WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND kind NOT IN ('notify', 'avoid')
+        WHERE (cluster, proc, schedd) = (jobs.cluster, jobs.proc, jobs.schedd) AND kind NOT IN ('notify', 'avoid', 'clear')
             AND occasion GLOB '5/' || coalesce(jobs.holds, 'None') || '/*' AND outcome != 'done'
     )
 """

@@ -1,31 +1,35 @@
 """The nodes."""
 
 import json
-import threading
 import time
 from collections.abc import Container
-from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
-from htmedic.ingest.enrolment import Enrolment
 from htmedic.pool.jobs import ON_A_NODE, State
 from htmedic.pool.nodes import silence_allowed_s
 from htmedic.store.database import Row, select
-from htmedic.views import NotFound
-from htmedic.views.answers.nodes import NodeDetail, Nodes, NodeSummary, SlotJob
-from htmedic.views.jobs import jobs
+from htmedic.store.node_choices import read_choices, read_record
+from htmedic.views.answers import Counts
+from htmedic.views.answers.nodes import ChosenNode, NodeDetail, NodeFailure, Nodes, NodeSummary, SlotJob
+from htmedic.views.jobs import job_id, jobs
+from htmedic.views.node_names import enrolled_names, node_named
 from htmedic.views.reading import Reader, mb
-from htmedic.views.selection import Selection, literal
-from htmedic.views.suspects import suspects
+from htmedic.views.selection import WENT_WRONG, Selection, literal
+from htmedic.views.suspects import count_jobs, suspects, victims_since
+from htmedic.views.wording.nodes import what_went_wrong
 
+NO_AGENT = "no agent"
 _MOST_SLOTS, _RECENT_JOBS = 1000, 20
 _RECENT_GAP_S = 3600
 _GLANCES = """
     SELECT name, seen, interval_s, last_gap, json_array_length(status, '$.problems'),
         1.0 * json_extract(status, '$.available_kib') / json_extract(status, '$.memory_kib') FROM nodes
 """
-_reading_enrolment = threading.Lock()
+_FAILURES = f"""
+    SELECT schedd, cluster, proc, owner, state, ended, ending, attempts.reason, attempts.exit_code, attempts.signal, verdict
+    FROM main.attempts CROSS JOIN jobs ON jobs.serial = job WHERE attempts.node = ? AND ended NOT NULL AND {WENT_WRONG}
+    ORDER BY ended DESC LIMIT {_RECENT_JOBS}
+"""
 
 
 class Glance(NamedTuple):
@@ -37,7 +41,7 @@ class Glance(NamedTuple):
 
 def fleet(reader: Reader, suspect: Container[str] = ()) -> list[Glance]:
     """The same nodes as `nodes`, at a fraction of the cost."""
-    enrolled, now, glances = _enrolled(reader), time.time(), []
+    enrolled, now, glances = enrolled_names(reader), time.time(), []
     rows = {row[0]: row for row in reader.db.execute(_GLANCES)}
     for name in sorted({*rows, *enrolled}):
         _, seen, interval_s, last_gap, problems, free_share = rows.get(name, (None,) * 6)
@@ -52,7 +56,7 @@ def fleet(reader: Reader, suspect: Container[str] = ()) -> list[Glance]:
 
 def nodes(reader: Reader, names: list[str] | None = None) -> Nodes:
     """Those that are named, or else every node that is enrolled or has ever reported."""
-    enrolled = _enrolled(reader)
+    enrolled = enrolled_names(reader)
     query = "SELECT * FROM nodes" + " WHERE name IN (SELECT value FROM json_each(?))" * (names is not None)
     rows = {row["name"]: row for row in select(reader.db, query, () if names is None else (json.dumps(names),))}
     names = sorted({*rows, *enrolled}) if names is None else names
@@ -67,12 +71,10 @@ def _state(enrolled: bool, seen: float | None, interval_s: float | None, now: fl
 
 def node(reader: Reader, name: str) -> NodeDetail:
     """Also for a node with no agent, if jobs ran there."""
-    name = name.lower()
+    name = node_named(reader, name)
     (summary,) = nodes(reader, [name]).nodes
-    has_agent = summary.seen is not None or name in _enrolled(reader)
+    has_agent = summary.seen is not None or name in enrolled_names(reader)
     states = dict(reader.db.execute("SELECT state, count(*) FROM jobs WHERE node = ? GROUP BY state", (name,)))
-    if not (has_agent or states):
-        raise NotFound(f"no node {name} is known; htmedic nodes lists those that are")
     query = """
         SELECT schedd || '#' || cluster || '.' || proc, slot, slot_memory_mb FROM jobs JOIN attempts ON job = jobs.serial
         WHERE jobs.node = ? AND +state IN ('running', 'suspended') AND ended IS NULL
@@ -80,31 +82,35 @@ def node(reader: Reader, name: str) -> NodeDetail:
     places = {job: {"slot": slot, "slot_memory_mb": size} for job, slot, size in reader.db.execute(query, (name,))}
     here, gone = (Selection(node=literal(name), state=(*each,)) for each in (ON_A_NODE, {*State} - ON_A_NODE))
     slots = [SlotJob.of(job, **places.get(job.id, {})) for job in jobs(reader, here, limit=_MOST_SLOTS).jobs]
-    found = suspects(reader)
+    found, since = suspects(reader), victims_since(read_choices(reader.db).get(name))
+    choices = [ChosenNode(**each._asdict()) for each in reversed(read_record(reader.db)) if each.node == name]
     return NodeDetail.of(
         summary,
-        state=summary.state if has_agent else "no agent",
+        state=summary.state if has_agent else NO_AGENT,
         jobs=states,
         suspects=[each for each in found.suspects if each.node == name],
         victims=sum(each.victims for each in found.victims if each.node == name),
         slots=sorted(slots, key=lambda job: (len(job.slot or ""), job.slot or "")),
         recent=jobs(reader, gone, sort="-since", limit=_RECENT_JOBS).jobs,
+        ran=_by_state(reader, Selection(ran_on=literal(name))),
+        harmed=_by_state(reader, Selection(failed_on=literal(name))),
+        failures=[
+            NodeFailure.of(row, id=job_id(row), what=what_went_wrong(row))
+            for row in select(reader.db, _FAILURES, (name,))
+        ],
+        victim_jobs=count_jobs(reader, Selection(victim_of=literal(name), ended_since=since)),
+        victims_since=since,
+        avoided=next((each for each in found.avoided if each.node == name), None),
+        choices=choices[:_RECENT_JOBS],
     )
 
 
-def _enrolled(reader: Reader) -> set[str]:
-    if reader.state_dir is None:
-        return set()
-    with _reading_enrolment:
-        enrolment = _enrolment(reader.state_dir)
-        enrolment.refresh()
-        return set(enrolment.by_name)
-
-
-@lru_cache(maxsize=1)
-def _enrolment(state_dir: Path) -> Enrolment:
-    """Kept, as it is a file for each node."""
-    return Enrolment(state_dir)
+def _by_state(reader: Reader, selection: Selection) -> Counts:
+    """The most first."""
+    where, parameters = selection.sql()
+    return dict(
+        reader.db.execute(f"SELECT state, count(*) FROM jobs WHERE {where} GROUP BY +state ORDER BY 2 DESC", parameters)
+    )
 
 
 def _node(name: str, row: Row | None, enrolled: bool) -> NodeSummary:

@@ -2,13 +2,15 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from htmedic.diagnosis.evictions import FAULT_CODES
 from htmedic.diagnosis.hold_groups import group_key
+from htmedic.diagnosis.kills import Verdict
 from htmedic.diagnosis.problems import PROBLEMS
 from htmedic.pool.ads import JobAd
 from htmedic.pool.holds import Cause, Diagnosis, Hold
@@ -41,6 +43,9 @@ NodePattern = Annotated[NamePattern, AfterValidator(lambda name: name and name.l
 Since = Annotated[
     float | None, Field(ge=0, le=1e11, description="In its state since then or later; seconds since 1970.")
 ]
+EndedSince = Annotated[
+    Since, Field(description="Only attempts that ended since then count for `ran_on`, `failed_on` and `victim_of`.")
+]
 
 
 def _ends(text: str) -> tuple[LocalId, LocalId]:
@@ -59,20 +64,34 @@ def _range(text: str | None) -> str | None:
 Range = Annotated[Text, AfterValidator(_range), Field(description="The first id and the last, such as 12.0-12.9.")]
 
 _HELD_BY_A_PERSON = 1
-# `went_wrong`, of a row of `attempts`.
+# `_was_a_victim` and `went_wrong`, of a row of `attempts`.
+_WAS_A_VICTIM = f"(+verdict = '{Verdict.VICTIM}' AND ending != '{Ending.COMPLETED}')"
 WENT_WRONG = (
-    f"(ending IN ('{Ending.FAILED}', '{Ending.LOST}')"
+    f"(ending IN ('{Ending.FAILED}', '{Ending.LOST}') OR {_WAS_A_VICTIM}"
+    f" OR (ending = '{Ending.EVICTED}' AND attempts.hold_code IN {FAULT_CODES})"
     f" OR (ending = '{Ending.HELD}' AND attempts.hold_code IS NOT {_HELD_BY_A_PERSON})"
     f" OR (ending = '{Ending.EVICTED}' AND (attempts.exit_code != 0 OR attempts.signal IS NOT NULL)))"
 )
 
 
+def _was_a_victim(attempt: Attempt) -> bool:
+    return attempt.verdict == Verdict.VICTIM and attempt.ending is not Ending.COMPLETED
+
+
 def went_wrong(attempt: Attempt) -> bool:
-    """It failed, was lost, was held but not by a person, or exited badly and was put back in the queue."""
+    """It failed, was lost, was held but not by a person, or was put back in the queue after a fault or a bad exit."""
+    if _was_a_victim(attempt):
+        return True
     if attempt.ending is Ending.EVICTED:
-        return bool(attempt.exit_code) or attempt.signal is not None
+        return bool(attempt.exit_code) or attempt.signal is not None or attempt.hold_code in FAULT_CODES
     is_fault = attempt.ending is Ending.HELD and attempt.hold_code != _HELD_BY_A_PERSON
     return is_fault or attempt.ending in (Ending.FAILED, Ending.LOST)
+
+
+class _AttemptTest(NamedTuple):
+    node: str  # a pattern
+    sql: str
+    holds_for: Callable[[Attempt], bool]
 
 
 def is_pattern(text: str) -> bool:
@@ -109,6 +128,8 @@ class Selection(BaseModel):
     node: Annotated[NodePattern, Field(description="Where it runs, or last ran.")] = None
     ran_on: Annotated[NodePattern, Field(description="Where any of its attempts ran.")] = None
     failed_on: Annotated[NodePattern, Field(description="Where any of its attempts went wrong.")] = None
+    victim_of: Annotated[NodePattern, Field(description="A node that ran short of memory under it.")] = None
+    ended_since: EndedSince = None
     since: Since = None
     range: Range = None
     state: _States = ()
@@ -151,6 +172,16 @@ class Selection(BaseModel):
     def _names_a_user(self) -> bool:
         return "@" in (self.owner or "")
 
+    def of_attempts(self) -> list[_AttemptTest]:
+        """Some attempt of a job must pass each."""
+        keys = (
+            (self.ran_on, "1", bool), (self.failed_on, WENT_WRONG, went_wrong), (self.victim_of, _WAS_A_VICTIM, _was_a_victim),
+        )  # fmt: skip
+        tests = [_AttemptTest(node, sql, holds_for) for node, sql, holds_for in keys if node is not None]
+        if self.ended_since is not None and not tests:
+            raise HtmedicError("ended_since goes with ran_on, failed_on or victim_of")
+        return tests
+
     def matches(
         self,
         ad: JobAd,
@@ -167,8 +198,9 @@ class Selection(BaseModel):
                 return False
         if self.range and not (ends := _ends(self.range))[0] <= ad.local_id <= ends[1]:
             return False
-        for pattern, among in ((self.ran_on, attempts), (self.failed_on, filter(went_wrong, attempts))):
-            if pattern is not None and not any(name_matches(each.node, pattern) for each in among):
+        attempts = [each for each in attempts if (each.ended or 0) >= (self.ended_since or 0)]
+        for test in self.of_attempts():
+            if not any(name_matches(each.node, test.node) and test.holds_for(each) for each in attempts):
                 return False
         return (
             (self.since is None or (ad.entered or 0) >= int(self.since))
@@ -196,11 +228,11 @@ class Selection(BaseModel):
             terms.append(f"{by_owner}jobs.state IN ({', '.join('?' * len(self.state))})")
         values = [value for value in (*names.values(), *exact.values()) if value is not None]
         parameters: list[object] = [*values, *self.state]
-        for pattern, ending in ((self.ran_on, "1"), (self.failed_on, WENT_WRONG)):
-            if pattern is not None:
-                there = f"SELECT job FROM main.attempts WHERE {name_term('attempts.node', pattern)} AND {ending}"
-                terms.append(f"jobs.serial IN ({there})")
-                parameters.append(pattern)
+        lately = [self.ended_since] if self.ended_since else []
+        for test in self.of_attempts():
+            there = " AND ".join([name_term("attempts.node", test.node), test.sql, *["ended >= ?"] * len(lately)])
+            terms.append(f"jobs.serial IN (SELECT job FROM main.attempts WHERE {there})")
+            parameters += [test.node, *lately]
         if self.since is not None:
             terms.append("jobs.since >= ?")
             parameters.append(int(self.since))  # a schedd counts whole seconds

@@ -1,15 +1,20 @@
 """Nodes that fail jobs which do well elsewhere, or that run out of memory under them."""
 
+import math
 import time
 
 from htmedic.diagnosis.kills import Verdict
+from htmedic.diagnosis.suspects import BLACK_HOLE
 from htmedic.policy.model import Action
 from htmedic.pool.families import Suspect
+from htmedic.pool.node_choices import NodeChoice
 from htmedic.store.database import read_meta, select
 from htmedic.store.learning import read_suspects
-from htmedic.views.answers.nodes import NodeVictims, SuspectNode, SuspectNodes
+from htmedic.store.node_choices import read_choices
+from htmedic.views.answers.nodes import ChosenNode, NodeVictims, SuspectNode, SuspectNodes
 from htmedic.views.reading import Reader
-from htmedic.views.wording.findings import suspicion
+from htmedic.views.selection import Selection, literal
+from htmedic.views.wording.nodes import suspicion_today
 from htmedic_protocol.jobid import parse_job_id
 
 _VICTIMS = """
@@ -19,27 +24,48 @@ _VICTIMS = """
 
 
 def suspects(reader: Reader) -> SuspectNodes:
-    """Those of the last day, newest first, and each node's victims of the last day."""
-    now = time.time()
+    """Those of the last day that nobody has cleared, newest first, and each node's victims of the last day."""
+    now, choices = time.time(), read_choices(reader.db)
     acts = reader.policy.acts_by(Action.AVOID) and not read_meta(reader.db, "paused")
     listed = sorted(read_suspects(reader.db).values(), key=lambda suspect: -suspect.since)
+    listed = [each for each in listed if not (each.node in choices and choices[each.node].clears(each))]
+    by_hand = {node: each for node, each in reversed(choices.items()) if each.avoids(now)}
     return SuspectNodes(
-        suspects=[_suspect(reader, suspect, acts, now) for suspect in listed],
+        suspects=[_suspect(reader, suspect, acts, suspect.node in by_hand, now) for suspect in listed],
         victims=[NodeVictims.of(row) for row in select(reader.db, _VICTIMS, (Verdict.VICTIM, now - 86400))],
+        avoided=[ChosenNode(**each._asdict()) for each in by_hand.values()],
     )
 
 
-def _suspect(reader: Reader, suspect: Suspect, acts: bool, now: float) -> SuspectNode:
+def victims_since(choice: NodeChoice | None) -> int:
+    """A day ago, or when the node was cleared."""
+    return math.ceil(max(time.time() - 86400, choice.cleared if choice else 0))
+
+
+def count_jobs(reader: Reader, selection: Selection, of_all_owners: bool = False) -> int:
+    where, parameters = selection.sql()
+    query = f"SELECT count(*) FROM {'main.' * of_all_owners}jobs WHERE {where}"
+    return int(reader.db.execute(query, parameters).fetchone()[0])
+
+
+def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: float) -> SuspectNode:
     """A reader that is limited to one owner learns that a node is suspect, but not who else failed there."""
     steering = "over_cap" if not suspect.avoided else "avoided" if acts else "advised"
+    steering = "avoided" if by_hand else steering
     own = "SELECT 1 FROM jobs WHERE schedd = ? AND cluster = ? AND proc = ?"
+    how = "failed_on" if suspect.kind == BLACK_HOLE else "victim_of"
+    filters = {how: literal(suspect.node), "ended_since": int(suspect.first_failure)}
+    harmed = Selection.model_validate(filters)
     return SuspectNode(
         node=suspect.node,
         kind=suspect.kind,
         since=suspect.since,
         until=suspect.until,
         failures=suspect.failures,
-        reason=suspicion(suspect.kind, suspect.streak, suspect.successes),
+        reason=suspicion_today(suspect, count_jobs(reader, harmed, of_all_owners=True)),
+        harmed=count_jobs(reader, harmed),
+        filters=filters,
+        avoided_by_hand=by_hand,
         examples=[
             job
             for job in suspect.examples

@@ -4,6 +4,7 @@ import "./choosing.js";
 import "./charts.js";
 import "./job.js";
 import "./live.js";
+import "./nodes.js";
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.ctrlKey && !event.metaKey && !event.target.matches("input:not([type=checkbox]), select")) {

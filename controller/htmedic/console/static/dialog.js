@@ -120,7 +120,7 @@ if (dialog) {
   // The second click of a double click would land on whatever the first has put in the button's place.
   let onButton = false;
   document.addEventListener("click", (event) => {
-    if (event.detail < 2) onButton = event.target.matches("dialog button, [data-act], [data-undo], [data-pause]");
+    if (event.detail < 2) onButton = event.target.matches("dialog button, [data-act], [data-undo], [data-pause], [data-node-action]");
     else if (onButton || (dialog.open && event.target.matches("button"))) {
       event.preventDefault();
       event.stopPropagation();

@@ -13,6 +13,7 @@ from htmedic.diagnosis.idle import (
     users_ahead,
     wanted_limits,
 )
+from htmedic.pool.inspections import AVOID
 from htmedic.schedd.idle import faults
 from htmedic.schedd.idle.access_point import LOCAL_UNIVERSE, SCHEDULER_UNIVERSE, on_access_point, schedd_limit
 from htmedic.schedd.idle.mends import brief, is_generated
@@ -22,6 +23,7 @@ from htmedic.schedd.idle.shapes import Applicant, Shape
 from htmedic.schedd.idle.slots import Matched, Offers
 from htmedic.schedd.idle.surroundings import Surroundings
 from htmedic.schedd.idle.table import Clause, Rows, indexes_of
+from htmedic.schedd.steering import avoided_nodes
 
 GRID_UNIVERSE, PARALLEL_UNIVERSE = 9, 11
 _DEDICATED = "TARGET.DedicatedScheduler =?= MY.Scheduler"
@@ -126,9 +128,13 @@ class ShapeJudge:
 
     def _in_line(self, offers: Offers, shape: Shape, job: Applicant, matched: Matched) -> Finding:
         around, suitable = self._around, matched.both & offers.present
+        if steered := _steered_from(offers, job, suitable, self._seen.time):
+            return steered
         if not matched.both & offers.free and (opaque := offers.opaque(job, suitable)):
             return finding(IdleCode.UNSETTLED.value, reason="opaque", clause=brief(opaque.source))
-        if clause := next((each for each in job.clauses if _is_false_for_now(offers, job, each)), None):
+        if clause := next(
+            (each for each in job.clauses if AVOID not in each and _is_false_for_now(offers, job, each)), None
+        ):
             return finding(IdleCode.WAITING.value, reason="own_clause", clause=brief(clause))
         if shape.job.universe == PARALLEL_UNIVERSE:
             return finding(IdleCode.UNSETTLED.value, reason="parallel")
@@ -157,6 +163,16 @@ def _may_be_impossible(offers: Offers, job: Applicant, matched: Matched) -> bool
     if matched.fits & offers.free:
         return False
     return not matched.fits & offers.present or any(offers.table.hangs_on_use(Clause(n), job) for n in job.clauses)
+
+
+def _steered_from(offers: Offers, job: Applicant, suitable: Rows, now: float) -> Finding | None:
+    """If htmedic keeps it off every node that suits it."""
+    avoided = {node: until for node, until in sorted(avoided_nodes(job.ad)) if until > now}
+    nodes = {node_of(offers.table.rows[index]).lower() for index in indexes_of(suitable)} if avoided else set()
+    if not nodes or not nodes <= avoided.keys():
+        return None
+    until, node = min((avoided[node], node) for node in nodes)
+    return finding(IdleCode.WAITING.value, reason="steered", node=node, until=until)
 
 
 def _may_change(offers: Offers, job: Applicant, clause: Clause) -> bool:

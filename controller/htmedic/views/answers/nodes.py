@@ -16,6 +16,20 @@ class SuspectNode(Answer):
     state: str
     """`avoided`; `advised`, if no rule acts on it; `over_cap`, if too many are avoided already; or `expired`."""
     owners: list[str]
+    avoided_by_hand: bool = False
+    harmed: int = 0
+    """The jobs that have failed there, or been its victims, since its failures began."""
+    filters: dict[str, str | float] = {}
+    """For `/jobs`, which then lists just those."""
+
+
+class ChosenNode(Answer):
+    node: str
+    time: float
+    who: str
+    reason: str | None
+    until: int | None
+    """The end of the avoidance, or null if the node was cleared."""
 
 
 class NodeVictims(Answer):
@@ -27,6 +41,8 @@ class NodeVictims(Answer):
 class SuspectNodes(Answer):
     suspects: list[SuspectNode]
     victims: list[NodeVictims]
+    avoided: list[ChosenNode] = []
+    """By hand."""
 
 
 class NodeSummary(Answer):
@@ -63,6 +79,15 @@ class SlotJob(ListedJob):
     slot_memory_mb: int | None = None
 
 
+class NodeFailure(Answer):
+    id: str
+    owner: str | None
+    ended: float
+    what: str
+    state: str
+    """The job's, now."""
+
+
 class NodeDetail(NodeSummary):
     jobs: Counts
     suspects: list[SuspectNode]
@@ -70,3 +95,48 @@ class NodeDetail(NodeSummary):
     slots: list[SlotJob]
     recent: list[ListedJob]
     """The last to leave it."""
+    ran: Counts = {}
+    """The jobs that have had an attempt there, by their state now."""
+    harmed: Counts = {}
+    """Those of them whose attempt there went wrong."""
+    failures: list[NodeFailure] = []
+    """The latest such attempts."""
+    victim_jobs: int = 0
+    """The jobs that it has killed for want of memory since `victims_since`."""
+    victims_since: int = 0
+    avoided: ChosenNode | None = None
+    """By hand."""
+    choices: list[ChosenNode] = []
+    """Each time that it was avoided or cleared, newest first."""
+
+
+class KnownNode(NodeSummary):
+    flaws: list[str]
+    """Any of `silent`, `never seen`, `data gap`, `problem`, `suspect` and `avoided`."""
+    running_jobs: int
+    failed_jobs: int
+    """Since `failed_since`."""
+
+
+class KnownNodes(Answer):
+    total: int
+    nodes: list[KnownNode]
+    failed_since: int
+    """A day ago."""
+
+
+class NodeChange(Answer):
+    node: str
+    action: str
+    """`avoid` or `clear`."""
+    dry_run: bool
+    until: int | None
+    count: int
+    """The jobs in the queues that have to be edited."""
+    done: int = 0
+    failed: int = 0
+    """Edits that were refused or not answered. A running controller tries them again, and sees to the rest of `count`."""
+    unreachable: list[str] = []
+    """Schedds that could not be asked."""
+    summary: list[str]
+    warnings: list[str]

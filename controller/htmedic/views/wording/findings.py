@@ -104,6 +104,8 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "factory_needs": "the jobs that its cluster has yet to make are like those that have run",
     "earlier_try": "an earlier try of this DAG node needed more",
     "bad_nodes": lambda nodes: f"jobs like it fail on {listed(nodes)} through no fault of their own",
+    "node_avoided": lambda node, reason: f"{node} is to be avoided" + (f" ({reason})" if reason else ""),
+    "node_cleared": lambda node, reason: f"{node} is cleared" + (f" ({reason})" if reason else ""),
     "by_hand": lambda reason: reason or "asked for by hand",
     "undo": lambda action, reason: f"undo of action {action}" + (f": {reason}" if reason else ""),
     # What may follow.

@@ -301,6 +301,11 @@ def _waiting(figures: _Figures, left: str, idle_s: float) -> IdleWords:
     if reason == "schedd_turn" and idle_s > _LONG_WAIT_S:
         cause = "It could start now, as far as can be seen; that does not explain so long a wait."
         return IdleWords(cause, (), "If it has not started in a few minutes, look at the SchedLog on the access point.")
+    if reason == "steered":
+        cause = f"htmedic keeps it off every node that suits it: off {figures['node']} for another {left}."
+        return IdleWords(
+            cause, (), f"Once that node is mended, an operator can run htmedic nodes clear {figures['node']}."
+        )
     cause = {
         "common_files": "It waits for the files that it shares with other jobs to reach a node.",
         "preparing": "Its schedd is still preparing it.",
