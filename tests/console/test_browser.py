@@ -232,8 +232,8 @@ def applies(page):
     return sent
 
 
-def open_dialog(page, served, owner, button):
-    (job,) = served.submit(owner)
+def open_dialog(page, served, owner, button, **attributes):
+    (job,) = served.submit(owner, **attributes)
     served.wait_for_job(job, bool)
     page.goto(f"/jobs?owner={owner}")
     page.get_by_role("button", name=f"{button}…").dblclick()
@@ -302,3 +302,15 @@ def test_a_page_never_shows_or_acts_for_the_token_of_another_tab(page, served):
     page.unroute("**/jobs?owner=tabbed")
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     expect(page.locator("footer")).to_contain_text("Signed in as second-tab")
+
+
+def test_the_dialog_says_what_cannot_come_back_and_what_will_be_finished_later(page, served):
+    def as_if_timed_out(route):
+        answer = route.fetch().json()
+        route.fulfill(json=answer | {"summary": [], "results": [answer["results"][0] | {"outcome": "unknown"}]})
+
+    open_dialog(page, served, "dagger", "Remove", DAGManJobId=9999, DAGNodeName="a")
+    expect(page.locator("#dialog-body .grave").first).to_contain_text("DAG")
+    page.route("**/apply", as_if_timed_out)
+    page.locator("#dialog-confirm").click()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile("Not yet finished.*do not repeat it", re.S))

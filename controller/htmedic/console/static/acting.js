@@ -19,7 +19,7 @@ const READING_MS = 1000;
 
 /** What a person consents to. The reason is no part of it. */
 const substance = (preview) => JSON.stringify([preview.jobs.map((job) => [job.id, job.kind, job.warning]), preview.irreversible]);
-const removes = (preview) => preview.action === "remove" || preview.jobs.some((job) => job.kind === "remove");
+const removals = (preview) => preview.jobs.filter((job) => job.kind === "remove").length;
 
 function offerAction(request) {
   const { action } = request;
@@ -52,10 +52,10 @@ function offerAction(request) {
       dialog.show("No job to act on", [...body, paragraph("Nothing will be done.")], null, !values.memory_mb);
       return null;
     }
-    if (shown?.values.memory_mb === values.memory_mb && shown) setTimeout(() => (read = preview), READING_MS);
+    if (shown && shown.values.memory_mb === values.memory_mb) setTimeout(() => (read = preview), READING_MS);
     else read = preview;
-    shown = { preview, values, button: { label, danger: removes(preview), run: confirm } };
-    dialog.show(`${label}?`, body, shown.button);
+    shown = { preview, values, button: { label, danger: action === "remove" || removals(preview) > 0, run: confirm } };
+    dialog.show(action !== "remove" && removals(preview) ? `${label}, and so remove ${removals(preview)}?` : `${label}?`, body, shown.button);
     return preview;
   }
 

@@ -7,6 +7,7 @@ export function labelCells(within) {
       let column = 0;
       for (const cell of row.cells) {
         if (names[column] && cell.colSpan === 1) cell.dataset.label = names[column];
+        cell.toggleAttribute("data-blank", !cell.firstElementChild && ["", "–"].includes(cell.textContent.trim()));
         column += cell.colSpan;
       }
     }
