@@ -1,6 +1,7 @@
 """The demo, from the checkout and from an installed package."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,19 @@ def test_the_demo_repairs_a_job_and_every_command_can_look_at_it(tmp_path):
             ("actions", "done"),
         ):
             assert shown in " ".join(medic.run(*words.split()).stdout.split())
+        told = medic.log.read_text().splitlines()
+        assert len(told) <= 16 and all(len(line) <= 80 for line in told if "/" not in line)
+        hints = [line for line in told if line.startswith("  ")]
+        assert any("undo" in hint for hint in hints)
+        for hint in hints:
+            done = subprocess.run(hint, shell=True, cwd="/", env={"PATH": os.defpath}, capture_output=True, text=True)
+            assert done.returncode == 0, (hint, done.stderr)
+
+        def problems():
+            return {group["problem"] for group in medic.get("problems")["groups"]}
+
+        wanted = {"never_matches", "missing_software", "crash", "restart_loop", "permanent"}
+        wait_for(lambda: problems() >= wanted and medic.get("suspects")["suspects"], lambda: f"more than {problems()}")
         assert medic.stop() == 0
 
 

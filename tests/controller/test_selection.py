@@ -1,9 +1,12 @@
 """A selection means the same jobs in a list, a preview and an action."""
 
+import asyncio
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from htmedic.operations.naming_owners import with_owner_in_the_pool
 from htmedic.views.jobs import jobs
 from htmedic.views.selection import Selection, literal
 from htmedic_protocol.errors import HtmedicError
@@ -56,6 +59,10 @@ def test_brackets_are_part_of_a_name_and_a_nodes_name_has_no_case(pool):
         batch=st.none() | PATTERNS | st.sampled_from(BATCHES),
         owner=st.sampled_from([None, None, "al", "a[l]", "a*", "a[l]*"]),
         node=st.sampled_from([None, None, "NODE1.example", "N*", "*2*"]),
+        ran_on=st.sampled_from([None, None, None, "NODE1.example", "*2*"]),
+        failed_on=st.sampled_from([None, None, None, "node2.example", "*"]),
+        range=st.sampled_from([None, None, None, "1.1-1.2", "2.2-5.0"]),
+        since=st.sampled_from([None, None, None, 1_800_000_000, 1_800_000_001]),
         schedd=st.sampled_from([None, "ap*", "other"]),
         state=st.lists(st.sampled_from(["idle", "running", "held"]), max_size=2, unique=True),
         cause=st.sampled_from([None, None, "memory", "transient"]),
@@ -66,6 +73,32 @@ def test_brackets_are_part_of_a_name_and_a_nodes_name_has_no_case(pool):
 def test_any_selection_lists_the_jobs_that_it_would_act_on(pool, selection):
     assert listed(pool, selection) == previewed(pool, selection)
     assert Selection(**selection.given()) == selection
+
+
+def test_a_list_has_a_job_that_has_left_a_node_and_an_action_does_not(virtual_pool):
+    pool = virtual_pool(act=False)
+    job = pool.start(*pool.submit())
+    pool.schedd.requeue(job, 127)
+    pool.tend(5)
+    pool.schedd.start(job, "slot1@other.example", 128)
+    pool.tend(5)
+    on_the_node = Selection(node="node.example")
+    assert len(listed(pool, on_the_node.for_a_list())) == 1
+    assert previewed(pool, on_the_node) == []
+    assert previewed(pool, Selection(failed_on="node.example")) == listed(pool, on_the_node.for_a_list())
+
+
+def test_with_no_controller_the_queue_says_whom_a_name_means(virtual_pool):
+    pool = virtual_pool(act=False)
+    for owner in ("alice", "bob", "Bob"):
+        pool.submit(f'Owner = "{owner}"', count=2)
+
+    def meant(owner):
+        return asyncio.run(with_owner_in_the_pool(pool.controller.command(), Selection(owner=owner))).owner
+
+    assert [meant(each) for each in ("Alice ", "ALICE@pool.example", "Bob", "a*")] == ["alice", "alice", "Bob", "a*"]
+    with pytest.raises(HtmedicError, match=r"Bob@pool\.example or bob@pool\.example"):
+        meant("BOB")
 
 
 @pytest.mark.parametrize("empty", ["group", "constraint", "owner"])
