@@ -23,16 +23,21 @@ READING = {
     "why 1.6": [JOB],
     "why 1": [f"{SCHEDD}#1.9"],
     "why --owner *": [f"{SCHEDD}#1.9"],
-    "advise 1.6": [JOB],
-    f"advise --batch {BATCH}": [BATCH],
+    "advise 1.6": [OWNER],
+    f"advise --batch {BATCH}": [f"{SCHEDD}#"],
     "actions": [JOB],
     "nodes": [GOOD],
+    "report": [OWNER, BAD],
+    "actions --all": [],
+    "replay policy.toml --state-dir STATE": [],
+    "autopsy EVENTS": [],
     "suspects": [BAD],
     "waste": [OWNER, BATCH],
     "policy show --running": ["problem-never-matches"],
     "keys list --state-dir STATE": [GOOD],
     "tokens list --state-dir STATE": ["token-"],
-    "logs EVENTS": [],
+    "logs summary EVENTS": [],
+    "logs holds EVENTS": [],
 }
 
 
@@ -83,6 +88,7 @@ def test_every_help_fits(terminal):
 
 @pytest.mark.parametrize("command", READING)
 def test_a_reading_command_fits_and_cuts_no_name(pool, controller, terminal, command):
+    Path("policy.toml").write_text('[[rule]]\nname = "memory"\nfactor = 3')
     paths = {"STATE": pool.controller.state_dir, "EVENTS": EVENTS}
     lines = terminal(*(paths.get(word, word) for word in command.split()))
     to_paste = re.compile(r" +(condor_\w+|htmedic|requirements =) ")

@@ -120,3 +120,22 @@ def test_the_batch_page_resubmits_only_the_failed_jobs(served, query):
     page = served.api.get(f"{served.url}/batch?owner={owner}&{query.format(served.ad(jobs[0])['ClusterId'])}").text
     selection = json.loads(re.search(r"data-act=\"resubmit\" data-selection='([^']*)'", page)[1])
     assert [job["id"] for job in preview(served.api, "resubmit", **selection)["jobs"]] == jobs[::2]
+
+
+def test_an_action_forgives_a_spelling_but_gives_a_token_nobody_elses_jobs(served):
+    jobs = {owner: served.submit(owner)[0] for owner in ("frank", "Frank", "grace")}
+    for job in jobs.values():
+        served.wait_for_job(job, bool)
+
+    def preview(client, owner):
+        answer = client.post("previews", json={"action": "hold", "selection": {"owner": owner}})
+        return [job["id"] for job in answer.json()["jobs"]] if answer.is_success else answer.status_code
+
+    assert preview(served.api, " Grace@pool.example") == [jobs["grace"]]
+    assert preview(served.api, "Frank") == [jobs["Frank"]]
+    assert preview(served.api, "FRANK") == 409
+    franks, misspelt = served.client_for("f", owner="frank"), served.client_for("g", owner="GRACE")
+    assert preview(franks, "FRANK") == preview(franks, "frank@pool.example") == [jobs["frank"]]
+    assert preview(franks, "Frank") == preview(franks, "Grace") == preview(misspelt, "grace") == 403
+    assert preview(misspelt, "GRACE") == []
+    assert franks.get("jobs", params={"owner": "Frank"}).json()["total"] == 0

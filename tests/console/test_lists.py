@@ -59,30 +59,11 @@ def test_every_list_forgives_the_spelling_of_an_owner(stored, typed):
     assert len(stored.get("actions", owner=typed)["actions"]) == 1
 
 
-def test_an_action_forgives_a_spelling_but_gives_a_token_nobody_elses_jobs(served):
-    jobs = {owner: served.submit(owner)[0] for owner in ("frank", "Frank", "grace")}
-    for job in jobs.values():
-        served.wait_for_job(job, bool)
-
-    def preview(client, owner):
-        answer = client.post("previews", json={"action": "hold", "selection": {"owner": owner}})
-        return [job["id"] for job in answer.json()["jobs"]] if answer.is_success else answer.status_code
-
-    assert preview(served.api, " Grace@pool.example") == [jobs["grace"]]
-    assert preview(served.api, "Frank") == [jobs["Frank"]]
-    assert preview(served.api, "FRANK") == 409
-    franks, misspelt = served.client_for("f", owner="frank"), served.client_for("g", owner="GRACE")
-    assert preview(franks, "FRANK") == preview(franks, "frank@pool.example") == [jobs["frank"]]
-    assert preview(franks, "Frank") == preview(franks, "Grace") == preview(misspelt, "grace") == 403
-    assert preview(misspelt, "GRACE") == []
-    assert franks.get("jobs", params={"owner": "Frank"}).json()["total"] == 0
-
-
 def test_a_group_of_holds_tells_the_plans_of_all_its_jobs_and_offers_the_advice(stored):
     for proc in range(230):
         job = stored.job(1, proc, "held", hold_code=34, reason="over", since=stored.now - 1000 + proc)
         advice = {"kind": "raise_and_release", "outcome": "advised", "rule": "memory"}
-        stored.entry(job, **({"kind": "none", "outcome": "skipped", "reason": "opted out"} if proc < 210 else advice))
+        stored.entry(job, **({"kind": "none", "outcome": "left", "reason": "opted out"} if proc < 210 else advice))
     (group,) = stored.get("hold-groups")["groups"]
     assert (group["advised"], group["sampled"], [*group["plans"].values()]) == (20, 230, [210, 20])
     assert all("Apply the advice" in stored.web.get(path).text for path in ("/", "/holds"))

@@ -1,5 +1,6 @@
 import os
 import pwd
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from rich.text import Text
 
 from htmedic.cli.client import Client, NoController, read, user_name
 from htmedic.cli.options import json_option, state_dir_option
-from htmedic.cli.output import console, plain, print_json, say, size, table
+from htmedic.cli.output import console, labelled, plain, print_json, say, size, table
 from htmedic.pool.programs import program_of
 from htmedic.views import advice as view
 from htmedic.views.answers.advice import Advice, KindAdvice
@@ -140,12 +142,14 @@ def _print(answer: Advice) -> None:
         "The ladder, for a schedd that is new enough:": answer.ladder if answer.ladder != answer.lines else [],
         "What is missing:": [*answer.missing, *([guess(answer.guess_memory_mb)] if answer.guess_memory_mb else [])],
     }
-    blocks = [[title, *(f"  {line}" for line in lines)] for title, lines in sections.items() if lines]
+    blocks = [[title, *lines] for title, lines in sections.items() if lines]
     if not answer.lines:
         blocks.insert(0, [f"No advice is safe for {jobs}."])
     for number, block in enumerate(blocks):
-        for line in [""] * (number > 0) + block:
-            out.print(plain(line))
+        title, *lines = block
+        out.print(plain(title) if number == 0 else Text.assemble("\n", plain(title)))
+        for line in lines:
+            out.print(labelled(plain("  "), line))
     if answer.kind_count > 1:
         out.print()
         headings = (">JOBS", "OWNER", "EXAMPLE", "PROGRAM", ">ASKED", ">MEMORY", ">DISK", ">CORES", "EVIDENCE")
@@ -154,8 +158,13 @@ def _print(answer: Advice) -> None:
             out.print(f"And {counted(untold, 'more kind')}.")
 
 
+def _example(text: str) -> str:
+    """A job's id is shown whole. For a submit file, an example is a job's arguments."""
+    return text if re.fullmatch(r"\S+#\d+\.\d+", text) else shorten(text, 32)
+
+
 def _kind_row(kind: KindAdvice) -> Iterator[str | int | None]:
-    yield from (kind.jobs, kind.owner, shorten(kind.example, 32), shorten(os.path.basename(kind.command or ""), 24))
+    yield from (kind.jobs, kind.owner, _example(kind.example), os.path.basename(kind.command or ""))
     yield from map(size, (kind.asked.memory_mb, kind.request_memory_mb, kind.request_disk_mb))
     yield kind.request_cpus
     yield (kind.evidence if kind.request_memory_mb else kind.missing)[0]

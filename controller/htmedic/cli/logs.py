@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from htmedic.cli.options import DURATION, FILE, Command, Parsed, json_option
-from htmedic.cli.output import clock, print_csv, print_json, print_long_table, progress, say, size
+from htmedic.cli.output import clock, print_csv, print_json, print_long_table, print_sentences, progress, say, size
 from htmedic.diagnosis.holds import classify
 from htmedic.pool.holds import Cause, Hold
 from htmedic.reports.tracking import STATES, JobRecord, JobTracker, LogReport, Stop
@@ -215,14 +215,14 @@ def _print_summary(report: LogReport, records: Sequence[JobRecord]) -> None:
         print_long_table(headings[first:], rows)
         click.echo()
     totals = _totals(report.records())
-    click.echo(f"{_tally(report)}; from {counted(report.events, 'event')}")
+    print_sentences([f"{_tally(report)}; from {counted(report.events, 'event')}"])
     if any(total is not None for total in totals.values()):
         cpu, most_cpu, wall, most_wall = (
             _duration(totals[key]) for key in ("cpu_s", "max_cpu_s", "wall_s", "max_wall_s")
         )
         memory = size(totals["max_memory_mb"] or None) or "-"
-        click.echo(
-            f"Most memory {memory}; CPU {cpu} in all, {most_cpu} at most; wall {wall} in all, {most_wall} at most"
+        print_sentences(
+            [f"Most memory {memory}; CPU {cpu} in all, {most_cpu} at most; wall {wall} in all, {most_wall} at most"]
         )
     if totals["max_memory_mb"] is not None and sys.stderr.isatty():  # a script would take it for a warning
         say("Memory is HTCondor's own figure, a lower bound: it misses spikes, and most of a short job.")
