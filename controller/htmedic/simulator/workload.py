@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Fault(StrEnum):
+class Mishap(StrEnum):
     NONE = ""
     SERVER_DOWN = "its input's server is down for a while"
     NO_OUTPUT = "it does not write its output"
@@ -25,7 +25,7 @@ class Submission(NamedTuple):
     request_mb: int
     needs_mb: tuple[int, int]  # each job's need is drawn from this range
     seconds: tuple[int, int]
-    fault: Fault = Fault.NONE
+    fault: Mishap = Mishap.NONE
     cpus: int = 1
 
     def ad(self) -> dict[str, object]:
@@ -44,19 +44,19 @@ QUOTA_REASON = "The project is over its storage quota"
 SUBMISSIONS = (
     Submission("genomics", "align-reads", "align", 4, 1000, (1200, 3400), (4, 6)),
     Submission("physics", "detector-sim", "simulate", 6, 4000, (700, 1100), (15, 45)),
-    Submission("climate", "fetch-and-regrid", "regrid", 6, 1000, (500, 800), (4, 8), Fault.SERVER_DOWN),
-    Submission("imaging", "segment-scans", "segment", 3, 2000, (900, 1500), (2, 4), Fault.NO_OUTPUT),
-    Submission("physics", "calibrate", "calibrate", 1, 1000, (400, 600), (60, 90), Fault.HELD_BY_ITS_OWNER),
+    Submission("climate", "fetch-and-regrid", "regrid", 6, 1000, (500, 800), (4, 8), Mishap.SERVER_DOWN),
+    Submission("imaging", "segment-scans", "segment", 3, 2000, (900, 1500), (2, 4), Mishap.NO_OUTPUT),
+    Submission("physics", "calibrate", "calibrate", 1, 1000, (400, 600), (60, 90), Mishap.HELD_BY_ITS_OWNER),
     Submission("climate", "ensemble", "forecast", 1, 8000, (90_000, 90_000), (30, 30)),
-    Submission("imaging", "train-model", "train", 2, 6000, (4500, 5500), (10, 20), Fault.EXITS_1),
+    Submission("imaging", "train-model", "train", 2, 6000, (4500, 5500), (10, 20), Mishap.EXITS_1),
     Submission("genomics", "call-variants", "call", 1, 100, (8000, 8000), (600, 600)),  # grows like a leak
     Submission("climate", "downscale", "downscale", 1, 1000, (600, 800), (40, 50), cpus=8),
-    Submission("astronomy", "scan-sky", "scan", 24, 500, (200, 300), (3, 4), Fault.BROKEN_NODE),
+    Submission("astronomy", "scan-sky", "scan", 24, 500, (200, 300), (3, 4), Mishap.BROKEN_NODE),
     Submission("astronomy", NEVER_STARTS, "stack", 2, 200_000, (90_000, 90_000), (30, 30)),
-    Submission("chemistry", "dock-ligands", "dock", 2, 1000, (300, 500), (3, 5), Fault.OVER_QUOTA),
-    Submission("chemistry", "relax-crystal", "relax", 1, 1000, (300, 500), (2, 3), Fault.NEVER_ENDS),
-    Submission("chemistry", "plot-spectra", "plot", 1, 500, (10, 20), (1, 2), Fault.NO_COMMAND),
-    Submission("physics", "fit-tracks", "fit", 1, 1000, (300, 500), (3, 5), Fault.CRASHES),
+    Submission("chemistry", "dock-ligands", "dock", 2, 1000, (300, 500), (3, 5), Mishap.OVER_QUOTA),
+    Submission("chemistry", "relax-crystal", "relax", 1, 1000, (300, 500), (2, 3), Mishap.NEVER_ENDS),
+    Submission("chemistry", "plot-spectra", "plot", 1, 500, (10, 20), (1, 2), Mishap.NO_COMMAND),
+    Submission("physics", "fit-tracks", "fit", 1, 1000, (300, 500), (3, 5), Mishap.CRASHES),
 )
 
 POLICY = f"""\

@@ -16,7 +16,7 @@ from htmedic.schedd.queue import ClassAd, Verb
 from htmedic.simulator.machine import SimulatedMachine, SimulatedRun, helper_command
 from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
 from htmedic.simulator.site import SimulatedSite
-from htmedic.simulator.workload import NEVER_STARTS, QUOTA_REASON, SUBMISSIONS, Fault, Submission
+from htmedic.simulator.workload import NEVER_STARTS, QUOTA_REASON, SUBMISSIONS, Mishap, Submission
 from htmedic_agent.agent import Agent
 from htmedic_agent.config import AgentConfig
 
@@ -29,7 +29,7 @@ _SUBMIT_EVERY_S = 8
 _MOST_QUEUED = 80
 _BROKEN_NODE = NODES[2]
 _OUTAGE_S = 20
-_EXIT_CODES = {Fault.EXITS_1: 1, Fault.NO_COMMAND: 127}
+_EXIT_CODES = {Mishap.EXITS_1: 1, Mishap.NO_COMMAND: 127}
 # Owners lose patience after ten minutes, but the demo's hints need the batch that never starts.
 _GIVEN_UP = f'time() - QDate > 600 && JobStatus != {RUNNING} && JobBatchName =!= "{NEVER_STARTS}"'
 
@@ -86,7 +86,7 @@ class World:
             for machine, slot in zip(self._machines, self.schedd.slot_ads, strict=True)
             if sum(run.limit_mb for run in machine.runs.values()) + memory_mb <= _NODE_MB and slot.matches(ad)
         ]
-        if ad["SimulatedFault"] != Fault.BROKEN_NODE:  # so that no other fault is taken for that node's
+        if ad["SimulatedFault"] != Mishap.BROKEN_NODE:  # so that no other fault is taken for that node's
             fitting = [machine for machine in fitting if machine.name != _BROKEN_NODE]
         if fitting:
             machine = fitting[next(self._turns) % len(fitting)]
@@ -118,11 +118,11 @@ class World:
     def _lasts_s(self, job: _Running) -> float:
         ad = job.ad
         match ad["SimulatedFault"]:
-            case Fault.BROKEN_NODE if job.machine.name == _BROKEN_NODE:
+            case Mishap.BROKEN_NODE if job.machine.name == _BROKEN_NODE:
                 return 0.5
-            case Fault.SERVER_DOWN if job.run.started < ad["QDate"] + _OUTAGE_S:
+            case Mishap.SERVER_DOWN if job.run.started < ad["QDate"] + _OUTAGE_S:
                 return 1
-            case Fault.HELD_BY_ITS_OWNER if "NumHolds" not in ad:
+            case Mishap.HELD_BY_ITS_OWNER if "NumHolds" not in ad:
                 return 2
         return float(ad["SimulatedSeconds"])
 
@@ -135,22 +135,22 @@ class World:
         match ad["SimulatedFault"]:
             case _ if job.killed:
                 schedd.hold_for_memory(ad)
-            case Fault.HELD_BY_ITS_OWNER if cut_short:
+            case Mishap.HELD_BY_ITS_OWNER if cut_short:
                 schedd.act(Verb.HOLD, these_jobs([(ad["ClusterId"], ad["ProcId"])]), "via condor_hold")
-            case Fault.SERVER_DOWN if cut_short:
+            case Mishap.SERVER_DOWN if cut_short:
                 schedd.hold(ad, 13, 110, f"Transfer input files failure {at}: connection timed out")
-            case Fault.BROKEN_NODE if cut_short:
+            case Mishap.BROKEN_NODE if cut_short:
                 schedd.requeue(ad, 127)
-            case Fault.NO_OUTPUT:
+            case Mishap.NO_OUTPUT:
                 missing = (
                     f"/var/lib/condor/execute/dir_{job.run.pids[0]}/masks.tar: (errno 2) No such file or directory"
                 )
                 schedd.hold(ad, 12, 2, f"Transfer output files failure {at}: reading from file {missing}")
-            case Fault.OVER_QUOTA if "NumHolds" not in ad:
+            case Mishap.OVER_QUOTA if "NumHolds" not in ad:
                 schedd.hold(ad, 26, 0, QUOTA_REASON)
-            case Fault.NEVER_ENDS:
+            case Mishap.NEVER_ENDS:
                 schedd.requeue(ad, 1)
-            case Fault.CRASHES:
+            case Mishap.CRASHES:
                 schedd.crash(ad, signal.SIGSEGV.value)
             case fault:
                 schedd.finish(ad, _EXIT_CODES.get(fault, 0))
