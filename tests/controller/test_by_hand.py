@@ -103,18 +103,26 @@ def test_a_slip_is_not_advised_and_can_be_lowered_again(virtual_pool):
     apply(pool, preview(pool, "release", 500 * GB, ids=["1.0"]))
     pool.tend()
     assert job["RequestMemory"] == 500 * GB and "request_memory = 512000" not in pool.why(job)
-    assert "request_memory = 2048 MB" in pool.why(job)
+    assert "request_memory = 2048 MB" in pool.why(job) and "RequestMemory 2048" in pool.why(job)
     assert apply(pool, preview(pool, "edit", 2048, ids=["1.0"])).results[0].outcome == "done"
     assert (job["JobStatus"], job["RequestMemory"]) == (IDLE, 2048)
 
 
-@pytest.mark.parametrize(("action", "status"), [("release", IDLE), ("edit", HELD), ("resubmit", IDLE)])
+@pytest.mark.parametrize(("action", "status"), [("release", IDLE), ("edit", HELD)])
 def test_a_request_below_the_known_need_is_granted_with_a_warning(pool, action, status):
     pool.held_for_memory(1024)
     previewed = preview(pool, action, 512, ids=["1.0"])
     assert "known to need more than 1024 MB" in previewed.jobs[0].warning
     apply(pool, previewed)
     assert [(ad["JobStatus"], ad["RequestMemory"]) for ad in pool.schedd.jobs.values()] == [(status, 512)]
+
+
+def test_a_copy_may_ask_for_less_only_once_its_original_has_left_the_queue(pool):
+    pool.held_for_memory(1024)
+    assert "edit its request first" in preview(pool, "resubmit", 512, ids=["1.0"]).summary[0]
+    apply(pool, preview(pool, "remove", ids=["1.0"]))
+    apply(pool, preview(pool, "resubmit", 512, ids=["1.0"]))
+    assert [ad["RequestMemory"] for ad in pool.schedd.jobs.values()] == [512]
 
 
 @pytest.mark.parametrize("action", ["release", "edit"])

@@ -65,6 +65,8 @@ def test_a_held_factory_makes_no_job_until_it_is_released_or_its_hold_is_undone(
     wait_for(lambda: not statuses(pool, cluster), "its jobs to leave")
     apply(medic, preview(medic, "release", ids=[str(cluster)]))
     wait_for(lambda: statuses(pool, cluster).keys() == {2, 3}, "the next jobs to be made")
+    kinds = [each["kind"] for each in medic.get("actions")["actions"] if each["job"] == f"{SCHEDD}#{cluster}"]
+    assert kinds == ["release_factory", "hold_factory"] * 2
 
 
 def test_a_batch_that_names_only_some_jobs_of_a_factory_leaves_it_alone(pool, medic):
@@ -75,7 +77,8 @@ def test_a_batch_that_names_only_some_jobs_of_a_factory_leaves_it_alone(pool, me
 def test_with_no_controller_a_dry_run_writes_nothing_and_a_factory_with_no_job_is_removed(pool, tmp_path):
     cluster = cluster_of(pool.submit(NEVER_RUNS | {"max_idle": 0}, count=10))
     env = pool.env() | {"HTMEDIC_STATE_DIR": str(tmp_path / "state")}
-    assert 'did you mean "alice"' not in run("release", "--owner", "zzz", "-n", env=env, status=1).stderr
+    pool.submit(NEVER_RUNS)
+    assert 'did you mean "alice"' in run("release", "--owner", "alcie", "--dry-run", env=env, status=1).stderr
     assert not (tmp_path / "state").exists()
     assert f"factory of cluster {SCHEDD}#{cluster}" in run("remove", cluster, "-y", env=env).stderr
     wait_for(lambda: paused(pool, cluster) is None, "the cluster to leave")

@@ -44,7 +44,7 @@ def _attributes_in(selection: Selection) -> set[str]:
         names = classad2.ClassAd().externalRefs(classad2.ExprTree(selection.constraint or "true"))
     except (classad2.ClassAdException, ValueError):
         return {selection.constraint or ""}
-    return {name.rpartition(".")[2].lower() for name in names}
+    return {name.rpartition(".")[2].lower() for name in names if name}
 
 
 def factory_order(action: str, schedd: str, factory: JobFactory, who: str, why: Finding) -> Order:

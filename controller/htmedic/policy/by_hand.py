@@ -65,6 +65,8 @@ def _refusal(wish: Wish, case: Case, clone: LocalId | None) -> Finding | None:
     if wish.action == "resubmit":
         if clone:
             return finding("resubmitted_already", cluster=clone[0], proc=clone[1])
+        if state is State.HELD and wish.memory_mb and wish.memory_mb < (ad.request_memory_mb or 0):
+            return finding("lower_it_first")  # a copy takes up a held original's request if that is higher
         alive = state in ACTIVE and state is not State.HELD
         return finding("would_double", state=state.value) if alive else never_cloned(case.job)
     if state not in ACTIVE or (wish.action == "release" and state is not State.HELD):

@@ -12,6 +12,7 @@ from htmedic.schedd.idle import analyse
 from htmedic.views.answers.jobs import IdleFinding
 from htmedic.views.answers.why import Explanation
 from htmedic.views.explaining.idle import explanation_of
+from htmedic.views.explaining.slips import sized_by_need
 
 
 def refine(look: CloserLook, found: Explanation | None) -> Explanation | None:
@@ -21,7 +22,8 @@ def refine(look: CloserLook, found: Explanation | None) -> Explanation | None:
     this_job = these_jobs([(job.cluster, job.proc)]) + (f" && QDate =?= {job.submitted:d}" if job.submitted else "")
     for fresh, _ in look.call(analyse, this_job, None, True).shapes:
         if not (look.from_controller and job.waiting and _knows_better(job.waiting, fresh)):
-            return explanation_of(fresh, job, lambda: _unmatchable(look))
+            sized = sized_by_need(fresh, job, look.advice) if look.advice else fresh
+            return explanation_of(sized, job, lambda: _unmatchable(look))
     return None
 
 

@@ -7,8 +7,11 @@ from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.idle import IdleCode, is_overdue
 from htmedic.diagnosis.problems import LASTING
 from htmedic.pool.jobs import LocalId, State
+from htmedic.views.advice import advice_for_job
 from htmedic.views.answers.jobs import JobDetail
 from htmedic.views.answers.why import Explanation
+from htmedic.views.explaining.slips import largest_fitting_mb, sized_by_need
+from htmedic.views.jobs import find_job
 from htmedic.views.reading import Reader
 from htmedic.views.wording.commands import command_for, for_those_to_come
 from htmedic.views.wording.idle import cautions, idle_words, in_its_way
@@ -18,7 +21,10 @@ from htmedic_protocol.text import printable
 def explain(reader: Reader, job: JobDetail) -> Explanation | None:
     if job.state is not State.IDLE or job.waiting is None:
         return None
-    return explanation_of(Finding(job.waiting.code, job.waiting.figures), job, lambda: _unmatchable(reader, job))
+    found = Finding(job.waiting.code, job.waiting.figures)
+    if largest_fitting_mb(found):
+        found = sized_by_need(found, job, advice_for_job(reader, find_job(reader, job.id)))
+    return explanation_of(found, job, lambda: _unmatchable(reader, job))
 
 
 def _unmatchable(reader: Reader, job: JobDetail) -> list[LocalId]:

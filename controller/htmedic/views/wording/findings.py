@@ -208,6 +208,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "resubmitted_already": lambda cluster, proc=0: f"it has been resubmitted already, as {cluster}.{proc}",
     "would_double": "it is {state}; a copy would run beside it".format,
     "has_its_slot": "it is running, and an edit would not change its slot; hold it first",
+    "lower_it_first": "a copy of a held job cannot ask for less; edit its request first, or release it with less",
     "asks_for_that": lambda request_mb: f"it asks for {format_size(request_mb)} already",
     "beyond_every_slot": lambda wanted_mb, largest_mb: (
         f"a request of {format_size(wanted_mb)} is refused, as the largest slot that it could get has "
