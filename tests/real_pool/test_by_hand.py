@@ -74,14 +74,17 @@ def test_a_batch_that_names_only_some_jobs_of_a_factory_leaves_it_alone(pool, me
     assert preview(medic, "remove", batch="part0")["count"] == 1
 
 
-def test_with_no_controller_a_dry_run_writes_nothing_and_a_factory_with_no_job_is_removed(pool, tmp_path):
-    cluster = cluster_of(pool.submit(NEVER_RUNS | {"max_idle": 0}, count=10))
+def test_with_no_controller_a_dry_run_writes_nothing_and_factories_with_no_job_are_removed(pool, tmp_path):
+    unstarted = cluster_of(pool.submit(NEVER_RUNS | {"max_idle": 0}, count=10))
+    emptied = factory(pool)
+    pool.on(f"{SCHEDD}#{emptied}", "alice", "condor_hold")
+    pool.run("alice", "condor_rm", f"{emptied}.0", f"{emptied}.1")
     env = pool.env() | {"HTMEDIC_STATE_DIR": str(tmp_path / "state")}
     pool.submit(NEVER_RUNS)
     assert 'did you mean "alice"' in run("release", "--owner", "alcie", "--dry-run", env=env, status=1).stderr
     assert not (tmp_path / "state").exists()
-    assert f"factory of cluster {SCHEDD}#{cluster}" in run("remove", cluster, "-y", env=env).stderr
-    wait_for(lambda: paused(pool, cluster) is None, "the cluster to leave")
+    assert "more than 998 jobs not yet made" in run("remove", unstarted, emptied, "-y", env=env).stderr
+    wait_for(lambda: paused(pool, emptied) is paused(pool, unstarted) is None, "the clusters to leave", 30)
 
 
 def test_a_hold_for_memory_and_a_rules_hold_become_a_persons(pool, medic):
@@ -110,18 +113,10 @@ def test_an_operator_is_refused_a_slip_and_lowers_a_request_that_keeps_a_job_idl
     expect(dialog).to_contain_text('"1.5" has no unit')
     memory.fill("50 GB")
     expect(dialog).to_contain_text("50 GB is refused, as the largest slot that it could get has 8192 MB")
-    console.screenshot(path=f"/tmp/hand/refused{console.viewport_size['width']}.png")
     memory.fill("1.5 GB")
     expect(dialog).to_contain_text("1 job will be edited, with a request_memory of 1536 MB instead of 500 GB.")
-    console.screenshot(path=f"/tmp/hand/edit{console.viewport_size['width']}.png")
     dialog.get_by_role("button", name=re.compile("of 1 job")).click()
     expect(dialog).to_contain_text("1 job was edited")
     dialog.get_by_role("button", name="Close").click()
     expect(console.locator("h1")).to_contain_text("completed")
     assert pool.wait_for_status(job, COMPLETED)["RequestMemory"] == 1536
-    c = factory(pool)
-    medic.wait_for_job(f"{SCHEDD}#{c}.0", lambda found: found["owner"])
-    console.goto(f"/batch?cluster={c}")
-    console.get_by_role("button", name="Remove").first.click()
-    expect(dialog).to_contain_text("not yet made")
-    console.screenshot(path=f"/tmp/hand/factory{console.viewport_size['width']}.png")

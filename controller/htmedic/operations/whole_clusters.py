@@ -49,7 +49,9 @@ def _attributes_in(selection: Selection) -> set[str]:
 
 def factory_order(action: str, schedd: str, factory: JobFactory, who: str, why: Finding) -> Order:
     """Its kind is NONE if the factory is as it should be."""
-    if action == "hold" and factory.held:
+    if action != "remove" and factory.is_removed:
+        decision = leave(finding("factory_gone"))
+    elif action == "hold" and factory.held:
         decision = leave(finding("factory_held_already"))
     elif action == "release" and not factory.held:
         decision = leave(finding("factory_not_held"))

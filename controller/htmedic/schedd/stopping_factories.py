@@ -23,7 +23,8 @@ from htmedic.schedd.values import BINDINGS_FAULTS, integer, text
 
 _NEXT, _TOTAL = "JobMaterializeNextProcId", "TotalSubmitProcs"
 _PAUSED, _REASON = "JobMaterializePaused", "JobMaterializePauseReason"
-_FACTS = ("ClusterId", "QDate", "Owner", "User", "JobBatchName", "DAGManJobId", _NEXT, _TOTAL, _PAUSED, _REASON)
+_MOST_IDLE = "JobMaterializeMaxIdle"
+_FACTS = ("ClusterId", "QDate", "Owner", "User", "JobBatchName", "DAGManJobId", _NEXT, _TOTAL, _PAUSED, _REASON, _MOST_IDLE)
 _ON_HOLD = 1
 _ITSELF = "ProcId =?= undefined"
 
@@ -77,8 +78,9 @@ def act_on_factory(queue: Queue, call: Call, act: bool, failure: str) -> Result:
     if (ad := read()) is None:
         return Result(call.entry, Outcome.SUPERSEDED, "its cluster has left the queue")
     if call.kind is Kind.REMOVE_FACTORY:
-        if not _is_held(ad):  # the schedd keeps a removal only in memory, and a restart would set the factory going
-            reach(Verb.HOLD, _ITSELF)
+        # The schedd keeps a removal only in memory, and a restart would set the factory going.
+        if reach(Verb.HOLD, _ITSELF) and integer(ad, _MOST_IDLE) == 0:  # with which it would never drop the cluster
+            queue.edit_factories(f"{this} && {_ITSELF}", _MOST_IDLE, "1")
         done = reach(Verb.REMOVE, f"{_ITSELF} || {made_since}")
     elif call.kind is Kind.HOLD_FACTORY:
         if not _is_held(ad) and reach(Verb.HOLD, f"{_ITSELF} || {made_since}"):
