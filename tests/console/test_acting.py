@@ -89,7 +89,10 @@ def test_a_token_for_one_owner_may_not_ask_for_more_than_the_policys_ceiling(ser
     (own,), limited = served.killed("greedy"), served.client_for("greedy", owner="greedy")
     (refused,) = preview(limited, "release", {"memory_mb": "33 GB"}, ids=[own])["skipped"]
     assert refused["refused"] and "owner's token is 32 GB" in refused["why"]
-    assert "has no unit" in limited.post("previews", json={"action": "edit", "selection": {"ids": [own]}, "memory_mb": 1.5}).text
+    assert (
+        "has no unit"
+        in limited.post("previews", json={"action": "edit", "selection": {"ids": [own]}, "memory_mb": 1.5}).text
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from htmedic.operations.dry_run import dry_run, held_jobs
 from htmedic.operations.naming_owners import with_owner_in_the_pool
 from htmedic.operations.undoing import Undoing
 from htmedic.policy.by_hand import Wish
+from htmedic.policy.decisions import UNSETTLED
 from htmedic.reports.saved_ads import read_saved_ads
 from htmedic.schedd.condor import CondorSite
 from htmedic.store.database import STATE_FILE, Database, open_store, read_meta, scratch_store
@@ -56,7 +57,7 @@ def previewed_here(
     with _acting_here(state_dir, only_show) as (connection, by_hand):
         selection = asyncio.run(with_owner_in_the_pool(connection, selection))
         preview = asyncio.run(by_hand.preview(wish, selection))
-        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, wish.who))
+        yield preview, lambda: _apply(by_hand, preview)
 
 
 @contextmanager
@@ -69,7 +70,14 @@ def undo_previewed_here(
         action = action_to_undo(Reader(connection.journal.db), action_id, _who())
         undoing = Undoing(by_hand, connection.journal, lambda: connection.drivers)
         preview = asyncio.run(undoing.preview(action.token, _who(), reason=reason))
-        yield preview, lambda: asyncio.run(by_hand.apply(preview.preview, _who()))
+        yield preview, lambda: _apply(by_hand, preview)
+
+
+def _apply(by_hand: ByHand, preview: Preview) -> Applied:
+    applied = asyncio.run(by_hand.apply(preview.preview, _who()))
+    if any(result.outcome in UNSETTLED for result in applied.results):
+        applied.summary.append("As no controller is running, that waits for one, or for the next command that acts.")
+    return applied
 
 
 def _who() -> str:

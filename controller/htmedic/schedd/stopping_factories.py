@@ -24,7 +24,19 @@ from htmedic.schedd.values import BINDINGS_FAULTS, integer, text
 _NEXT, _TOTAL = "JobMaterializeNextProcId", "TotalSubmitProcs"
 _PAUSED, _REASON = "JobMaterializePaused", "JobMaterializePauseReason"
 _MOST_IDLE = "JobMaterializeMaxIdle"
-_FACTS = ("ClusterId", "QDate", "Owner", "User", "JobBatchName", "DAGManJobId", _NEXT, _TOTAL, _PAUSED, _REASON, _MOST_IDLE)
+_FACTS = (
+    "ClusterId",
+    "QDate",
+    "Owner",
+    "User",
+    "JobBatchName",
+    "DAGManJobId",
+    _NEXT,
+    _TOTAL,
+    _PAUSED,
+    _REASON,
+    _MOST_IDLE,
+)
 _ON_HOLD = 1
 _ITSELF = "ProcId =?= undefined"
 
