@@ -30,7 +30,7 @@ READING = {
     "report": [BAD],
     "repairs": [],
     "nodes --all": [BAD],
-    f"nodes show {BAD}": [BAD, f"{SCHEDD}#"],
+    f"nodes {BAD}": [BAD, f"{SCHEDD}#"],
     "actions --all": [],
     "replay --policy policy.toml --state-dir STATE": [JOB],
     "suspects": [BAD],

@@ -39,6 +39,22 @@ def kind_of(address):
     return re.sub(r"(?<=.)/.*", "/*", parts.path), *sorted(parse_qs(parts.query))
 
 
+def pages_to_crawl(kind):
+    """The lists link to themselves with ever more filters."""
+    path, *parameters = kind
+    if path.startswith(("/api/", "/static/")):
+        return 0
+    if path in ("/batch", "/nodes/*", "/jobs/*"):
+        return _OF_A_KIND
+    return int(len(parameters) <= (path != "/jobs"))
+
+
+def jobs_in(action):
+    """The journal has one item for all the jobs of an action by hand."""
+    several = re.search(r">([\d,]+) jobs</a>", action)
+    return int(several[1].replace(",", "")) if several else 1
+
+
 def total_of(read, address):
     """As the list states it, or else its rows on all its pages."""
     page = read(address)
@@ -47,7 +63,8 @@ def total_of(read, address):
     listed = re.search(r'<section id="list".*?</section>', page, re.DOTALL)
     assert listed, f"{address} is no list"
     following = re.search(r'rel="next" href="([^"]*)"', listed[0])
-    return listed[0].count("<tr id=") + (total_of(read, html.unescape(following[1])) if following else 0)
+    rows = listed[0].count("<tr id=") or sum(map(jobs_in, listed[0].split("<li id=")[1:]))
+    return rows + (total_of(read, html.unescape(following[1])) if following else 0)
 
 
 @pytest.mark.parametrize("owner", [None, OWNER])
@@ -69,11 +86,9 @@ def test_every_count_that_is_a_link_opens_a_list_of_that_many(pool, owner):
                 if (total := total_of(read, address)) != count:
                     wrong.add(f'"{text}" on {here} opens {total} at {address}')
             kind = kind_of(address)
-            is_a_list = kind[0] in ("/jobs", "/actions") or len(kind) > 2
-            is_new = kinds[kind] < (len(kind) <= 2 if is_a_list and kind[0] != "/batch" else _OF_A_KIND)
-            if address not in seen and is_new and not address.startswith(("/api/", "/static/")):
+            if address not in seen and kinds[kind] < pages_to_crawl(kind):
                 kinds[kind] += 1
                 seen.add(address)
                 waiting.append(address)
     assert not wrong, "\n".join(sorted(wrong))
-    assert counting >= {"/", "/holds", "/batch", "/policy"}
+    assert counting >= {"/", "/holds", "/batch", "/policy", "/actions", "/nodes", "/nodes/*", "/report"}

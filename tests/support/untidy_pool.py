@@ -37,6 +37,8 @@ def untidy_pool(state_dir):
         pool.tend(30 * HOUR)
         _a_day(pool)
         _a_black_hole(pool)
+        pool.controller.apply(pool.controller.preview("hold", batch="too-large", range="0.0-4.0"))
+        pool.tend(60)
         _enrol(pool, state_dir)
         (state_dir / "console.token").write_text("the-local-token")
         pool.controller.note_status()

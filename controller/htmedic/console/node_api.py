@@ -20,6 +20,7 @@ router = APIRouter()
 
 class NodesQuery(queries.Parameters):
     search: Annotated[Text, Field(description="Part of a name.")] = None
+    flaw: Annotated[Text, Field(description="One of a node's `flaws`, such as `silent`.")] = None
     limit: queries.Limit = 100
     offset: queries.Offset = 0
 
@@ -38,7 +39,7 @@ class AvoidRequest(ClearRequest):
 @router.get("/known-nodes", tags=["Pool"])
 def get_known_nodes(reader: Store, query: Annotated[NodesQuery, Query()]) -> KnownNodes:
     """One page of the `nodes` that have an agent or have run a job, those with `flaws` first, and their `total`."""
-    return known_nodes(reader, query.search, query.limit, query.offset)
+    return known_nodes(reader, query.search, query.limit, query.offset, query.flaw)
 
 
 @router.post("/nodes/{name}/avoid", tags=["Acting"])

@@ -16,7 +16,7 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/nodes")
-def nodes_page(page: Page, search: Text = None, offset: queries.Offset = 0) -> Response:
+def nodes_page(page: Page, search: Text = None, flaw: Text = None, offset: queries.Offset = 0) -> Response:
     every = known_nodes.glances(page.reader)
     counts = Counter(node.state for node in every)
     counts.update(flaw for node in every for flaw in node.flaws if flaw != node.state)
@@ -27,9 +27,10 @@ def nodes_page(page: Page, search: Text = None, offset: queries.Offset = 0) -> R
         max(alive[start : start + each], key=lambda node: (len(node.flaws), node.used_share))
         for start in range(0, len(alive), each)
     ]
+    filters = {name: value for name, value in (("search", search), ("flaw", flaw)) if value}
     return page.show(
-        "nodes", size=len(every), counts=counts, tiles=tiles, each=each, search=search, offset=offset, rows=_ROWS,
-        **vars(known_nodes.page_of(page.reader, every, search, _ROWS, offset)), **vars(suspects.suspects(page.reader)),
+        "nodes", size=len(every), counts=counts, tiles=tiles, each=each, filters=filters, offset=offset, rows=_ROWS,
+        **vars(known_nodes.page_of(page.reader, every, search, _ROWS, offset, flaw)), **vars(suspects.suspects(page.reader)),
     )  # fmt: skip
 
 

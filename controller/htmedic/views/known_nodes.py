@@ -33,14 +33,18 @@ def glances(reader: Reader) -> list[Glance]:
     return [found[name] for name in sorted(found)]
 
 
-def known_nodes(reader: Reader, search: str | None = None, limit: int = 100, offset: int = 0) -> KnownNodes:
-    return page_of(reader, glances(reader), search, limit, offset)
+def known_nodes(
+    reader: Reader, search: str | None = None, limit: int = 100, offset: int = 0, flaw: str | None = None
+) -> KnownNodes:
+    return page_of(reader, glances(reader), search, limit, offset, flaw)
 
 
-def page_of(reader: Reader, every: Sequence[Glance], search: str | None, limit: int, offset: int) -> KnownNodes:
+def page_of(
+    reader: Reader, every: Sequence[Glance], search: str | None, limit: int, offset: int, flaw: str | None
+) -> KnownNodes:
     """Those that need a look come first, and then those with an agent."""
     part, since = host_of((search or "").strip()), int(time.time()) - 86400
-    matching = [each for each in every if part in each.name]
+    matching = [each for each in every if part in each.name and (not flaw or flaw in each.flaws)]
     matching.sort(key=lambda each: (not each.flaws, each.state == "revoked", each.state == NO_AGENT))
     shown = matching[offset : offset + limit]
     listed = [

@@ -163,7 +163,6 @@ def _node_trouble(nodes: list[Glance]) -> list[Concern]:
         ("problem", "A problem is reported on {}", "See {}."),
     ):
         if names := [name for name, found in flaws.items() if flaw in found]:
-            items.append(
-                _item("nodes", "warning", title.format(counted(len(names), "node")), advice.format(listed(names)))
-            )
+            told = {"title": title.format(counted(len(names), "node")), "advice": advice.format(listed(names))}
+            items.append(Concern(kind="nodes", level="warning", flaw=flaw, **told))
     return items

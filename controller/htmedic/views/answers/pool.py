@@ -141,6 +141,8 @@ class Concern(Answer):
     level: str
     title: str
     advice: str
+    flaw: str | None = None
+    """For the kind `nodes`: the `flaw` by which `/known-nodes` lists them."""
 
 
 class Overview(Answer):
