@@ -85,20 +85,17 @@ def test_an_operator_sees_a_slip_on_the_actions_page_and_takes_it_back(pool, med
     row.get_by_role("button", name="Undo").press("Enter")
     expect(dialog).to_contain_text("1 job will be brought back held as before")
     expect(dialog).to_contain_text("get new ids")
-    console.screenshot(path=f"/tmp/o-undo/dialog-{name}.png")
     dialog.get_by_role("button", name="Undo for 6 jobs").click()
     expect(dialog).to_contain_text("6 jobs were brought back")
     dialog.get_by_role("button", name="Close").click()
     expect(row).to_contain_text("undone")
     expect(row.get_by_role("button")).to_have_count(0)
-    console.screenshot(path=f"/tmp/o-undo/list-{name}.png")
     assert console.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert facts(pool.queue(f"ClusterId > {cluster_of(first)}")) == before
 
     console.locator(".journal li").first.get_by_role("link", name="6 jobs").click()
-    console.screenshot(path=f"/tmp/o-undo/one-{name}.png")
     copy = f"{first.partition('#')[0]}#{cluster_of(first) + 1}.4"
-    assert medic.wait_for_job(copy, lambda job: job["hold"] and job["hold"]["code"] == 1)["batch"] == name
+    assert medic.wait_for_job(copy, lambda job: job["hold_code"] == 1)["batch"] == name
     console.get_by_role("link", name=copy).click()
     console.get_by_role("button", name="Release…").click()
     dialog.get_by_role("button", name="Release 1 job").click()
@@ -107,5 +104,4 @@ def test_an_operator_sees_a_slip_on_the_actions_page_and_takes_it_back(pool, med
     dialog.get_by_role("button", name="Undo for 1 job").click()
     dialog.get_by_role("button", name="Close").click()
     expect(console.locator("h1")).to_contain_text("held")
-    console.screenshot(path=f"/tmp/o-undo/job-{name}.png", full_page=True)
     assert pool.wait_for_status(copy, HELD)["HoldReason"] == before[4]["HoldReason"]

@@ -1,3 +1,4 @@
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ import click
 from rich.text import Text
 
 from htmedic.cli.client import read
-from htmedic.cli.options import DURATION, json_option, state_dir_option
+from htmedic.cli.options import DURATION, Parsed, json_option, state_dir_option
 from htmedic.cli.output import Table, clock, coloured, console, paging_note, plain, print_json, say, table
 from htmedic.policy.decisions import Outcome
 from htmedic.pool.fates import Fate
@@ -19,7 +20,14 @@ from htmedic.views.action_groups import action_groups
 from htmedic.views.answers.acting import ActionGroup, ActionGroups, Actions, JournalEntry
 from htmedic.views.wording.repairs import fates_text, result_text
 
-ACTION_ID = click.IntRange(1, 1 << 62)
+
+def _action_id(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", text.strip()):
+        raise ValueError(f'"{text}" is not the id of an action, which is a number that htmedic actions shows')
+    return int(text)
+
+
+ACTION_ID = Parsed("id", _action_id)
 
 
 @click.command()

@@ -30,6 +30,7 @@ from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection
 from htmedic_protocol.daemon import configure_logging
 from htmedic_protocol.errors import HtmedicError
+from htmedic_protocol.text import listed
 
 
 def holds_here(ads: Path | None, policy_file: Path | None, state_dir: Path, selection: Selection) -> Holds:
@@ -92,7 +93,7 @@ def _acting_here(state_dir: Path, only_show: bool) -> Iterator[tuple[Connection,
         journal = f", with the journal in {state_dir}" if db else ""
         say(f"No controller is running; asking the schedds directly{journal}.")
         if not only_show and (unfinished := asyncio.run(settle(connection))):
-            say(f"Took up what was begun earlier and left unfinished: {', '.join(unfinished)}.")
+            say(f"Took up what was begun earlier and left unfinished: {listed(unfinished, 10)}.")
         yield connection, ByHand(connection.engine, connection.journal, lambda: connection.drivers)
 
 

@@ -45,6 +45,7 @@ def _group(reader: Reader, where: str, parameters: Sequence[object]) -> ActionGr
     return ActionGroup(
         first=followed(reader, first),
         count=len(rows),
+        factories=sum(row[2] == FACTORY for row in rows),
         jobs=_ranges(row[:3] for row in rows),
         new_jobs=_ranges((row[0], *row[3:5]) for row in rows if row[3]),
         owners=dict(Counter(row[5] for row in rows).most_common()),

@@ -48,6 +48,8 @@ class ActionGroup(Answer):
 
     first: JournalEntry
     count: int
+    factories: int
+    """Of `count`, the entries that are about a cluster's factory and not a job."""
     jobs: str
     """Their ids in short, such as `schedd#12.0-5, 13.0`."""
     new_jobs: str
