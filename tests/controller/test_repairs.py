@@ -4,7 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from htmedic.cli import htmedic
 from htmedic.schedd.queue import Verb
 from htmedic.store.database import connect, migrated_copy
 from htmedic.store.renaming import rename_schedd
@@ -127,6 +129,36 @@ def test_a_persons_hold_is_not_held_again_for_the_repair_or_in_the_tallies(virtu
     assert fates(pool) == {"memory": {"completed": 1}}
     tallied = pool.controller.db.execute("SELECT sum(releases), sum(completed), sum(held_again) FROM tallies")
     assert tallied.fetchone() == (1, 1, 0)
+
+
+def test_a_release_that_is_undone_was_not_held_again_and_undoing_a_removal_is_no_repair(virtual_pool):
+    pool = virtual_pool(act=False)
+    job = pool.held_for_memory()
+    for action in ("release", "remove"):
+        pool.tend(10)
+        pool.by_hand(action, job)
+        pool.tend(10)
+        assert [each.outcome for each in pool.controller.apply(pool.controller.preview_undo(None))] == ["done"]
+    pool.tend(10)
+    assert fates(pool) == {None: {"undone": 1}}
+    assert results(pool, repairs=True) == [f"undone; {pool.schedd.name}#2.0 is held"]
+
+
+def test_an_action_on_several_jobs_says_what_came_of_them(virtual_pool, tmp_path):
+    pool = virtual_pool(act=False, state_dir=tmp_path)
+    jobs = [pool.held_for_memory() for _ in range(3)]
+    pool.tend(10)
+    pool.controller.apply(pool.controller.preview("release", memory_mb=2048, cause="memory"))
+    pool.schedd.finish(pool.start(jobs[0]))
+    pool.tend(10)
+    listed, counted = (
+        CliRunner().invoke(htmedic, [name, "--state-dir", str(tmp_path)]) for name in ("actions", "repairs")
+    )
+    assert "→ 1 completed, 2 still waiting" in listed.stdout
+    assert [line.split() for line in counted.stdout.splitlines()] == [
+        ["RULE", "REPAIRS", "COMPLETED", "HELD", "AGAIN", "RUNNING", "WAITING"],
+        ["by", "hand", "3", "1", "0", "0", "2"],
+    ]
 
 
 def test_a_repair_follows_its_job_to_a_schedds_new_name(stored):

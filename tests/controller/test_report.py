@@ -1,12 +1,13 @@
 """Each figure of the report, against a truth that is planted in the virtual pool."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
 
 from htmedic.cli import htmedic
-from htmedic.schedd.queue import Verb
+from htmedic.schedd.queue import ScheddError, Verb
 from htmedic.store.sums import DAY_S
 from htmedic.views.reading import open_reader
 from htmedic.views.report import report
@@ -206,6 +207,22 @@ def test_a_period_in_which_the_controller_was_down_is_covered_in_part_and_a_rest
     assert ["All", "causes", "0", "1", "-1", "(-100%)"] in map(
         str.split, run_report(pool, "--since", "100m").splitlines()
     )
+
+
+def test_a_schedd_with_jobs_that_does_not_answer_leaves_a_gap(virtual_pool, monkeypatch):
+    pool = watching(virtual_pool, act=False)
+    pool.held_for_memory()
+    go_to(pool, 2 * HOUR)
+    with monkeypatch.context() as patch:
+        patch.setattr(pool.schedd, "query", Mock(side_effect=ScheddError("it does not answer")))
+        pool.tend(5)
+        pool.tend(5)
+        go_to(pool, 2.5 * HOUR)
+    pool.tend(120)
+    pool.tend(5)
+    go_to(pool, 3 * HOUR)
+    seen = report(pool.controller.reader, HOUR)
+    assert (seen.current.coverage, seen.previous.coverage, seen.holds.held_hours.change) == ("part", "whole", None)
 
 
 def test_time_held_is_not_guessed_at_after_the_controller_has_stopped(virtual_pool):

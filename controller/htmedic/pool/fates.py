@@ -13,6 +13,7 @@ class Fate(StrEnum):
     RUNNING = "running"
     WAITING = "waiting"
     REMOVED = "removed"
+    UNDONE = "undone"
     UNKNOWN = "unknown"
 
 

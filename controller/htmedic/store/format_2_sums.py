@@ -10,7 +10,7 @@ _REPAIR = "outcome = 'done' AND {0}kind IN ('release', 'raise_and_release', 'res
 _FATE = (
     "CASE {} " + " ".join(f"WHEN '{state}' THEN '{fate}'" for state, fate in FATE_IN.items()) + " ELSE 'unknown' END"
 )
-_UNFINISHED = "fate NOT IN ('completed', 'failed', 'held_again')"
+_UNFINISHED = "fate NOT IN ('completed', 'failed', 'held_again', 'undone')"
 _SUBMIT_TIMES_DIFFER_S = 5  # in the log and in the ad
 
 _TABLES = (
@@ -102,10 +102,10 @@ def _steps_for_a_repair(entry: str) -> list[str]:
             AND {_is_a_confirmed_hold(entry)}""",
         f"""UPDATE repairs SET (cluster, proc, job, fate) = ({copy}, {job}, {fate})
             WHERE {earlier} AND {entry}new_cluster""",
-        f"""INSERT INTO repairs VALUES (
+        f"""INSERT INTO repairs SELECT
             {entry}id, {entry}time, coalesce({entry}owner, ''), coalesce({entry}user, ''), coalesce({entry}rule, ''),
             {entry}occasion, {entry}schedd, {followed}, {not_before}, {job}, iif({held_since}, 'held_again', {fate})
-        )""",
+        WHERE {entry}undoes IS NULL""",
     ]
 
 
@@ -116,12 +116,17 @@ _FOLLOW = f"""
         WHERE (cluster, proc, schedd) = (new.cluster, new.proc, new.schedd)
             AND coalesce(job = new.serial, new.submitted >= not_before)
             -- One that has exited may yet be judged by another success code, but leaving the queue is no news.
-            AND fate != 'held_again' AND ({_UNFINISHED} OR new.state NOT IN ('removed', 'unknown'));
+            AND fate NOT IN ('held_again', 'undone') AND ({_UNFINISHED} OR new.state NOT IN ('removed', 'unknown'));
     END
 """
 _TRIGGERS = (
     f"CREATE TRIGGER note_new_repair AFTER INSERT ON journal WHEN {_BEGIN}",
     f"CREATE TRIGGER note_done_repair AFTER UPDATE OF outcome ON journal WHEN old.outcome != 'done' AND {_BEGIN}",
+    f"""CREATE TRIGGER note_undone_repair AFTER UPDATE OF outcome ON journal
+        WHEN new.kind = 'undo' AND new.outcome = 'done' BEGIN
+            UPDATE repairs SET fate = 'undone' WHERE (cluster, proc, schedd) = (new.cluster, new.proc, new.schedd)
+                AND {_UNFINISHED} AND (SELECT token FROM journal WHERE id = entry) = new.undoes;
+        END""",
     "CREATE TRIGGER forget_repair AFTER DELETE ON journal BEGIN DELETE FROM repairs WHERE entry = old.id; END",
     f"CREATE TRIGGER follow_new_job AFTER INSERT ON jobs {_FOLLOW}",
     f"""CREATE TRIGGER follow_moved_job AFTER UPDATE OF state ON jobs

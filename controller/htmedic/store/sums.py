@@ -19,7 +19,7 @@ USAGE = (
 _HELD_AGAIN = """
     UPDATE repairs SET fate = 'held_again'
     WHERE (cluster, proc, schedd) = (SELECT cluster, proc, schedd FROM jobs WHERE serial = ?1)
-        AND job = ?1 AND occasion != ?2 AND time <= ?3 AND fate != 'held_again'
+        AND job = ?1 AND occasion != ?2 AND time <= ?3 AND fate NOT IN ('held_again', 'undone')
 """
 _SUSPICION = """
     INSERT INTO suspicions VALUES (?, ?, ?, ?)

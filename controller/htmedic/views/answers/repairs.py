@@ -20,5 +20,5 @@ class Repairs(Answer):
     since: float | None
     total: int
     fates: Counts
-    """Of `completed`, `failed`, `held_again`, `running`, `waiting`, `removed` and `unknown`, those that occur."""
+    """Of `completed`, `failed`, `held_again`, `running`, `waiting`, `removed`, `undone` and `unknown`, those that occur."""
     rules: list[RuleRepairs]

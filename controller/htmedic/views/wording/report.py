@@ -10,7 +10,14 @@ from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
 _MOST_ROWS = 10
-_CAUSES = {"user": "by a person", "spooling": "spooling input", "runtime": "run time", "unknown": "not recognised"}
+_CAUSES = {
+    "user": "held on purpose",
+    "spooling": "spooling input",
+    "runtime": "run time",
+    "transient": "a passing fault",
+    "permanent": "a lasting fault",
+    "unknown": "not recognised",
+}
 _UNUSED = (
     ("gb_hours", "Memory", "GB-hours"),
     ("core_hours", "Cores", "core-hours"),
