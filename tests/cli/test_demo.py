@@ -43,6 +43,7 @@ def test_the_demo_repairs_a_job_and_every_command_can_look_at_it(tmp_path):
 
         wanted = {"never_matches", "missing_software", "crash", "restart_loop", "permanent"}
         wait_for(lambda: problems() >= wanted and medic.get("suspects")["suspects"], lambda: f"more than {problems()}")
+        wait_for(lambda: "as a trial" in medic.run("actions", "--rule", "transient").stdout, "a trial")
         assert medic.stop() == 0
 
 

@@ -75,6 +75,7 @@ Page = Annotated[_Page, Depends()]
 @router.get("/")
 def overview_page(page: Page, hours: queries.Hours = 6) -> Response:
     answer = overview.overview(page.reader, hours, page.kept("problems", overview.job_problems).value)
+    answer.survey.flagged = page.kept("flagged", overview.flagged_jobs).value  # as fresh as the lists that they open
     return page.show("overview", answer.status, hours=hours, **vars(answer))
 
 

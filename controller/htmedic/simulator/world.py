@@ -28,7 +28,7 @@ _STEP_S = 0.2
 _SUBMIT_EVERY_S = 8
 _MOST_QUEUED = 80
 _BROKEN_NODE = NODES[2]
-_OUTAGE_S = 20
+_OUTAGE_S = 30
 _EXIT_CODES = {Mishap.EXITS_1: 1, Mishap.NO_COMMAND: 127}
 # Owners lose patience after ten minutes, but the demo's hints need the batch that never starts.
 _GIVEN_UP = f'time() - QDate > 600 && JobStatus != {RUNNING} && JobBatchName =!= "{NEVER_STARTS}"'
@@ -88,7 +88,10 @@ class World:
         ]
         if ad["SimulatedFault"] != Mishap.BROKEN_NODE:  # so that no other fault is taken for that node's
             fitting = [machine for machine in fitting if machine.name != _BROKEN_NODE]
-        if fitting:
+        if fitting and ad["SimulatedFault"] == Mishap.SERVER_DOWN and time.time() < ad["QDate"] + _OUTAGE_S:
+            at = f"at execution point slot1_1@{fitting[0].name}"  # a job does not start until its input has arrived
+            self.schedd.hold(ad, 13, 110, f"Transfer input files failure {at}: connection timed out")
+        elif fitting:
             machine = fitting[next(self._turns) % len(fitting)]
             run = machine.begin(ad["GlobalJobId"], (ad["Cmd"], "--part", str(ad["ProcId"])), memory_mb)
             self.schedd.start(ad, run.slot, memory_mb)
@@ -120,8 +123,6 @@ class World:
         match ad["SimulatedFault"]:
             case Mishap.BROKEN_NODE if job.machine.name == _BROKEN_NODE:
                 return 0.5
-            case Mishap.SERVER_DOWN if job.run.started < ad["QDate"] + _OUTAGE_S:
-                return 1
             case Mishap.HELD_BY_ITS_OWNER if "NumHolds" not in ad:
                 return 2
         return float(ad["SimulatedSeconds"])
@@ -137,8 +138,6 @@ class World:
                 schedd.hold_for_memory(ad)
             case Mishap.HELD_BY_ITS_OWNER if cut_short:
                 schedd.act(Verb.HOLD, these_jobs([(ad["ClusterId"], ad["ProcId"])]), "via condor_hold")
-            case Mishap.SERVER_DOWN if cut_short:
-                schedd.hold(ad, 13, 110, f"Transfer input files failure {at}: connection timed out")
             case Mishap.BROKEN_NODE if cut_short:
                 schedd.requeue(ad, 127)
             case Mishap.NO_OUTPUT:

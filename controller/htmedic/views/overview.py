@@ -65,18 +65,22 @@ def survey(reader: Reader) -> Survey:
         usage=PoolUsage.of(next(select(reader.db, _USAGE, (now - _FRESH_SAMPLE_S,)))),
         repaired=dict(reader.db.execute(_REPAIRED, (now - 86400,))),
         kills=dict(reader.db.execute(_KILLS, (now - 86400,))),
-        flagged=[
-            FlaggedJobs(
-                rule=rule.name,
-                findings=list(rule.finding),
-                count=len(rows),
-                owners=dict(Counter(row["owner"] or "?" for row in rows).most_common(_OWNERS)),
-                examples=[job_id(row) for row in rows[:_EXAMPLES]],
-            )
-            for rule in reader.policy.rule
-            if rule.finding and (rows := list(select(reader.db, _FLAGGED, (rule.name,))))
-        ],
+        flagged=flagged_jobs(reader),
     )
+
+
+def flagged_jobs(reader: Reader) -> list[FlaggedJobs]:
+    return [
+        FlaggedJobs(
+            rule=rule.name,
+            findings=list(rule.finding),
+            count=len(rows),
+            owners=dict(Counter(row["owner"] or "?" for row in rows).most_common(_OWNERS)),
+            examples=[job_id(row) for row in rows[:_EXAMPLES]],
+        )
+        for rule in reader.policy.rule
+        if rule.finding and (rows := list(select(reader.db, _FLAGGED, (rule.name,))))
+    ]
 
 
 def _stored_surveys(reader: Reader, back_s: float, most: int = 360) -> list[Survey]:
