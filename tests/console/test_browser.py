@@ -300,7 +300,6 @@ def test_a_page_never_shows_or_acts_for_the_token_of_another_tab(page, served):
     expect(page.locator("#dialog-title")).to_have_text("Nothing was done")
     assert served.ad(job)["JobStatus"] == IDLE
     page.unroute("**/jobs?owner=tabbed")
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     expect(page.locator("footer")).to_contain_text("Signed in as second-tab")
 
 

@@ -86,9 +86,9 @@ def _refusal(request: Request, error: Exception) -> Response:
     return render(request, "error.html", code, code_shown=code, detail=text, **_frame(request))
 
 
-def _frame(request: Request) -> dict[str, Any]:
+def _frame(request: Request) -> dict[str, object]:
     """As much of the usual header and footer as the fault allows."""
-    frame: dict[str, Any] = {}
+    frame: dict[str, object] = {}
     with suppress(HtmedicError, sqlite3.Error, OSError):
         if token := visitor(request):
             frame["token"] = token

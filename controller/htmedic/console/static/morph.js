@@ -12,7 +12,7 @@ export function morph(old, fresh) {
 }
 
 // A button is never turned into another action's, or another job's, under someone's finger.
-const keyOf = (node) => `${node.nodeName} ${node.id || node.dataset?.act || node.dataset?.undo || ""}`;
+const keyOf = (node) => `${node.nodeName} ${node.id || node.dataset?.act || node.dataset?.undo || node.dataset?.nodeAction || ""}`;
 
 function update(old, fresh, use) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
