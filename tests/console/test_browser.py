@@ -108,10 +108,10 @@ def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, se
     page.locator("#heading").get_by_role("button", name="Release…").click()
     expect(page.get_by_role("button", name="Release 2 jobs")).to_be_visible()
     for typed, complaint in (("lots", "is not a size"), ("1.5", "has no unit")):
-        page.get_by_label("Raise memory to").fill(typed)
+        page.get_by_label("Set memory to").fill(typed)
         page.keyboard.press("Enter")
         expect(page.locator("#dialog-body")).to_contain_text(f'"{typed}" {complaint}')
-    page.get_by_label("Raise memory to").fill("1.5GB")
+    page.get_by_label("Set memory to").fill("1.5GB")
     page.get_by_role("button", name="Release 2 jobs").click()
     expect(page.get_by_role("dialog")).to_contain_text("Done for 2 jobs")
     assert [served.ad(job)["RequestMemory"] for job in jobs] == [1536, 1536]
