@@ -46,7 +46,7 @@ def would_avoid(node: str, for_s: float, count: int, earlier_s: float | None) ->
     return [
         f"Jobs will be kept off {node} for {format_duration(for_s)}: {counted(count, 'job')} now, and those that come.",
         *([f"This replaces the avoidance that has {format_duration(earlier_s)} left."] if earlier_s else []),
-        "Jobs that are running there are not stopped.",
+        "No running job is stopped, and a new one may start there before htmedic has steered it.",
     ]
 
 
