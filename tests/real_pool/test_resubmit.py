@@ -107,7 +107,7 @@ def test_actions_by_hand_go_through_the_controllers_journal(pool, tmp_path):
         job = pool.submit({"executable": "/bin/sleep", "arguments": 600, "batch_name": "mine"})
         bystander = pool.submit(NEVER_STARTS, user="bob")
         pool.wait_for_status(job, RUNNING)
-        assert medic.json("remove", "--owner", hostile, "--yes")["count"] == 0
+        assert medic.json("remove", "--owner", hostile, "--yes", status=1)["count"] == 0
         assert "a copy would run beside it" in medic.run("resubmit", job, "--yes", status=1).stderr
 
         medic.run("hold", "--batch", "mi*", "--yes", "--reason", "disk swap")
