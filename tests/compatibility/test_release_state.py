@@ -17,9 +17,11 @@ CANDIDATE = "".join(
     [rule(name="memory", factor=3), rule(name="stalled", action="hold", after="5m"), rule(name="cores", mode="off")]
 )
 
-# The release took a sample for a peak, advised from that, and named a culprit from a tree of any age.
+# The release took a sample for a peak, advised from that, and named a culprit from a tree of any age. Its
+# count of a suspect's failures stayed at that which had raised the suspicion.
 CORRECTED = re.compile(
     r"/(jobs|nodes|waste|job \S+)/\d+|.*/(why/sentences(/\d+)?|why/submit_line|submit_lines(/\d+)?|memory/.*|diagnosis|culprit)"
+    r"|/suspects/\d+|.*/suspects/\d+/reason"
 )
 
 
