@@ -198,13 +198,13 @@ def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) ->
             its_jobs = actions.actions(page.reader, _ROWS, query.offset, **filters)
             groups = action_groups.action_groups(page.reader, **filters).groups if query.action else []
             return page.show(
-                "actions", **values | {"groups": groups, "entries": its_jobs.actions, "more": its_jobs.more}
+                "actions", None, **values | {"groups": groups, "entries": its_jobs.actions, "more": its_jobs.more}
             )
         answer = action_groups.action_groups(page.reader, _ROWS, query.offset, **filters)
         return page.show("actions", **values | vars(answer))
     except HtmedicError as error:  # the filters stay, to be corrected
         choices = actions.jobs_called(page.reader, query.job) if query.job and isinstance(error, Ambiguous) else []
-        response = page.show("actions", **values | {"problem": str(error), "choices": choices})
+        response = page.show("actions", None, **values | {"problem": str(error), "choices": choices})
         response.status_code = 409 if choices else 404 if isinstance(error, NotFound) else 400
         return response
 

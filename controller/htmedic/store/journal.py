@@ -32,6 +32,8 @@ from htmedic.store.learning import read_kind
 DECISION = "rule, kind, outcome, reason_codes, attribute, before, after"  # the columns that `decision_in` reads
 # The entries of one action by hand share a token, and the first of them gives the action its id.
 _ACTION_ID = "SELECT min(id) FROM main.journal AS first WHERE NOT first.automatic AND first.token = journal.token"
+# By token. As a list of ids, since a reader that is limited to one owner would otherwise go through all of that owner's.
+OF_AN_ACTION = "id IN (SELECT id FROM main.journal WHERE NOT automatic AND token = ?)"
 # A removal is taken back by any copy of its job.
 UNDONE = """CASE WHEN automatic THEN 0 ELSE EXISTS (
     SELECT 1 FROM main.journal AS later INDEXED BY journal_by_job

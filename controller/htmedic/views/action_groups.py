@@ -7,7 +7,7 @@ from typing import Any
 
 from htmedic.policy.reversals import is_reversible
 from htmedic.pool.factories import FACTORY
-from htmedic.store.journal import UNDONE, Entry, Journal
+from htmedic.store.journal import OF_AN_ACTION, UNDONE, Entry, Journal
 from htmedic.views.actions import JournalFilter, followed
 from htmedic.views.answers.acting import ActionGroup, ActionGroups
 from htmedic.views.reading import Reader
@@ -23,7 +23,7 @@ def action_groups(reader: Reader, limit: int = 100, offset: int = 0, **filters: 
     newest = list(islice(_once_each(reader.db.execute(query, parameters)), offset, offset + limit + 1))
     groups = []
     for entry, token in newest[:limit]:
-        own = (f"NOT automatic AND token = ? AND {where}", [token, *parameters]) if token else ("id = ?", [entry])
+        own = (f"{OF_AN_ACTION} AND {where}", [token, *parameters]) if token else ("id = ?", [entry])
         groups.append(_group(reader, *own))
     return ActionGroups(groups=groups, more=len(newest) > limit)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from htmedic.policy.decisions import STEERS, Kind
 from htmedic.pool.ads import JobAd
 from htmedic.store.database import Row, read_meta
-from htmedic.store.journal import Entry, Journal
+from htmedic.store.journal import OF_AN_ACTION, Entry, Journal
 from htmedic.store.node_choices import read_record
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.acting import Actions, JournalEntry, Pauses, RequestChange
@@ -104,7 +104,7 @@ class JournalFilter(NamedTuple):
         if self.job is not None:
             terms["id IN (SELECT value FROM json_each(?))"] = json.dumps(_entries_about(reader, self.job))
         if self.action is not None:
-            terms["NOT automatic AND token = ?"] = find_action(reader, self.action).token
+            terms[OF_AN_ACTION] = find_action(reader, self.action).token
         return " AND ".join(terms) or "1", list(terms.values())
 
 

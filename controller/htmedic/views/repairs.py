@@ -13,7 +13,8 @@ from htmedic.views.reading import Reader
 HAS_FATE = "EXISTS (SELECT 1 FROM repairs WHERE repairs.entry = journal.id AND fate = coalesce(?, fate))"
 FATE = "(SELECT fate FROM repairs WHERE repairs.entry = journal.id)"
 _LAST_COPY = """
-    SELECT new_cluster, new_proc FROM journal WHERE lineage = ? AND +id >= ? AND +new_cluster NOT NULL ORDER BY id DESC
+    SELECT new_cluster, new_proc FROM main.journal WHERE lineage = ? AND +id >= ? AND +new_cluster NOT NULL
+    ORDER BY id DESC
 """
 _STATE = "SELECT state FROM jobs WHERE (schedd, cluster, proc) = (?, ?, ?) AND submitted >= ? ORDER BY serial"
 _NOT_ABOUT_THE_JOB = (Kind.NONE, Kind.NOTIFY, Kind.SIZE_FACTORY)
