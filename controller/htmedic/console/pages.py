@@ -185,7 +185,7 @@ def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) ->
 @router.get("/actions")
 def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    values: dict[str, Any] = {"filters": filters, "offset": query.offset, "rows": _ROWS, "outcomes": [*Outcome]}
+    values: dict[str, object] = {"filters": filters, "offset": query.offset, "rows": _ROWS, "outcomes": [*Outcome]}
     values |= {
         "pauses": actions.pauses(page.reader).pauses,
         "problem": None,
@@ -201,7 +201,7 @@ def actions_page(page: Page, query: Annotated[queries.ActionsQuery, Query()]) ->
                 "actions", None, **values | {"groups": groups, "entries": its_jobs.actions, "more": its_jobs.more}
             )
         answer = action_groups.action_groups(page.reader, _ROWS, query.offset, **filters)
-        return page.show("actions", **values | vars(answer))
+        return page.show("actions", None, **values | vars(answer))
     except HtmedicError as error:  # the filters stay, to be corrected
         choices = actions.jobs_called(page.reader, query.job) if query.job and isinstance(error, Ambiguous) else []
         response = page.show("actions", None, **values | {"problem": str(error), "choices": choices})

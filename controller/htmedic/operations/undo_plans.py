@@ -20,13 +20,13 @@ from htmedic.store.journal import Entry, Journal
 from htmedic.views.wording import undoing as words
 
 
-class Plan(NamedTuple):
+class UndoPlan(NamedTuple):
     job: Inspection  # as it is now or, if it was removed, as it was then
     kind: Kind
     reversal: Reversal
 
 
-def plan_for(journal: Journal, entry: Entry, now: Inspection | None) -> Plan | str:
+def plan_for(journal: Journal, entry: Entry, now: Inspection | None) -> UndoPlan | str:
     """For an entry with no `refusal`. `now` is the job as the queue has it."""
     then = journal.order_of(entry).job
     try:
@@ -58,26 +58,26 @@ def refusal(journal: Journal, entry: Entry) -> str | None:
     return None
 
 
-def _bring_back(then: Inspection, ad_then: ClassAd) -> Plan | str:
+def _bring_back(then: Inspection, ad_then: ClassAd) -> UndoPlan | str:
     job = None if then.unreadable else inspection(ad_then, in_queue=False)
     if job is None:
         return words.cannot_return("unreadable")
     if kind := "other_domain" if "@" in (then.ad.owner or "") else job.uncloneable:
         return words.cannot_return(kind)
     removed = job._replace(ad=job.ad._replace(status=REMOVED))
-    return Plan(removed, Kind.RESUBMIT, Reversal(former_hold=former_hold(ad_then)))
+    return UndoPlan(removed, Kind.RESUBMIT, Reversal(former_hold=former_hold(ad_then)))
 
 
-def _end_the_hold(entry: Entry, ad_then: ClassAd, now: Inspection) -> Plan | str:
+def _end_the_hold(entry: Entry, ad_then: ClassAd, now: Inspection) -> UndoPlan | str:
     if now.ad.status != HELD:
         return words.RELEASED_SINCE
     if not (now.ad.reason or "").startswith(mark_of(entry.token)):
         return words.HELD_SINCE
     taken_over = former_hold(ad_then)
-    return Plan(now, Kind.UNDO, Reversal(release=taken_over is None, former_hold=taken_over))
+    return UndoPlan(now, Kind.UNDO, Reversal(release=taken_over is None, former_hold=taken_over))
 
 
-def _put_back(entry: Entry, then: Inspection, ad_then: ClassAd, now: Inspection) -> Plan | str:
+def _put_back(entry: Entry, then: Inspection, ad_then: ClassAd, now: Inspection) -> UndoPlan | str:
     """A hold that was not a person's comes back as one by hand, or the rules would release the job again."""
     reversal, change = Reversal(), entry.decision.change
     if entry.decision.kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE):
@@ -88,7 +88,7 @@ def _put_back(entry: Entry, then: Inspection, ad_then: ClassAd, now: Inspection)
         if integer(classad2.ClassAd(now.text), change.attribute) != change.after:
             return words.EDITED_SINCE
         reversal = reversal._replace(request=(change.attribute, change.after), sources=_sources(ad_then, change))
-    return Plan(now, Kind.UNDO, reversal) if reversal != Reversal() else words.CHANGED_NOTHING
+    return UndoPlan(now, Kind.UNDO, reversal) if reversal != Reversal() else words.CHANGED_NOTHING
 
 
 def _sources(ad_then: ClassAd, change: Change) -> tuple[tuple[str, str], ...]:
