@@ -91,26 +91,21 @@ export function openDialog(fields = []) {
   return conversation;
 }
 
-/**
- * Asks before one request. `run` takes the fields' values by name. It returns sentences to show under the title `done`,
- * or nothing, which closes the dialog. It may be run again after a failure, so doing it twice must do no harm.
- */
-export function confirmWith({ title, text = [], fields, label, danger, done = "Done", run }) {
-  const conversation = openDialog(fields);
-  const body = () => [text].flat().map((each) => paragraph(each));
-  const button = { label, danger, run: carryOut };
+/** Asks before one request. `run` may be run again after a failure, so doing it twice must do no harm. */
+export function confirmWith({ title, text, label, run }) {
+  const conversation = openDialog();
+  const button = { label, run: carryOut };
   async function carryOut() {
     conversation.underWay("The controller has not answered yet.");
     try {
-      const said = await run(conversation.values());
-      if (Array.isArray(said)) conversation.show(done, said.map((each) => paragraph(each)));
-      else conversation.close();
+      await run();
+      conversation.close();
     } catch (error) {
-      conversation.show(error.refused ? "Nothing was done" : "It is not known whether that was done", [...problem(error), ...body()], button);
+      conversation.show(error.refused ? "Nothing was done" : "It is not known whether that was done", [...problem(error), paragraph(text)], button);
     }
     refresh();
   }
-  conversation.show(title, body(), button);
+  conversation.show(title, [paragraph(text)], button);
 }
 
 if (dialog) {
