@@ -215,6 +215,8 @@ def test_resubmitting_by_owner_alone_does_not_reach_into_history(pool):
         ("remove", {"constraint": "ClusterId == 60"}, True), ("release", {"batch": "b", "state": "held"}, True),
         ("remove", {"batch": "b", "state": "held"}, False), ("remove", {"cluster": 60, "cause": "memory"}, False),
         ("hold", {"cluster": 60, "node": "n"}, False), ("remove", {"constraint": "ProcId =!= 3"}, False),
+        ("remove", {"constraint": 'eval("ProcId") =!= 0'}, False), ("remove", {"constraint": 'MY["ProcId"] =!= 0'}, False),
+        ("remove", {"constraint": 'JobBatchName == "eval(scan[1])"'}, True),
         ("remove", {"range": "60.0-60.2"}, False), ("resubmit", {"ids": ["60"]}, False),
     ],
 )  # fmt: skip

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from contextlib import suppress
+from unittest import mock
 
 import classad2
 import pytest
@@ -144,6 +145,88 @@ class TestARemoval:
         pool.tend(after_s=5)
         pool.tend(after_s=3600)
         assert_back_once(pool)
+
+
+def test_history_is_read_no_more_often_for_many_former_clusters_than_for_one(pool, monkeypatch):
+    for _ in range(20):
+        pool.submit('JobBatchName = "b"')
+    act(pool, "remove", batch="b")
+    pool.tend()
+    preview = pool.controller.preview_undo()
+    monkeypatch.setattr(pool.schedd, "history", history := mock.Mock(wraps=pool.schedd.history))
+    assert {each.outcome for each in pool.controller.apply(preview)} == {"done"}
+    assert (history.call_count, len({cluster for cluster, _ in pool.schedd.jobs})) == (2, 20)
+
+
+def crash_after(_method, call):
+    call()
+    raise Crash
+
+
+def cut_short(pool, preview):
+    pool.controller.hook = crash_after
+    with suppress(asyncio.CancelledError):
+        pool.controller.apply(preview)
+    pool.controller.hook = lambda _method, call: call()
+    pool.restart()
+
+
+class TestWithNoHistory:
+    @pytest.fixture
+    def jobs(self, pool):
+        pool.schedd.history = lambda *_: []
+        jobs = pool.submit('JobBatchName = "b"', count=3)
+        pool.start(jobs[0])
+        pool.tend()
+        return jobs
+
+    def test_a_job_that_ends_after_the_preview_does_not_hide_the_removal_of_the_others(self, pool, jobs):
+        preview = pool.controller.preview("remove", batch="b")
+        pool.schedd.finish(jobs[0])
+        assert [each.outcome for each in pool.controller.apply(preview)] == ["superseded", "done", "done"]
+        assert undo(pool)[1] == ["done", "done"] and act(pool, "resubmit", ids=["1.0"]) == []
+
+    def test_a_removal_that_was_cut_short_is_in_doubt_and_only_an_id_brings_its_job_back(self, pool, jobs):
+        cut_short(pool, pool.controller.preview("remove", batch="b"))
+        pool.tend(after_s=5)
+        preview, outcomes = undo(pool)
+        assert outcomes == [] and all("nothing shows whether" in each.why and each.refused for each in preview.skipped)
+        assert act(pool, "resubmit", batch="b") == []
+        by_id = pool.controller.preview("resubmit", ids=["1.1"])
+        assert "may have ended" in by_id.jobs[0].warning
+        assert ([each.outcome for each in pool.controller.apply(by_id)], len(pool.schedd.jobs)) == (["done"], 1)
+
+
+class TestAFactory:
+    @pytest.fixture
+    def factory(self, pool):
+        """It is held, and has made two jobs. The simulator has no factories, so this one is a bare ad."""
+        first, _ = pool.submit(count=2)
+        ad = {name: first[name] for name in ("ClusterId", "QDate", "Owner", "User")}
+        ad |= {"JobMaterializeNextProcId": 2, "TotalSubmitProcs": 10, "JobMaterializePaused": 1}
+        pool.schedd.factories = lambda *_: [classad2.ClassAd(ad)] if ad else []
+        pool.tend()
+        return ad
+
+    def test_undoing_its_release_counts_the_jobs_made_since_and_warns_of_those_that_run(self, pool, factory):
+        made = [pool.schedd.jobs.pop((1, proc)) for proc in range(2)]
+        factory["JobMaterializeNextProcId"] = 0
+        preview = pool.controller.preview("release", ids=["1"])
+        factory["JobMaterializePaused"] = 0
+        pool.controller.apply(preview)
+        factory["JobMaterializeNextProcId"] = 2
+        pool.schedd.jobs |= {(1, proc): job for proc, job in enumerate(made)}
+        pool.start(made[0])
+        preview, _ = undo(pool)
+        assert (preview.count, preview.unmade, [job["JobStatus"] for job in made]) == (10, 8, [HELD, HELD])
+        assert preview.irreversible == ["This stops 1 running job, whose progress is lost."]
+
+    def test_undo_says_what_is_lost_if_its_removal_was_cut_short_and_its_cluster_has_gone(self, pool, factory):
+        cut_short(pool, pool.controller.preview("remove", ids=["1"]))
+        factory.clear()
+        pool.tend(after_s=5)
+        left = undo(pool)[0].skipped[0]
+        assert left.refused and "never made cannot come back" in left.why
 
 
 def interrupted_undo(pool, step, error, takes_effect):

@@ -99,6 +99,15 @@ def test_an_avoidance_is_one_action_and_undo_names_the_way_back_and_goes_no_furt
     assert action_to_undo(full.controller.reader, None, "operator").decision.kind == "release"
 
 
+def test_a_job_whose_requirements_are_replaced_is_steered_anew(full):
+    job = full.submit(QUICK)
+    full.run(10)
+    choose(full, BAD, HOUR)
+    full.schedd.edit("true", "Requirements", "TARGET.Cpus > 0")
+    full.run(20 * MINUTE)
+    assert avoided(job) == [BAD] and "TARGET.Cpus > 0" in repr(job.lookup("Requirements"))
+
+
 def test_avoiding_again_replaces_the_end(full):
     job = full.submit(QUICK)
     full.run(10)

@@ -69,6 +69,18 @@ def test_a_held_factory_makes_no_job_until_it_is_released_or_its_hold_is_undone(
     assert kinds == ["release_factory", "hold_factory"] * 2
 
 
+def test_undoing_the_release_of_a_factory_lists_and_holds_the_jobs_that_it_has_made_since(pool, medic):
+    cluster = factory(pool)
+    apply(medic, preview(medic, "hold", ids=[str(cluster)]))
+    apply(medic, preview(medic, "release", ids=[str(cluster)]))
+    pool.on(f"{SCHEDD}#{cluster}.0", "alice", "condor_rm")
+    wait_for(lambda: statuses(pool, cluster).keys() == {1, 2}, "another job to be made")
+    previewed = medic.post("previews", action="undo")
+    assert {job["id"] for job in previewed["jobs"]} == {f"{SCHEDD}#{cluster}{proc}" for proc in ("", ".1", ".2")}
+    apply(medic, previewed)
+    assert (previewed["count"], paused(pool, cluster), statuses(pool, cluster)) == (999, True, {1: HELD, 2: HELD})
+
+
 def test_a_batch_that_names_only_some_jobs_of_a_factory_leaves_it_alone(pool, medic):
     factory(pool, batch_name="part$(Process)")
     assert preview(medic, "remove", batch="part0")["count"] == 1
@@ -98,7 +110,8 @@ def test_a_removed_batch_is_found_in_history(pool, medic):
     cluster = cluster_of(pool.submit(NEVER_RUNS | {"batch_name": "oops"}, count=2))
     pool.on(f"{SCHEDD}#{cluster}", "alice", "condor_rm")
     wait_for(lambda: not statuses(pool, cluster), "the jobs to leave")
-    medic.run("resubmit", "--batch", "oops", "-y")
+    assert "--state failed, removed" in medic.run("resubmit", "--batch", "oops", "-y", status=1).stderr
+    medic.run("resubmit", "--batch", "oops", "--state", "removed", "-y")
     assert len(pool.queue('JobBatchName == "oops"')) == 2 and not preview(medic, "resubmit", batch="oops")["count"]
 
 

@@ -49,6 +49,18 @@ def test_a_removed_batch_returns_once_as_one_cluster_and_as_it_was(pool, alone, 
     assert facts(after) == before and len({ad["ClusterId"] for ad in after}) == 1
 
 
+def test_the_clusters_of_a_batch_return_apart_and_not_once_it_has_been_submitted_anew(pool, alone):
+    commands = NEVER_STARTS | {"batch_name": "twice"}
+    pool.submit(commands, count=2), pool.submit(commands)
+    alone("remove", "--batch", "twice")
+    assert [each["outcome"] for each in alone("resubmit", "--batch", "twice")["results"]] == ["done"] * 3
+    assert sorted(ad["ProcId"] for ad in pool.queue(f"JobStatus == {IDLE}")) == [0, 0, 1]
+    alone("remove", "--batch", "twice")
+    pool.submit(commands)
+    answer = alone("resubmit", "--batch", "twice", status=1)
+    assert ["newer submission" in each["why"] for each in answer["skipped"]] == [True] * 3
+
+
 def test_a_release_gives_back_the_owners_hold_and_request_and_a_takeover_the_former_hold(pool, medic):
     owners, killed = pool.submit(NEVER_STARTS), pool.submit_held_for_memory(NEVER_STARTS)
     pool.on(owners, "alice", "condor_qedit", "RequestMemory", "RequestCpus * 50")

@@ -65,7 +65,8 @@ def _command(action: str) -> click.Command:
             sys.exit(1)
 
     if action in ("release", "resubmit", "edit"):
-        size, about = Parsed("size", parse_request_mb), "The new request_memory, higher or lower, such as 8GB."
+        size, about = Parsed("size", parse_request_mb), "The new request_memory, such as 8GB."
+        about += "" if action == "edit" else " A lower one needs ids."
         command.params.append(click.Option(["--memory"], type=size, required=action == "edit", help=about))
     return command
 

@@ -121,11 +121,11 @@ class Executor:
             for batch in batches(calls):
                 going_on, stopped = self._sort_out([by_entry[call.entry] for call in batch])
                 if begun:
-                    await self._call(stopped, act=False)
+                    await self._call(stopped, act=False, again=True)
                 else:
                     self._stop(stopped, Outcome.ADVISED)
                     sent = going_on
-                await self._call(going_on, act=True)
+                await self._call(going_on, act=True, again=begun)
         except ScheddError as error:
             open_orders = [order for order in orders if order.result is None and order.decision.kind is not Kind.NOTIFY]
             # Whatever a rule ordered is taken up again. A person, who is waiting, is told what was never sent.
@@ -149,10 +149,11 @@ class Executor:
         if orders:
             self._record(orders, [Result(order.entry, outcome, _NOT_BEGUN) for order in orders])
 
-    async def _call(self, orders: Sequence[Order], act: bool) -> None:
+    async def _call(self, orders: Sequence[Order], act: bool, again: bool) -> None:
         """With `act` false, it only finds out what became of them."""
         if orders:
-            self._record(orders, await self._caller.call(perform, list(map(_call_for, orders)), act))
+            calls = [_call_for(order)._replace(again=again) for order in orders]
+            self._record(orders, await self._caller.call(perform, calls, act))
             done = (order for order in orders if order.result and order.result.outcome is Outcome.DONE)
             self._notifier.post([order for order in done if order.decision.notify])
 

@@ -12,34 +12,34 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-import classad2
-
 from htmedic.control.clock import read_clock
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.diagnosis.findings import finding
 from htmedic.operations.no_match import NoMatch
-from htmedic.operations.previewing import caution_about_request, preview_of
-from htmedic.operations.selecting import Found, Search, find, is_selected, refuse_ambiguous, with_largest_slots
+from htmedic.operations.previewing import caution_about_request, preview_of, skipped_job
+from htmedic.operations.reach import why_beyond_the_filter
+from htmedic.operations.removed_jobs import RemovedJobs
+from htmedic.operations.selecting import Found, Search, find, refuse_ambiguous
 from htmedic.operations.whole_clusters import factory_order, means_whole_clusters
 from htmedic.policy.by_hand import Wish
-from htmedic.policy.decisions import Kind, Result, leave
+from htmedic.policy.decisions import PERHAPS_REMOVED, Kind, Result
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
-from htmedic.pool.ads import REMOVED
-from htmedic.pool.jobs import FINISHED, LocalId, State
-from htmedic.schedd.ads import inspection
+from htmedic.pool.jobs import FINISHED, State
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Journal
 from htmedic.views.answers.acting import Applied, JobResult, Preview, SkippedJob
 from htmedic.views.reading import Reader
-from htmedic.views.selection import Selection, name_matches
+from htmedic.views.selection import Selection
 from htmedic.views.wording.by_hand import what_happened
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import JobId
-from htmedic_protocol.text import listed, printable, shorten
+from htmedic_protocol.text import counted, listed, printable, shorten
 
 PREVIEW_LIFE_S = 600
 _KEPT_PREVIEWS = 32
+_OUTDATED = "its batch has had a newer submission; to run it again all the same, give its id or the state removed"
+_IN_DOUBT = "it may have ended before htmedic could remove it, and would then run again"
 
 
 class _Previewed(NamedTuple):
@@ -60,18 +60,23 @@ class ByHand:
         wish = wish._replace(reason=wish.reason and shorten(printable(wish.reason), 300))
         found = await self._find(wish, selection)
         orders = self._orders(wish, selection, found)
+        beyond = {order: why for order in orders if (why := why_beyond_the_filter(wish, selection, order))}
+        left = [skipped_job(order.schedd, order.job, why) for order, why in beyond.items()]
+        left += [skipped_job(schedd, job, _OUTDATED) for schedd, job in found.outdated]
+        orders = [order for order in orders if order not in beyond]
         planned = [order for order in orders if order.decision.kind is not Kind.NONE]
         chosen = planned if wish.request_mb else []
         cautions = {order: caution for order in chosen if (caution := caution_about_request(order, self._engine))}
-        preview = preview_of(self.keep(wish.who, planned), wish.action, orders, cautions)
+        cautions |= {order: _IN_DOUBT for order in planned if (order.schedd, order.job.ad.local_id) in found.in_doubt}
+        preview = preview_of(self.keep(wish.who, planned), wish.action, orders, cautions, left)
         preview.warnings = found.warnings
         if found.unreachable:
             preview.summary = preview.summary or ["No job matches on the schedds that answered."]
             return preview
         where = "in the queue or its history" if wish.action == "resubmit" else "in the queue"
-        missing = [str(job_id) for job_id in selection.job_ids() if not found.has(job_id)]
+        missing = [str(job_id) for job_id, schedds in found.schedds_with(selection.job_ids()).items() if not schedds]
         preview.skipped += [SkippedJob(id=job_id, why=f"no such job matches {where}") for job_id in missing]
-        if not orders:
+        if not orders and not left:
             no_match = NoMatch(self._engine, self._drivers(), Reader(self._journal.db), wish)
             preview.summary = [await no_match.explain(selection)]
         elif missing:
@@ -84,10 +89,6 @@ class ByHand:
         orders = [factory_order(wish.action, schedd, factory, wish.who, why) for schedd, factory in found.factories]
         for schedd, pairs in groupby(sorted(found.jobs, key=lambda pair: pair[0]), key=lambda pair: pair[0]):
             orders += self._engine.grant(wish, schedd, [job for _, job in pairs], read_clock())
-        if wish.action == "resubmit" and not (selection.ids or selection.state):  # nobody asked to redo finished work
-            for order in orders:
-                if order.job.ad.state is State.COMPLETED:
-                    order.decision = leave(finding("completed_already"))
         return sorted(orders, key=lambda order: order.schedd)
 
     def keep(self, who: str, orders: list[Order]) -> str:
@@ -114,7 +115,10 @@ class ByHand:
         await asyncio.gather(*(self._apply(schedd, list(own)) for schedd, own in by_schedd))
         action_id = min((order.entry for order in orders if order.entry), default=None)
         results = [_result(order, order.result) for order in orders if order.result]
-        return Applied(results=results, summary=what_happened(orders), action_id=action_id)
+        in_doubt = {order for order in orders if order.result and order.result.detail == PERHAPS_REMOVED}
+        summary = what_happened([order for order in orders if order not in in_doubt])
+        summary += [f"For {counted(len(in_doubt), 'job')}, {PERHAPS_REMOVED}."] if in_doubt else []
+        return Applied(results=results, summary=summary, action_id=action_id)
 
     async def _apply(self, schedd: str, orders: list[Order]) -> None:
         driver = self._drivers()[schedd]
@@ -129,15 +133,18 @@ class ByHand:
             await driver.carry_out(orders)
 
     async def _find(self, wish: Wish, selection: Selection) -> Found:
+        check_slots = self._engine.policy.limits.check_slots
         search = Search(
             only_held=not selection.ids and wish.action in ("release", "resubmit"),
-            history=wish.action == "resubmit" and _reaches_history(selection),
+            history=wish.action == "resubmit" and bool(selection.ids or FINISHED.intersection(selection.state)),
             factories=means_whole_clusters(wish.action, selection),
-            slots=wish.request_mb is not None and self._engine.policy.limits.check_slots,
+            slots=wish.request_mb is not None and (check_slots or not selection.ids),
         )
         found = await find(self._engine, self._drivers(), selection, search)
-        if search.history:
-            await self._add_kept_ads(selection, found, search)
+        if search.history or (
+            wish.action == "resubmit" and not (selection.state or selection.cause or selection.group)
+        ):
+            await RemovedJobs(self._engine, self._journal, self._drivers()).add_to(found, selection, search)
         candidates = found
         if wish.action == "release":  # of two jobs with one id, only the held one can be meant
             found.factories = [pair for pair in found.factories if pair[1].held]
@@ -152,43 +159,11 @@ class ByHand:
     def _may_have(self, schedd: str, job_id: JobId) -> bool:
         """Of a schedd that does not answer. The controller, which marks it so, knows what it had; a command does not."""
         jobs = self._engine.pool.queues[schedd].jobs
-        had = any(cluster == job_id.cluster and job_id.proc in (None, proc) for cluster, proc in jobs)
+        if job_id.proc is None:
+            had = any(cluster == job_id.cluster for cluster, _ in jobs)
+        else:
+            had = (job_id.cluster, job_id.proc) in jobs
         return had or not self._drivers()[schedd].unavailable
-
-    async def _add_kept_ads(self, selection: Selection, found: Found, search: Search) -> None:
-        """For jobs that htmedic removed and that the schedd's history has since lost."""
-        known = {(schedd, *job.ad.local_id) for schedd, job in found.jobs}
-        for schedd, driver in self._drivers().items():
-            if selection.constraint or schedd in found.unreachable or not name_matches(schedd, selection.schedd):
-                continue
-            jobs = []
-            for local_id in self._removed_here(selection, schedd):
-                kept = None if (schedd, *local_id) in known else self._journal.kept_ad(schedd, *local_id)
-                job = kept and inspection(classad2.ClassAd(kept), in_queue=False)
-                if job and is_selected(self._engine, selection, schedd, ad := job.ad._replace(status=REMOVED)):
-                    jobs.append(job._replace(ad=ad))
-            with suppress(ScheddError):  # the preview then warns that the slots were not seen
-                jobs = await with_largest_slots(driver, jobs) if search.slots else jobs
-            found.jobs += [(schedd, job) for job in jobs]
-
-    def _removed_here(self, selection: Selection, schedd: str) -> list[LocalId]:
-        """Those whose ads the journal may have."""
-        if not selection.ids:
-            where, parameters = selection.but(state=State.REMOVED).sql()
-            query = f"SELECT DISTINCT cluster, proc FROM jobs WHERE {where} AND +schedd = ? ORDER BY 1, 2"
-            return [(cluster, proc) for cluster, proc in self._journal.db.execute(query, (*parameters, schedd))]
-        query = "SELECT cluster, proc FROM journal WHERE cluster = ?1 AND coalesce(proc = ?2, true) AND +schedd = ?3"
-        ids = (job_id for job_id in selection.job_ids() if job_id.schedd in (None, schedd))
-        rows = (row for each in ids for row in self._journal.db.execute(query, (each.cluster, each.proc, schedd)))
-        return sorted({(cluster, proc) for cluster, proc in rows})
-
-
-def _reaches_history(selection: Selection) -> bool:
-    """An owner or a schedd alone means the held jobs, and not all that they have ever run."""
-    if selection.ids or FINISHED.intersection(selection.state):
-        return True
-    names_a_batch = selection.batch is not None or selection.cluster is not None
-    return names_a_batch and not (selection.state or selection.cause or selection.group)
 
 
 async def _fetch_whole_ads(driver: ScheddDriver, orders: list[Order]) -> None:

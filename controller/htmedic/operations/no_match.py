@@ -20,6 +20,11 @@ from htmedic.views.selection import Selection, is_pattern, name_matches
 from htmedic_protocol.text import counted, listed, printable, shorten
 
 _MOST_BATCHES = 5000
+_REACH_OF_A_FILTER = (
+    "Beside held jobs, a filter finds only those that a person removed through htmedic in the last day, that have not"
+    " returned, and whose batch has had no newer submission. For any other job that has left the queue, give its id, or"
+    " --state failed, removed or completed."
+)
 
 
 class NoMatch:
@@ -27,6 +32,12 @@ class NoMatch:
         self._engine, self._drivers, self._reader, self._wish = engine, drivers, reader, wish
 
     async def explain(self, selection: Selection) -> str:
+        told = await self._why_none(selection)
+        if self._wish.action == "resubmit" and not (selection.ids or selection.state):
+            return f"{told} {_REACH_OF_A_FILTER}"
+        return told
+
+    async def _why_none(self, selection: Selection) -> str:
         if not any(name_matches(name, selection.schedd) for name in self._drivers):
             return f"No schedd matches {_said(selection, ['schedd'])}; the pool has {listed([*self._drivers], 8)}."
         names = _only(selection, NAMES)

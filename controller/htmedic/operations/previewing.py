@@ -11,9 +11,9 @@ from htmedic.policy.by_hand import REFUSED_REQUESTS
 from htmedic.policy.decisions import OF_FACTORIES, Kind
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
-from htmedic.pool.factories import FACTORY
+from htmedic.pool.factories import FACTORY, id_text
 from htmedic.pool.holds import HELD_BY_RULE, Cause
-from htmedic.pool.inspections import MEMORY
+from htmedic.pool.inspections import MEMORY, Inspection
 from htmedic.pool.jobs import State
 from htmedic.pool.peaks import peak_of
 from htmedic.schedd.former_holds import persons_hold
@@ -23,10 +23,12 @@ from htmedic.views.wording.findings import UNCLONEABLE, reason_text
 from htmedic_protocol.units import format_size
 
 
-def preview_of(key: str, action: str, orders: Sequence[Order], cautions: dict[Order, str]) -> Preview:
-    """`orders` includes the refusals. `cautions` are about new requests."""
+def preview_of(
+    key: str, action: str, orders: Sequence[Order], cautions: dict[Order, str], left: Sequence[SkippedJob]
+) -> Preview:
+    """`orders` includes the refusals. `left` are the jobs that have no order."""
     planned = [order for order in orders if order.decision.kind is not Kind.NONE]
-    skipped = [_skipped(order) for order in orders if order.decision.kind is Kind.NONE]
+    skipped = [*(_skipped(order) for order in orders if order.decision.kind is Kind.NONE), *left]
     factories = [order for order in planned if order.decision.kind in OF_FACTORIES]
     unmade = sum(wording.unmade_jobs(order) or 1 for order in factories)
     return Preview(
@@ -44,6 +46,10 @@ def preview_of(key: str, action: str, orders: Sequence[Order], cautions: dict[Or
         ],
         irreversible=wording.what_cannot_be_taken_back(planned),
     )
+
+
+def skipped_job(schedd: str, job: Inspection, why: str) -> SkippedJob:
+    return SkippedJob(id=id_text(schedd, *job.ad.local_id), owner=job.ad.owner, state=job.ad.state, why=why)
 
 
 def _state(order: Order) -> str:

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from htmedic_protocol.jobid import JobId
 
 _PLAIN_NAME = re.compile(r"[\w.@-]+", re.ASCII)
 _PLAIN_BATCH = re.compile(r"[\w.@+/: -]+", re.ASCII)
+_MOST_BATCHES = 100
 _NO_SPARE_CLONE = "HTMedicInert =!= true"
 _FAILED = f"JobStatus == {COMPLETED} && (ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0))"
 
@@ -36,6 +38,8 @@ class Found:
     unreachable: dict[str, str] = field(default_factory=dict)
     factories: list[tuple[str, JobFactory]] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)  # schedds whose history had more than was read
+    outdated: list[tuple[str, Inspection]] = field(default_factory=list)  # removed, and their batch submitted anew
+    in_doubt: set[tuple[str, LocalId]] = field(default_factory=set)  # of `jobs`: they may have ended by themselves
 
     @property
     def warnings(self) -> list[str]:
@@ -44,10 +48,16 @@ class Found:
             *(f"Of the jobs that have left {schedd}, only the newest were read." for schedd in self.cut_short),
         ]
 
-    def has(self, job_id: JobId) -> list[str]:
-        """The schedds on which it means something."""
-        ads = [*self.jobs, *((schedd, factory.cluster) for schedd, factory in self.factories)]
-        return sorted({schedd for schedd, job in ads if means(job_id, schedd, job.ad)})
+    def schedds_with(self, job_ids: Iterable[JobId]) -> dict[JobId, list[str]]:
+        """For each id, the schedds on which it means something."""
+        index: dict[tuple[int, int | None], set[str]] = defaultdict(set)
+        for schedd, job in (*self.jobs, *((schedd, factory.cluster) for schedd, factory in self.factories)):
+            index[job.ad.local_id].add(schedd)
+            index[job.ad.cluster, None].add(schedd)
+        return {
+            each: sorted(schedd for schedd in index[each.cluster, each.proc] if each.schedd in (None, schedd))
+            for each in job_ids
+        }
 
 
 class Search(NamedTuple):
@@ -64,10 +74,6 @@ class Listed:
     ads: dict[str, list[JobAd]] = field(default_factory=dict)  # by schedd
     unreachable: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-
-
-def means(job_id: JobId, schedd: str, ad: JobAd) -> bool:
-    return job_id.schedd in (None, schedd) and job_id.cluster == ad.cluster and job_id.proc in (None, ad.proc)
 
 
 def is_selected(engine: Engine, selection: Selection, schedd: str, ad: JobAd) -> bool:
@@ -174,9 +180,8 @@ async def list_ads(drivers: Mapping[str, ScheddDriver], selection: Selection, si
 
 def refuse_ambiguous(selection: Selection, found: Found, may_have: Callable[[str, JobId], bool]) -> None:
     """Each schedd numbers its own jobs, so a bare id can mean several."""
-    for job_id in selection.job_ids():
+    for job_id, schedds in found.schedds_with(selection.job_ids()).items():
         if job_id.schedd is None:
-            schedds = found.has(job_id)
             schedds += [schedd for schedd in found.unreachable if may_have(schedd, job_id)]
             if len(schedds) > 1:
                 options = " or ".join(f"{schedd}#{job_id}" for schedd in schedds)
@@ -186,6 +191,15 @@ def refuse_ambiguous(selection: Selection, found: Found, may_have: Callable[[str
 def constraint_for(selection: Selection, schedd: str) -> str:
     """As much of it as this schedd can filter its jobs by."""
     return f"ProcId >= 0 && {_among(selection, schedd)} && {_condition(selection)}"
+
+
+def of_batches(ads: Sequence[JobAd]) -> str:
+    """A constraint that meets at least these jobs' owners' jobs in the same batches."""
+    pairs = {(ad.owner, ad.batch) for ad in ads}
+    if len(pairs) > _MOST_BATCHES:
+        return "true"
+    names = (Selection.model_construct(owner=owner, batch=batch) for owner, batch in pairs)
+    return f"({' || '.join(map(_condition, names))})"
 
 
 def _ids_at(selection: Selection, schedd: str) -> list[JobId]:

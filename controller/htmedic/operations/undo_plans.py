@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import classad2
 
-from htmedic.policy.decisions import UNSETTLED, Change, Kind, Outcome
+from htmedic.policy.decisions import PERHAPS_REMOVED, UNSETTLED, Change, Kind, Outcome
 from htmedic.policy.reversals import Reversal
 from htmedic.pool.ads import HELD, REMOVED
 from htmedic.pool.inspections import Inspection
@@ -49,13 +49,15 @@ def refusal(journal: Journal, entry: Entry) -> str | None:
     about_it = journal.about(entry)
     if any(each.decision.outcome in UNSETTLED for each in about_it):
         return words.UNSETTLED
-    if entry.decision.outcome is not Outcome.DONE:
-        return words.had_no_effect(entry)
-    if not entry.is_reversible:
-        return words.not_taken_back(entry)
     if entry.undone:
         return words.undone_already(next((each.new_job for each in about_it[::-1] if each.new_job), None))
-    return None
+    if entry.detail == PERHAPS_REMOVED and entry.decision.kind is Kind.REMOVE_FACTORY:
+        return f"{PERHAPS_REMOVED}; any jobs that its factory never made cannot come back, so submit them anew"
+    if entry.detail == PERHAPS_REMOVED:
+        return f"{PERHAPS_REMOVED}; if it had not finished, htmedic resubmit with its id brings it back"
+    if entry.decision.outcome is not Outcome.DONE:
+        return words.had_no_effect(entry)
+    return None if entry.is_reversible else words.not_taken_back(entry)
 
 
 def _bring_back(then: Inspection, ad_then: ClassAd) -> UndoPlan | str:

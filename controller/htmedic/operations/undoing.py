@@ -9,9 +9,10 @@ from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.operations.by_hand import ByHand
 from htmedic.operations.undo_plans import plan_for, refusal
-from htmedic.operations.whole_clusters import taking_back
-from htmedic.policy.decisions import OF_FACTORIES, Decision, Kind, Outcome
+from htmedic.operations.whole_clusters import made_between, taking_back
+from htmedic.policy.decisions import OF_FACTORIES, PERHAPS_REMOVED, Decision, Kind, Outcome
 from htmedic.policy.orders import Order
+from htmedic.policy.reversals import Reversal
 from htmedic.pool.inspections import Inspection
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Entry, Journal
@@ -73,9 +74,14 @@ class Undoing:
             if why_not := refusal(self._journal, entry):
                 steps.append(_skipped(entry, now, why_not))
             elif entry.decision.kind in OF_FACTORIES:
-                order = await taking_back(driver, self._journal.order_of(entry), who, why)
+                done = self._journal.order_of(entry)
+                order = await taking_back(driver, done, who, why)
                 is_left = order.decision.kind is Kind.NONE
                 steps.append(_skipped(entry, None, reason_text(order.decision.reason)) if is_left else order)
+                if order.decision.kind is Kind.HOLD_FACTORY:
+                    named = {(each.cluster, each.proc) for each in entries}
+                    made = await made_between(driver, done, order)
+                    steps += [self._hold(schedd, job, who, why) for job in made if job.ad.local_id not in named]
             elif isinstance(plan := plan_for(self._journal, entry, now), str):
                 steps.append(_skipped(entry, now, plan))
             else:
@@ -84,6 +90,11 @@ class Undoing:
                     Order(schedd, plan.job, entry.lineage, decision, Evidence(), who, False, reversal=plan.reversal)
                 )
         return steps
+
+    def _hold(self, schedd: str, job: Inspection, who: str, why: Finding) -> Order:
+        """For a job that a released factory has made."""
+        lineage, decision = self._journal.lineage_of(schedd, job), Decision(Kind.UNDO, Outcome.PENDING, (why,))
+        return Order(schedd, job, lineage, decision, Evidence(), who, False, reversal=Reversal(hold=True))
 
 
 async def _in_the_queue(driver: ScheddDriver, entries: Sequence[Entry]) -> dict[tuple[int, ...], Inspection]:
@@ -95,6 +106,7 @@ async def _in_the_queue(driver: ScheddDriver, entries: Sequence[Entry]) -> dict[
 def _skipped(entry: Entry, now: Inspection | None, why: str) -> SkippedJob:
     """Work that stays removed makes the undo a failure."""
     removed = entry.decision.kind in (Kind.REMOVE, Kind.REMOVE_FACTORY) and entry.decision.outcome is Outcome.DONE
+    removed |= entry.detail == PERHAPS_REMOVED
     state = now.ad.state if now else None
     return SkippedJob(id=entry.job, owner=entry.owner, state=state, why=why, refused=removed and not entry.undone)
 

@@ -3,6 +3,8 @@
 That is an order of its own, of a kind in `OF_FACTORIES`, with `FACTORY` as its proc. `taking_back` reverses one.
 """
 
+import re
+
 import classad2
 
 from htmedic.control.schedd_driver import ScheddDriver
@@ -11,14 +13,18 @@ from htmedic.diagnosis.findings import Finding, finding
 from htmedic.policy.decisions import Decision, Kind, Outcome, leave
 from htmedic.policy.orders import Order
 from htmedic.pool.factories import JobFactory
-from htmedic.pool.jobs import State
-from htmedic.schedd import stopping_factories
+from htmedic.pool.inspections import Inspection
+from htmedic.pool.jobs import ACTIVE, State
+from htmedic.schedd import reading, stopping_factories
 from htmedic.views.selection import Selection
 
 NAMES = frozenset(
     {"ids", "owner", "batch", "schedd", "cluster", "dag"}
 )  # the filters that all of a cluster's jobs share
 _SHARED_ATTRIBUTES = frozenset({"clusterid", "owner", "user", "jobbatchname", "dagmanjobid"})
+# What tells jobs apart without naming an attribute: a subscript, or one of these functions.
+_OPAQUE = re.compile(r"\[|\b(eval\w*|random)\s*\(", re.IGNORECASE)
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _KINDS = {"hold": Kind.HOLD_FACTORY, "release": Kind.RELEASE_FACTORY, "remove": Kind.REMOVE_FACTORY}
 _REACHED = {
     "hold": {State.IDLE, State.RUNNING},
@@ -41,8 +47,11 @@ def goes_by_batch(selection: Selection) -> bool:
 
 def _attributes_in(selection: Selection) -> set[str]:
     try:
-        names = classad2.ClassAd().externalRefs(classad2.ExprTree(selection.constraint or "true"))
+        expression = classad2.ExprTree(selection.constraint or "true")
+        names = classad2.ClassAd().externalRefs(expression)
     except (classad2.ClassAdException, ValueError):
+        return {selection.constraint or ""}
+    if _OPAQUE.search(_STRING.sub("", repr(expression))):
         return {selection.constraint or ""}
     return {name.rpartition(".")[2].lower() for name in names if name}
 
@@ -66,19 +75,27 @@ def _order(schedd: str, factory: JobFactory, decision: Decision, who: str) -> Or
     return Order(schedd, factory.cluster, lineage, decision, Evidence(), who, automatic=False)
 
 
+async def made_between(driver: ScheddDriver, earlier: Order, later: Order) -> list[Inspection]:
+    """The jobs that a factory made between the previews of two orders, and that wait or run."""
+    first, end = (stopping_factories.next_proc(order.job.text) for order in (earlier, later))
+    made = f"ClusterId == {later.job.ad.cluster:d} && ProcId >= {first:d} && ProcId < {end:d}"
+    jobs = await driver.inspect(sorted(await driver.caller.call(reading.local_ids, made)))
+    return [job for job in jobs if job.ad.state in ACTIVE and job.ad.state is not State.HELD]
+
+
 async def taking_back(driver: ScheddDriver, done: Order, who: str, why: Finding) -> Order:
     """The order that reverses a journalled one for a factory. Where none can, its kind is NONE and its reason says why.
 
-    It also reaches the jobs that were made after `done` was previewed, which have no entries of their own.
+    The release of a hold also reaches the jobs that were held with the factory, which have no entries of their own.
     """
     ad, kind = done.job.ad, done.decision.kind
     this = f"ClusterId == {ad.cluster:d} && QDate =?= {ad.submitted:d}"
     found = [] if kind is Kind.REMOVE_FACTORY else await driver.caller.call(stopping_factories.factories, this)
     if not found:
         return _order(done.schedd, JobFactory(done.job, None, False, None), leave(finding("factory_gone")), who)
-    factory = stopping_factories.as_if_made_until(found[0], done.job.text)
     if kind is Kind.RELEASE_FACTORY:
-        return factory_order("hold", done.schedd, factory, who, why)
+        return factory_order("hold", done.schedd, found[0], who, why)
+    factory = stopping_factories.as_if_made_until(found[0], done.job.text)
     if factory.held and not (factory.hold_reason or "").startswith(f"htmedic[{done.token}]"):
         return _order(done.schedd, factory, leave(finding("factory_held_anew")), who)
     return factory_order("release", done.schedd, factory, who, why)

@@ -65,6 +65,10 @@ class Change(NamedTuple):
         return finding("lower" if self.after < (self.before or 0) else "raise", **self._asdict())
 
 
+# The detail of a removal whose job has gone without a trace.
+PERHAPS_REMOVED = "it has left the queue, and nothing shows whether htmedic removed it or it ended first"
+
+
 class Result(NamedTuple):
     entry: int  # in the journal
     outcome: Outcome

@@ -42,9 +42,9 @@ class Steering:
         hosts = "|".join(_spelt(node) for node, _ in self._wanted)
         there = f'({status_in((RUNNING, SUSPENDED))}) && regexp("(^|@)({hosts})$", RemoteHost, "i")'
         matched = " && ".join(f"JobUniverse =!= {universe}" for universe in UNMATCHED_UNIVERSES)
-        return (
-            f'({status_in((*WAITING, HELD))} || {there}) && {matched} && regexp("{terms}", unparse({AVOID})) =!= true'
-        )
+        # An edit of Requirements leaves the attribute in place, with nothing to consult it.
+        steered = f'regexp("{terms}", unparse({AVOID})) && regexp("{AVOID}", unparse(Requirements))'
+        return f"({status_in((*WAITING, HELD))} || {there}) && {matched} && ({steered}) =!= true"
 
     def search(self) -> str | None:
         """A constraint for all the jobs that are not in line. None if no choice matters now."""

@@ -11,19 +11,19 @@ from contextlib import contextmanager
 import classad2
 
 from htmedic.diagnosis.expressions.subjects import is_sites_own
-from htmedic.policy.decisions import EDITS, OF_FACTORIES, STEERS, Kind, Outcome, Result
+from htmedic.policy.decisions import EDITS, OF_FACTORIES, PERHAPS_REMOVED, STEERS, Kind, Outcome, Result
 from htmedic.pool.ads import HELD, REMOVED, RUNNING
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import local_id
 from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.cloning import resubmit
-from htmedic.schedd.constraints import Condition, to_change
+from htmedic.schedd.constraints import Condition, these_jobs_if, to_change
 from htmedic.schedd.factories import size_factory
 from htmedic.schedd.ladders import ON_EVICT, turning_off
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
 from htmedic.schedd.raise_marks import RAISED_FROM, raise_mark
-from htmedic.schedd.reading import find_ads
+from htmedic.schedd.reading import find_ads, local_ids
 from htmedic.schedd.returning import bring_back
 from htmedic.schedd.reversing import reverse
 from htmedic.schedd.steering import STEERING, avoided_nodes, steer
@@ -49,6 +49,7 @@ _WITNESSES = {
 }
 _READ_BACK = ("ClusterId", "ProcId", "QDate", "JobStatus", "NumHolds", "HoldReasonCode", "EnteredCurrentStatus")
 _ASKED_FOR = 1  # the code of a hold by condor_hold or the bindings
+_CLUSTERS_AT_ONCE = 100  # that return together: they share the reading of history, but each takes a submit
 NO_EFFECT = "the schedd did not apply it; htmedic doctor checks the controller's rights"
 NOT_APPLIED = "it had not been applied when acting was turned off"
 
@@ -56,13 +57,15 @@ NOT_APPLIED = "it had not been applied when acting was turned off"
 def batches(calls: Sequence[Call]) -> list[list[Call]]:
     """Those that are carried out together."""
     groups: dict[tuple[object, ...], list[Call]] = defaultdict(list)
+    returning: dict[str, dict[int, int]] = defaultdict(dict)  # by user, each former cluster with its place
     for call in calls:
         # A release is proved by its token alone. Any other reason is for the owner to read, and a vacate leaves no mark
         # in the ad, so that each needs a count of its own.
         alone = call.kind in (Kind.VACATE, Kind.RESUBMIT, Kind.SIZE_FACTORY, *OF_FACTORIES)
         apart = call.entry if alone else None if call.kind in _ALIKE else call.note
         if call.kind is Kind.RESUBMIT and call.by_hand and call.job.status != HELD:
-            apart = f"{call.job.cluster} of {call.user}"  # they return as one cluster
+            places = returning[call.user]
+            apart = f"{places.setdefault(call.job.cluster, len(places)) // _CLUSTERS_AT_ONCE} of {call.user}"
         kind = Kind.RELEASE if call.kind is Kind.RAISE_AND_RELEASE else call.kind
         groups[kind, call.token, call.by_hand, call.avoid, apart].append(call)
     return sorted(groups.values(), key=lambda group: _TURNS.get(group[0].kind, 0))
@@ -89,11 +92,12 @@ def perform(queue: Queue, calls: Sequence[Call], act: bool = True) -> list[Resul
             if group[0].kind in OF_FACTORIES:
                 results.append(act_on_factory(queue, group[0], act, failure))
                 continue
+            removable = _removable(queue, group) if act else set()
             try:
                 count = _apply(queue, group) if act else 0
             except (ScheddError, UnicodeError) as error:
                 failure = str(error)
-            results += _read_back(queue, group, count, failure)
+            results += _read_back(queue, group, count, failure, removable)
     return results
 
 
@@ -112,6 +116,22 @@ def _condition(call: Call) -> Condition:
     may_move = call.by_hand and call.kind in (Kind.HOLD, Kind.REMOVE)
     may_move |= call.kind in STEERS  # a job that a node fails again and again is never in one state for long
     return call.job.condition(may_move)
+
+
+def _removable(queue: Queue, group: Sequence[Call]) -> set[LocalId]:
+    """Those that a removal is about to meet. A schedd that keeps no history has only its count to show for it."""
+    if group[0].kind is not Kind.REMOVE:
+        return set()
+    return local_ids(queue, these_jobs_if({call.job.local_id: _condition(call) for call in group}))
+
+
+def _without_a_trace(call: Call, count: int, removable: set[LocalId]) -> Result:
+    """For a job that is neither in the queue nor in history."""
+    was_there = call.job.local_id in removable
+    if was_there and count == len(removable):
+        return Result(call.entry, Outcome.DONE)
+    in_doubt = call.kind is Kind.REMOVE and (was_there or call.again)
+    return Result(call.entry, Outcome.SUPERSEDED, PERHAPS_REMOVED if in_doubt else "it has left the queue")
 
 
 def _apply(queue: Queue, group: Sequence[Call]) -> int:
@@ -165,17 +185,14 @@ def _turn_off_ladders(queue: Queue, group: Sequence[Call]) -> None:
         queue.edit(to_change(jobs), ON_EVICT, transforms)
 
 
-def _read_back(queue: Queue, group: Sequence[Call], count: int, failure: str) -> list[Result]:
+def _read_back(queue: Queue, group: Sequence[Call], count: int, failure: str, removable: set[LocalId]) -> list[Result]:
     first = group[0]
     witnesses = _WITNESSES.get(_VERBS.get(first.kind, Verb.VACATE), ())
     projection = [*_READ_BACK, *witnesses, *{call.change.attribute for call in group if call.change}]
     projection += STEERING if first.kind in STEERS else ()
     queued, gone = find_ads(queue, [call.job.local_id for call in group], projection)
     calls, still_queued = {call.job[:3]: call for call in group}, set(map(local_id, queued))
-    # A schedd that keeps no history has only the count to show for a removal.
-    removed = first.kind is Kind.REMOVE and count == len(group)
-    absent = (Outcome.DONE,) if removed else (Outcome.SUPERSEDED, "it has left the queue")
-    results = {call.entry: Result(call.entry, *absent) for call in group}
+    results = {call.entry: _without_a_trace(call, count, removable) for call in group}
     notes: dict[str, list[LocalId]] = defaultdict(list)
     for ad in watched([*queued, *gone]):
         if (call := calls.get((*local_id(ad), moment(ad, "QDate") or 0))) is None:

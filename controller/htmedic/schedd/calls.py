@@ -60,6 +60,7 @@ class Call(NamedTuple):
     unreadable: bool = False
     undoes: str | None = None  # the token of the action that it takes back
     reversal: Reversal | None = None
+    again: bool = False  # it may have been made before
 
     @property
     def mark(self) -> str:

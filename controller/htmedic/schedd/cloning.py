@@ -85,15 +85,15 @@ def finish_resubmits(queue: Queue) -> None:
     """For clones whose submit committed late, or whose controller is gone, and for originals that are still pinned."""
     unready = f"{WAITING} && {TOKEN} =!= undefined && {READY} =!= true && time() - QDate > {_ABANDONED_S}"
     originals, waiting = set(), queue.query(f"{WAITING} && {RESUBMIT_OF} =!= undefined", CLONE_FACTS)
-    returning: dict[tuple[int, str], list[Judged]] = defaultdict(list)
+    returning: dict[str, list[Judged]] = defaultdict(list)
     if waiting:
         queue.act(Verb.REMOVE, f"ProcId >= 0 && {unready}", SPARE)
     for clone in waiting:
         if (judged := judged_by(clone)) and judged.status == HELD:
             originals.add((judged, user_of(clone)))
         elif judged:
-            returning[judged.cluster, user_of(clone)].append(judged)
-    for (_, user), jobs in returning.items():
+            returning[user_of(clone)].append(judged)
+    for user, jobs in returning.items():
         finish_returns(queue, jobs, user)
     for ad in queue.query(PIN, ORIGINAL_FACTS):
         pinned = Judged(ad["ClusterId"], ad["ProcId"], integer(ad, "QDate") or 0, HELD, None, None, None)

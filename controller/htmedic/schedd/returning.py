@@ -6,8 +6,8 @@ lower id cannot appear later, and whoever reads the queue picks the same. Every 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence, Set
+from functools import cache, partial
 from typing import NamedTuple
 
 import classad2
@@ -41,7 +41,7 @@ class _Copy(NamedTuple):
 
 
 def bring_back(queue: Queue, calls: Sequence[Call], act: bool) -> list[Result]:
-    """The calls have one token, and their jobs one former cluster and one user."""
+    """The calls have one token, and their jobs one user. History is read twice, however many their former clusters."""
     jobs, user, token = [call.job for call in calls], calls[0].user, calls[0].token
     failures: dict[str, str] = {}
     if act:
@@ -72,7 +72,8 @@ def bring_back(queue: Queue, calls: Sequence[Call], act: bool) -> list[Result]:
 
 def finish_returns(queue: Queue, jobs: Sequence[Judged], user: str) -> dict[str, ClassAd]:
     """Starts the one clone of each job that may run, and removes the others. Returns those, by the originals' names."""
-    settled = {name: clones for name, clones in _contenders(queue, jobs, user).items() if is_ready(clones[0])}
+    contenders = _contenders(queue, jobs, user, partial(_former_clones, queue, jobs))
+    settled = {name: clones for name, clones in contenders.items() if is_ready(clones[0])}
     if spares := [clone for clones in settled.values() for clone in clones[1:] if is_waiting(clone)]:
         queue.act(Verb.REMOVE, _among(spares, WAITING), SPARE)
     winners = {name: clones[0] for name, clones in settled.items()}
@@ -81,21 +82,30 @@ def finish_returns(queue: Queue, jobs: Sequence[Judged], user: str) -> dict[str,
 
 
 def _clones_of(jobs: Sequence[Judged]) -> str:
-    """A constraint that also meets the clones of the cluster's other jobs."""
-    prefix = name_of(jobs[0]) if len(jobs) == 1 else f"{jobs[0].cluster:d}."
-    return f'substr({RESUBMIT_OF}, 0, {len(prefix)}) =?= "{prefix}" && ProcId >= 0'
+    """A constraint that also meets the clones of their clusters' other jobs."""
+    if len(jobs) == 1:
+        return f'{RESUBMIT_OF} =?= "{name_of(jobs[0])}" && ProcId >= 0'
+    return f'stringListMember(split({RESUBMIT_OF} ?: "-", ".")[0], "{_clusters(jobs)}") =?= true && ProcId >= 0'
+
+
+def _clusters(jobs: Sequence[Judged]) -> str:
+    return ",".join(f"{cluster:d}" for cluster in sorted({job.cluster for job in jobs}))
+
+
+def _former_clones(queue: Queue, jobs: Sequence[Judged]) -> list[ClassAd]:
+    return queue.history(_clones_of(jobs), _FACTS, _ALL_OF_HISTORY)
 
 
 def _among(clones: Iterable[ClassAd], condition: str) -> str:
     return f"{to_change(dict.fromkeys(map(local_id, clones), ()))} && {condition}"
 
 
-def _contenders(queue: Queue, jobs: Sequence[Judged], user: str) -> _Contenders:
+def _contenders(queue: Queue, jobs: Sequence[Judged], user: str, former: Callable[[], list[ClassAd]]) -> _Contenders:
     """Pins are read before the queue, and that before history, so that a clone which is just moving on is not missed."""
-    pinned = queue.query(f"ClusterId == {jobs[0].cluster:d} && {marks.PIN}", marks.ORIGINAL_FACTS)
+    pinned = queue.query(f"{marks.PIN} && member(ClusterId, {{{_clusters(jobs)}}})", marks.ORIGINAL_FACTS)
     named = {(marks.named_winner(original), 0) for original in pinned}
     queued = queue.query(_clones_of(jobs), _FACTS)
-    clones = {local_id(ad): ad for ad in (*queue.history(_clones_of(jobs), _FACTS, _ALL_OF_HISTORY), *queued)}
+    clones = {local_id(ad): ad for ad in (*former(), *queued)}
     names, found = set(map(name_of, jobs)), defaultdict[str, list[ClassAd]](list)
     for key, clone in sorted(clones.items()):
         name = text(clone, RESUBMIT_OF) or ""
@@ -135,15 +145,25 @@ def _make_clones(queue: Queue, calls: Sequence[Call], failures: dict[str, str]) 
             failures[name] = str(error) if isinstance(error, ScheddError) else marks.NOT_UTF8
             return None
 
-    contenders, submitted = _contenders(queue, jobs, user), None
-    missing = {name: copy for name in by_name if name not in contenders and (copy := copy_of(name))}
-    if missing:
-        each = [marks.to_submit(by_name[name], copy.wanted | copy.hold) for name, copy in missing.items()]
-        submitted = queue.submit_held(*each)
-        contenders = _contenders(queue, jobs, user)
-    if lost := missing.keys() - contenders.keys():
-        for stray in queue.query(f"ClusterId == {submitted:d} && ProcId == 0", ["Owner", "User"]):
-            failures |= dict.fromkeys(lost, marks.objection_to(stray, {}, user) or marks.NO_CLONE)
+    # A clone that ends after this one reading is missed here. `finish_returns` reads anew before it starts any.
+    former = cache(partial(_former_clones, queue, jobs))
+    contenders = _contenders(queue, jobs, user, former)
+    missing: dict[int, dict[str, _Copy]] = defaultdict(dict)  # by former cluster
+    for name, call in by_name.items():
+        if name not in contenders and (copy := copy_of(name)):
+            missing[call.job.cluster][name] = copy
+    submitted: dict[int, Set[str]] = {}
+    for of_one in missing.values():
+        try:
+            each = [marks.to_submit(by_name[name], copy.wanted | copy.hold) for name, copy in of_one.items()]
+            submitted[queue.submit_held(*each)] = of_one.keys()
+        except ScheddError as error:  # it may have committed all the same
+            failures |= dict.fromkeys(of_one, str(error))
+    contenders = _contenders(queue, jobs, user, former) if submitted else contenders
+    for cluster, originals in submitted.items():
+        if lost := originals - contenders.keys():
+            for stray in queue.query(f"ClusterId == {cluster:d} && ProcId == 0", ["Owner", "User"]):
+                failures |= dict.fromkeys(lost, marks.objection_to(stray, {}, user) or marks.NO_CLONE)
     # A racing caller's clone may be the older one, and its caller dead.
     firsts = ((name, clones[0]) for name, clones in contenders.items() if not is_ready(clones[0]))
     unready = [(local_id(clone), name) for name, clone in firsts]

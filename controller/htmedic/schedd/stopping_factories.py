@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import classad2
 
-from htmedic.policy.decisions import Kind, Outcome, Result
+from htmedic.policy.decisions import PERHAPS_REMOVED, Kind, Outcome, Result
 from htmedic.pool.ads import IDLE
 from htmedic.pool.factories import FACTORY, JobFactory
 from htmedic.pool.holds import HELD_BY_HAND
@@ -88,7 +88,8 @@ def act_on_factory(queue: Queue, call: Call, act: bool, failure: str) -> Result:
         return act and queue.act(verb, f"{this} && ({which})", reason, subcode) > 0
 
     if (ad := read()) is None:
-        return Result(call.entry, Outcome.SUPERSEDED, "its cluster has left the queue")
+        in_doubt = call.again and call.kind is Kind.REMOVE_FACTORY
+        return Result(call.entry, Outcome.SUPERSEDED, PERHAPS_REMOVED if in_doubt else "its cluster has left the queue")
     if call.kind is Kind.REMOVE_FACTORY:
         # The schedd keeps a removal only in memory, and a restart would set the factory going.
         if reach(Verb.HOLD, _ITSELF) and integer(ad, _MOST_IDLE) == 0:  # with which it would never drop the cluster
@@ -107,8 +108,12 @@ def act_on_factory(queue: Queue, call: Call, act: bool, failure: str) -> Result:
     return Result(call.entry, Outcome.DONE) if done else Result(call.entry, Outcome.FAILED, failure)
 
 
+def next_proc(cluster_ad: str) -> int:
+    return integer(classad2.ClassAd(cluster_ad), _NEXT) or 0
+
+
 def as_if_made_until(factory: JobFactory, earlier_ad: str) -> JobFactory:
     """So that a call also reaches the jobs that it has made since that ad was read."""
     ad = classad2.ClassAd(factory.cluster.text)
-    ad[_NEXT] = integer(classad2.ClassAd(earlier_ad), _NEXT) or 0
+    ad[_NEXT] = next_proc(earlier_ad)
     return factory._replace(cluster=factory.cluster._replace(text=repr(ad)))

@@ -14,7 +14,7 @@ import msgspec
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.findings import Finding
 from htmedic.policy.clocks import Now
-from htmedic.policy.decisions import Change, Decision, Kind, Outcome, Past, Result
+from htmedic.policy.decisions import PERHAPS_REMOVED, Change, Decision, Kind, Outcome, Past, Result
 from htmedic.policy.gate import Gate
 from htmedic.policy.orders import Order
 from htmedic.policy.rates import Ration
@@ -265,13 +265,31 @@ class Journal:
         return read_kind(self.db, key)
 
     def kept_ad(self, schedd: str, cluster: int, proc: int) -> str | None:
-        """The whole ad of a job that htmedic removed."""
+        """The whole ad of a job that htmedic removed, or may have."""
         row = self.db.execute(
             "SELECT ad FROM journal WHERE cluster = ? AND proc = ? AND schedd = ? AND kind = 'remove'"
-            " AND outcome = 'done' ORDER BY id DESC",
-            (cluster, proc, schedd),
+            " AND (outcome = 'done' OR detail = ?) ORDER BY id DESC",
+            (cluster, proc, schedd, PERHAPS_REMOVED),
         ).fetchone()
         return _ad_text(row[0]) if row else None
+
+    def is_in_doubt(self, schedd: str, ad: JobAd) -> bool:
+        """Whether it left the queue with nothing to show that its removal is why."""
+        query = f"SELECT 1 FROM journal WHERE {_OF_A_JOB} AND detail = ?"
+        return self.db.execute(query, (*ad[:3], schedd, PERHAPS_REMOVED)).fetchone() is not None
+
+    def removed_by_hand(self, schedd: str, since: float) -> dict[LocalId, str]:
+        """The jobs that a person has removed since then and that have not returned, each with its action's token."""
+        query = f"""
+            SELECT cluster, proc, token FROM journal INDEXED BY journal_by_time WHERE time >= ? AND schedd = ?
+                AND kind = 'remove' AND outcome = 'done' AND NOT automatic AND NOT ({UNDONE})
+        """
+        return {(cluster, proc): token for cluster, proc, token in self.db.execute(query, (since, schedd))}
+
+    def clusters_of(self, token: str) -> set[tuple[str, int]]:
+        """Those that an action by hand was about, each with its schedd."""
+        query = "SELECT DISTINCT schedd, cluster FROM journal WHERE NOT automatic AND token = ?"
+        return {(schedd, cluster) for schedd, cluster in self.db.execute(query, (token,))}
 
     def paused_by(self) -> dict[str, object] | None:
         paused: dict[str, object] | None = read_meta(self.db, "paused")
