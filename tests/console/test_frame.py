@@ -38,13 +38,14 @@ def status_text(served):
     return " ".join(CliRunner().invoke(status_command, ["--state-dir", served.state_dir]).output.split())
 
 
-def test_no_rule_is_said_to_act_while_paused_and_a_second_pause_changes_nothing(acting):
+def test_rules_that_are_set_to_act_are_shown_as_paused_and_a_second_pause_changes_nothing(acting):
     rules = acting.get("status")["acting_rules"]
     acting.api.post("pause")
     acting.client_for("latecomer").post("pause")
     status, page = acting.get("status"), acting.api.get(f"{acting.url}/policy").text
-    assert rules and (status["acting_rules"], status["paused_rules"]) == ([], rules)
-    assert {rule["mode"] for rule in acting.get("rules")["rules"] if rule["name"] in rules} == {"advise"}
+    assert rules and (status["acting_rules"], status["paused_rules"]) == (rules, rules)
+    told = {(rule["mode"], rule["paused"]) for rule in acting.get("rules")["rules"] if rule["name"] in rules}
+    assert told == {("act", True)} and "Mode: paused by local" in status_text(acting)
     assert "badge act" not in page and [each["who"] for each in acting.get("pauses")["pauses"]] == ["local"]
     acting.api.post("resume")
     assert "badge act" in acting.api.get(f"{acting.url}/policy").text
@@ -61,17 +62,19 @@ def test_a_refused_policy_file_is_shown_everywhere_until_it_is_mended(acting):
     wait_for(lambda: not acting.get("status")["policy_error"], "the mended file")
 
 
-def test_a_frozen_controller_is_shown_everywhere_and_is_sent_no_command(acting):
+def test_a_frozen_controller_is_shown_everywhere_and_takes_only_a_pause(acting):
     acting.child.process.send_signal(signal.SIGSTOP)
     try:
         assert 10 < wait_for(lambda: acting.get("status")["silent_s"], "the alarm") < 30
         assert all("has stopped answering" in page and "not answering" in page for page in pages(acting))
         assert "Mode: not answering" in status_text(acting)
-        assert acting.api.post("pause").status_code == acting.api.get(f"{acting.url}/healthz").status_code == 503
+        assert acting.api.post("pause").json()["paused"]["who"] == "local"
+        assert acting.api.post("resume").status_code == 503
     finally:
         acting.child.process.send_signal(signal.SIGCONT)
     wait_for(lambda: acting.get("status")["silent_s"] is None, "the alarm to end")
-    assert acting.get("status")["mode"] == "acting"
+    assert acting.get("status")["mode"] == "paused"
+    assert acting.api.post("resume").json() == {"paused": None}
 
 
 def test_a_controller_that_is_hard_at_work_is_given_a_minute(stored):
@@ -107,6 +110,23 @@ def test_signing_out_ends_the_cookie_and_its_link_across_a_restart_and_no_other_
     leaving.post("/signout")
     assert restarted.get("/api/v1/me").status_code == restarted.get(link).status_code == 401
     assert staying.get("/api/v1/me").status_code == stored.client().get(other_link).status_code == 200
+
+
+@pytest.mark.parametrize("again", ["the same link", "another link", "a token"])
+def test_signing_in_again_leaves_nothing_that_outlives_signing_out(stored, again):
+    (stored.state_dir / "console.json").write_text(json.dumps({"browser_url": "http://127.0.0.1:9632"}))
+    link, other_link = (stored.tokens.link(local_operator(name)) for name in ("kim", "lee"))
+    browser, with_first_cookie = stored.client(), stored.client()
+    browser.get(link)
+    with_first_cookie.cookies.update(dict(browser.cookies))
+    if again == "a token":
+        browser.post("/signin", data={"token": LOCAL_TOKEN})
+    else:
+        browser.get(link if again == "the same link" else other_link)
+    assert browser.get("/api/v1/me").status_code == 200
+    assert stored.client().get(link).status_code == (200 if again == "the same link" else 401)
+    browser.post("/signout")
+    assert with_first_cookie.get("/api/v1/me").status_code == browser.get(link).status_code == 401
 
 
 @pytest.mark.parametrize("path", ["/nowhere", "/jobs/99.0", "/jobs?state=bogus"])

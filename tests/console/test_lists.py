@@ -2,10 +2,11 @@
 
 import html
 import re
+from unittest.mock import Mock
 
 import pytest
 
-from htmedic.views import Ambiguous
+from htmedic.views import Ambiguous, holds
 from htmedic.views.owners import Person, owner_among
 
 PEOPLE = [
@@ -101,3 +102,15 @@ def test_a_flagged_count_opens_the_jobs_whose_present_run_was_flagged(stored):
     stored.job(9, state="running", node="n1")
     flagged = link(stored.web.get("/"), r'href="([^"]*)">2 running jobs flagged')
     assert "<h2>2 jobs</h2>" in stored.web.get(flagged).text
+
+
+def test_the_pages_keep_the_plans_of_a_large_group_and_count_its_jobs_afresh(stored, monkeypatch):
+    monkeypatch.setattr("htmedic.views.holds._LARGE_GROUP", 1)
+    monkeypatch.setattr("htmedic.console.kept._QUICK_S", -1)
+    monkeypatch.setattr("htmedic.console.kept._REST", 1e9)
+    monkeypatch.setattr(holds, "_plans", passes := Mock(wraps=holds._plans))
+    stored.job(1, 0, "held", hold_code=34, reason="over")
+    for proc in (1, 2):
+        stored.job(1, proc, "held", hold_code=34, reason="over")
+        assert all(f"{proc + 1} jobs" in stored.web.get(path).text for path in ("/", "/holds"))
+    assert passes.call_count == 1

@@ -33,6 +33,9 @@ def test_health_needs_a_live_controller_and_readiness_a_schedd_in_sync(stored):
     assert statuses() == [200, 200]
     stored.report(schedds=[sick])
     assert statuses() == [200, 503]
+    stored.save({"pid": 1})  # a process that is asleep
+    stored.report(updated=stored.now - 20, schedds=[IN_SYNC])
+    assert statuses() == [200, 200]
     stored.report(updated=stored.now - 100)
     assert statuses() == [503, 503]
 

@@ -39,6 +39,16 @@ def cli(stored, *words):
     return CliRunner().invoke(htmedic, ["nodes", *words, "--state-dir", str(stored.state_dir)])
 
 
+def test_an_owner_is_not_told_how_many_jobs_of_others_a_node_has_harmed(harmed):
+    harmed.save({"watched": [[harmed.now - 30 * 86400, harmed.now]]})
+    bob = harmed.client_for("bob", owner="bob")
+    (suspect,) = bob.get("/api/v1/suspects").json()["suspects"]
+    assert suspect["harmed"] == 1 and "8 jobs" not in suspect["reason"]
+    own = bob.get("/api/v1/report").json()
+    assert harmed.get("report")["bad_nodes"] and (own["bad_nodes"], own["bad_node_count"]["current"]) == ([], None)
+    assert "Bad nodes" in harmed.web.get("/report").text and "Bad nodes" not in bob.get("/report").text
+
+
 def test_a_node_with_no_agent_tells_of_the_jobs_that_it_harmed_and_that_ended_elsewhere(harmed):
     node = harmed.get(f"nodes/{HOLE}")
     assert (node["state"], node["harmed"]) == ("no agent", {"completed": 6, "running": 1, "idle": 1})

@@ -72,6 +72,33 @@ def test_a_repair_that_was_held_again_stays_so_and_leads_on_to_the_jobs_end(virt
     assert results(pool, repairs=True) == ["held again; the job has completed", "completed"]
 
 
+@pytest.mark.parametrize("controller_is_down", [False, True])
+@pytest.mark.parametrize(("by_a_person", "fate"), [(False, "held_again"), (True, "completed")])
+def test_a_hold_that_is_over_before_it_is_judged_counts_unless_a_person_placed_it(
+    virtual_pool, controller_is_down, by_a_person, fate
+):
+    pool = virtual_pool()
+    job = pool.held_for_memory()
+    pool.tend(10)
+    pool.tend(10)
+    if controller_is_down:
+        pool.restart()
+    if by_a_person:
+        pool.schedd.act(Verb.HOLD, only(pool.start(job)), "via condor_hold")
+    else:
+        pool.kill_for_memory(job)
+    pool.clock.now += 600 if controller_is_down else 2
+    pool.schedd.act(Verb.RELEASE, only(job), "via condor_release")
+    if not controller_is_down:
+        pool.tend()
+    pool.schedd.finish(pool.start(job))
+    for _ in range(3):
+        pool.tend(10)
+    assert fates(pool) == {"memory": {fate: 1}}
+    tallied = pool.controller.db.execute("SELECT sum(completed), sum(held_again) FROM tallies").fetchone()
+    assert tallied == (by_a_person, not by_a_person)
+
+
 def test_repairs_by_hand_are_in_the_overview_and_applied_advice_counts_for_its_rule(virtual_pool):
     pool = virtual_pool(act=False)
     released, advised = pool.held_for_memory(), pool.held_for_memory()
@@ -84,7 +111,8 @@ def test_repairs_by_hand_are_in_the_overview_and_applied_advice_counts_for_its_r
     pool.tend()
     pool.controller.note_status()
     seen = overview(pool.controller.reader)
-    assert (seen.repairs.fates, seen.survey.repaired) == ({"completed": 1, "running": 1},) * 2
+    assert seen.repairs.fates == {"completed": 1, "running": 1}
+    assert seen.survey.repaired == {"running": 1}, "it counts only the rules' repairs"
     assert fates(pool) == {"memory": {"running": 1}, None: {"completed": 1}}
     assert results(pool, by_hand=True) == ["completed"]
 

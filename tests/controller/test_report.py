@@ -1,13 +1,15 @@
 """Each figure of the report, against a truth that is planted in the virtual pool."""
 
 import json
-from unittest.mock import Mock
+import math
+from unittest.mock import Mock, patch
 
 import pytest
 from click.testing import CliRunner
 
 from htmedic.cli import htmedic
 from htmedic.schedd.queue import ScheddError, Verb
+from htmedic.store import watched
 from htmedic.store.sums import DAY_S
 from htmedic.views.reading import open_reader
 from htmedic.views.report import report
@@ -37,7 +39,13 @@ def watching(virtual_pool, **options):
 
 
 def go_to(pool, seconds):
-    pool.tend(1_800_000_000 + seconds - pool.clock.now)
+    """As if the controller had been at work all the while."""
+    with patch.object(watched, "_FROZEN_S", math.inf):
+        pool.tend(1_800_000_000 + seconds - pool.clock.now)
+
+
+def watch_for(pool, seconds):
+    go_to(pool, pool.clock.now - 1_800_000_000 + seconds)
 
 
 def release(pool, job):
@@ -124,7 +132,7 @@ def test_repairs_and_lost_work_are_still_true_when_the_jobs_and_the_journal_have
     for began_s, count, exit_code in ((2 * DAY_S, 2, 0), (9 * DAY_S, 3, 1)):
         go_to(pool, began_s)
         jobs = [pool.start(job) for job in pool.submit("RequestMemory = 2048; RequestCpus = 4", count)]
-        pool.tend(HOUR / 2)
+        watch_for(pool, HOUR / 2)
         for job in jobs:
             pool.schedd.hold_for_memory(job)
         pool.tend(10)
@@ -167,7 +175,7 @@ def test_a_bad_node_is_reported_long_after_the_suspicion_has_gone(busy_pool):
     pool.drain()
     pool.run(MINUTE)
     for _ in range(3):
-        pool.tend(DAY_S)
+        watch_for(pool, DAY_S)
     seen = report(pool.controller.reader, 2 * DAY_S)
     failures = sum(stay.ending == "black hole" for stay in pool.stays)
     assert [(each.node, each.kind, both(each.failures)) for each in seen.bad_nodes] == [
@@ -179,7 +187,7 @@ def test_a_bad_node_is_reported_long_after_the_suspicion_has_gone(busy_pool):
 def test_a_new_install_shows_no_zero_and_no_change(virtual_pool, tmp_path):
     pool = watching(virtual_pool, act=False, state_dir=tmp_path)
     pool.held_for_memory()
-    pool.tend(HOUR)
+    watch_for(pool, HOUR)
     seen = json.loads(run_report(pool, "--json"))
     assert (seen["current"]["coverage"], seen["previous"]["coverage"]) == ("part", "none")
     assert seen["holds"]["holds"] == {"current": 1, "previous": None, "change": None}
@@ -209,12 +217,11 @@ def test_a_period_in_which_the_controller_was_down_is_covered_in_part_and_a_rest
     )
 
 
-def test_a_schedd_with_jobs_that_does_not_answer_leaves_a_gap(virtual_pool, monkeypatch):
+def test_a_schedd_with_jobs_that_does_not_answer_leaves_a_gap(virtual_pool):
     pool = watching(virtual_pool, act=False)
     pool.held_for_memory()
     go_to(pool, 2 * HOUR)
-    with monkeypatch.context() as patch:
-        patch.setattr(pool.schedd, "query", Mock(side_effect=ScheddError("it does not answer")))
+    with patch.object(pool.schedd, "query", Mock(side_effect=ScheddError("it does not answer"))):
         pool.tend(5)
         pool.tend(5)
         go_to(pool, 2.5 * HOUR)
@@ -232,6 +239,43 @@ def test_time_held_is_not_guessed_at_after_the_controller_has_stopped(virtual_po
     pool.clock.now += 5 * HOUR
     seen = report(pool.controller.reader, DAY_S)
     assert (seen.current.coverage, [seen.holds.held_hours.current]) == ("part", about(1))
+
+
+def test_a_hold_whose_release_nobody_saw_counts_only_until_the_watching_stopped(virtual_pool):
+    pool = watching(virtual_pool, act=False)
+    job = pool.held_for_memory()
+    go_to(pool, 10 * MINUTE)
+    pool.restart()
+    release(pool, job)
+    pool.clock.now += 5 * HOUR
+    pool.start(job)
+    pool.schedd.log.clear()
+    for _ in range(3):
+        pool.tend(10)
+    assert [report(pool.controller.reader, DAY_S).holds.held_hours.current] == about(10 * MINUTE / HOUR)
+
+
+def test_a_controller_that_was_frozen_was_not_watching(virtual_pool):
+    pool = watching(virtual_pool, act=False)
+    go_to(pool, 7 * HOUR)
+    pool.tend(2 * HOUR)
+    seen = report(pool.controller.reader, 4 * HOUR)
+    assert (seen.current.coverage, seen.previous.coverage, seen.holds.holds.current) == ("part", "whole", None)
+
+
+@pytest.mark.parametrize(("down_s", "change", "note"), [(6 * MINUTE, -1, "lack 6m"), (2 * HOUR, None, "cover only")])
+def test_weeks_are_compared_despite_a_gap_of_under_one_percent_which_is_told(virtual_pool, down_s, change, note):
+    pool = watching(virtual_pool, act=False)
+    go_to(pool, 3 * DAY_S)
+    pool.held_for_memory()
+    pool.tend()
+    pool.restart()
+    pool.tend(down_s)
+    pool.tend()
+    go_to(pool, 15 * DAY_S)
+    seen = report(pool.controller.reader, 7 * DAY_S)
+    assert seen.holds.holds.change == change and note in seen.notes[0]
+    assert any("No change" in each for each in seen.notes) == (change is None)
 
 
 def test_the_sums_are_bounded_and_what_they_have_dropped_is_not_covered(virtual_pool):

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel
 
-from htmedic.console import node_api, queries
+from htmedic.console import node_api, pausing, queries
 from htmedic.console.access import Ask, Caller, Operator, Store, caller
 from htmedic.console.export import jobs_csv
 from htmedic.console.tokens import Token
@@ -247,9 +247,9 @@ def post_apply(ask: Ask, token: Operator, preview: str, again: bool = False) -> 
 
 
 @router.post("/pause", tags=["Acting"])
-def post_pause(ask: Ask, token: Operator) -> PauseState:
-    """Stops all automatic actions, across restarts too."""
-    return PauseState.model_validate(ask("pause", paused=True, who=_pauser(token)))
+def post_pause(request: Request, token: Operator) -> PauseState:
+    """Stops all automatic actions, across restarts too, and also while the controller does not answer."""
+    return pausing.pause(request.app.state.state_dir, request.app.state.ask_controller, _pauser(token))
 
 
 @router.post("/resume", tags=["Acting"])

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from htmedic.store.database import read_meta
 from htmedic.views.answers.pool import Health
 from htmedic.views.reading import open_reader
-from htmedic.views.silence import silence_s, silence_text
+from htmedic.views.silence import STALE_S, silence_text
 from htmedic_protocol.errors import HtmedicError
 
 router = APIRouter(tags=["Monitoring"])
@@ -37,10 +37,11 @@ def readyz(request: Request) -> JSONResponse:
 def _health(request: Request, ready: bool) -> JSONResponse:
     try:
         with open_reader(request.app.state.state_dir) as reader:
-            controller, silent_s = read_meta(reader.db, "controller", {}), silence_s(reader)
+            controller = read_meta(reader.db, "controller", {})
     except (HtmedicError, sqlite3.Error):
         return JSONResponse({"ok": False, "detail": "the store cannot be read"}, 503)
-    if silent_s is not None:
+    # Later than the pages' warning, as a supervisor may restart the controller on this answer.
+    if (silent_s := reader.opened - controller.get("updated", 0)) > STALE_S:
         return JSONResponse({"ok": False, "detail": silence_text(silent_s)}, 503)
     if ready and not any(schedd["in_sync"] for schedd in controller["schedds"]):
         return JSONResponse({"ok": False, "detail": "no schedd is in sync; htmedic status says why"}, 503)

@@ -63,6 +63,9 @@ class _Page:
         answer: KeptAnswer = state.kept.get((key, owner), work)
         return answer
 
+    def kept_value(self, key: Hashable, view: Callable[[Reader], object]) -> Any:
+        return self.kept(key, view).value
+
     def go_to_job(self, job_id: str) -> Response:
         prefix = self.request.app.state.settings.console_prefix
         view = {name: self.request.query_params.get(name) for name in ("at", "zoom")}
@@ -74,15 +77,15 @@ Page = Annotated[_Page, Depends()]
 
 @router.get("/")
 def overview_page(page: Page, hours: queries.Hours = 6) -> Response:
-    answer = overview.overview(page.reader, hours, page.kept("problems", overview.job_problems).value)
-    answer.survey.flagged = page.kept("flagged", overview.flagged_jobs).value  # as fresh as the lists that they open
+    answer = overview.overview(page.reader, hours, page.kept_value("problems", overview.job_problems), page.kept_value)
+    answer.survey.flagged = page.kept_value("flagged", overview.flagged_jobs)  # as fresh as the lists that they open
     return page.show("overview", answer.status, hours=hours, **vars(answer))
 
 
 @router.get("/holds")
 def holds_page(page: Page, query: Annotated[queries.HoldGroupsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    answer = holds.hold_groups(page.reader, query.selection(), _GROUPS, query.offset)
+    answer = holds.hold_groups(page.reader, query.selection(), _GROUPS, query.offset, keep=page.kept_value)
     return page.show("holds", filters=filters, offset=query.offset, rows=_GROUPS, selection=filters, **vars(answer))
 
 
@@ -161,7 +164,7 @@ def _job_chart(answer: Timeline, at: float | None) -> dict[str, object]:
 def batch_page(page: Page, query: Annotated[queries.BatchQuery, Query()]) -> Response:
     answer = batch.batch(page.reader, **query.given(), with_problems=False)
     selection = Selection.model_validate(answer.filters)
-    answer.problems = page.kept(selection, lambda reader: batch.batch_problems(reader, selection)).value
+    answer.problems = page.kept_value(selection, lambda reader: batch.batch_problems(reader, selection))
     dag = None
     if query.dag is not None and len(answer.schedds) == 1:
         with suppress(NotFound):

@@ -48,11 +48,14 @@ def sign_out(request: Request) -> Response:
 
 
 def _signed_in(request: Request, token: Token, then: str, link: str = "") -> Response:
+    """Ends the sign-in that this one replaces, which nobody could sign out of afterwards."""
     settings = request.app.state.settings
+    tokens = Tokens(settings.state_dir)
+    tokens.sign_out(request.cookies.get(cookie_name(request), ""), but_link=link)
     response = RedirectResponse(settings.console_prefix + then, 303)
     response.set_cookie(
         cookie_name(request),
-        Tokens(settings.state_dir).ticket(token, "session", SESSION_LIFE_S, link),
+        tokens.ticket(token, "session", SESSION_LIFE_S, link),
         max_age=SESSION_LIFE_S,
         path=settings.console_prefix or "/",
         secure=bool(settings.console_url),

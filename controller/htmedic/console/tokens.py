@@ -126,10 +126,10 @@ class Tokens:
             return None
         return None if signature in ended_tickets(self._state_dir) else token
 
-    def sign_out(self, session: str) -> None:
-        """Ends the session and its link. The token's other sessions go on."""
+    def sign_out(self, session: str, but_link: str = "") -> None:
+        """Ends the session and its link, unless that is `but_link`. The token's other sessions go on."""
         if self.redeem(session, "session") and (match := _TICKET.fullmatch(session)):
-            signatures = filter(None, (match["signature"], match["link"]))
+            signatures = filter(None, {match["signature"], match["link"]} - {but_link.rpartition("~")[2]})
             end_tickets(self._state_dir, signatures, time.time() + SESSION_LIFE_S)
 
     def link(self, token: Token, life_s: float = LINK_LIFE_S) -> str:

@@ -1,7 +1,7 @@
 """Follows each held job that is released, by whomever, to what comes of it. That is tallied, and moves the trials on.
 
 Events and ads say that a job has left its hold or got past. Only the queue's own answer, when the job is judged, says that
-it is held again, as a late event can look like a new hold.
+it is held again, as a late event can look like a new hold. A hold that is over before then is tallied when the job ends.
 """
 
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from htmedic.diagnosis.hold_groups import group_key
 from htmedic.diagnosis.like_holds import fault_of, has_got_past, has_outlived, last_attempt_s
 from htmedic.policy.trial import Trial, is_lasting
 from htmedic.pool.fates import FATE_IN, ConfirmedHold, Fate
-from htmedic.pool.holds import Cause, Stage
-from htmedic.pool.jobs import ACTIVE, ON_A_NODE, Job, State
+from htmedic.pool.holds import PEOPLES_CODES, Cause, Stage
+from htmedic.pool.jobs import ACTIVE, ON_A_NODE, Attempt, Ending, Job, State
 from htmedic.pool.retries import FaultKey, Remedy, Retry, SharedFault, Tally
 from htmedic.pool.state import Pool
 
@@ -28,6 +28,13 @@ class _Held:
     trial: Trial | None
     took_s: float
     occasion: str | None = None
+
+
+def _held_since(retry: Retry, job: Job) -> Attempt | None:
+    """The first attempt after the release that ended in a hold, which was then over before it could be judged."""
+    entered = (retry.occasion or "").rpartition("/")[2]
+    later = (each for each in job.attempts if entered.isdigit() and each.started >= int(entered) + 1)
+    return next((each for each in later if each.ending is Ending.HELD and each.hold_code not in PEOPLES_CODES), None)
 
 
 class Retrying:
@@ -153,8 +160,11 @@ class Retrying:
         if has_got_past(retry, job):
             self._passed(retry, now)
         if job.state not in ACTIVE:
-            fate = FATE_IN[job.state]
-            self._tally(retry, completed=fate is Fate.COMPLETED, failed=fate is Fate.FAILED)
+            if held := _held_since(retry, job):
+                self._tally(retry, held_again=1, lost_s=(held.ended or held.started) - held.started)
+            else:
+                fate = FATE_IN[job.state]
+                self._tally(retry, completed=fate is Fate.COMPLETED, failed=fate is Fate.FAILED)
             self._end(retry)
 
     def _passed(self, retry: Retry, now: float) -> None:

@@ -18,6 +18,7 @@ class Fate(StrEnum):
 
 
 # A job that is held is waiting: for its release to show, for a person, or for the queue to confirm a `ConfirmedHold`.
+# A hold that ends before that is found among the job's stored spans.
 FATE_IN = {
     State.IDLE: Fate.WAITING,
     State.HELD: Fate.WAITING,

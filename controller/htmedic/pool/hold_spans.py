@@ -11,7 +11,7 @@ from typing import NamedTuple
 from htmedic.pool.holds import Hold
 from htmedic.pool.jobs import Job, State
 
-_SAME_MOMENT_S = 2  # in the log and in the ad
+SAME_MOMENT_S = 2  # in the log and in the ad
 _SAME_HOLD_S = 5
 
 
@@ -29,6 +29,7 @@ class HoldSpan:
     began: float
     hold: Hold
     ended: float | None = None
+    end_is_known: bool = True  # or else nothing told of its release, and `ended` is the latest that it can have been
 
 
 def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
@@ -37,6 +38,7 @@ def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
     held: Sighting | None = None
     for sighting in sorted(_without_repeats(sightings), key=lambda each: each.time):
         if held and (ended := _end_of(held, sighting, job)) is not None:
+            spans[-1].end_is_known = sighting.hold is None and not _next_start(job, held.time, sighting.time)
             spans[-1].ended, held = ended, None
         if sighting.hold:
             if held is None:
@@ -44,7 +46,8 @@ def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
             held = sighting
     if job.state is not State.HELD:
         if held:
-            spans[-1].ended = max(_next_start(job, held.time, job.since) or job.since, spans[-1].began)
+            started = _next_start(job, held.time, job.since)
+            spans[-1].ended, spans[-1].end_is_known = max(started or job.since, spans[-1].began), not started
     elif not held:
         if spans and spans[-1].began >= job.since - 1:
             spans[-1].ended = None
@@ -56,7 +59,7 @@ def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
 def _without_repeats(sightings: Sequence[Sighting]) -> Iterable[Sighting]:
     """Where both sources tell of one change, the log knows better in which order things happened."""
     logged = {(int(each.time), each.hold is None) for each in sightings if each.logged}
-    near = range(-_SAME_MOMENT_S, _SAME_MOMENT_S + 1)
+    near = range(-SAME_MOMENT_S, SAME_MOMENT_S + 1)
     return (
         each
         for each in sightings
@@ -76,4 +79,4 @@ def _end_of(held: Sighting, later: Sighting, job: Job) -> float | None:
 
 
 def _next_start(job: Job, after: float, until: float) -> float | None:
-    return next((each.started for each in job.attempts if after + _SAME_MOMENT_S < each.started <= until), None)
+    return next((each.started for each in job.attempts if after + SAME_MOMENT_S < each.started <= until), None)

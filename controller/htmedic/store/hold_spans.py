@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from htmedic.pool.hold_spans import HoldSpan, Sighting, hold_spans
-from htmedic.pool.holds import Hold
+from htmedic.pool.hold_spans import SAME_MOMENT_S, HoldSpan, Sighting, hold_spans
+from htmedic.pool.holds import PEOPLES_CODES, Hold
 from htmedic.pool.jobs import Job, State
 from htmedic.pool.state import Changes
 from htmedic.store.database import Database
 from htmedic.store.sums import KEEP_S, Additions, rounded_down
+from htmedic.store.watched import last_watched, read_watched
 from htmedic_protocol.eventlog.events import Code, Event
 
 if TYPE_CHECKING:
@@ -30,6 +31,14 @@ _IS_A_COPY = """
     UNION ALL SELECT 1 FROM journal
         WHERE outcome IN ('pending', 'unknown') AND schedd = :schedd AND +kind = 'resubmit' AND +owner IS :owner
             AND abs(time - :submitted) < 300
+"""
+# For a hold that was over before the queue could confirm it. It must follow both the repair and, by the schedd's own
+# clock, the stay that was repaired, so that clocks which differ cannot make that stay look like a new hold.
+_HELD_AGAIN = f"""
+    UPDATE repairs SET fate = 'held_again'
+    WHERE (cluster, proc, schedd, job) = (?1, ?2, ?3, ?4) AND fate NOT IN ('held_again', 'undone')
+        AND time < ?5 + {SAME_MOMENT_S} AND occasion NOT GLOB '*/None'
+        AND CAST(substr(occasion, length(rtrim(occasion, '0123456789')) + 1) AS INTEGER) < ?5 - {SAME_MOMENT_S}
 """
 _SETTLED_AFTER_S = 60
 
@@ -52,17 +61,20 @@ def save(db: Database, changes: Changes) -> None:
         settled = db.execute(_LAST_SETTLED, (job.serial, news_from - _SETTLED_AFTER_S, owner)).fetchone()
         after = settled[0] if settled else -1
         old = list(map(_Row._make, db.execute(f"SELECT * {_LATER} ORDER BY began, rowid", (job.serial, after))))
-        new = [
-            _Row(job.serial, span.began, span.ended, owner, user, _cause(db, job, span, old))
+        spans = [
+            span
             for span in hold_spans(job, list(_sightings(db, job, after - _SETTLED_AFTER_S)))
             if span.began > after and not _is_htmedics_own(db, job, span)
         ]
+        new = [_Row(job.serial, span.began, _end(db, span), owner, user, _cause(db, job, span, old)) for span in spans]
         if new != old:
             if old:
                 db.execute(f"DELETE {_LATER}", (job.serial, after))
             db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", new)
             _add(sums, old, -1)
             _add(sums, new, 1)
+            over = (span for span in spans if span.ended is not None and span.hold.code not in PEOPLES_CODES)
+            db.executemany(_HELD_AGAIN, ((job.cluster, job.proc, job.schedd, job.serial, span.began) for span in over))
     sums.write(db)
 
 
@@ -110,6 +122,13 @@ def _sightings(db: Database, job: Job, after: float) -> Iterator[Sighting]:
             yield Sighting(time, logged, hold, news.get("holds"))
         elif not logged or news.get("code") in _TELLING:
             yield Sighting(time, logged, None)
+
+
+def _end(db: Database, span: HoldSpan) -> float | None:
+    """A job that left its hold at some unknown time while nobody watched counts as held only until the watching stopped."""
+    if span.ended is None or span.end_is_known:
+        return span.ended
+    return max(span.began, last_watched(read_watched(db), span.ended))
 
 
 def _cause(db: Database, job: Job, span: HoldSpan, old: Iterable[_Row]) -> str:

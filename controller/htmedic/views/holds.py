@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
+from functools import partial
+from typing import Any
 
 from htmedic.diagnosis.hold_groups import fold_reason
 from htmedic.policy.decisions import Outcome
@@ -41,6 +43,10 @@ _PLANS = f"""
 """
 _EXAMPLES = 5
 _READ_OF_A_GROUP = 100
+_LARGE_GROUP = 5000
+
+# Gives the answer of a view, which may be the one that it last gave under this key.
+Keep = Callable[[Hashable, Callable[[Reader], Any]], Any]
 
 
 def hold_in(row: Row) -> Hold:
@@ -72,11 +78,17 @@ def holds(reader: Reader, selection: Selection = EVERY_JOB) -> Holds:
 
 
 def hold_groups(
-    reader: Reader, selection: Selection = EVERY_JOB, limit: int = 30, offset: int = 0, without: Container[str] = ()
+    reader: Reader,
+    selection: Selection = EVERY_JOB,
+    limit: int = 30,
+    offset: int = 0,
+    without: Container[str] = (),
+    keep: Keep | None = None,
 ) -> HoldGroups:
     """The groups alone, largest first, summed in the store.
 
-    `causes` counts every cause, also those that are not selected and those in `without`.
+    `causes` counts every cause, also those that are not selected and those in `without`. The plans take a pass over
+    each job's journal, so those of a large group come through `keep`. The counts are always fresh.
     """
     where, parameters = with_owner_meant(reader, selection.but(cause=None)).sql()
     causes, owners = Counter[str](), defaultdict[str, Counter[str]](Counter)
@@ -92,10 +104,15 @@ def hold_groups(
     groups = []
     for key in sorted(owners, key=lambda key: (-owners[key].total(), key))[offset : offset + limit]:
         rows = select(reader.db, f"{_HELD} WHERE serial IN ({oldest}) ORDER BY since", [key, *parameters])
-        alike = select(reader.db, _PLANS.format(where), [key, *parameters])
-        groups.append(_group(reader, list(rows), list(alike), owners[key]))
+        plans = partial(_plans, key, where, parameters)
+        alike = keep(("plans", key, selection), plans) if keep and owners[key].total() > _LARGE_GROUP else plans(reader)
+        groups.append(_group(reader, list(rows), alike, owners[key]))
     total = sum(each.total() for each in owners.values())
     return HoldGroups(total=total, causes=dict(causes.most_common()), group_count=len(owners), groups=groups)
+
+
+def _plans(group: str, where: str, parameters: Sequence[object], reader: Reader) -> list[Row]:
+    return list(select(reader.db, _PLANS.format(where), [group, *parameters]))
 
 
 def _held_job(row: Row) -> HeldJob:

@@ -11,7 +11,7 @@ from htmedic.store.trends import read_points
 from htmedic.views.actions import actions
 from htmedic.views.answers.pool import Concern, FlaggedJobs, Overview, PoolUsage, Status, Survey, Trend
 from htmedic.views.answers.problems import ProblemGroup
-from htmedic.views.holds import hold_groups
+from htmedic.views.holds import Keep, hold_groups
 from htmedic.views.jobs import FLAGGED, OWN_RUN, job_id
 from htmedic.views.nodes import Glance, fleet
 from htmedic.views.problems import problem_groups
@@ -46,7 +46,7 @@ _REPAIRED = """
             AND proc = iif(entry.new_cluster, entry.new_proc, entry.proc) AND schedd = entry.schedd ORDER BY serial DESC
     ), 'unknown'), count(*) FROM (
         SELECT max(id), schedd, cluster, proc, new_cluster, new_proc FROM journal WHERE time > ? AND +outcome = 'done'
-            AND kind IN ('raise_and_release', 'release', 'resubmit') GROUP BY +lineage
+            AND +rule IS NOT NULL AND kind IN ('raise_and_release', 'release', 'resubmit') GROUP BY +lineage
     ) AS entry GROUP BY 1
 """
 _FLAGGED = f"SELECT schedd, cluster, proc, owner FROM jobs WHERE serial IN ({FLAGGED})"
@@ -99,14 +99,16 @@ def job_problems(reader: Reader) -> list[ProblemGroup]:
     return problem_groups(reader, since=time.time() - 86400, without=_NOT_OF_CONCERN, most=_PROBLEMS)
 
 
-def overview(reader: Reader, hours: float = 6, problems: list[ProblemGroup] | None = None) -> Overview:
-    """`problems` spares working them out afresh."""
+def overview(
+    reader: Reader, hours: float = 6, problems: list[ProblemGroup] | None = None, keep: Keep | None = None
+) -> Overview:
+    """`problems` spares working them out afresh. `keep` is as for `hold_groups`."""
     pool, nodes = status(reader), fleet(reader)
     return Overview(
         status=pool,
         attention=[*_controller_trouble(pool), *_action_trouble(pool), *_node_trouble(nodes)],
         suspects=[each for each in suspects(reader).suspects if each.state != "expired"],
-        holds=hold_groups(reader, limit=4, without=(Cause.USER, Cause.SPOOLING)),
+        holds=hold_groups(reader, limit=4, without=(Cause.USER, Cause.SPOOLING), keep=keep),
         agents=Counter(node.state for node in nodes),
         survey=latest_survey(reader),
         trends=[Trend.of(each.usage, time=each.time, **each.jobs) for each in _stored_surveys(reader, hours * 3600)],

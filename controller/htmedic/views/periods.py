@@ -7,8 +7,9 @@ from htmedic.store.sums import DAY_S, HOUR_S, KEEP_S, MINUTE_S, rounded_down
 from htmedic.store.watched import Span
 from htmedic.views.answers.report import Coverage, Figure
 
-# What a whole period may lack: a restart of the controller, after which it catches up.
-_MOST_MISSING_S, _MOST_MISSING_SHARE = 300, 0.05
+# Any whole period may lack a small share. A short one may lack more for a restart, after which the controller catches up.
+RESTART_S = 300
+_MISSING_SHARE, _RESTART_SHARE = 0.01, 0.05
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Stretch:
     @property
     def coverage(self) -> Coverage:
         length_s = self.until - self.since
-        if length_s - self.watched_s <= min(_MOST_MISSING_S, _MOST_MISSING_SHARE * length_s):
+        if length_s - self.watched_s <= max(_MISSING_SHARE * length_s, min(RESTART_S, _RESTART_SHARE * length_s)):
             return "whole"
         return "part" if self.watched_s else "none"
 

@@ -42,7 +42,8 @@ class Reader:
     state_dir: Path | None = None  # None for a store that is only in memory, and so has no samples
     owner: str | None = None  # set where `db` shows only this owner's jobs
     assumed_policy: bool = False  # its decisions come from the built-in policy, which the site's may differ from
-    opened: float = field(default_factory=time.time)  # a slow request sees nothing that is stored later
+    # A slow request sees nothing that is stored later. The lambda lets a stopped clock stand in for `time.time`.
+    opened: float = field(default_factory=lambda: time.time())
 
     @cached_property
     def policy(self) -> Policy:

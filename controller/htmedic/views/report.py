@@ -36,6 +36,8 @@ _HOURS = {
     part + column: (part + key, scale) for column, key, scale in UNITS.values() for part in ("", "unused_", "lost_")
 }
 
+_NOT_TOLD = Figure(current=None, previous=None, change=None)  # to an owner, of what is summed over everyone's jobs
+
 _Sums = dict[tuple[str, bool], Any]  # by a figure's name, and whether it is the current period's
 
 
@@ -52,11 +54,14 @@ def report(reader: Reader, length_s: float) -> PoolReport:
     periods = Periods.ending(now, length_s, watched)
     last_news = max(watched[-1][1] if watched else 0, read_meta(reader.db, "controller", {}).get("updated", 0))
     holds, repairs = _holds(reader, periods, min(now, last_news)), _repairs(reader, periods)
-    usage, nodes = _usage(reader, periods), _bad_nodes(reader, periods)
+    usage, nodes = _usage(reader, periods), {} if reader.owner else _bad_nodes(reader, periods)
     all_repairs, listed = _together(repairs.values()), dict(_rows(reader, _IN_THE_JOURNAL, periods))
     current, previous = (
         _period(stretch, listed.get(is_current, 0) == all_repairs.get(("repairs", is_current), 0))
         for stretch, is_current in ((periods.current, True), (periods.previous, False))
+    )
+    node_counts = (
+        sum(any(when == is_current for _, when in sums) for sums in nodes.values()) for is_current in (True, False)
     )
     return PoolReport(
         owner=reader.owner,
@@ -78,12 +83,7 @@ def report(reader: Reader, length_s: float) -> PoolReport:
             owner: UsageFigures(**_figures(periods, sums, UsageFigures.model_fields))
             for owner, sums in _ranked(usage, "unused_gb_hours").items()
         },
-        bad_node_count=periods.figure(
-            *(
-                sum(any(when == is_current for _, when in sums) for sums in nodes.values())
-                for is_current in (True, False)
-            )
-        ),
+        bad_node_count=_NOT_TOLD if reader.owner else periods.figure(*node_counts),
         bad_nodes=[
             BadNode(node=node, kind=kind, failures=figure)
             for node, sums in sorted(nodes.items(), key=lambda each: (-sum(each[1].values()), each[0]))

@@ -40,7 +40,7 @@ def rules(reader: Reader) -> Rules:
         listed.append(
             RuleInForce(
                 name=rule.name,
-                mode=Mode.ADVISE if paused else policy.mode_of(rule),
+                mode=policy.mode_of(rule),
                 paused=paused,
                 action=rule.action,
                 state=" or ".join(rule.job_states),

@@ -48,7 +48,7 @@ def status(reader: Reader) -> Status:
         notices=[] if reader.owner else [*controller.notices, *_damaged_history(reader)],
         mode="paused" if paused else "acting" if policy.acts else "advising",
         paused=paused,
-        acting_rules=[] if paused else set_to_act,
+        acting_rules=set_to_act,
         paused_rules=set_to_act if paused else [],
         jobs=states,
         holds=dict(causes.most_common()),

@@ -42,10 +42,9 @@ def victims_since(choice: NodeChoice | None) -> int:
     return math.ceil(max(time.time() - 86400, choice.cleared if choice else 0))
 
 
-def count_jobs(reader: Reader, selection: Selection, of_all_owners: bool = False) -> int:
+def count_jobs(reader: Reader, selection: Selection) -> int:
     where, parameters = selection.sql()
-    query = f"SELECT count(*) FROM {'main.' * of_all_owners}jobs WHERE {where}"
-    return int(reader.db.execute(query, parameters).fetchone()[0])
+    return int(reader.db.execute(f"SELECT count(*) FROM jobs WHERE {where}", parameters).fetchone()[0])
 
 
 def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: float) -> SuspectNode:
@@ -55,15 +54,15 @@ def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: f
     own = "SELECT 1 FROM jobs WHERE schedd = ? AND cluster = ? AND proc = ?"
     how = "failed_on" if suspect.kind == BLACK_HOLE else "victim_of"
     filters = {how: literal(suspect.node), "ended_since": int(suspect.first_failure)}
-    harmed = Selection.model_validate(filters)
+    harmed = count_jobs(reader, Selection.model_validate(filters))
     return SuspectNode(
         node=suspect.node,
         kind=suspect.kind,
         since=suspect.since,
         until=suspect.until,
         failures=suspect.failures,
-        reason=suspicion_today(suspect, count_jobs(reader, harmed, of_all_owners=True)),
-        harmed=count_jobs(reader, harmed),
+        reason=suspicion_today(suspect, harmed),
+        harmed=harmed,
         filters=filters,
         avoided_by_hand=by_hand,
         examples=[

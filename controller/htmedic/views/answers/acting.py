@@ -140,7 +140,7 @@ class RuleInForce(Answer):
     name: str
     mode: str
     paused: bool = False
-    """It is set to act, and its `mode` is `advise` only until htmedic is resumed."""
+    """Its `mode` is `act`, but it only advises until htmedic is resumed."""
     action: str
     state: str
     settings: dict[str, str]

@@ -90,8 +90,9 @@ class Status(ControllerStatus):
     """`advising`, `acting` or `paused`."""
     paused: Pause | None
     acting_rules: list[str]
+    """Those that are set to act, also during a pause."""
     paused_rules: list[str] = []
-    """Those that will act again when htmedic is resumed."""
+    """Those of them that a pause keeps from acting."""
     silent_s: float | None = None
     """Set when the controller has stopped answering: for how long. The rest is then what it last stored."""
     jobs: Counts

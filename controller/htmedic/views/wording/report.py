@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from htmedic.views.answers.report import Figure, Period, PoolReport, RepairFigures
+from htmedic.views.periods import RESTART_S
 from htmedic.views.selection import literal
 from htmedic.views.wording.repairs import fate_text
 from htmedic_protocol.text import counted
@@ -47,7 +48,12 @@ def coverage_notes(current: Period, previous: Period) -> list[str]:
         elif period.coverage == "part":
             share = f"{format_duration(period.watched_s)} of the {format_duration(period.until - period.since)}"
             notes.append(f"The records cover only {share} of {name}, so its figures (*) may fall short.")
-    return [*notes, "No change is shown, as that takes two whole periods."] if notes else []
+        elif (missing_s := period.until - period.since - period.watched_s) > RESTART_S:
+            notes.append(
+                f"The records lack {format_duration(missing_s)} of {name}. That is within 1%, so it counts as whole."
+            )
+    comparable = current.coverage == previous.coverage == "whole"
+    return notes if comparable else [*notes, "No change is shown, as that takes two whole periods."]
 
 
 def amount_text(amount: float | None, period: Period) -> str:
@@ -73,7 +79,8 @@ def _number(amount: float) -> str:
 
 
 def sections(report: PoolReport) -> list[ReportSection]:
-    return [*_holds(report), _repairs(report), _kills(report), *_waste(report), _bad_nodes(report)]
+    of_the_pool = [] if report.owner else [_bad_nodes(report)]
+    return [*_holds(report), _repairs(report), _kills(report), *_waste(report), *of_the_pool]
 
 
 def _has_any(figure: Figure) -> bool:
