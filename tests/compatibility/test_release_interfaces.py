@@ -17,6 +17,10 @@ CORRECTED_HOLD_CODES = {
     35: "the release blamed the image even where the reason does not, though a node's Docker fault has this code too",
     **dict.fromkeys(range(38, 43), "the release's sentence began with a stray 'of'"),
 }
+MADE_OPTIONAL = (
+    "/htmedic/why/required was ['job_id'] and is []",
+    "/post /api/v1/previews/body/(required) was ['action', 'selection'] and is ['action']",
+)
 # The plan for a hold of unknown cause is the release's, and now ends with this advice.
 ADVICE_OF_A_TRIAL = re.compile(r'; to find out whether it passes[^"]*')
 
@@ -31,8 +35,7 @@ def interfaces(release):
 @pytest.mark.parametrize("part", ["commands", "routes", "settings", "ansible", "remote write", "exports"])
 def test_every_public_name_is_kept(interfaces, part):
     then, now = interfaces
-    made_optional = "/htmedic/why/required was ['job_id'] and is []"
-    assert then[part] and [each for each in lost(then[part], now[part]) if each != made_optional] == []
+    assert then[part] and [each for each in lost(then[part], now[part]) if each not in MADE_OPTIONAL] == []
 
 
 def test_the_comparison_notices_a_loss_and_bears_a_gain():

@@ -25,6 +25,28 @@ CORRECTED = re.compile(
 )
 
 
+# The journal's table has gained an id and what came of each action, and names the job beside the reason.
+ACTION_THEN = re.compile(r"(?P<time>\S+ \S+) +(?P<job>\S+) +(?P<deed>.+?)  +(?P<reason>\S+( \S+)*) *")
+ACTION_NOW = re.compile(r" *\S+ +(?P<time>\S+ \S+) +(?P<deed>.+?)  +(?P<job>\S+): (?P<reason>.+?)( → [^→]+)?")
+
+
+def content(answers, action_row):
+    """Tables are for people, so what they say is compared, and not their padding."""
+    tables = {
+        name: [line.rstrip() for line in lines]
+        for name, lines in answers.items()
+        if isinstance(lines, list) and all(isinstance(line, str) for line in lines)
+    }
+    rows = (action_row.fullmatch(line) for line in tables["actions --all"][1:])
+    tables["actions --all"] = [row and [row["time"], row["job"], row["deed"].split(), row["reason"]] for row in rows]
+    assert any(tables["actions --all"])
+    return answers | tables
+
+
+def changed_answers(then, now):
+    return changed(content(then, ACTION_THEN), content(now, ACTION_NOW))
+
+
 def changed(then, now):
     return [each for each in lost(then, now) if not CORRECTED.fullmatch(each.partition(" was ")[0])]
 
@@ -72,14 +94,18 @@ def test_the_bad_day_has_every_kind_of_stored_sentence(bad_day):
 
 def test_its_decisions_read_as_they_did(bad_day, candidate, tmp_path):
     folder, now, then = bad_day
-    assert changed(then, PRESENT.script("answers.py", migrated(folder, tmp_path / "state"), now, candidate)) == []
+    assert (
+        changed_answers(then, PRESENT.script("answers.py", migrated(folder, tmp_path / "state"), now, candidate)) == []
+    )
 
 
 def test_its_samples_read_as_they_did(release, demo, candidate, tmp_path):
     folder, now = demo
     then = release.script("answers.py", folder, now, candidate)
     assert then["job 1.0 --json"]["attempts"][0]["samples"]
-    assert changed(then, PRESENT.script("answers.py", migrated(folder, tmp_path / "state"), now, candidate)) == []
+    assert (
+        changed_answers(then, PRESENT.script("answers.py", migrated(folder, tmp_path / "state"), now, candidate)) == []
+    )
 
 
 def test_its_backup_is_restored_and_served(release, demo, tmp_path):
