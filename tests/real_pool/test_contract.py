@@ -118,6 +118,12 @@ def a_projection_brings_what_it_refers_to_and_unparse_finds_any_attribute(queue)
     assert queue.query(f'{job} && unparse(Lacking) =!= ""', ["ProcId"]) == []
 
 
+def an_ad_is_found_by_the_time_of_its_submit_event_but_not_for_another_job_with_its_id(queue):
+    ad = one(queue, submit(queue), "ClusterId", "QDate")
+    found = [reading.whole_ad(queue, (ad["ClusterId"], 0), ad["QDate"] + later) for later in (-1, 0, 2, 3600)]
+    assert [each is not None for each in found] == [False, True, True, False]
+
+
 @pytest.mark.parametrize(
     "clause",
     [
@@ -133,6 +139,7 @@ def a_projection_brings_what_it_refers_to_and_unparse_finds_any_attribute(queue)
         slots_give_their_full_size,
         the_collector_has_the_schedds_ad_and_what_is_not_set_is_left_out,
         a_projection_brings_what_it_refers_to_and_unparse_finds_any_attribute,
+        an_ad_is_found_by_the_time_of_its_submit_event_but_not_for_another_job_with_its_id,
     ],
 )
 def test_contract(check, clause):

@@ -25,6 +25,7 @@ from htmedic.schedd.watchdog import watched
 
 _MOST_FROM_HISTORY = 10_000
 _IDS_A_HISTORY_CALL = 2000  # the constraint becomes an argument of a program, and newer schedds refuse 100,000 bytes
+_SUBMIT_LOGGED_WITHIN_S = 60
 _DAG_FACTS = ("ClusterId", "ProcId", "QDate", "JobStatus", "DAGManJobId")
 _REQUESTS_TRIED_MB = (1, 101, 1001, 10_001)
 slot_finder = SlotFinder()
@@ -95,10 +96,13 @@ def endings(queue: Queue, wanted: Sequence[LocalId]) -> Snapshot:
 
 
 def whole_ad(queue: Queue, job: LocalId, submitted: int) -> dict[str, str] | None:
-    """Each attribute as condor_q -long would print it. None if the id has passed to a job submitted at another time."""
+    """Each attribute as condor_q -long would print it. None if the id has passed to a job submitted at another time.
+
+    `submitted` may be the time of the job's submit event, which is written after its QDate.
+    """
     queued, gone = find_ads(queue, [job], ())
     for ad in watched([*queued, *gone]):
-        if submitted == (moment(ad, "QDate") or 0):
+        if 0 <= submitted - (moment(ad, "QDate") or 0) <= _SUBMIT_LOGGED_WITHIN_S:
             try:
                 return old_syntax(ad)
             except UnicodeError:  # the new syntax spells such bytes as escapes
