@@ -1,7 +1,7 @@
 """A pool with no EVENT_LOG and no agent, and with submit requirements."""
 
 from tests.support.programs import Medic, repairs, run
-from tests.support.real_pool import COMPLETED, NODE, SCHEDD, SCHEDD2
+from tests.support.real_pool import COMPLETED, HELD, NODE, SCHEDD, SCHEDD2
 from tests.support.waiting import wait_for
 
 POOL_CONFIG = """
@@ -33,7 +33,10 @@ def test_a_stopped_schedd_is_not_acted_on_and_delays_no_other(pool, tmp_path):
     schedd.suspend()
     try:
         with Medic(tmp_path, "controller", "--act", env=pool.env(), settings="call_timeout = 600") as medic:
-            pool.wait_for_status(pool.submit_held_for_memory(schedd=SCHEDD2), COMPLETED)
+            other = pool.submit_held_for_memory(schedd=SCHEDD2)
+            # It may not run yet, as the negotiator too waits for the stopped schedd.
+            wait_for(lambda: pool.ad(other).get("JobStatus", HELD) != HELD, "the other schedd's job to be released")
+            assert pool.ad(other)["RequestMemory"] == 256
             in_sync = {each["name"]: each["in_sync"] for each in medic.get("status")["schedds"]}
             assert (in_sync, medic.job(waiting)) == ({SCHEDD: False, SCHEDD2: True}, None)
             assert "not in sync" in medic.run("release", waiting, "--yes", status=1).stderr
