@@ -45,8 +45,7 @@ function offerAction(request) {
     }
     if (mine !== asked || !dialog.isOpen()) return null;
     const label = preview.count ? `${VERBS[action]} ${counted(preview.count, "job")}` : heading;
-    const hint = action === "resubmit" && !["ids", "batch", "cluster", "state"].some((key) => key in request.selection) ? ["This finds only held jobs. For those that have ended, choose their state or their batch."] : [];
-    const body = [...planned(preview), ...hint.map((text) => paragraph(text, "muted"))];
+    const body = planned(preview);
     if (!preview.count) {
       shown = null;
       dialog.show("No job to act on", [...body, paragraph("Nothing will be done.")], null, !values.memory_mb);

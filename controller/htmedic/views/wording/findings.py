@@ -218,7 +218,6 @@ WORDS: dict[str, str | Callable[..., str]] = {
         f"a request of {format_size(wanted_mb)} is refused, as the ceiling for an owner's token is "
         f"{format_size(ceiling_mb)}"
     ),
-    "completed_already": "it completed; name it, or the state completed, to run it again",
     "factory_held_already": "its factory is held already",
     "factory_not_held": "its factory is not held",
     "factory_held_anew": "its factory has been held anew since",

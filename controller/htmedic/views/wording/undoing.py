@@ -111,7 +111,7 @@ def summary(entries: Sequence[Entry], orders: Sequence[Order], left: Sequence[st
         sentences.append(f"They return in {counted(clusters, 'new cluster')}, with their owner and batch.")
     sentences += what_will_happen([order for order in orders if order.decision.kind in OF_FACTORIES])
     sentences += what_is_left(why.partition(", as ")[0] if why.startswith(_BACK) else why for why in left)
-    return sentences if orders or not left else [*sentences, "There is nothing to undo."]
+    return sentences if orders or not left else [*sentences, "Undo can do nothing here."]
 
 
 def _deed(kind: Kind, count: int) -> str:
