@@ -222,3 +222,24 @@ def test_resubmitting_by_owner_alone_does_not_reach_into_history(pool):
 )  # fmt: skip
 def test_only_a_selection_that_tells_no_jobs_of_a_cluster_apart_reaches_its_factory(action, selection, whole):
     assert means_whole_clusters(action, Selection(**selection)) is whole
+
+
+@pytest.mark.parametrize("action", ["release", "resubmit"])
+def test_the_summary_counts_the_holds_of_people_that_will_end(pool, action):
+    pool.held_for_memory(), pool.held(1, 0, "mine")
+    summary = preview(pool, action, owner="simulated").summary
+    assert summary[1:] == ["1 job is on hold by a person's choice, and will now be free to run."]
+
+
+def test_jobs_that_are_left_for_one_reason_are_one_sentence_whatever_their_copies(pool):
+    pool.submit(count=2)
+    apply(pool, preview(pool, "remove", ids=["1"]))
+    apply(pool, preview(pool, "resubmit", ids=["1"]))
+    told = preview(pool, "resubmit", ids=["1"]).summary
+    assert told == ["2 jobs are left out, each because it has been resubmitted already."]
+
+
+def test_a_removal_for_good_offers_no_undo_and_no_release(pool):
+    pool.submit("JobUniverse = 11")
+    assert not apply(pool, preview(pool, "remove", ids=["1"])).can_undo
+    assert preview(pool, "resubmit", ids=["1"]).skipped[0].why.endswith("its owner must submit it anew")

@@ -129,6 +129,24 @@ class TestARemoval:
         assert next(calls) > step
         assert_back_once(pool)
 
+    @pytest.mark.parametrize("action", ["resubmit", "remove", "release", "hold"])
+    def test_copies_that_are_not_yet_started_are_refused_to_another_action(self, pool, action):
+        removed_batch(pool)
+        other, refused = pool.another_controller(act=False), []
+
+        def meddle(_method, call):
+            if pool.schedd.jobs and not refused:
+                pool.tend(controller=other)
+                preview = other.preview(action, ids=["2"])
+                refused.extend(job.refused for job in preview.skipped)
+                other.apply(preview)
+            return call()
+
+        pool.controller.hook = meddle
+        undo(pool)
+        assert refused == [True] * 3
+        assert_back_once(pool)
+
     def test_a_submit_that_commits_after_the_jobs_are_back_never_runs(self, pool):
         removed_batch(pool)
         late = []

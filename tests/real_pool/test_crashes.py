@@ -2,7 +2,6 @@
 
 import itertools
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -41,7 +40,7 @@ class Works:
 
 
 def fused_medic(pool, tmp_path, action, settings=SETTINGS):
-    env = pool.env() | {"HTMEDIC_TEST_FUSE": str(tmp_path / "fuse"), "PYTHONPATH": str(Path(__file__).parents[2])}
+    env = pool.env() | fused.environment(tmp_path / "fuse")
     policy = rule(name="memory", action=action)
     return Medic(tmp_path, "controller", env=env, policy=policy, settings=settings, program=fused.COMMAND)
 

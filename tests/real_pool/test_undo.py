@@ -5,7 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.programs import run
+from tests.support import fused
+from tests.support.programs import Medic, run
 from tests.support.real_pool import HELD, IDLE, SCHEDD2, cluster_of
 from tests.support.waiting import wait_for
 
@@ -49,6 +50,27 @@ def test_a_removed_batch_returns_once_as_one_cluster_and_as_it_was(pool, alone, 
     assert facts(after) == before and len({ad["ClusterId"] for ad in after}) == 1
 
 
+def test_the_copies_of_a_killed_undo_are_left_alone_and_the_next_command_finishes_it(pool, tmp_path):
+    a_batch(pool, "cut")
+    before, fuse = facts(pool.queue()), tmp_path / "fuse"
+    env = pool.env() | fused.environment(fuse)
+    with Medic(tmp_path, "controller", env=env, program=fused.COMMAND) as medic:
+        medic.wait_until_in_sync()
+        medic.run("remove", "--batch", "cut", "-y")
+        wait_for(lambda: not pool.queue(), "them to leave the queue")
+        fused.arm(fuse, 1)
+        assert "may have been begun" in medic.run("undo", "-y", status=1).stderr
+        medic.process.wait(30)
+
+        copy = "{ClusterId}.{ProcId}".format(**pool.queue()[0])
+        pool.run("alice", "condor_release", copy)
+        told = json.loads(run("why", copy, "--json", "--state-dir", tmp_path / "none", env=env).stdout)["explanation"]
+        assert "not finished making" in told["cause"] and told["commands"] == []
+        assert "not finished making" in medic.run("resubmit", "--batch", "cut", "-n", status=1).stderr
+        assert "Took up what was begun" in medic.run("undo", "-y", status=1).stderr
+    assert facts(pool.queue()) == before
+
+
 def test_the_clusters_of_a_batch_return_apart_and_not_once_it_has_been_submitted_anew(pool, alone):
     commands = NEVER_STARTS | {"batch_name": "twice"}
     pool.submit(commands, count=2), pool.submit(commands)
@@ -82,7 +104,7 @@ def test_a_held_factory_goes_on_and_a_removed_one_is_said_to_be_lost(pool, medic
     medic.run("undo", "-y")
     pool.on(first, "alice", "condor_rm")
     wait_for(lambda: {ad["ProcId"]: ad["JobStatus"] for ad in pool.queue()} == {1: IDLE, 2: IDLE}, "another job")
-    medic.run("remove", cluster, "-y")
+    assert "htmedic undo" not in medic.run("remove", cluster, "-y").stderr
     assert "never made cannot come back" in medic.run("undo", "-y", status=1).stderr
 
 

@@ -130,6 +130,15 @@ def test_a_nodes_job_says_what_dagman_made_of_it(module_pool, dags, alone):
         assert words in " ".join(alone(f"{SCHEDD}#{ad['ClusterId']}.0")["sentences"])
 
 
+def test_a_preview_counts_the_nodes_that_go_with_a_dag_or_go_on_without_it(dags, medic):
+    def preview(action):
+        return medic.post("previews", action=action, selection={"ids": [dags["unmatched"]]})
+
+    nodes = "2 other jobs of it in the queue (1 running)"
+    assert f"HTCondor also removes {nodes}" in preview("remove")["irreversible"][-1]
+    assert f"{nodes} will go on" in preview("hold")["summary"][-1]
+
+
 def test_the_printed_commands_let_stuck_dags_finish(module_pool, dags, alone):
     def mend(job):
         commands = alone(job)["explanation"]["commands"]

@@ -16,6 +16,11 @@ from tests.support.intercepting import Intercepted
 COMMAND = [sys.executable, "-c", "from tests.support.fused import main; main()"]
 
 
+def environment(path):
+    imports = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+    return {"HTMEDIC_TEST_FUSE": str(path), "PYTHONPATH": os.pathsep.join(imports)}
+
+
 def arm(path, step, schedd_pid=None, delay_s=0.0):
     """Before the changing call numbered `step`; or, with a schedd's pid, `delay_s` into that call."""
     path.write_text(json.dumps({"step": step, "schedd": schedd_pid, "delay_s": delay_s}))

@@ -11,16 +11,19 @@ from typing import Any
 
 import click
 
-from htmedic.cli.client import Client, NoController, selection_from
+from htmedic.cli.client import Client, NoAnswer, NoController, selection_from
 from htmedic.cli.options import STATES, Parsed, filter_options, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
-from htmedic.policy.reversals import is_reversible
 from htmedic.views.answers.acting import Applied, Preview
 from htmedic.views.selection import Selection
 from htmedic_protocol.text import counted, printable
 from htmedic_protocol.units import parse_request_mb
 
 _LISTED = 30
+_CUT_SHORT = (
+    "This may have been begun, and htmedic actions shows how far it got. What was begun is finished by the controller"
+    " or, with none running, by the next command that acts."
+)
 _HELP = {
     "release": "Release held jobs.",
     "hold": "Hold jobs, or take over their holds. No rule will release them.",
@@ -95,20 +98,23 @@ def preview_then_apply(
     with previewed as (preview, apply):
         if not as_json or not (yes or dry_run) or not preview.count:
             _show_preview(preview)
+            if dry_run or not preview.count:
+                say(f"Would {_deed(preview)}." if preview.count else "Nothing was done.")
         applied = Applied(results=[])
         if preview.count and not dry_run:
             _confirm(preview, yes)
-            applied = apply()
+            try:
+                applied = apply()
+            except (KeyboardInterrupt, NoAnswer):
+                _tell(_CUT_SHORT)
+                raise
     if as_json:
         outcome = {"results": applied.results, "outcome": applied.summary, "action_id": applied.action_id}
         print_json({**vars(preview), "dry_run": dry_run, **outcome})
     elif applied.results:
         _show_results(applied)
         if applied.action_id:
-            undoable = preview.action != "undo" and any(
-                is_reversible(each.kind, each.outcome) for each in applied.results
-            )
-            hint = f"; htmedic undo {applied.action_id} takes back what can be" if undoable else ""
+            hint = f"; htmedic undo {applied.action_id} takes back what can be" if applied.can_undo else ""
             say(f"This is action {applied.action_id}{hint}.")
     return preview, applied
 
@@ -144,7 +150,6 @@ def _show_preview(preview: Preview) -> None:
         _tell(f"and {len(jobs) - _LISTED:,} more. In all: {owners}", "  ")
     for sentence in (*preview.summary, *preview.irreversible):
         _tell(sentence)
-    say(f"Would {_deed(preview)}." if preview.count else "Nothing was done.")
 
 
 def _deed(preview: Preview) -> str:

@@ -34,6 +34,10 @@ class NoController(HtmedicError):
     pass
 
 
+class NoAnswer(HtmedicError):
+    """The request may have arrived all the same."""
+
+
 def user_name() -> str:
     with suppress(KeyError, OSError):
         return os.environ.get("SUDO_USER") or getpass.getuser()
@@ -108,7 +112,7 @@ class Client:
             cause = getattr(error, "reason", error)
             if isinstance(cause, ConnectionRefusedError) and not self._remote:
                 raise self._absent from None
-            raise HtmedicError(f"no answer from the controller at {self.url}: {cause}") from None
+            raise NoAnswer(f"no answer from the controller at {self.url}: {cause}") from None
 
 
 def _refusal(error: urllib.error.HTTPError) -> str:

@@ -21,10 +21,12 @@ from htmedic.operations.reach import why_beyond_the_filter
 from htmedic.operations.removed_jobs import RemovedJobs
 from htmedic.operations.selecting import Found, Search, find, refuse_ambiguous
 from htmedic.operations.whole_clusters import factory_order, means_whole_clusters
+from htmedic.operations.whole_dags import about_dags
 from htmedic.policy.by_hand import Wish
 from htmedic.policy.decisions import PERHAPS_REMOVED, Kind, Result
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
+from htmedic.policy.reversals import is_reversible
 from htmedic.pool.jobs import FINISHED, State
 from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Journal
@@ -68,7 +70,11 @@ class ByHand:
         chosen = planned if wish.request_mb else []
         cautions = {order: caution for order in chosen if (caution := caution_about_request(order, self._engine))}
         cautions |= {order: _IN_DOUBT for order in planned if (order.schedd, order.job.ad.local_id) in found.in_doubt}
+        held_dags = await about_dags(self._drivers(), planned, Kind.HOLD)
+        removed_dags = await about_dags(self._drivers(), planned, Kind.REMOVE)
         preview = preview_of(self.keep(wish.who, planned), wish.action, orders, cautions, left)
+        preview.summary += held_dags
+        preview.irreversible += removed_dags
         preview.warnings = found.warnings
         if found.unreachable:
             preview.summary = preview.summary or ["No job matches on the schedds that answered."]
@@ -118,7 +124,7 @@ class ByHand:
         in_doubt = {order for order in orders if order.result and order.result.detail == PERHAPS_REMOVED}
         summary = what_happened([order for order in orders if order not in in_doubt])
         summary += [f"For {counted(len(in_doubt), 'job')}, {PERHAPS_REMOVED}."] if in_doubt else []
-        return Applied(results=results, summary=summary, action_id=action_id)
+        return Applied(results=results, summary=summary, action_id=action_id, can_undo=any(map(_can_undo, orders)))
 
     async def _apply(self, schedd: str, orders: list[Order]) -> None:
         driver = self._drivers()[schedd]
@@ -172,6 +178,13 @@ async def _fetch_whole_ads(driver: ScheddDriver, orders: list[Order]) -> None:
     texts = {job.ad[:3]: job.text for job in jobs}
     for order in orders:
         order.job = order.job._replace(text=texts.get(order.job.ad[:3], order.job.text))
+
+
+def _can_undo(order: Order) -> bool:
+    gone_for_good = order.decision.kind is Kind.REMOVE and order.job.uncloneable
+    if order.undoes or order.result is None or gone_for_good:
+        return False
+    return is_reversible(order.decision.kind, order.result.outcome)
 
 
 def _result(order: Order, result: Result) -> JobResult:

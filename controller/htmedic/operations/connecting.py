@@ -1,11 +1,14 @@
 """An engine, and drivers for it, in a command that has no controller to ask."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from htmedic.control.calling import Caller
 from htmedic.control.clock import read_clock
@@ -60,7 +63,8 @@ def watched_schedds(db: Database) -> set[str]:
 def _running_controller(db: Database) -> ControllerStatus:
     """Blank if none is running."""
     status = ControllerStatus(**read_meta(db, "controller", {}))
-    return status if time.time() - status.updated < STALE_S else ControllerStatus()
+    has_ended = not psutil.pid_exists(read_meta(db, "pid", os.getpid()))
+    return ControllerStatus() if has_ended or time.time() - status.updated >= STALE_S else status
 
 
 @contextmanager

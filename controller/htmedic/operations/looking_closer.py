@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from htmedic.control.calling import Caller
 from htmedic.control.settings import USUAL_BUDGET
-from htmedic.operations.closer import CloserLook, dag, failed, idle, removed, restarting, slow
+from htmedic.operations.closer import CloserLook, dag, failed, idle, removed, restarting, slow, unstarted_copy
 from htmedic.pool.jobs import State
 from htmedic.schedd import reading
 from htmedic.schedd.checkup import callers_name
@@ -22,7 +22,8 @@ from htmedic_protocol.errors import HtmedicError
 
 Result = TypeVar("Result")
 
-_REFINERS = (restarting, removed, idle, failed, slow, dag)  # the last has the last word on DAGMan, and adds to a node's
+# A later one has the last word: `dag` on DAGMan, and it adds to what was found of a node.
+_REFINERS = (restarting, removed, idle, failed, slow, dag, unstarted_copy)
 _FIRST_ANSWER_S = 10.0  # a schedd behind a firewall must not keep back what the controller has said
 _DEEPEST = 16
 

@@ -7,7 +7,7 @@ import classad2
 
 from htmedic.diagnosis.holds import stated_limit_mb
 from htmedic.diagnosis.teaching import OUTGREW
-from htmedic.policy.by_hand import REFUSED_REQUESTS
+from htmedic.policy.by_hand import REFUSALS
 from htmedic.policy.decisions import OF_FACTORIES, Kind
 from htmedic.policy.engine import Engine
 from htmedic.policy.orders import Order
@@ -42,7 +42,7 @@ def preview_of(
         summary=[
             *wording.what_will_happen(planned),
             *wording.what_factories_go_on_with(action, planned),
-            *wording.what_is_left(job.why for job in skipped),
+            *wording.what_is_left(skipped),
         ],
         irreversible=wording.what_cannot_be_taken_back(planned),
     )
@@ -57,7 +57,7 @@ def _state(order: Order) -> str:
 
 
 def _skipped(order: Order) -> SkippedJob:
-    why, refused = reason_text(order.decision.reason), order.decision.reason[0].code in REFUSED_REQUESTS
+    why, refused = reason_text(order.decision.reason), order.decision.reason[0].code in REFUSALS
     return SkippedJob(id=order.job_id, owner=order.job.ad.owner, state=_state(order), why=why, refused=refused)
 
 
@@ -82,10 +82,11 @@ def _warning(order: Order) -> str | None:
         return "it completed; this runs it again"
     if kind is Kind.RESUBMIT and job.ad.state is State.REMOVED and persons_hold(classad2.ClassAd(job.text)):
         return "a person had held it, so its copy is held too"
-    if kind is Kind.RESUBMIT and job.ad.hold_code in (1, 15) and job.ad.hold_subcode != HELD_BY_RULE:
-        return "a person held it, and its copy will not be held"
-    if kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE) and job.ad.hold_code in (1, 15):
-        return "a rule held it" if job.ad.hold_subcode == HELD_BY_RULE else "a person held it"
+    if wording.ends_a_persons_hold(order):
+        held = "a person held it" if job.ad.hold_code == 1 else "it was submitted on hold"
+        return f"{held}, and its copy will not be held" if kind is Kind.RESUBMIT else held
+    if kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE) and job.ad.hold_subcode == HELD_BY_RULE:
+        return "a rule held it"
     return None
 
 

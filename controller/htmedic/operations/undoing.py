@@ -58,7 +58,7 @@ class Undoing:
             jobs=list(map(_planned, orders)),
             skipped=skipped,
             warnings=warnings,
-            summary=words.summary(entries, orders, [job.why for job in skipped]),
+            summary=words.summary(entries, orders, skipped),
             irreversible=words.not_restored(entries, orders),
         )
 
@@ -107,7 +107,7 @@ def _skipped(entry: Entry, now: Inspection | None, why: str) -> SkippedJob:
     """Work that stays removed makes the undo a failure."""
     removed = entry.decision.kind in (Kind.REMOVE, Kind.REMOVE_FACTORY) and entry.decision.outcome is Outcome.DONE
     removed |= entry.detail == PERHAPS_REMOVED
-    state = now.ad.state if now else None
+    state = "factory" if entry.decision.kind in OF_FACTORIES else now and now.ad.state
     return SkippedJob(id=entry.job, owner=entry.owner, state=state, why=why, refused=removed and not entry.undone)
 
 

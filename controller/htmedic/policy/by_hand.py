@@ -13,11 +13,11 @@ from htmedic.policy.model import Action, Policy, Rule, any_glob, any_owner
 from htmedic.policy.protections import never_cloned
 from htmedic.policy.rules import decide
 from htmedic.pool.holds import HELD_BY_RULE, Cause
-from htmedic.pool.inspections import MEMORY
+from htmedic.pool.inspections import MEMORY, UNSTARTED_COPY
 from htmedic.pool.jobs import ACTIVE, ON_A_NODE, LocalId, State
 
 WishedAction = Literal["release", "hold", "remove", "resubmit", "edit", "advice"]  # the last is what the rules advise
-REFUSED_REQUESTS = ("beyond_every_slot", "beyond_the_token")
+REFUSALS = ("beyond_every_slot", "beyond_the_token", "copy_being_made")  # a job left for one makes the whole a failure
 _WITH_MEMORY = ("release", "resubmit", "edit")
 _BY_A_PERSON = 1
 
@@ -62,6 +62,8 @@ def _refusal(wish: Wish, case: Case, clone: LocalId | None) -> Finding | None:
     ad, state = case.job.ad, case.job.ad.state
     if any(entry.own for entry in case.unsettled):
         return finding("unsettled")
+    if case.job.uncloneable == UNSTARTED_COPY and state in ACTIVE:
+        return finding("copy_being_made")
     if wish.action == "resubmit":
         if clone:
             return finding("resubmitted_already", cluster=clone[0], proc=clone[1])

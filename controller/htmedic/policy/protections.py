@@ -8,6 +8,7 @@ from htmedic.pool.ads import HELD
 from htmedic.pool.clauses import Release
 from htmedic.pool.holds import BY_A_NODE, Cause, Diagnosis
 from htmedic.pool.inspections import DISK, MEMORY, Inspection
+from htmedic.pool.jobs import ACTIVE
 
 _ON_THE_ACCESS_POINT = {7: "scheduler", 12: "local"}
 _LEFT_TO_A_LADDER = (Action.INHERIT, Action.REMOVE, Action.RESUBMIT, Action.HOLD, Action.VACATE)
@@ -61,4 +62,6 @@ def _manages_itself_with(rule: Rule, job: Inspection, diagnosis: Diagnosis | Non
 
 def never_cloned(job: Inspection) -> Finding | None:
     """Holds for a person's request too."""
-    return finding("uncloneable", kind=job.uncloneable) if job.uncloneable else None
+    if job.uncloneable is None:
+        return None
+    return finding("uncloneable" if job.ad.state in ACTIVE else "cannot_return", kind=job.uncloneable)

@@ -11,6 +11,7 @@ MEMORY, DISK = "RequestMemory", "RequestDisk"
 JOB_DURATION, EXECUTE_DURATION = "AllowedJobDuration", "AllowedExecuteDuration"
 MAX_RETRIES = "JobMaxRetries"
 AVOID = "HTMedicAvoid"
+UNSTARTED_COPY = "unstarted_copy"  # a kind of job that is never cloned
 UNMATCHED_UNIVERSES = (7, 9, 12)  # scheduler, grid and local
 
 NODE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,252}")  # it goes into an expression, and comes from a job's ad

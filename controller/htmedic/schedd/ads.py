@@ -12,7 +12,7 @@ from htmedic.diagnosis.expressions.releasing import RELEASE_ATTRIBUTES, coming_r
 from htmedic.diagnosis.expressions.site import NO_POLICY, SitePolicy
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED, TRANSFERRING_OUTPUT, WAITING, JobAd
 from htmedic.pool.counters import is_dagman
-from htmedic.pool.inspections import Flaw, Inspection, Unreadable
+from htmedic.pool.inspections import UNSTARTED_COPY, Flaw, Inspection, Unreadable
 from htmedic.pool.jobs import LocalId
 from htmedic.pool.programs import mark_of, program_of
 from htmedic.schedd.clues import FOR_CLUES, clues_in
@@ -24,6 +24,7 @@ from htmedic.schedd.steering import avoided_nodes
 from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, integer, moment, text, value
 
 RESUBMIT_OF = "HTMedicResubmitOf"
+INERT = "HTMedicInert"  # true of a copy that htmedic has not yet started
 FACTORY_SIZES = "HTMedicFactoryMemory"
 UNREADABLE = "HTMedicUnreadable"  # only in our copy of an ad: a flaw, and the attributes that had to be left out
 
@@ -41,7 +42,7 @@ _FOR_RULES = """
     CommonInputFiles CommonInputCatalogs
     WantParallelScheduling JobMaterializeDigestFile TransferringInput TransferringOutput JobMaxRetries HTMedicAvoid
 """.split()
-INSPECTED = [*TRACKED, *_FOR_RULES, *RELEASE_ATTRIBUTES, *LADDER_ATTRIBUTES, RAISED_FROM]
+INSPECTED = [*TRACKED, *_FOR_RULES, INERT, *RELEASE_ATTRIBUTES, *LADDER_ATTRIBUTES, RAISED_FROM]
 
 # A job is left to people if one of these cannot be read. A call compares those of the first line with what was judged.
 _COMPARED = "QDate EnteredCurrentStatus NumHolds HoldReasonCode".split()
@@ -225,6 +226,8 @@ def _releases_itself(ad: ClassAd) -> bool:
 
 
 def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:
+    if job.resubmit_of and value(ad, INERT) is True:
+        return UNSTARTED_COPY
     if job.dag_id is not None:
         return "dag_node"
     if "@" in (job.owner or ""):  # a clone would belong to its namesake in the schedd's own domain

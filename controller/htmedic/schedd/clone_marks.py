@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from htmedic.policy.decisions import Change
 from htmedic.pool.ads import COMPLETED, HELD, REMOVED
-from htmedic.schedd.ads import RESUBMIT_OF, UNREADABLE
+from htmedic.schedd.ads import INERT, RESUBMIT_OF, UNREADABLE
 from htmedic.schedd.calls import NOTE, Call, Judged
 from htmedic.schedd.clone_ad import corrections, disarmed, inherited, safe_for_submit
 from htmedic.schedd.ladders import ON_EVICT, turning_off
@@ -13,7 +13,7 @@ from htmedic.schedd.queue import ClassAd, ScheddError
 from htmedic.schedd.reading import old_syntax
 from htmedic.schedd.values import integer, text, value
 
-JUDGED, TOKEN, READY, INERT = "HTMedicJudged", "HTMedicToken", "HTMedicReady", "HTMedicInert"
+JUDGED, TOKEN, READY = "HTMedicJudged", "HTMedicToken", "HTMedicReady"
 WAITING = f"{INERT} =?= true && JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
 AS_SUBMITTED = f"JobStatus == {HELD} && HoldReasonCode =?= 15"
 PIN = f'JobStatus == {REMOVED} && substr(RemoveReason,0,8) =?= "htmedic "'
@@ -79,6 +79,8 @@ def wanted_of(original: ClassAd, change: Change | None) -> dict[str, str]:
         raise ScheddError(
             "its ad cannot be read in full, so it cannot be copied; release it if it is held, or else submit it anew"
         )
+    if value(original, INERT) is True:
+        raise ScheddError("it is itself a copy that has not been started; resubmit its original instead")
     wanted = disarmed(inherited(original))
     if change:
         lowers = change.after < (change.before or 0)

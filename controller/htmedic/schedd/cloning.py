@@ -13,13 +13,12 @@ from collections import defaultdict
 from htmedic.policy.decisions import Outcome, Result
 from htmedic.pool.ads import HELD
 from htmedic.pool.inspections import DISK, EXECUTE_DURATION, JOB_DURATION, MEMORY
-from htmedic.schedd.ads import RESUBMIT_OF
+from htmedic.schedd.ads import INERT, RESUBMIT_OF
 from htmedic.schedd.calls import Call, Judged
 from htmedic.schedd.clone_ad import STASHES, corrections, inherited
 from htmedic.schedd.clone_marks import (
     AS_SUBMITTED,
     CLONE_FACTS,
-    INERT,
     NO_CLONE,
     NOT_UTF8,
     ORIGINAL_FACTS,

@@ -16,10 +16,10 @@ from htmedic.policy.decisions import Outcome, Result
 from htmedic.pool.ads import COMPLETED
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd import clone_marks as marks
-from htmedic.schedd.ads import RESUBMIT_OF, local_id
+from htmedic.schedd.ads import INERT, RESUBMIT_OF, local_id
 from htmedic.schedd.calls import Call, Judged
 from htmedic.schedd.clone_ad import STASHES, corrections
-from htmedic.schedd.clone_marks import AS_SUBMITTED, INERT, READY, SPARE, TOKEN, WAITING, is_ready, is_waiting, name_of
+from htmedic.schedd.clone_marks import AS_SUBMITTED, READY, SPARE, TOKEN, WAITING, is_ready, is_waiting, name_of
 from htmedic.schedd.constraints import these_jobs, to_change
 from htmedic.schedd.former_holds import persons_hold
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError, Verb
@@ -122,8 +122,6 @@ def _contenders(queue: Queue, jobs: Sequence[Judged], user: str, former: Callabl
 
 def _copy_for(call: Call) -> _Copy:
     original = classad2.ClassAd(call.ad_text)
-    if value(original, INERT) is True:
-        raise ScheddError("it was itself a clone that had not been started; bring back its original instead")
     wanted = marks.wanted_of(original, call.change)
     hold = call.reversal.former_hold if call.reversal else persons_hold(original)
     if hold is None:

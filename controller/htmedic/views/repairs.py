@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from htmedic.policy.decisions import Kind, Outcome
 from htmedic.pool.fates import Fate
+from htmedic.store.database import read_meta
 from htmedic.store.journal import Entry
 from htmedic.views.answers.repairs import JobNow, Repairs, RuleRepairs
 from htmedic.views.reading import Reader
@@ -17,6 +18,7 @@ _LAST_COPY = """
     ORDER BY id DESC
 """
 _STATE = "SELECT state FROM jobs WHERE (schedd, cluster, proc) = (?, ?, ?) AND submitted >= ? ORDER BY serial"
+_STATUS_LAG_S = 5
 _NOT_ABOUT_THE_JOB = (Kind.NONE, Kind.NOTIFY, Kind.SIZE_FACTORY)
 
 
@@ -47,7 +49,9 @@ def fate_of(reader: Reader, entry: Entry) -> str | None:
 
 
 def job_now(reader: Reader, entry: Entry) -> JobNow | None:
-    """None if nothing was done to the job, or if it is not in the store."""
+    """None if nothing was done to the job, or if the store has no news of it since."""
+    if 0 < read_meta(reader.db, "controller", {}).get("updated", 0) < entry.time - _STATUS_LAG_S:
+        return None
     if entry.decision.outcome is not Outcome.DONE or entry.decision.kind in _NOT_ABOUT_THE_JOB:
         return None
     cluster, proc = reader.db.execute(_LAST_COPY, (entry.lineage, entry.id)).fetchone() or (entry.cluster, entry.proc)

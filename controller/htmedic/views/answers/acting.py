@@ -101,7 +101,7 @@ class SkippedJob(Answer):
     state: str | None = None
     why: str
     refused: bool = False
-    """The new request is beyond every slot, or beyond what the token may ask."""
+    """It makes the whole a failure, as a request beyond every slot or beyond what the token may ask does."""
 
 
 class Preview(Answer):
@@ -134,6 +134,7 @@ class Applied(Answer):
     """Whole sentences: what was done, what was not, and what will be finished later."""
     action_id: int | None = None
     """What `undo` takes."""
+    can_undo: bool = False
 
 
 class RuleInForce(Answer):

@@ -1,16 +1,21 @@
 """What an action by hand will do, what cannot be taken back, and what came of it, as whole sentences."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from htmedic.policy.decisions import OF_FACTORIES, UNSETTLED, Change, Kind, Outcome
 from htmedic.policy.orders import Order
+from htmedic.pool.ads import JobAd
+from htmedic.pool.holds import HELD_BY_RULE, PEOPLES_CODES
 from htmedic.pool.jobs import ON_A_NODE, State
+from htmedic.views.answers.acting import SkippedJob
 from htmedic.views.wording.findings import UNCLONEABLE
 from htmedic.views.wording.requests import amount, command
 from htmedic_protocol.text import counted, listed
 
 _MOST_TOLD = 5
+_ITS_COPY = re.compile(r"(?<=already), as \S+$")
 _DONE = {
     Kind.RAISE_AND_RELEASE: "released",
     Kind.RELEASE: "released",
@@ -38,10 +43,17 @@ def unmade_jobs(order: Order) -> int | None:
     return jobs if isinstance(jobs, int) else None
 
 
+def ends_a_persons_hold(order: Order) -> bool:
+    ad, frees = order.job.ad, order.decision.kind in (Kind.RELEASE, Kind.RAISE_AND_RELEASE, Kind.RESUBMIT)
+    return frees and ad.hold_code in PEOPLES_CODES and ad.hold_subcode != HELD_BY_RULE
+
+
 def what_will_happen(orders: Sequence[Order]) -> list[str]:
     sentences = [f"{counted(len(own), 'job')} will be {done}{_requests(own)}." for done, own in _by_effect(orders)]
     if taken := sum(each.decision.kind is Kind.HOLD and each.job.ad.state is State.HELD for each in orders):
         sentences.append(f"{_jobs_are(taken)} held already, and will now stay so until a person says otherwise.")
+    if freed := sum(map(ends_a_persons_hold, orders)):
+        sentences.append(f"{_jobs_are(freed)} on hold by a person's choice, and will now be free to run.")
     for kind, own in _factories(orders):
         sentences.append(f"{_factory_of(own)}, with {_unmade(own)}, {_FACTORY[kind][0]}.")
     return sentences
@@ -65,9 +77,27 @@ def what_cannot_be_taken_back(orders: Sequence[Order]) -> list[str]:
     return sentences
 
 
-def what_is_left(whys: Iterable[str]) -> list[str]:
-    """`whys` has one reason for each job."""
-    return _told([f"{_jobs_are(count)} left out: {why}." for why, count in Counter(whys).most_common()])
+def what_is_left(left: Iterable[SkippedJob]) -> list[str]:
+    alike = Counter((job.state == "factory", _ITS_COPY.sub("", job.why)) for job in left)
+    sentences = []
+    for (is_factory, why), count in alike.most_common():
+        these = f"The factory of {counted(count, 'cluster')} is" if is_factory else _jobs_are(count)
+        sentences.append(f"{these} left out{':' if count == 1 else ', each because'} {why}.")
+    return _told(sentences)
+
+
+def what_becomes_of_dags(action: str, dags: int, nodes: Sequence[JobAd]) -> str:
+    """`nodes` are those in the queue that the action does not name."""
+    running = sum(node.state in ON_A_NODE for node in nodes)
+    queued = f"{counted(len(nodes), 'other job')} of {'it' if dags == 1 else 'them'} in the queue ({running:,} running)"
+    if action == "hold":
+        going_on = f", but {queued} will go on; hold --dag with the DAG's id holds those" * bool(nodes)
+        return f"{counted(dags, 'DAG')} will submit no more nodes{going_on}."
+    removed = f" HTCondor also removes {queued}, and those of any sub-DAG." * bool(nodes)
+    return (
+        f"This ends {counted(dags, 'DAG')}, whose nodes cannot come back, and whose later nodes will not run.{removed}"
+        " Submitted again, a DAG goes on from its rescue file."
+    )
 
 
 def what_factories_go_on_with(action: str, orders: Sequence[Order]) -> list[str]:

@@ -20,7 +20,16 @@ UNCLONEABLE = {
     "spooled": "a spooled job",
     "other_domain": "a job of a user in another domain",
     "unreadable": "a job whose ad cannot be read",
+    "unstarted_copy": "a copy that htmedic had not started",
 }
+_WAYS_BACK = {
+    "dag_node": "submit the DAG again, and its rescue file runs the node",
+    "unstarted_copy": "bring back its original instead",
+}
+COPY_BEING_MADE = (
+    "it is a copy that htmedic has not finished making; the controller finishes it or, with none running,"
+    " the next command that acts"
+)
 _FLAWS = {
     "unparsed": "HTCondor's bindings cannot parse {}",
     "unsearched": "many of its owner's jobs cannot be parsed, and they are still being sought",
@@ -204,6 +213,11 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "rate_limit": lambda limit, account: f"over the limit of {limit} actions a minute for {_ACCOUNTS[account]}",
     # Reasons to refuse a person.
     "no_advice": "no rule has anything to do",
+    "copy_being_made": COPY_BEING_MADE,
+    "cannot_return": lambda kind: (
+        f"it was {UNCLONEABLE[kind]}, which cannot be brought back; "
+        + _WAYS_BACK.get(kind, "its owner must submit it anew")
+    ),
     "held_already": "a person has held it already",
     "resubmitted_already": lambda cluster, proc=0: f"it has been resubmitted already, as {cluster}.{proc}",
     "would_double": "it is {state}; a copy would run beside it".format,

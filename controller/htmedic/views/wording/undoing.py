@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from htmedic.diagnosis.findings import finding
 from htmedic.policy.decisions import OF_FACTORIES, Kind, Outcome
 from htmedic.policy.orders import Order
 from htmedic.policy.reversals import Reversal
 from htmedic.pool.ads import RUNNING
 from htmedic.store.journal import Entry
+from htmedic.views.answers.acting import SkippedJob
 from htmedic.views.wording.by_hand import what_is_left, what_will_happen
-from htmedic.views.wording.findings import UNCLONEABLE
+from htmedic.views.wording.findings import words
 from htmedic.views.wording.requests import amount, command
 from htmedic_protocol.text import counted, shorten
 
@@ -36,10 +38,6 @@ _DEEDS = {
     Kind.VACATE: "vacated",
     Kind.NOTIFY: "sent a notice about",
 }
-_WAY_OUT = {
-    "dag_node": "submit the DAG again, and its rescue file runs the node",
-}
-_BACK = "it is back already"
 _MOST_STEPS = 6
 
 
@@ -62,12 +60,11 @@ def not_taken_back(entry: Entry) -> str:
 
 
 def undone_already(copy: str | None) -> str:
-    return f"{_BACK}, as {copy}" if copy else "that has been undone already"
+    return f"it is back already, as {copy}" if copy else "that has been undone already"
 
 
 def cannot_return(kind: str) -> str:
-    way_out = _WAY_OUT.get(kind, "its owner must submit it anew")
-    return f"it was {UNCLONEABLE[kind]}, which cannot be brought back; {way_out}"
+    return words(finding("cannot_return", kind=kind))
 
 
 def step(order: Order) -> str:
@@ -95,12 +92,13 @@ def warning(order: Order) -> str | None:
     return "it is running, and loses its progress" if stops else None
 
 
-def summary(entries: Sequence[Entry], orders: Sequence[Order], left: Sequence[str]) -> list[str]:
-    """`left` has the reason for each job that is left."""
+def summary(entries: Sequence[Entry], orders: Sequence[Order], left: Sequence[SkippedJob]) -> list[str]:
     first = entries[0]
     done = Counter(entry.decision.kind for entry in entries if entry.decision.outcome is Outcome.DONE)
     deeds = " and ".join(_deed(kind, count) for kind, count in done.items())
-    sentences = [f"In action {first.action_id}, {first.who} {deeds or 'changed no job that is known of'}."]
+    sentences = [
+        f"In action {first.action_id}, {first.who} {deeds or 'asked for a change that is not known to have been made'}."
+    ]
     steps = Counter(step(order) for order in orders if order.decision.kind not in OF_FACTORIES).most_common()
     sentences += [f"{counted(count, 'job')} will be {what}." for what, count in steps[:_MOST_STEPS]]
     if others := sum(count for _, count in steps[_MOST_STEPS:]):
@@ -110,7 +108,7 @@ def summary(entries: Sequence[Entry], orders: Sequence[Order], left: Sequence[st
         clusters = len({(order.schedd, order.job.ad.cluster) for order in returning})
         sentences.append(f"They return in {counted(clusters, 'new cluster')}, with their owner and batch.")
     sentences += what_will_happen([order for order in orders if order.decision.kind in OF_FACTORIES])
-    sentences += what_is_left(why.partition(", as ")[0] if why.startswith(_BACK) else why for why in left)
+    sentences += what_is_left(left)
     return sentences if orders or not left else [*sentences, "Undo can do nothing here."]
 
 
