@@ -36,7 +36,7 @@ def test_the_demo_repairs_a_job_and_every_command_can_look_at_it(tmp_path):
         assert any("undo" in hint for hint in hints)
         for hint in hints:
             done = subprocess.run(hint, shell=True, cwd="/", env={"PATH": os.defpath}, capture_output=True, text=True)
-            assert done.returncode == 0, (hint, done.stderr)
+            assert done.returncode == 0 and "CONDOR_CONFIG" not in done.stderr, (hint, done.stderr)
 
         def problems():
             return {group["problem"] for group in medic.get("problems")["groups"]}

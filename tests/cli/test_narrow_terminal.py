@@ -8,8 +8,11 @@ from pathlib import Path
 
 import click
 import pytest
+from rich.text import Text
 
 from htmedic.cli import htmedic as commands
+from htmedic.cli.output import paging_note, say
+from htmedic.cli.tables import laid_out
 from tests.support.untidy_pool import BAD, BATCH, GOOD, OWNER, SCHEDD, console_of, untidy_pool
 
 EVENTS = Path(__file__).parents[1] / "eventlog/specimens/htcondor-25.14.log"
@@ -121,3 +124,21 @@ def test_a_node_lists_the_jobs_that_failed_there_and_went_on_elsewhere(controlle
 def test_a_policy_is_listed_with_durations_as_they_are_written(terminal, tmp_path):
     (tmp_path / "policy.toml").write_text("")
     assert "after 2d" in " ".join(" ".join(terminal("policy", "check", "policy.toml")).split())
+
+
+@pytest.mark.parametrize("width", [20, 80, 10_000])
+def test_the_further_lines_of_a_cell_are_indented(width):
+    lines = [line.plain for line in laid_out(("ID", "REASON"), [[Text("1"), Text("held\nHold 15/0")]], width, True)]
+    assert lines[-1] == "    Hold 15/0"
+
+
+def test_a_size_is_not_parted_from_its_unit(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "12")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    say("back to 64 MB")
+    assert capsys.readouterr().err == "back to\n64 MB\n"
+
+
+def test_a_list_of_unknown_length_says_which_rows_these_are():
+    assert paging_note("actions", 0, 1, more=True).startswith("Row 1 of the actions; --offset 1")
+    assert paging_note("actions", 2, 2) == "Rows 3-4 of the actions."

@@ -96,6 +96,9 @@ def test_a_refresh_keeps_typing_ticks_and_selected_text(page, served):
     page.get_by_role("button", name="Remove 1 job").click()
     expect(page.get_by_role("dialog")).to_contain_text("Done for 1 job")
     assert served.ad(first)["JobStatus"] == REMOVED
+    page.get_by_role("dialog").get_by_role("button", name="Undo…").press("Enter")
+    expect(page.get_by_role("button", name="Undo for 1 job")).to_be_visible()
+    expect(page.get_by_role("button", name="Cancel")).to_be_focused()
 
 
 def test_a_changed_option_is_previewed_again_before_it_can_be_confirmed(page, served):

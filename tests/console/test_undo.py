@@ -72,3 +72,38 @@ def test_an_id_that_two_schedds_have_had_is_asked_about_and_an_unknown_one_keeps
     for query, status in (("job=99.0", 404), ("action=99", 404), ("job=nonsense", 400)):
         unknown = stored.web.get(f"/actions?{query}")
         assert unknown.status_code == status and 'href="/holds"' in unknown.text and 'name="job"' in unknown.text
+
+
+def test_a_bare_id_opens_no_page_while_it_could_mean_two_jobs(stored):
+    stored.report(schedds=[])
+    stored.job(2, state="completed", schedd=AP)
+    stored.job(2, schedd=OTHER_AP)
+    which = stored.web.get("/jobs/2.0")
+    assert which.status_code == 409 and "data-act" not in which.text
+    assert re.findall(r'href="/jobs/([^"]*)"', which.text) == [f"{AP}/2.0", f"{OTHER_AP}/2.0"]
+    past = stored.web.get("/jobs?offset=9999").text
+    assert "past the last page" in past and "No job matches" not in past
+
+
+def test_a_hosts_name_gets_no_capital_and_a_question_no_full_stop(stored):
+    stored.report(schedds=[])
+    stored.node("node2.example")
+    stored.entry(stored.job(2), reason="node2.example is to be avoided", automatic=True)
+    assert "node2.example is to be avoided" in stored.web.get("/actions").text
+    assert "node2.example?</p>" in stored.web.get("/nodes/nod2").text
+
+
+def test_an_edit_and_the_undo_of_a_removal_are_listed_as_what_was_asked_for(served):
+    operator, jobs = served.client_for("lister"), served.submit("listed", 2)
+    edit = operator.post("previews", json={"action": "edit", "selection": {"ids": jobs}, "memory_mb": 2048})
+    apply(operator, edit.json())
+    apply(operator, preview(operator, "remove", ids=jobs))
+    apply(operator, undo(operator).json())
+    assert re.findall(r"<b>(\w+)</b>", page(served, operator, who="lister").text)[:3] == ["Undo", "Remove", "Edit"]
+    assert [each["kind"] for each in served.get("actions", who="lister")["actions"]][::2] == [
+        "resubmit",
+        "remove",
+        "raise",
+    ]
+    listed = CliRunner().invoke(htmedic, ["actions", "--who", "lister", "--state-dir", str(served.state_dir)])
+    assert [line.split()[3] for line in listed.stdout.splitlines()[1:]] == ["undo", "remove", "edit"]

@@ -157,6 +157,7 @@ def test_the_operator_is_warned_of_jobs_that_would_have_no_node(busy_pool):
     assert choose(pool, BAD, HOUR).warnings == [
         f"Jobs such as {pool.schedd.name}#1.0 fit no other node, and will wait until the end."
     ]
+    assert "#1.0 fit no other node" in choose(pool, BAD, 2 * HOUR, dry_run=True).warnings[0]
     assert "no other node" in choose(pool, OTHER, HOUR, dry_run=True).warnings[0]
 
 

@@ -82,6 +82,13 @@ def test_the_commands_work_with_no_controller_and_the_end_holds_without_one(pool
     assert "nothing was done" in medic.run("nodes", "avoid", "node2", status=2).stderr
     assert medic.json("nodes", "avoid", f"slot1@{NODE2}", "-y", "--reason", 'say "no"')["done"] == 1
     assert medic.wait_for_action(pinned)["reason"] == f'{NODE2} is to be avoided (say "no")'
+    assert f"{pinned} fit no other" in medic.json("nodes", "avoid", "node2", "--for", "2d", "--dry-run")["warnings"][0]
+    assert medic.run("remove", pinned, "-y") and medic.run("undo", "-y")
+    pinned = medic.job(pinned)["lineage"][-1]
+    wait_for(
+        lambda: NODE2 in printed(pool, pinned, "Requirements") and "HTMedicOriginalRequirements" in pool.ad(pinned),
+        "the copy to be steered",
+    )
     pool.on(pinned, "alice", "condor_release")
     medic.stop(signal.SIGKILL)
     assert f"keeps it off every node that suits it: off {NODE2}" in medic.run("why", pinned).stdout

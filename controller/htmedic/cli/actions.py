@@ -87,10 +87,11 @@ def _groups_table(groups: Iterable[ActionGroup]) -> Table:
         outcomes = [Text(f"{count:,} " * several) + coloured(name) for name, count in group.outcomes.items()]
         if group.undone:
             outcomes.append(Text(f"{group.undone:,} " * (group.undone < group.count) + "undone"))
-        detail = entry.detail if not several else group.new_jobs and f"resubmitted as {group.new_jobs}"
+        action, became = entry.shown_as or ", ".join(group.kinds), "back" if entry.shown_as == "undo" else "resubmitted"
+        detail = entry.detail if not several else group.new_jobs and f"{became} as {group.new_jobs}"
         what = plain(f"{group.jobs}: {entry.reason}" + (f" — {detail}" if detail else ""))
         what += _then(fates_text(group.fates) if several else result_text(entry))
-        return entry.action_id, clock(entry.time), ", ".join(group.kinds), Text(", ").join(outcomes), _by(entry), what
+        return entry.action_id, clock(entry.time), action, Text(", ").join(outcomes), _by(entry), what
 
     return table((">ID", "TIME", "ACTION", "OUTCOME", "BY", "JOBS AND REASON"), map(row, groups), wrap_last=True)
 
@@ -100,7 +101,7 @@ def actions_table(entries: Iterable[JournalEntry], with_job: bool = True, with_e
         lines = [plain(entry.reason + (f" — {entry.detail}" if entry.detail else "")) + _then(result_text(entry))]
         lines += [plain(fact, "dim") for fact in entry.evidence] * with_evidence
         job = [entry.job] * with_job
-        what = entry.kind, coloured(entry.outcome), _by(entry), Text("\n").join(lines)
+        what = entry.shown_as or entry.kind, coloured(entry.outcome), _by(entry), Text("\n").join(lines)
         return entry.action_id, clock(entry.time), *job, *what
 
     return table(

@@ -11,7 +11,7 @@ from htmedic.cli.output import say
 from htmedic.operations.regrouping import look_at_each, regrouped, worth_a_look
 from htmedic.views import NotFound
 from htmedic.views.answers.jobs import JobDetail
-from htmedic.views.answers.pool import Me
+from htmedic.views.answers.pool import Me, Status
 from htmedic.views.answers.problems import Problems
 from htmedic.views.answers.why import Told, Why
 from htmedic.views.selection import Selection
@@ -43,7 +43,7 @@ class Asker(ExitStack):
         if self._looker:
             told = told._replace(why=self._looker.closer(told))
             for reason in self._looker.unreachable.values():
-                self._say_once(f"{_NOT_READ}: {reason}")
+                self._say_not_read(reason)
         return told
 
     def many(self, selection: Selection, since: float | None = None) -> Problems:
@@ -119,9 +119,19 @@ class Asker(ExitStack):
             from htmedic.operations.looking_closer import Looker
             from htmedic.schedd.condor import CondorSite
         except (ImportError, HtmedicError) as error:
-            self._say_once(f"{_NOT_READ}: {error}")
+            self._say_not_read(str(error))
             return None
         return self.enter_context(Looker(CondorSite(), self._ask))
+
+    @cached_property
+    def _is_simulated(self) -> bool:
+        with suppress(HtmedicError):
+            return bool(self._client and self._client.get(Status, "status").simulated)
+        return False
+
+    def _say_not_read(self, reason: str) -> None:
+        if not self._is_simulated:  # its jobs have no files, and no HTCondor is needed
+            self._say_once(f"{_NOT_READ}: {reason}")
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

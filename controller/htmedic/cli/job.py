@@ -9,7 +9,7 @@ from rich.text import Text
 from htmedic.cli.actions import actions_table
 from htmedic.cli.client import job_path, read
 from htmedic.cli.options import json_option, state_dir_option
-from htmedic.cli.output import Cell, age, clock, coloured, console, plain, print_json, size, table
+from htmedic.cli.output import Cell, age, clock, coloured, console, labelled, plain, print_json, size, table
 from htmedic.views import job as view
 from htmedic.views.answers.jobs import AttemptDetail, JobDetail, SamplePoint, TreeProcess
 from htmedic.views.timeline import nested
@@ -21,6 +21,7 @@ from htmedic_protocol.units import format_duration
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
+_MARGIN = Text("  ")
 
 
 @click.command()
@@ -44,14 +45,16 @@ def job(job_id: str, points: int, state_dir: Path, as_json: bool) -> None:
         Text.assemble(plain(f"Job {answer.id}", "bold"), "  ", coloured(answer.state), f" for {age(answer.since)}")
     )
     for line in _facts(answer):
-        out.print(plain(f"  {line}"))
+        out.print(labelled(_MARGIN, line))
+    if len(answer.lineage) > 1:
+        out.print(labelled(_MARGIN + "lineage: ", " → ".join(answer.lineage)))
     for attempt in answer.attempts:
         out.print()
         out.print(_title(attempt))
         for line in _figures(attempt):
-            out.print(plain(f"  {line}"))
+            out.print(labelled(_MARGIN, line))
         if attempt.diagnosis:
-            out.print(plain(f"  {'verdict: ' * bool(attempt.verdict)}{attempt.diagnosis}", "bold"))
+            out.print(labelled(_MARGIN, plain("verdict: " * bool(attempt.verdict) + attempt.diagnosis, "bold")))
         if attempt.processes:
             rows = _forest(attempt.processes)
             out.print(Padding.indent(table((">PID", "S", ">MEMORY", ">CPU", "COMMAND"), rows), 2))
@@ -77,8 +80,6 @@ def _facts(job: JobDetail) -> Iterator[str]:
         yield job.reason
     if job.cool_down_until and job.cool_down_until > time.time():
         yield f"cooling down until {clock(job.cool_down_until)}"
-    if len(job.lineage) > 1:
-        yield "lineage: " + " → ".join(job.lineage)
 
 
 def _title(attempt: AttemptDetail) -> Text:

@@ -46,7 +46,11 @@ def _json_value(answer: Any) -> object:
 
 
 def say(message: str) -> None:
-    click.echo(printable(message), err=True)
+    """On a terminal it is wrapped at spaces, unless it is indented, as a command to paste is."""
+    lines = [printable(message)]
+    if sys.stderr.isatty() and not message.startswith(" "):
+        lines = [line.plain for line in hanging(Text(), plain(message), shutil.get_terminal_size().columns)]
+    click.echo("\n".join(lines), err=True)
 
 
 def plain(value: Cell, style: str = "") -> Text:
@@ -105,9 +109,12 @@ def paging_note(things: str, offset: int, shown: int, total: int | None = None, 
     end, of = offset + shown, "" if total is None else f" of {total:,}"
     if offset and not shown:
         return f"--offset {offset} is past the last{of or ' of the'} {things}."
+    rows = f"{offset + 1:,}-{end:,}{of} {things}"
+    if total is None:
+        rows = (f"Rows {offset + 1:,}-{end:,}" if shown > 1 else f"Row {end:,}") + f" of the {things}"
     if more or end < (total or 0):
-        return f"{offset + 1:,}-{end:,}{of} {things}; --offset {end} or a larger --limit shows more."
-    return f"{offset + 1:,}-{end:,}{of} {things}." if offset else None
+        return f"{rows}; --offset {end} or a larger --limit shows more."
+    return f"{rows}." if offset else None
 
 
 def print_long_table(headings: Sequence[str], rows: Iterable[Sequence[object]], cut: bool = True) -> None:

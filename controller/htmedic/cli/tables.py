@@ -1,5 +1,6 @@
 """Lays rows out in a width. Nothing but the end of a row's last cell is ever cut, and no word is split that could fit."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
@@ -8,6 +9,7 @@ from rich.text import Text
 _GAP, _INDENT = 2, 4
 LEAST_ROOM = 24  # for the last column, beside the others
 _BRIEF_LINES = 2
+_BETWEEN_WORDS = re.compile(r"\n| (?![KMGT]B\b)")  # a size keeps its unit
 
 
 def laid_out(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int, whole: bool) -> Iterator[Text]:
@@ -17,7 +19,7 @@ def laid_out(headings: Sequence[str], rows: Sequence[Sequence[Text]], width: int
     right = [heading.startswith(">") for heading in headings]
     start = sum(widths[:-1]) + _GAP * len(widths[:-1])
     room = width - start
-    if widths[-1] <= room:
+    if widths[-1] <= room and not any("\n" in row[-1].plain for row in rows):
         yield from (_columns(row, widths, right) for row in (names, *rows))
     elif room >= LEAST_ROOM and all(cell_len(word) < room for row in rows for word in row[-1].plain.split()):
         for row in (names, *rows):
@@ -53,7 +55,7 @@ def _fields(names: Sequence[Text], cells: Sequence[Text], room: int, whole: bool
     for name, cell in zip(names, cells, strict=True):
         if cell.plain not in ("", "-"):
             field = Text.assemble((f"{name.plain.lower()}: " * bool(name.plain), "dim"), cell)
-            if lines and lines[-1].cell_len + _GAP + field.cell_len <= room:
+            if lines and "\n" not in cell.plain and lines[-1].cell_len + _GAP + field.cell_len <= room:
                 lines[-1].append(" " * _GAP).append_text(field)
             else:
                 lines += _wrapped(field, room, whole or cell is not cells[-1])
@@ -61,10 +63,11 @@ def _fields(names: Sequence[Text], cells: Sequence[Text], room: int, whole: bool
 
 
 def _wrapped(text: Text, room: int, whole: bool) -> list[Text]:
-    """At spaces. Unless `whole`, only the first lines are kept."""
+    """At spaces and line ends. Unless `whole`, only the first lines are kept."""
     breaks, used, offset = [], 0, 0
-    for word in text.plain.split(" "):
-        if used and used + cell_len(word) >= room:  # which leaves a column for the ellipsis
+    for word in _BETWEEN_WORDS.split(text.plain):
+        is_too_long = used + cell_len(word) >= room  # which leaves a column for the ellipsis
+        if used and (is_too_long or text.plain[offset - 1] == "\n"):
             breaks.append(offset)
             used = 0
         used, offset = used + cell_len(word) + 1, offset + len(word) + 1

@@ -112,7 +112,16 @@ def _to_act_on(reader: Reader, query: queries.JobsQuery, listed: int) -> dict[st
 
 @router.get("/jobs/{id}")
 def bare_job_page(page: Page, id: str) -> Response:
-    return page.go_to_job(jobs.job_id(jobs.find_job(page.reader, id)))
+    """A page has buttons, so it asks even where only one of the jobs with this id is still in a queue."""
+    choices = []
+    for each in actions.jobs_called(page.reader, id):
+        with suppress(NotFound):  # it is only in the journal
+            choices.append(jobs.listed_job(jobs.find_job(page.reader, each)))
+    if len(choices) < 2:
+        return page.go_to_job(jobs.job_id(jobs.find_job(page.reader, id)))
+    response = page.show("error", code_shown=409, detail=f"{id} is on more than one schedd", choices=choices)
+    response.status_code = 409
+    return response
 
 
 @router.get("/jobs/{schedd:path}/{local_id}")

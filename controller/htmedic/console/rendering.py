@@ -1,5 +1,6 @@
 """Pages from templates. Every value is escaped, and stripped of the characters that would reorder a line."""
 
+import re
 import shlex
 import time
 from functools import partial
@@ -26,6 +27,7 @@ from htmedic_protocol.text import counted, printable, shorten
 from htmedic_protocol.units import format_duration, format_size
 
 _UNKNOWN = "\N{EN DASH}"
+_A_NAME = re.compile(r"htmedic|\S*([\d_@#]|\.\w)")  # such as a host's, which a capital would change
 
 
 def _shown(value: object) -> object:
@@ -66,7 +68,8 @@ _templates.filters |= {
     "cores": lambda cores: _UNKNOWN if cores is None else f"{cores:,.{2 if cores < 10 else 0}f}",
     "hours": lambda hours: f"{hours:,.{0 if hours >= 100 or not hours else 1 if hours >= 1 else 3}f}",
     "duration": lambda seconds: _UNKNOWN if seconds is None else format_duration(seconds),
-    "sentence": lambda text: text if text.startswith("htmedic") else text[:1].upper() + text[1:],
+    "sentence": lambda text: text if _A_NAME.match(text) else text[:1].upper() + text[1:],
+    "full_stop": lambda text: text if text.endswith((".", "?", "!")) else f"{text}.",
     "words": lambda name: name.replace("_", " "),
     "local_id": lambda job_id: job_id.rpartition("#")[2],
     "job_path": job_path,

@@ -125,7 +125,7 @@ class NodeChooser:
             if choice.until:
                 work.opted_out = len(await ask(reading.local_ids, f"{OPTED_OUT} && {steering.lacking()}"))
                 if examples := sorted(dict(reversed(work.jobs)).items())[:_CLUSTERS_TRIED]:
-                    work.stranded = await ask(stranding.stranded, examples, self._avoided_with(choice))
+                    work.stranded = await ask(stranding.stranded, examples, choice.node, self._avoided_with(choice))
         except ScheddError as error:
             work.error = str(error)
         return work

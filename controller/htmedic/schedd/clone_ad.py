@@ -4,6 +4,7 @@ import re
 
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.reading import old_syntax
+from htmedic.schedd.steering import unsteered
 
 _EXACT = """
     ClusterId ProcId GlobalJobId QDate ServerTime MyType TargetType User OsUser JobStatus EnteredCurrentStatus
@@ -47,7 +48,7 @@ def inherited(ad: ClassAd) -> dict[str, str]:
     """By name, in old ClassAd syntax. An undefined attribute is as good as an absent one."""
     return {
         name: source
-        for name, source in old_syntax(ad).items()
+        for name, source in unsteered(old_syntax(ad)).items()
         if name.lower() not in _DROPPED
         and _NAME.fullmatch(name)
         and not _FAMILIES.match(name)

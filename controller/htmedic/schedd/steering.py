@@ -15,6 +15,7 @@ from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue
 
 _ORIGINAL = "HTMedicOriginalRequirements"
+_SPELLINGS = ("=!=", "isnt")
 STEERING = ("Requirements", AVOID)
 _TERM = re.compile(rf'Machine == "({NODE_NAME.pattern})" && time\(\) < (\d{{1,12}})')
 
@@ -26,11 +27,27 @@ def avoided_nodes(ad: ClassAd) -> Avoid:
 
 
 def steer(queue: Queue, conditions: dict[LocalId, Condition], avoid: Avoid) -> None:
-    terms = [
+    source = avoiding(avoid)
+    queue.edit(these_jobs_if(conditions), AVOID, source)
+    (_put_back if source == "false" else _consult)(queue, conditions)
+
+
+def avoiding(avoid: Avoid) -> str:
+    """The value of our attribute."""
+    terms = (
         f'(TARGET.Machine == "{node}" && time() < {until:d})' for node, until in avoid if NODE_NAME.fullmatch(node)
-    ]
-    queue.edit(these_jobs_if(conditions), AVOID, " || ".join(terms) or "false")
-    (_consult if terms else _put_back)(queue, conditions)
+    )
+    return " || ".join(terms) or "false"
+
+
+def unsteered(sources: dict[str, str]) -> dict[str, str]:
+    """A job's attributes, in old syntax, with Requirements as before the steering, unless the owner has edited them."""
+    if original := sources.get(_ORIGINAL):
+        ours = [f"({original}) && (MY.{AVOID} {spelt} true)" for spelt in _SPELLINGS]
+        return sources | {
+            name: original for name in sources if name.lower() == "requirements" and sources[name] in ours
+        }
+    return sources
 
 
 def _consult(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
@@ -54,7 +71,7 @@ def _put_back(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
         if _ORIGINAL in ad and _consults_it(ad):
             local_id = ad["ClusterId"], ad["ProcId"]
             alike[_old_syntax(ad, _ORIGINAL)][local_id] = conditions[local_id]
-    ours = (f'strcat("(", unparse({_ORIGINAL}), ") && (MY.{AVOID} {spelt} true)")' for spelt in ("=!=", "isnt"))
+    ours = (f'strcat("(", unparse({_ORIGINAL}), ") && (MY.{AVOID} {spelt} true)")' for spelt in _SPELLINGS)
     unchanged = " || ".join(f"unparse(Requirements) =?= {each}" for each in ours)
     for source, jobs in alike.items():
         queue.edit(f"{these_jobs_if(jobs)} && ({unchanged})", "Requirements", source)

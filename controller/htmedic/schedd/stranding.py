@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import classad2
 
-from htmedic.pool.inspections import MEMORY, NODE_NAME
+from htmedic.pool.inspections import AVOID, MEMORY, NODE_NAME
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import job_ad
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import Fitting, SlotFinder
 from htmedic.schedd.queue import Queue
+from htmedic.schedd.steering import avoided_nodes, avoiding
 from htmedic.schedd.values import text
 from htmedic.schedd.watchdog import watched
 
@@ -19,15 +20,20 @@ def machines(queue: Queue) -> set[str]:
     return {name.lower() for ad in queue.slots("true", ["Machine"]) if (name := text(ad, "Machine"))}
 
 
-def stranded(queue: Queue, wanted: Sequence[LocalId], avoided: Sequence[str]) -> list[LocalId]:
-    """Those of the jobs that fit an empty slot, but only on the avoided nodes. It gives up after a few seconds."""
-    elsewhere = "".join(f' && TARGET.Machine != "{node}"' for node in avoided if NODE_NAME.fullmatch(node))
+def stranded(queue: Queue, wanted: Sequence[LocalId], node: str, avoided: Sequence[str]) -> list[LocalId]:
+    """Those of the jobs that fit an empty slot, but only on the avoided nodes. It gives up after a few seconds.
+
+    A job that is kept off `node` already is judged as if it were not, as its wait is about to be renewed.
+    """
+    elsewhere = "".join(f' && TARGET.Machine != "{each}"' for each in avoided if NODE_NAME.fullmatch(each))
     as_they_are, steered = [], []
     for ad in watched(queue.query(these_jobs(wanted))):
         if "Requirements" in ad and (job := job_ad(ad)):
-            copy = classad2.ClassAd(repr(ad))
+            freed = classad2.ClassAd(repr(ad))
+            freed[AVOID] = classad2.ExprTree(avoiding(tuple(pair for pair in avoided_nodes(ad) if pair[0] != node)))
+            copy = classad2.ClassAd(repr(freed))
             copy["Requirements"] = classad2.ExprTree(f"({ad.lookup('Requirements')!r}){elsewhere}")
-            as_they_are.append(Fitting(ad, job, MEMORY))
+            as_they_are.append(Fitting(freed, job, MEMORY))
             steered.append(Fitting(copy, job, MEMORY))
     finder = SlotFinder()
     finder.look_up(queue, steered)

@@ -42,6 +42,7 @@ def shown(entry: Entry) -> JournalEntry:
         **entry._asdict(),
         job=entry.job,
         kind=decision.kind.value,
+        shown_as=_shown_as(entry),
         outcome=decision.outcome.value,
         reason=reason_text(decision.reason),
         rule=decision.rule,
@@ -50,6 +51,13 @@ def shown(entry: Entry) -> JournalEntry:
         new_job=entry.new_job,
         can_undo=entry.is_reversible and not entry.undone,
     )
+
+
+def _shown_as(entry: Entry) -> str | None:
+    if entry.undoes:
+        return "undo"
+    by_hand = entry.action_id is not None and entry.decision.rule is None
+    return "edit" if by_hand and entry.decision.kind in (Kind.RAISE, Kind.LOWER) else None
 
 
 def followed(reader: Reader, entry: Entry) -> JournalEntry:

@@ -3,11 +3,12 @@ import { byId, element, root } from "./common.js";
 import { refresh } from "./live.js";
 
 const SLOW_MS = 5000;
+const A_NAME = /^(htmedic|\S*([\d_@#]|\.\w))/; // such as a host's, which a capital would change
 const [dialog, form, options, note, confirm, close] = ["", "-form", "-options", "-note", "-confirm", "-close"].map((part) => byId(`dialog${part}`));
 let opening = 0;
 
 export const paragraph = (text, className = "") => element("p", className, text);
-export const sentence = (text) => (text.startsWith("htmedic") ? text : text[0].toUpperCase() + text.slice(1)).replace(/[^.?!]$/, "$&.");
+export const sentence = (text) => (A_NAME.test(text) ? text : text[0].toUpperCase() + text.slice(1)).replace(/[^.?!]$/, "$&.");
 
 /** Why a request failed and, if the sign-in has ended, the way to go on without losing what was typed. */
 export function problem(error) {
@@ -31,6 +32,7 @@ export function openDialog(fields = []) {
   options.replaceChildren(...fields.map(field));
   options.hidden = !fields.length;
   form.oninput = null;
+  if (dialog.open) close.focus(); // or one more Enter would confirm what has not been read
   const inputs = [...options.querySelectorAll("input")];
   const showButton = () => confirm.setAttribute("aria-disabled", Boolean(running || offer?.disabled));
   const conversation = {

@@ -33,7 +33,7 @@ export function planned(preview) {
     ...sentences(preview.summary, "lead"),
     ...sentences(preview.irreversible, "banner grave"),
     ...sentences(preview.warnings, "banner"),
-    ...sentences(tally(preview.jobs.map((job) => job.kind !== "remove" && job.warning)).map(([text, count]) => `${counted(count, "job")}: ${text}`), "banner"),
+    ...sentences(tally(preview.jobs.map((job) => job.kind !== "remove" && job.warning)).map(([text, count]) => `For ${count > 1 ? "each of " : ""}${counted(count, "job")}: ${text}`), "banner"),
     ...(preview.jobs.length ? [paragraph(`Only these jobs are acted on, and any that changes meanwhile is left. ${whose}`, "muted")] : []),
     ...table(preview.jobs, (job) => [link(job.id), job.owner ?? "", badge(job.state), `${job.kind.replaceAll("_", " ")}: ${job.reason}`]),
     ...(preview.skipped.length ? [element("h3", "", `${counted(preview.skipped.length, "job")} left out`)] : []),

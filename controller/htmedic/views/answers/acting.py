@@ -29,6 +29,8 @@ class JournalEntry(Answer):
     new_job: str | None
     action_id: int | None = None
     """Shared by the entries of one action by hand. Null for a rule's own."""
+    shown_as: str | None = None
+    """`undo` or `edit`, where a person asked for that. `kind` says how it was done, such as `resubmit` or `raise`."""
     undone: bool = False
     can_undo: bool = False
     """It is of a kind that `undo` takes back, and has not been."""
