@@ -80,9 +80,9 @@ function offerAction(request) {
     dialog.underWay("The schedd is slow to answer. htmedic goes on, and the Actions page will show the outcome.");
     try {
       const answer = await api(`previews/${key}/apply${again ? "?again=true" : ""}`, {});
-      const { title, body, changed } = applied(answer);
+      const { title, body } = applied(answer);
       const undo = { label: "Undo…", run: () => offerAction({ action: "undo", undo: answer.action_id }) };
-      dialog.show(title, body, changed && answer.action_id && action !== "undo" ? undo : null, true);
+      dialog.show(title, body, answer.can_undo ? undo : null, true);
       document.dispatchEvent(new Event("acted"));
     } catch (error) {
       if (error.refused && !again) fail(error);

@@ -56,5 +56,5 @@ export function applied({ results, summary }) {
     ...(pending.length ? [lookAtActions("will show the outcome. htmedic finishes this by itself once the schedd answers, so do not repeat it.")] : []),
     ...table(ordered, (each) => [link(each.id), badge(each.outcome), each.new_job ? element("span", "", "now ", link(each.new_job)) : (each.detail ?? "")]),
   ];
-  return { title, body, changed: done.length > 0 };
+  return { title, body };
 }
