@@ -144,6 +144,12 @@ def test_entries_made_since_its_backup_are_carried_into_the_restored_store(relea
     with closing(open_store(folder)) as db:
         journal = Journal(db)
         journal.write([journal.order_of(next(journal.entries("kind != 'none'")))], demo[1])
-    before = PRESENT.json("actions", "--all", "--state-dir", folder)
+
+    def entries():
+        """Without what became of their jobs, which are as the backup has them."""
+        listed = PRESENT.json("actions", "--all", "--state-dir", folder)["actions"]
+        return [entry | {"fate": None, "job_now": None} for entry in listed]
+
+    before = entries()
     PRESENT.run("restore", demo[0].parent / "backup.tar.gz", "--state-dir", folder)
-    assert PRESENT.json("actions", "--all", "--state-dir", folder) == before
+    assert entries() == before

@@ -71,8 +71,10 @@ def test_a_frozen_controller_is_shown_everywhere_and_takes_only_a_pause(acting):
         assert acting.api.post("pause").json()["paused"]["who"] == "local"
         assert acting.api.post("resume").status_code == 503
     finally:
+        woken = time.time()
         acting.child.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: acting.get("status")["silent_s"] is None, "the alarm to end")
+    wait_for(lambda: acting.get("status")["updated"] > woken, "it to store its status again")
+    assert acting.get("status")["silent_s"] is None
     assert acting.get("status")["mode"] == "paused"
     assert acting.api.post("resume").json() == {"paused": None}
 

@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from htmedic.cli import htmedic
 from htmedic.export.outbox import OUTBOX_FILE, Outbox
 from htmedic.ingest.enrolment import Enrolment, controller_keys
+from htmedic.policy.decisions import Result
 from htmedic.store.backup import finish_restore, stage_restore
 from htmedic.store.database import connect, open_store, read_meta, transaction, write_meta
 from htmedic.store.history import HistoryWriter
@@ -129,7 +130,7 @@ def test_an_order_that_was_under_way_during_the_backup_is_not_taken_up_again(sta
         add_entry(state, 150, schedd="ap", proc=proc, outcome="pending")
     command("backup", tmp_path / "b.tar.gz", "--state-dir", state)
     with closing(open_store(state)) as db:
-        Journal(db).settle([(Journal(db).unsettled("ap")[0].id, "done", "resubmitted as 9.0", 9)], 151)
+        Journal(db).settle([Result(Journal(db).unsettled("ap")[0].id, "done", "resubmitted as 9.0", 9)], 151)
     command("restore", tmp_path / "b.tar.gz", "--state-dir", state)
     with closing(open_store(state)) as db:
         rows = db.execute("SELECT proc, outcome, new_cluster, settled FROM journal WHERE schedd = 'ap' ORDER BY id")
