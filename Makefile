@@ -4,10 +4,11 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_BINDINGS = 24.0.20
 # The real-pool tests whose outcome depends on the version of the daemons, and of the bindings.
-ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk advice factories why_idle saved_ads
+ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk advice saved_ads
+ALSO_ON_25 = tests/real_pool/test_why_idle.py::test_a_users_own_limit_on_the_schedd_is_named
 ON_OLDEST = advice contract doctor record resubmit prevention_nodes
 
-.PHONY: install dev demo test test-25 test-oldest-bindings test-fleet test-faults test-cgroup2 lint lint-ansible bench
+.PHONY: install dev demo test test-long test-25 test-oldest-bindings test-fleet test-faults test-cgroup2 lint lint-ansible bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -32,8 +33,11 @@ demo: install
 test: dev
 	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)
 
+test-long: dev
+	$(BIN)/pytest -m long $(ARGS)
+
 test-25: dev
-	SUITE=forky $(BIN)/pytest --numprocesses 2 --dist loadfile $(or $(ARGS),$(ON_25:%=tests/real_pool/test_%.py))
+	SUITE=forky $(BIN)/pytest --numprocesses 2 --dist loadfile $(or $(ARGS),$(ON_25:%=tests/real_pool/test_%.py) $(ALSO_ON_25))
 
 $(VENV)/oldest-bindings: $(VENV)/.dev
 	$(BIN)/pip install --quiet --upgrade --no-deps --only-binary :all: --target $@ htcondor==$(OLDEST_BINDINGS)

@@ -1,6 +1,9 @@
+import pytest
+
 from benchmarks.detectors import simulate
 
 
+@pytest.mark.long
 def test_over_a_quarter_of_the_simulated_day_the_planted_faults_are_found_and_no_healthy_job_is_acted_on():
     day = simulate(seed=1, scale=0.25)
     assert day["healthy"] >= 2000 and day["healthy_acted_on"] == 0

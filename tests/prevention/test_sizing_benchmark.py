@@ -14,6 +14,7 @@ def scores(shape):
         yield [sizing.replay(jobs, asked, sizing.RULES[name]()) for name in ("htmedic", "percentile")]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shape", [shape for shape in sizing.SHAPES if shape != SUITS_THE_PERCENTILE])
 def test_the_percentile_rule_does_not_have_both_fewer_kills_and_less_waste(shape):
     assert all(ours["kills"] < theirs["kills"] or ours["waste"] < theirs["waste"] for ours, theirs in scores(shape))

@@ -135,6 +135,7 @@ def kills_in(pool, first_job, count):
     return kills
 
 
+@pytest.mark.long
 def test_sixty_undersized_siblings_on_four_slots_are_mostly_spared_and_the_next_sixty_cost_four_kills(
     pool, medic, submit
 ):
