@@ -11,10 +11,11 @@ from htmedic.cli import htmedic
 from htmedic.schedd.queue import ScheddError, Verb
 from htmedic.store import watched
 from htmedic.store.sums import DAY_S
+from htmedic.views.answers.report import Figure
 from htmedic.views.reading import open_reader
 from htmedic.views.report import report
 from htmedic.views.waste import waste
-from htmedic.views.wording.report import sections
+from htmedic.views.wording.report import change_text, sections
 from tests.console.filled_store import FilledStore
 from tests.support.busy_pool import Program
 from tests.support.virtual_pool import HOUR, MINUTE
@@ -125,6 +126,45 @@ def test_a_copys_own_first_hold_is_not_counted(virtual_pool):
     pool.by_hand("resubmit", job)
     pool.tend(10)
     assert list(report(pool.controller.reader, HOUR).holds_by_cause) == ["memory"]
+
+
+@pytest.mark.parametrize(("code", "cause"), [(15, "user"), (1, "user"), (13, "permanent")])
+def test_a_job_that_undo_brings_back_held_goes_on_spending_time_held(virtual_pool, code, cause):
+    pool = watching(virtual_pool, act=False)
+    held, _idle = pool.submit('Owner = "alice"; JobBatchName = "oops"', count=2)
+    pool.schedd.hold(held, code, *MISSING_INPUT[1:])
+    go_to(pool, HOUR / 2)
+    pool.controller.apply(pool.controller.preview("remove", batch="oops"))
+    pool.tend()
+    pool.controller.apply(pool.controller.preview_undo(None))
+    pool.tend()
+    go_to(pool, 2 * HOUR)
+    seen = report(pool.controller.reader, HOUR)
+    assert list(seen.holds_by_cause) == [cause] and both(seen.holds.held_hours) == about(1, 1)
+
+    release(pool, next(iter(pool.schedd.jobs.values())))
+    pool.tend()
+    go_to(pool, 3 * HOUR)
+    assert both(report(pool.controller.reader, HOUR).holds.held_hours) == about(0, 1)
+
+
+def test_a_copy_that_is_seen_before_its_making_is_settled_counts_only_if_it_stays_held(virtual_pool):
+    pool = watching(virtual_pool, act=False)
+    held, _idle = pool.submit('Owner = "alice"; JobBatchName = "oops"', count=2)
+    pool.schedd.hold(held, 15, 0, "submitted on hold")
+    pool.tend()
+    pool.controller.apply(pool.controller.preview("remove", batch="oops"))
+    pool.tend()
+    pool.controller.apply(pool.controller.preview_undo(None))
+    pool.controller.db.execute("UPDATE journal SET outcome = 'unknown', new_cluster = NULL WHERE kind = 'resubmit'")
+    pool.tend()
+    go_to(pool, HOUR)
+    assert [report(pool.controller.reader, DAY_S).holds.held_hours.current] == about(1)
+
+
+def test_a_change_too_small_to_print_is_told_in_words():
+    changes = [change_text(Figure(current=0.0009 + each, previous=0.0009, change=each)) for each in (-0.0008, 0.0009)]
+    assert changes == ["down <0.001 (-89%)", "up <0.001 (+100%)"]
 
 
 def test_repairs_and_lost_work_are_still_true_when_the_jobs_and_the_journal_have_expired(virtual_pool):

@@ -7,6 +7,10 @@ import pytest
 from htmedic.control import webhook
 from htmedic.pool.ads import COMPLETED, HELD
 from htmedic.schedd.steering import avoided_nodes, steer
+from htmedic.views.jobs import jobs as jobs_view
+from htmedic.views.overview import job_problems
+from htmedic.views.report import report
+from htmedic.views.selection import Selection
 from htmedic.views.suspects import suspects
 from tests.support.busy_pool import STEP_S, Program
 from tests.support.policies import rule
@@ -49,6 +53,65 @@ def test_siblings_are_steered_away_until_the_avoidance_expires(busy_pool):
     assert ([node for node, _ in avoided_nodes(late)], avoided_nodes(stranger)) == ([BAD], ())
     pool.run(2 * HOUR)
     assert listed(pool) == [(BAD, "black_hole", "expired")]
+
+
+def reported_failures(pool):
+    return sum(each.failures.current for each in report(pool.controller.reader, 24 * HOUR).bad_nodes)
+
+
+def failed_there_alone(pool, count):
+    """Bob's jobs all land on the black hole, so nothing of theirs speaks against it."""
+    for machine in pool.machines[1:]:
+        machine.slots = 0
+    jobs = pool.submit([QUICK] * count, Owner="bob")
+    pool.drain()
+    for machine in pool.machines[1:]:
+        machine.slots = 2
+    return jobs
+
+
+@pytest.mark.parametrize(("count", "earlier_s"), [(14, 0), (14, 20 * MINUTE), (80, 0)])
+def test_failures_that_led_up_to_a_suspicion_are_counted_and_their_jobs_are_told_of_it(busy_pool, count, earlier_s):
+    pool = busy_pool("", slots=2)
+    pool.machines[0].fails_jobs, pool.machines[0].slots = "exit", 6
+    bobs = failed_there_alone(pool, count)
+    pool.run(earlier_s)
+    alices = pool.submit([QUICK] * 40, JobMaxRetries=20)
+    pool.drain()
+    used_up = sum(job["ExitCode"] != 0 for job in alices)
+
+    reader, harmed = pool.controller.reader, len({id(stay.ad) for stay in pool.stays if stay.ending == "black hole"})
+    (suspect,) = suspects(reader).suspects
+    assert suspect.harmed == jobs_view(reader, Selection(**suspect.filters)).total == harmed < failures(pool)
+    assert suspect.failures == reported_failures(pool) == failures(pool) and suspect.owners == ["alice", "bob"]
+    assert suspect.reason.startswith(f"{harmed} jobs have failed there in {failures(pool)} attempts")
+    assert jobs_view(reader, Selection(problem="node", owner="bob")).total == count
+    told = pool.why(bobs[0])
+    assert told.count(f"Node {BAD} is suspect: {suspect.reason}.") == 1 and "may also be the program" in told
+    (group,) = job_problems(reader)
+    assert (group.problem, group.count) == ("node", count + used_up) and "suspect node" in group.cause
+
+
+def test_failures_from_before_the_nodes_last_success_are_not_the_black_holes(busy_pool):
+    pool = busy_pool("", slots=2)
+    own = pool.submit(FAILS, Owner="bob")
+    pool.drain()
+    pool.submit(QUICK, Owner="carol")
+    pool.drain()
+    assert {stay.machine.name for stay in pool.stays} == {BAD}
+    pool.machines[0].fails_jobs = "exit"
+    jobs = pool.submit([QUICK] * 60)
+    pool.drain()
+    (suspect,) = suspects(pool.controller.reader).suspects
+    assert (suspect.harmed, suspect.failures, suspect.owners) == (failures(pool), failures(pool), ["alice"])
+    assert "suspect" not in pool.why(own) and "The node is probably at fault" in pool.why(jobs[0])
+
+
+def test_each_failed_attempt_is_reported_once_though_the_suspicion_expires_and_is_raised_again(busy_pool):
+    pool, _ = with_a_black_hole(busy_pool, "[detect]\navoid_for = 60\n", count=150)
+    pool.drain()
+    assert sum(line["event"] == "a node is suspect" for line in pool.logged) > 1
+    assert reported_failures(pool) == failures(pool)
 
 
 def test_jobs_that_a_rule_leaves_alone_are_not_steered(busy_pool):

@@ -130,6 +130,12 @@ def test_an_operator_sees_a_slip_on_the_actions_page_and_takes_it_back(pool, med
     console.locator(".journal li").first.get_by_role("link", name="6 jobs").click()
     copy = f"{first.partition('#')[0]}#{cluster_of(first) + 1}.4"
     assert medic.wait_for_job(copy, lambda job: job["hold_code"] == 1)["batch"] == name
+
+    def held_s():
+        return 3600 * medic.get("report")["holds_by_cause"]["user"]["held_hours"]["current"]
+
+    so_far_s = held_s()
+    wait_for(lambda: held_s() > so_far_s + 1, "the copy's time held to be counted")
     console.get_by_role("link", name=copy).click()
     console.get_by_role("button", name="Release…").click()
     dialog.get_by_role("button", name="Release 1 job").click()

@@ -61,11 +61,14 @@ def _was_killed_when_full(job: Job, attempt: Attempt, run: Run | None) -> bool:
     return used_mb >= (attempt.slot_memory_mb or job.request_memory_mb or math.inf)
 
 
-def on_a_bad_node(found: Finding) -> Finding:
-    """Of a job that fails where jobs like it do. A node that is only older or smaller than the rest is not broken."""
+def on_a_bad_node(found: Finding, sure: bool = True) -> Finding:
+    """Of a job that fails where jobs like it do. A node that is only older or smaller than the rest is not broken.
+
+    It is not `sure` if no job like it has been seen to do well elsewhere.
+    """
     if found.code in (Failure.WRONG_CPU, Failure.GPU_MEMORY, Failure.MEMORY, Failure.NODE):
         return found
-    return finding(Failure.NODE.value, basis="suspect")
+    return finding(Failure.NODE.value, basis="suspect" if sure else "suspect_or_program")
 
 
 def by_its_end(exit_code: int | None, signal: int | None) -> Finding:

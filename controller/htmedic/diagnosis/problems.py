@@ -11,6 +11,7 @@ from htmedic.diagnosis.idle import AWAY_FOR_S, IdleCode
 from htmedic.diagnosis.restarts import RESTART_LOOP, restart_loop
 from htmedic.diagnosis.suspects import BLACK_HOLE
 from htmedic.pool.counters import DagStatus, is_dagman
+from htmedic.pool.families import family_key
 from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import Job, LocalId, State
 from htmedic.pool.state import Pool
@@ -87,6 +88,9 @@ def _failed_on_a_black_hole(pool: Pool, job: Job) -> bool:
     last = job.attempts[-1] if job.attempts else None
     suspect = pool.suspects.get(last.node or "") if last else None
     if last is None or suspect is None or suspect.kind != BLACK_HOLE:
+        return False
+    family = pool.families.get(key) if (key := family_key(job)) else None
+    if family and family.record and family.record.fails_anywhere():
         return False
     return suspect.first_failure <= (last.ended or 0) <= suspect.until
 

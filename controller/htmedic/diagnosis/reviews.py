@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from htmedic.diagnosis.criteria import Criteria
 from htmedic.diagnosis.evictions import FAULTS, eviction_of
+from htmedic.diagnosis.harms import went_wrong
 from htmedic.diagnosis.kills import Verdict, growth_mb_s, hold_of, is_leak, verdict_on
 from htmedic.diagnosis.learning import Learning
 from htmedic.diagnosis.suspects import Suspects
@@ -174,7 +175,10 @@ class Reviews:
         if attempt.ending is not Ending.UNKNOWN:
             self._pool.changes.usage.append(usage := usage_of(job, attempt, run, ended, killed))
             self._pool.changes.spent.append(Spent(ended, job.user or "", usage))
+        if went_wrong(attempt) and criteria.blames_nodes:
+            self._suspects.harmed(job, attempt, node, now)
         if attempt.ending is Ending.COMPLETED:
+            self._suspects.completed_on(node, attempt.started)
             if family.record or family.idle or family.running or not family.key.group.isdigit():
                 family.record = family.record or TrackRecord()
                 family.record.succeeded(Success(attempt.started, node))
@@ -184,5 +188,6 @@ class Reviews:
             self._suspects.victim(family, job, node, ended, now)
         elif failed_fast(criteria, job, attempt):
             self._suspects.failed(family, job, node, attempt.started, now)
+            self._suspects.harmed(job, attempt, node, now)
             if node in self._pool.suspects and job.state not in FINISHED:  # it may be running again already
                 self._attention.jobs.append(job)

@@ -81,6 +81,7 @@ class Scan:
                 family.running[job] = 0.0
                 if criteria.blames_nodes:
                     self._suspects.failed(family, job, run.node, job.attempts[-1].started, now)
+                    self._suspects.harmed(job, job.attempts[-1], run.node, now)
         return any(each.look(job, run, now) for each in detectors)
 
     def _tidy(self, family: Family, attention: Attention, now: float) -> None:

@@ -1,5 +1,6 @@
 """Keeps the pool's list of suspect nodes: black holes, and nodes that run out of memory under their jobs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 from htmedic.diagnosis.black_holes import CONVINCING, Blame, blame, streak_on
 from htmedic.diagnosis.findings import Finding, finding
+from htmedic.diagnosis.harms import Harm, Harms
 from htmedic.diagnosis.thresholds import Thresholds
 from htmedic.pool.families import Family, FamilyKey, Success, Suspect, TrackRecord, family_key
 from htmedic.pool.inspections import NODE_NAME
-from htmedic.pool.jobs import Job, State
+from htmedic.pool.jobs import Attempt, Job, State
 from htmedic.pool.node_choices import NodeChoices, end_cleared
 from htmedic.pool.state import Pool
 
@@ -36,6 +38,10 @@ def finding_about(suspect: Suspect) -> Finding:
     )
 
 
+def _counts_against(suspect: Suspect, harm: Harm) -> bool:
+    return harm.time >= int(suspect.first_failure) and (harm.victim or suspect.kind == BLACK_HOLE)
+
+
 class Suspects:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -45,14 +51,31 @@ class Suspects:
         self._due: dict[str, float] = {}
         self._failed: dict[str, float] = {}  # when each of the failing nodes last failed a job
         self._widened: list[Suspect] = []
+        self._harms = Harms()
+        self._sound: dict[str, float] = {}  # by node, a time before which no run of failures there can have begun
 
     def ran_on(self, node: str, now: float) -> None:
         self._fleet[node] = now
 
+    def completed_on(self, node: str, started: float) -> None:
+        self._sound[node] = max(started, self._sound.get(node, 0.0))
+
+    def harmed(self, job: Job, attempt: Attempt, node: str, now: float) -> None:
+        """It went wrong there in any way, or has stalled. Telling of it twice changes nothing."""
+        harm, suspect = self._harms.add(node, job, attempt, now), self._pool.suspects.get(node)
+        if harm and suspect and self._is_charged(suspect, harm):
+            suspect.failures += 1
+            self._pool.changes.suspects = self._pool.suspects
+
     def failed(self, family: Family, job: Job, node: str, started: float, now: float) -> None:
         family.record = family.record or TrackRecord()
         family.record.failed(node, job.serial, started)
-        if started > self._cleared(node) and not self._joins(node, family.key, now):
+        if started <= self._cleared(node):
+            return
+        if self._joins(node, family.key, now):
+            if not family.record.fails_anywhere():
+                self._date_back(self._pool.suspects[node], started)
+        else:
             families = self._failing.setdefault(node, {})
             families[family], self._failed[node] = job.id, now
             if len(families) > _MOST_REMEMBERED:
@@ -81,6 +104,7 @@ class Suspects:
             suspect = self._short_of_memory(thresholds, node, now) or self._black_hole(thresholds, node, now)
             if suspect:
                 suspect.avoided = self._has_room(thresholds, node, now)
+                self._charge(suspect)
                 self._pool.suspects[node] = suspect
                 self._victims.pop(node, None)
                 self._failing.pop(node, None)
@@ -90,6 +114,8 @@ class Suspects:
 
     def tidy(self, thresholds: Thresholds, now: float) -> None:
         self._fleet = {node: time for node, time in self._fleet.items() if time > now - _FLEET_WITHIN_S}
+        self._sound = {node: time for node, time in self._sound.items() if node in self._fleet}
+        self._harms.forget(now - _EVIDENCE_LASTS_S)
         self._failed = {node: self._failed[node] for node in self._failing}
         for node, suspect in list(self._pool.suspects.items()):
             if suspect.until < now - _LISTED_FOR_S:
@@ -112,6 +138,35 @@ class Suspects:
         for schedd in {key.schedd for key in keys}:
             yield from (job for job in self._pool.queues[schedd].held if family_key(job) in keys)
 
+    def failed_jobs(self, suspect: Suspect) -> list[Job]:
+        """Those that ended in a failure there in its time, also if they have left memory since."""
+        names = dict.fromkeys((each.schedd, each.local_id) for each in self._harms_of(suspect))
+        jobs = (self._pool.find(schedd, local_id) for schedd, local_id in names if schedd in self._pool.queues)
+        return [job for job in jobs if job and job.state is State.FAILED]
+
+    def _harms_of(self, suspect: Suspect) -> list[Harm]:
+        return [each for each in self._harms.on(suspect.node) if _counts_against(suspect, each)]
+
+    def _is_charged(self, suspect: Suspect, harm: Harm) -> bool:
+        cleared = self._cleared(suspect.node)
+        return _counts_against(suspect, harm) and (cleared < suspect.since or harm.time <= cleared)
+
+    def _charge(self, new: Suspect) -> None:
+        """An expired suspicion has gone on counting, and hands over what is now the new one's."""
+        harms = self._harms_of(new)
+        new.failures = max(new.failures, len(harms))
+        if earlier := self._pool.suspects.get(new.node):
+            handed_over = sum(self._is_charged(earlier, each) for each in harms)
+            earlier.failures = max(earlier.streak, earlier.failures - handed_over)
+            self._pool.changes.former_suspects.append(earlier)
+
+    def _date_back(self, suspect: Suspect, started: float) -> None:
+        """News of a failure can come after the suspicion, as from another schedd."""
+        if suspect.kind == BLACK_HOLE and self._sound.get(suspect.node, math.inf) < started < suspect.first_failure:
+            counted = len(self._harms_of(suspect))
+            suspect.first_failure = started
+            suspect.failures += len(self._harms_of(suspect)) - counted
+
     def _cleared(self, node: str) -> float:
         choice = self._pool.node_choices.get(node)
         return choice.cleared if choice else 0.0
@@ -121,7 +176,6 @@ class Suspects:
         suspect = self._pool.suspects.get(node)
         if suspect is None or suspect.until <= now:
             return False
-        suspect.failures += 1
         if family not in suspect.families and len(suspect.families) < _MOST_REMEMBERED:
             suspect.families.append(family)
             self._widened.append(suspect)
@@ -171,8 +225,13 @@ class Suspects:
             self._due[node] = now + min(max(soonest_s, (now - self._failed[node]) / 8), latest_s)
             return None
         successes = sum(each.successes for each in blames.values())
+        # Other families' failures prove nothing, but those that led up to these with no success between are part of it.
+        sound = self._sound[node] = max(since, self._sound.get(node, 0.0))
+        records = (each.record for each in families if each.record and not each.record.fails_anywhere())
+        others = (began for record in records for began in streak_on(record, node, (), sound).values())
+        first_failure = min([*(each.since for each in blames.values()), *others])
         return Suspect(
-            node, BLACK_HOLE, now, int(now + thresholds.avoid_for), min(each.since for each in blames.values()), failures,
+            node, BLACK_HOLE, now, int(now + thresholds.avoid_for), first_failure, failures,
             failures, successes, [families[family] for family in blames][:_EXAMPLES], False, [family.key for family in families],
         )  # fmt: skip
 

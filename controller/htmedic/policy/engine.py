@@ -421,7 +421,7 @@ class Engine:
         for suspect in dict.fromkeys(self._suspects.weigh(self.policy.detect, now.wall)):
             self._planner.look_at(self._suspects.jobs_to_steer(suspect), now)
             if suspect.since == now.wall:
-                self._diagnose(self.pool.failed_lately_on(suspect.node), now)
+                self._diagnose(self._suspects.failed_jobs(suspect), now)
                 self._alerts.append(self._alert(suspect))
         if abs(now.steady - self._last_second) >= 1:
             self._seconds, self._last_second = self._seconds + 1, now.steady

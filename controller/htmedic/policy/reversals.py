@@ -13,6 +13,9 @@ def is_reversible(kind: str, outcome: str) -> bool:
     return kind in _REVERSIBLE and outcome == Outcome.DONE
 
 
+STAYS_HELD = ", and held as before"  # ends the stored detail of a resubmit whose copy is not released
+
+
 class FormerHold(NamedTuple):
     code: int
     subcode: int

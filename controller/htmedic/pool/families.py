@@ -66,7 +66,10 @@ class TrackRecord:
         earlier = jobs.pop(serial, None)
         jobs[serial] = Starts(earlier.first if earlier and earlier.first > self.cleared[node] else started, started)
         if len(jobs) > _FAILURES_REMEMBERED:
-            del jobs[next(iter(jobs))]
+            began = jobs.pop(next(iter(jobs))).first
+            heir, its = next(iter(jobs.items()))
+            if self.cleared[node] < began < its.first:  # a long streak keeps its beginning
+                jobs[heir] = Starts(began, its.last)
         if len(self.failures) > _NODES_REMEMBERED:
             self.forget(next(iter(self.failures)))
 
@@ -74,6 +77,10 @@ class TrackRecord:
         self.successes.append(success)
         if success.node in self.cleared:
             self.cleared[success.node] = max(self.cleared[success.node], success.started)
+
+    def fails_anywhere(self) -> bool:
+        """Its failures then say nothing of a node."""
+        return len(self.failures) > 1 and not self.successes
 
     def forget(self, node: str) -> None:
         self.failures.pop(node, None)
@@ -112,7 +119,7 @@ class Suspect:
     since: float
     until: int
     first_failure: float
-    failures: int  # so far
+    failures: int  # attempts that went wrong there, from the first failure until now or until it was cleared
     streak: int  # the failures that made it suspect
     successes: int  # of siblings on other nodes meanwhile
     examples: list[str]  # job ids

@@ -30,6 +30,7 @@ class HoldSpan:
     hold: Hold
     ended: float | None = None
     end_is_known: bool = True  # or else nothing told of its release, and `ended` is the latest that it can have been
+    rewritten: bool = False  # it came to have another code, with no release between
 
 
 def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
@@ -43,6 +44,7 @@ def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
         if sighting.hold:
             if held is None:
                 spans.append(HoldSpan(sighting.time, sighting.hold))
+            spans[-1].rewritten |= sighting.hold.code != spans[-1].hold.code
             held = sighting
     if job.state is not State.HELD:
         if held:
@@ -53,6 +55,8 @@ def hold_spans(job: Job, sightings: Sequence[Sighting]) -> list[HoldSpan]:
             spans[-1].ended = None
         else:
             spans.append(HoldSpan(job.since, job.hold or Hold(None, None, None)))
+    if job.state is State.HELD:
+        spans[-1].rewritten |= job.hold_code != spans[-1].hold.code
     return spans
 
 

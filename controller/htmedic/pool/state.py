@@ -75,6 +75,7 @@ class Changes:
     spent: list[Spent] = field(default_factory=list)  # the same, for the report
     cut_short: dict[Job, float] = field(default_factory=dict)  # attempts and facts from that time on are not theirs
     suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
+    former_suspects: list[Suspect] = field(default_factory=list)  # whose nodes have come under a new suspicion
     faults: dict[FaultKey, SharedFault | None] = field(
         default_factory=dict
     )  # None for one that is over, here and below
@@ -167,10 +168,6 @@ class Pool:
 
     def avoids_by_hand(self, now: float) -> bool:
         return any(each.avoids(now) for each in self.node_choices.values())
-
-    def failed_lately_on(self, node: str) -> list[Job]:
-        failed = (job for job in self._finished if job.state is State.FAILED and job.attempts)
-        return [job for job in failed if job.attempts[-1].node == node]
 
     def last_run(self, job: Job) -> Run | None:
         return self.run_of(job.attempts[-1]) if job.attempts else None

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import classad2
 
 from htmedic.policy.decisions import Outcome, Result
+from htmedic.policy.reversals import STAYS_HELD
 from htmedic.pool.ads import COMPLETED
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd import clone_marks as marks
@@ -64,7 +65,7 @@ def bring_back(queue: Queue, calls: Sequence[Call], act: bool) -> list[Result]:
             return Result(call.entry, Outcome.UNKNOWN, f"the clone {shown} could not be released")
         if text(winner, TOKEN) != token:
             return Result(call.entry, Outcome.SUPERSEDED, f"it had already been resubmitted as {shown}", *copy)
-        held = ", and held as before" if integer(winner, _KEPT_HOLD) is not None else ""
+        held = STAYS_HELD if integer(winner, _KEPT_HOLD) is not None else ""
         return Result(call.entry, Outcome.DONE, f"resubmitted as {shown}{held}", *copy)
 
     return list(map(result, calls))

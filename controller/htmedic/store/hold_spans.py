@@ -5,10 +5,11 @@ rows of grain 0 sum up all time, and so say how many are held now.
 """
 
 import json
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from htmedic.policy.reversals import STAYS_HELD
 from htmedic.pool.hold_spans import SAME_MOMENT_S, HoldSpan, Sighting, hold_spans
 from htmedic.pool.holds import PEOPLES_CODES, Hold
 from htmedic.pool.jobs import Job, State
@@ -26,11 +27,10 @@ _TELLING = (Code.HELD, Code.RELEASED, Code.EXECUTE, Code.TERMINATED, Code.ABORTE
 _UNSETTLED = "SELECT job FROM holds WHERE job IN (SELECT value FROM json_each(?)) AND (ended IS NULL OR owner = '')"
 _LAST_SETTLED = "SELECT began FROM holds WHERE job = ? AND ended < ? AND owner = ? ORDER BY began DESC LIMIT 1"
 _LATER = "FROM holds WHERE job = ? AND began > ?"
-_IS_A_COPY = """
-    SELECT 1 FROM journal WHERE new_cluster = :cluster AND schedd = :schedd
-    UNION ALL SELECT 1 FROM journal
-        WHERE outcome IN ('pending', 'unknown') AND schedd = :schedd AND +kind = 'resubmit' AND +owner IS :owner
-            AND abs(time - :submitted) < 300
+_MADE_AS_A_COPY = "SELECT new_proc, detail FROM journal WHERE new_cluster = ? AND schedd = ?"
+_MAY_BE_A_COPY = """
+    SELECT 1 FROM journal
+    WHERE outcome IN ('pending', 'unknown') AND schedd = ? AND +kind = 'resubmit' AND +owner IS ? AND abs(time - ?) < 300
 """
 # For a hold that was over before the queue could confirm it. It must follow both the repair and, by the schedd's own
 # clock, the stay that was repaired, so that clocks which differ cannot make that stay look like a new hold.
@@ -54,7 +54,7 @@ class _Row(NamedTuple):
 
 def save(db: Database, changes: Changes) -> None:
     """After the jobs, their facts and the policy."""
-    sums = _additions()
+    sums, copies = _additions(), cache(partial(_copies, db))
     for job, news_from in _with_news(db, changes).items():
         owner, user = job.owner or "", job.user or ""
         # A job may have been held thousands of times, so those that ended well before the news stay as they are.
@@ -64,7 +64,7 @@ def save(db: Database, changes: Changes) -> None:
         spans = [
             span
             for span in hold_spans(job, list(_sightings(db, job, after - _SETTLED_AFTER_S)))
-            if span.began > after and not _is_htmedics_own(db, job, span)
+            if span.began > after and not _is_htmedics_own(db, job, span, copies)
         ]
         new = [_Row(job.serial, span.began, _end(db, span), owner, user, _cause(db, job, span, old)) for span in spans]
         if new != old:
@@ -149,7 +149,22 @@ def _policy(stored: str) -> "Policy":
     return Policy.model_validate_json(stored)
 
 
-def _is_htmedics_own(db: Database, job: Job, span: HoldSpan) -> bool:
-    """A copy is submitted on hold, and released once its original has gone."""
-    names = {"cluster": job.cluster, "schedd": job.schedd, "owner": job.owner, "submitted": job.submitted}
-    return span.hold.code == _SUBMITTED_ON_HOLD and db.execute(_IS_A_COPY, names).fetchone() is not None
+def _copies(db: Database, schedd: str, cluster: int) -> dict[int, bool]:
+    """The procs that htmedic made, each with whether it stays held."""
+    found: dict[int, bool] = {}
+    for proc, detail in db.execute(_MADE_AS_A_COPY, (cluster, schedd)):
+        found[proc] = found.get(proc, False) or (detail or "").endswith(STAYS_HELD)
+    return found
+
+
+def _is_htmedics_own(db: Database, job: Job, span: HoldSpan, copies: Callable[[str, int], dict[int, bool]]) -> bool:
+    """A copy is submitted on hold, and released once its original has gone, unless it is to stay held as that was.
+
+    While its making is unsettled, a hold that lasts is counted: one that stays brings no more news, and a release does.
+    """
+    if span.hold.code != _SUBMITTED_ON_HOLD or span.rewritten:
+        return False
+    if (stays_held := copies(job.schedd, job.cluster).get(job.proc)) is not None:
+        return not stays_held
+    names = (job.schedd, job.owner, job.submitted)
+    return span.ended is not None and db.execute(_MAY_BE_A_COPY, names).fetchone() is not None

@@ -23,7 +23,7 @@ _HELD_AGAIN = """
 """
 _SUSPICION = """
     INSERT INTO suspicions VALUES (?, ?, ?, ?)
-    ON CONFLICT DO UPDATE SET failures = excluded.failures WHERE failures < excluded.failures
+    ON CONFLICT DO UPDATE SET failures = excluded.failures WHERE failures != excluded.failures
 """
 
 
@@ -59,7 +59,7 @@ def save(db: Database, changes: Changes) -> None:
         for grain in KEEP_S:
             usage.add((grain, rounded_down(ended, grain), used.owner, user), amounts)
     usage.write(db)
-    suspects = (changes.suspects or {}).values()
+    suspects = [*changes.former_suspects, *(changes.suspects or {}).values()]
     db.executemany(
         _SUSPICION, ((each.since, each.node, each.kind, each.failures) for each in suspects if each.failures)
     )

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from htmedic.diagnosis.evictions import FAULT_CODES
+from htmedic.diagnosis.harms import HELD_BY_A_PERSON, was_a_victim, went_wrong
 from htmedic.diagnosis.hold_groups import group_key
 from htmedic.diagnosis.kills import Verdict
 from htmedic.diagnosis.problems import PROBLEMS
@@ -63,29 +64,14 @@ def _range(text: str | None) -> str | None:
 
 Range = Annotated[Text, AfterValidator(_range), Field(description="The first id and the last, such as 12.0-12.9.")]
 
-_HELD_BY_A_PERSON = 1
-# `_was_a_victim` and `went_wrong`, of a row of `attempts`.
+# `was_a_victim` and `went_wrong`, of a row of `attempts`.
 _WAS_A_VICTIM = f"(+verdict = '{Verdict.VICTIM}' AND ending != '{Ending.COMPLETED}')"
 WENT_WRONG = (
     f"(ending IN ('{Ending.FAILED}', '{Ending.LOST}') OR {_WAS_A_VICTIM}"
     f" OR (ending = '{Ending.EVICTED}' AND attempts.hold_code IN {FAULT_CODES})"
-    f" OR (ending = '{Ending.HELD}' AND attempts.hold_code IS NOT {_HELD_BY_A_PERSON})"
+    f" OR (ending = '{Ending.HELD}' AND attempts.hold_code IS NOT {HELD_BY_A_PERSON})"
     f" OR (ending = '{Ending.EVICTED}' AND (attempts.exit_code != 0 OR attempts.signal IS NOT NULL)))"
 )
-
-
-def _was_a_victim(attempt: Attempt) -> bool:
-    return attempt.verdict == Verdict.VICTIM and attempt.ending is not Ending.COMPLETED
-
-
-def went_wrong(attempt: Attempt) -> bool:
-    """It failed, was lost, was held but not by a person, or was put back in the queue after a fault or a bad exit."""
-    if _was_a_victim(attempt):
-        return True
-    if attempt.ending is Ending.EVICTED:
-        return bool(attempt.exit_code) or attempt.signal is not None or attempt.hold_code in FAULT_CODES
-    is_fault = attempt.ending is Ending.HELD and attempt.hold_code != _HELD_BY_A_PERSON
-    return is_fault or attempt.ending in (Ending.FAILED, Ending.LOST)
 
 
 class _AttemptTest(NamedTuple):
@@ -175,7 +161,7 @@ class Selection(BaseModel):
     def of_attempts(self) -> list[_AttemptTest]:
         """Some attempt of a job must pass each."""
         keys = (
-            (self.ran_on, "1", bool), (self.failed_on, WENT_WRONG, went_wrong), (self.victim_of, _WAS_A_VICTIM, _was_a_victim),
+            (self.ran_on, "1", bool), (self.failed_on, WENT_WRONG, went_wrong), (self.victim_of, _WAS_A_VICTIM, was_a_victim),
         )  # fmt: skip
         tests = [_AttemptTest(node, sql, holds_for) for node, sql, holds_for in keys if node is not None]
         if self.ended_since is not None and not tests:

@@ -14,7 +14,7 @@ from htmedic.store.node_choices import read_choices
 from htmedic.views.answers.nodes import ChosenNode, NodeVictims, SuspectNode, SuspectNodes
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection, literal
-from htmedic.views.wording.nodes import suspicion_today
+from htmedic.views.wording.nodes import is_suspect, suspicion_today, was_suspect
 from htmedic_protocol.jobid import parse_job_id
 
 _VICTIMS = """
@@ -47,23 +47,42 @@ def count_jobs(reader: Reader, selection: Selection) -> int:
     return int(reader.db.execute(f"SELECT count(*) FROM jobs WHERE {where}", parameters).fetchone()[0])
 
 
+def suspicion_text(reader: Reader, suspect: Suspect) -> str:
+    """With the same count as the node's page. A cleared one has none there, and keeps that which raised it."""
+    choice = read_choices(reader.db).get(suspect.node)
+    if choice and choice.clears(suspect):
+        return was_suspect(suspect)
+    return is_suspect(suspect, sum(_harmed(reader, suspect).values()), of_all=not reader.owner)
+
+
+def _filters(suspect: Suspect) -> dict[str, str | float]:
+    how = "failed_on" if suspect.kind == BLACK_HOLE else "victim_of"
+    return {how: literal(suspect.node), "ended_since": int(suspect.first_failure)}
+
+
+def _harmed(reader: Reader, suspect: Suspect) -> dict[str | None, int]:
+    """Jobs, by owner."""
+    where, parameters = Selection.model_validate(_filters(suspect)).sql()
+    return dict(reader.db.execute(f"SELECT owner, count(*) FROM jobs WHERE {where} GROUP BY +owner", parameters))
+
+
 def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: float) -> SuspectNode:
     """A reader that is limited to one owner learns that a node is suspect, but not who else failed there."""
     steering = "over_cap" if not suspect.avoided else "avoided" if acts else "advised"
     steering = "avoided" if by_hand else steering
     own = "SELECT 1 FROM jobs WHERE schedd = ? AND cluster = ? AND proc = ?"
-    how = "failed_on" if suspect.kind == BLACK_HOLE else "victim_of"
-    filters = {how: literal(suspect.node), "ended_since": int(suspect.first_failure)}
-    harmed = count_jobs(reader, Selection.model_validate(filters))
+    by_owner = _harmed(reader, suspect)
+    harmed = sum(by_owner.values())
+    of_families = {family.owner for family in suspect.families if reader.owner in (None, family.owner)}
     return SuspectNode(
         node=suspect.node,
         kind=suspect.kind,
         since=suspect.since,
         until=suspect.until,
         failures=suspect.failures,
-        reason=suspicion_today(suspect, harmed),
+        reason=suspicion_today(suspect, harmed, of_all=not reader.owner),
         harmed=harmed,
-        filters=filters,
+        filters=_filters(suspect),
         avoided_by_hand=by_hand,
         examples=[
             job
@@ -71,5 +90,5 @@ def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: f
             if not reader.owner or reader.db.execute(own, parse_job_id(job)[:3]).fetchone()
         ],
         state=steering if suspect.until > now else "expired",
-        owners=sorted({family.owner for family in suspect.families if reader.owner in (None, family.owner)}),
+        owners=sorted(of_families.intersection(by_owner) or of_families),
     )

@@ -1,7 +1,7 @@
 """Why a job is as it is: its explanation, with what happened to it and what was done."""
 
-from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.suspects import finding_about
+from htmedic.pool.families import Suspect
 from htmedic.pool.jobs import Ending
 from htmedic.store.database import Row
 from htmedic.store.learning import read_suspects
@@ -15,9 +15,9 @@ from htmedic.views.job import job as job_view
 from htmedic.views.jobs import find_job
 from htmedic.views.next_step import next_step
 from htmedic.views.reading import Reader
+from htmedic.views.suspects import suspicion_text
 from htmedic.views.trials import experience
 from htmedic.views.wording import details
-from htmedic.views.wording.findings import words
 from htmedic.views.wording.why import with_explanation
 
 
@@ -40,7 +40,8 @@ def why(reader: Reader, id: str) -> Why:
 
 
 def _details(reader: Reader, row: Row, job: JobDetail, dealings: Dealings) -> dict[str, list[str]]:
-    suspicions = _suspect_nodes(reader, job)
+    suspects = _suspect_nodes(reader, job)
+    suspicions = list(map(finding_about, suspects))
     decided = details.obstacles(dealings) if reader.assumed_policy else details.decisions(job, dealings, suspicions)
     told = {
         Topic.EXIT: details.exit_of(job),
@@ -52,7 +53,7 @@ def _details(reader: Reader, row: Row, job: JobDetail, dealings: Dealings) -> di
         Topic.MEMORY: details.memory_now(job),
         Topic.STALL: details.present_trouble(job),
         Topic.GPUS_AND_DISK: details.gpus_and_disk(job),
-        Topic.NODES: list(map(words, suspicions)),
+        Topic.NODES: [suspicion_text(reader, each) for each in suspects],
         Topic.ACTIONS: details.actions(job, dealings),
         Topic.DECISIONS: decided,
         Topic.EXPERIENCE: experience(reader, [row]).sentences if row["hold_group"] else [],
@@ -62,7 +63,7 @@ def _details(reader: Reader, row: Row, job: JobDetail, dealings: Dealings) -> di
     return {topic.value: sentences for topic, sentences in told.items() if sentences}
 
 
-def _suspect_nodes(reader: Reader, job: JobDetail) -> list[Finding]:
+def _suspect_nodes(reader: Reader, job: JobDetail) -> list[Suspect]:
     """Those that it failed on. A job that has left the queue has no decision to tell of them."""
     suspects = read_suspects(reader.db)
     blamed = (
@@ -72,4 +73,4 @@ def _suspect_nodes(reader: Reader, job: JobDetail) -> list[Finding]:
         and attempt.ending not in (None, Ending.COMPLETED, Ending.REMOVED)
         and suspect.first_failure <= (attempt.ended or 0) <= suspect.until
     )
-    return list(map(finding_about, dict.fromkeys(blamed)))
+    return list(dict.fromkeys(blamed))

@@ -95,11 +95,13 @@ def _failed(look: CloserLook, ad: ClassAd, found: Explanation) -> Explanation:
         return _with(found, [*_retries(ad), *heard.evidence])  # what it wrote of a kill is only hearsay
     failure = heard.meaning or by_its_end(job.exit_code, job.signal)
     blamed, evidence = found.problem == Failure.NODE, found.evidence
-    if not look.from_controller or (blamed and heard.meaning):
+    if blamed and look.from_controller and not heard.meaning:
+        return _with(found, [*_retries(ad), *heard.evidence])
+    if blamed or not look.from_controller:
         fared = _from_history(look, ad)
         # A job can have a fault of its own on a bad node.
         blamed = fared.blames_node or (blamed and (not heard.meaning or fared.completed_elsewhere > 0))
-    failure = on_a_bad_node(failure) if blamed else failure
+    failure = on_a_bad_node(failure, sure=fared.completed_elsewhere > 0) if blamed else failure
     if not look.from_controller:
         evidence = [*how_it_ended(job, failure), *wording.company(fared, job.node, failure)]
     fix = fix_for(look, ad, failure)

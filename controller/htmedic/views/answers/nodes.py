@@ -11,6 +11,7 @@ class SuspectNode(Answer):
     since: float
     until: int
     failures: int
+    """The attempts that have failed or stalled there, or been its victims, since its failures began."""
     reason: str
     examples: list[str]
     state: str

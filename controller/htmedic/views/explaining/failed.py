@@ -5,7 +5,7 @@ from signal import Signals
 from htmedic.diagnosis.failures import Failure, failure_of, on_a_bad_node
 from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.peers import Fared, Kin, Peer, how_they_fared
-from htmedic.diagnosis.suspects import BLACK_HOLE, finding_about
+from htmedic.diagnosis.suspects import BLACK_HOLE
 from htmedic.pool.families import Suspect
 from htmedic.pool.inspections import NODE_NAME
 from htmedic.pool.jobs import State
@@ -18,9 +18,9 @@ from htmedic.views.answers.why import Explanation
 from htmedic.views.jobs import find_job
 from htmedic.views.peers import jobs_like, others_on
 from htmedic.views.reading import Reader
+from htmedic.views.suspects import suspicion_text
 from htmedic.views.wording import failures as wording
 from htmedic.views.wording.advice import request_line
-from htmedic.views.wording.findings import words
 
 _NOT_THE_REQUEST = ("inner_limit", "java_heap", "java_start", "quota", "file_size", "signal")
 _IN_STDERR = ("exit_code", "not_found", "cannot_run")  # what would settle these
@@ -35,14 +35,15 @@ def explain(reader: Reader, job: JobDetail) -> Explanation | None:
         fared = how_they_fared(own, [*jobs_like(reader, stored), *others_on(reader, stored, own.node, own.ended)])
     suspect = _suspect(reader, own)
     run = store.run(last.node, last.run) if last and last.node and last.run is not None else None
-    failure = failure_of(stored, run, on_suspect_node=suspect is not None and not fared.clears_node)
+    failure = failure_of(stored, run, on_suspect_node=False)
     if failure is None:
         return None
-    failure = on_a_bad_node(failure) if fared.blames_node else failure
+    if fared.blames_node or (suspect and not fared.clears_node):
+        failure = on_a_bad_node(failure, sure=fared.completed_elsewhere > 0)
     evidence = [
         *how_it_ended(job, failure),
         *wording.company(fared, job.node, failure),
-        *([words(finding_about(suspect))] if suspect else []),
+        *([suspicion_text(reader, suspect)] if suspect else []),
     ]
     found = explanation(job, failure, evidence, advice_for_job(reader, find_job(reader, job.id)))
     return (

@@ -113,6 +113,10 @@ _BASES = {
     "gpu_fault": _Told("Its GPU code crashed on a bad address.", "Run it with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer."),
     "victim": _Told("Its node ran short of memory and killed it, though it was within its own request.", "Submit it again."),
     "suspect": _Told("The node is probably at fault: jobs fail there that do well elsewhere.", _TELL_THE_ADMINS),
+    "suspect_or_program": _Told(
+        "It failed on a suspect node, which may be why. No job like it has completed elsewhere, so it may also be the program.",
+        "Submit it again, away from that node. If it fails on another too, look at its output.",
+    ),
     "broken_gpu": _Told("The node's GPU or its driver is not working.", _TELL_THE_ADMINS),
     "old_driver": _Told(
         "The node's GPU driver is too old for its version of CUDA.", "Choose nodes with gpus_minimum_runtime, or use an older CUDA."

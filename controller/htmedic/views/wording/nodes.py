@@ -13,11 +13,22 @@ from htmedic_protocol.units import format_duration
 NO_CONTROLLER = "No controller is running, so jobs that come later are not steered until one is."
 
 
-def suspicion_today(suspect: Suspect, harmed: int) -> str:
-    """`harmed` counts jobs up to now. It lacks those that stalled, which the suspect's own streak has."""
-    if suspect.kind == BLACK_HOLE and harmed > suspect.streak:
-        return f"{counted(harmed, 'job')} have failed there, while siblings did well elsewhere"
+def suspicion_today(suspect: Suspect, harmed: int, of_all: bool) -> str:
+    """`harmed` counts jobs up to now, `of_all` owners or of one. It lacks those that stalled, which the streak has."""
+    retried = of_all and suspect.failures > harmed >= suspect.streak
+    if suspect.kind == BLACK_HOLE and (harmed > suspect.streak or retried):
+        attempts = f" in {counted(suspect.failures, 'attempt')}" * retried
+        return f"{counted(harmed, 'job')} have failed there{attempts}, while siblings did well elsewhere"
     return suspicion(suspect.kind, max(harmed, suspect.streak), suspect.successes)
+
+
+def is_suspect(suspect: Suspect, harmed: int, of_all: bool) -> str:
+    return f"Node {suspect.node} is suspect: {suspicion_today(suspect, harmed, of_all)}."
+
+
+def was_suspect(suspect: Suspect) -> str:
+    reason = suspicion(suspect.kind, suspect.streak, suspect.successes)
+    return f"Node {suspect.node} was suspect, and has been cleared since: {reason}."
 
 
 def what_went_wrong(attempt: Row) -> str:

@@ -11,6 +11,7 @@ from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration
 
 _MOST_ROWS = 10
+_SMALLEST = 0.001
 _CAUSES = {
     "user": "held on purpose",
     "spooling": "spooling input",
@@ -69,13 +70,15 @@ def change_text(figure: Figure) -> str:
         return "same"
     share = figure.change / figure.previous if figure.previous else 0
     percent = f" ({share:+,.0%})" if 0.005 < abs(share) < 100 else ""
+    if abs(figure.change) < _SMALLEST:
+        return f"{'up' if figure.change > 0 else 'down'} {_number(abs(figure.change))}{percent}"
     return f"{'+' if figure.change > 0 else '-'}{_number(abs(figure.change))}{percent}"
 
 
 def _number(amount: float) -> str:
     if isinstance(amount, int) or amount >= 100 or not amount:
         return f"{amount:,.0f}"
-    return f"{amount:.1f}" if amount >= 1 else f"{amount:.3f}" if amount >= 0.001 else "<0.001"
+    return f"{amount:.1f}" if amount >= 1 else f"{amount:.3f}" if amount >= _SMALLEST else f"<{_SMALLEST}"
 
 
 def sections(report: PoolReport) -> list[ReportSection]:
