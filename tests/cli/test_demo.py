@@ -30,6 +30,7 @@ def test_the_demo_repairs_a_job_and_every_command_can_look_at_it(tmp_path):
             ("actions", "done"),
         ):
             assert shown in " ".join(medic.run(*words.split()).stdout.split())
+        assert not [line for line in medic.run("job", "1.0").stdout.splitlines() if line.endswith("  ")]
         told = medic.log.read_text().splitlines()
         assert len(told) <= 16 and all(len(line) <= 80 for line in told if "/" not in line)
         hints = [line for line in told if line.startswith("  ")]

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from rich.padding import Padding
 from rich.text import Text
 
 from htmedic.cli.actions import actions_table
@@ -57,7 +56,7 @@ def job(job_id: str, points: int, state_dir: Path, as_json: bool) -> None:
             out.print(labelled(_MARGIN, plain("verdict: " * bool(attempt.verdict) + attempt.diagnosis, "bold")))
         if attempt.processes:
             rows = _forest(attempt.processes)
-            out.print(Padding.indent(table((">PID", "S", ">MEMORY", ">CPU", "COMMAND"), rows), 2))
+            out.print(table((">PID", "S", ">MEMORY", ">CPU", "COMMAND"), rows, indent=len(_MARGIN)))
     if entries := sorted([*answer.actions, *answer.decisions], key=lambda entry: entry.id):
         out.print()
         out.print(actions_table(entries, with_job=len(answer.lineage) > 1, with_evidence=True))

@@ -68,14 +68,16 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[Text]]
     wrap_last: bool
+    indent: int = 0
 
     def __rich_console__(self, _console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        return laid_out(self.headings, self.rows, options.max_width, self.wrap_last)
+        lines = laid_out(self.headings, self.rows, options.max_width - self.indent, self.wrap_last)
+        return (Text.assemble(" " * self.indent, line) for line in lines)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], wrap_last: bool = False) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], wrap_last: bool = False, indent: int = 0) -> Table:
     """A heading that starts with > is for a column of figures. With `wrap_last`, a long last cell is shown in full."""
-    return Table(headings, [[plain(cell) for cell in row] for row in rows], wrap_last)
+    return Table(headings, [[plain(cell) for cell in row] for row in rows], wrap_last, indent)
 
 
 @dataclass
