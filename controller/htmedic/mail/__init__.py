@@ -1,0 +1,1 @@
+"""The digests that tell owners, by SMTP, what happened to their jobs."""
