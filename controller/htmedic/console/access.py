@@ -25,7 +25,7 @@ def caller(
     x_htmedic_page_of: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Token:
     """A page says whose it is, as another tab may have signed the browser in as someone else."""
-    tokens = Tokens(request.app.state.state_dir)
+    tokens = Tokens(request.app.state.state_dir, request.app.state.settings)
     if credentials:
         token = tokens.holder(credentials.credentials, x_htmedic_user)
     else:
@@ -43,7 +43,7 @@ def caller(
 
 def visitor(request: Request) -> Token | None:
     """For an error page, which may be for an address that has no route to ask for a `Caller`."""
-    tokens = Tokens(request.app.state.state_dir)
+    tokens = Tokens(request.app.state.state_dir, request.app.state.settings)
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return tokens.holder(secret)

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from htmedic.console.launch import ADDRESS_FILE, TOKEN_FILE
+from htmedic.console.launch import ADDRESS_FILE, SELF_SERVICE_KEY_FILE, TOKEN_FILE
 from htmedic.console.settings import ConsoleSettings
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.files import write_atomically
@@ -29,14 +29,22 @@ class Listeners:
             self.descriptors = list(dict.fromkeys([main.fileno(), local.fileno()]))
             local_url = f"http://127.0.0.1:{local.getsockname()[1]}"
             self.url = settings.console_url or local_url
-            if not (settings.state_dir / TOKEN_FILE).exists():
-                write_atomically(settings.state_dir / TOKEN_FILE, secrets.token_urlsafe(32) + "\n")
+            _make_secret(settings.state_dir / TOKEN_FILE)
+            if settings.self_service:
+                _make_secret(settings.state_dir / SELF_SERVICE_KEY_FILE)
+            else:
+                (settings.state_dir / SELF_SERVICE_KEY_FILE).unlink(missing_ok=True)
             write_atomically(self._address_file, json.dumps({"url": local_url, "browser_url": self.url}) + "\n")
             self._sockets = self._sockets.pop_all()
 
     def close(self) -> None:
         self._address_file.unlink(missing_ok=True)
         self._sockets.close()
+
+
+def _make_secret(path: Path) -> None:
+    if not path.exists():
+        write_atomically(path, secrets.token_urlsafe(32) + "\n")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -36,6 +36,8 @@ class ConsoleSettings(Section):
     console_tls_cert: Path | None = None
     console_tls_key: Path | None = None
     console_behind_proxy: StrictBool = False
+    self_service: StrictBool = True
+    owners_may_act: StrictBool = False
 
     @property
     def console_prefix(self) -> str:

@@ -1,4 +1,7 @@
-"""The tickets that signing out has ended. They are on disk, so that a restart revives none."""
+"""The tickets that signing out has ended, and the one-time links that were used.
+
+They are on disk, so that a restart revives none.
+"""
 
 import json
 import threading
@@ -24,8 +27,11 @@ def ended_tickets(state_dir: Path) -> dict[str, float]:
         raise HtmedicError(f"{path} is damaged; delete it and console.token, and restart the controller") from None
 
 
-def end_tickets(state_dir: Path, signatures: Iterable[str], until: float) -> None:
+def end_tickets(state_dir: Path, signatures: Iterable[str], until: float) -> bool:
+    """Whether any was still in force."""
     with _writing:
         now = time.time()
         kept = {signature: expiry for signature, expiry in ended_tickets(state_dir).items() if expiry >= now}
-        write_atomically(state_dir / _FILE, json.dumps(dict.fromkeys(signatures, until) | kept) + "\n")
+        ended = dict.fromkeys(signatures, until) | kept
+        write_atomically(state_dir / _FILE, json.dumps(ended) + "\n")
+        return len(ended) > len(kept)

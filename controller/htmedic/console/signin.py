@@ -8,11 +8,15 @@ from fastapi.responses import RedirectResponse
 
 from htmedic.console.access import cookie_name
 from htmedic.console.rendering import render
-from htmedic.console.tokens import SESSION_LIFE_S, Token, Tokens
+from htmedic.console.tokens import RESEARCHER_BROWSER_LIFE_S, SESSION_LIFE_S, Token, Tokens
 
 _OWN_PAGE = re.compile(r"/(?:[a-z][!-\[\]-~]*|\?[!-~]*)?")
 
 router = APIRouter(include_in_schema=False)
+
+
+def tokens_of(request: Request) -> Tokens:
+    return Tokens(request.app.state.state_dir, request.app.state.settings)
 
 
 def form(request: Request, problem: str | None = None, then: str | None = None) -> Response:
@@ -23,9 +27,13 @@ def form(request: Request, problem: str | None = None, then: str | None = None) 
 
 @router.get("/signin")
 def follow_link(request: Request, ticket: str = "") -> Response:
-    if token := Tokens(request.app.state.state_dir).redeem(ticket, "link"):
+    tokens = tokens_of(request)
+    if token := tokens.redeem(ticket, "link") or tokens.redeem_once(ticket):
         return _signed_in(request, token, "/", ticket)
-    problem = "That link has expired, or was ended by signing out or by revoking its token."
+    problem = (
+        "That link has expired, or was ended by signing out or by revoking its token."
+        " A link from htmedic console works only once; run it again for another."
+    )
     return form(request, problem if ticket else None, "/")
 
 
@@ -33,30 +41,31 @@ def follow_link(request: Request, ticket: str = "") -> Response:
 async def send_token(request: Request) -> Response:
     fields = dict(parse_qsl((await request.body()).decode(errors="replace")))
     then = fields.get("then", "/") if _OWN_PAGE.fullmatch(fields.get("then", "/")) else "/"
-    if token := Tokens(request.app.state.state_dir).holder(fields.get("token", "").strip()):
-        return _signed_in(request, token, then)
+    secret = fields.get("token", "").strip()
+    if token := tokens_of(request).holder(secret):
+        return _signed_in(request, token, then, session=secret if token.is_researcher else "")  # it gains no time
     return form(request, "That token is not known. It may have been revoked.", then)
 
 
 @router.post("/signout")
 def sign_out(request: Request) -> Response:
-    Tokens(request.app.state.state_dir).sign_out(request.cookies.get(cookie_name(request), ""))
+    tokens_of(request).sign_out(request.cookies.get(cookie_name(request), ""))
     prefix = request.app.state.settings.console_prefix
     response = RedirectResponse(f"{prefix}/signin", 303)
     response.delete_cookie(cookie_name(request), path=prefix or "/")
     return response
 
 
-def _signed_in(request: Request, token: Token, then: str, link: str = "") -> Response:
+def _signed_in(request: Request, token: Token, then: str, link: str = "", session: str = "") -> Response:
     """Ends the sign-in that this one replaces, which nobody could sign out of afterwards."""
     settings = request.app.state.settings
-    tokens = Tokens(settings.state_dir)
-    tokens.sign_out(request.cookies.get(cookie_name(request), ""), but_link=link)
+    tokens, life_s = tokens_of(request), RESEARCHER_BROWSER_LIFE_S if token.is_researcher else SESSION_LIFE_S
+    tokens.sign_out(request.cookies.get(cookie_name(request), ""), but_link=link or session)
     response = RedirectResponse(settings.console_prefix + then, 303)
     response.set_cookie(
         cookie_name(request),
-        tokens.ticket(token, "session", SESSION_LIFE_S, link),
-        max_age=SESSION_LIFE_S,
+        session or tokens.ticket(token, "session", life_s, link),
+        max_age=life_s,
         path=settings.console_prefix or "/",
         secure=bool(settings.console_url),
         httponly=True,

@@ -1,4 +1,7 @@
-"""Named tokens, kept as hashes in `tokens.json`, and the signed tickets that stand for one in a link or a cookie."""
+"""Named tokens, kept as hashes in `tokens.json`, and the signed tickets that stand for one in a link or a cookie.
+
+A researcher has no stored token: their tickets name them, and are all that they hold.
+"""
 
 import fcntl
 import hashlib
@@ -14,7 +17,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from htmedic.console.launch import ADDRESS_FILE, local_token
+from htmedic.console.launch import ADDRESS_FILE, local_token, self_service_key
+from htmedic.console.settings import ConsoleSettings
 from htmedic.console.signed_out import end_tickets, ended_tickets
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.files import write_atomically
@@ -22,12 +26,15 @@ from htmedic_protocol.files import write_atomically
 TOKENS_FILE = "tokens.json"
 LINK_LIFE_S = 3600
 SESSION_LIFE_S = 7 * 86400  # no link lives longer
+ONE_TIME_LINK_LIFE_S = 300
+RESEARCHER_COMMAND_LIFE_S, RESEARCHER_BROWSER_LIFE_S = 600, 8 * 3600
 Role = Literal["viewer", "operator"]
-Purpose = Literal["link", "session"]
+Purpose = Literal["link", "one-time link", "session"]
 _NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _OWNER = re.compile(r"\w[\w.@-]{0,127}", re.ASCII)
 _TICKET = re.compile(
-    r"(?P<claim>(?P<name>[\w.-]+)(?P<local>~local)?~(?P<expires>\d{1,12})(\.[0-9a-f]+(\.(?P<link>[0-9a-f]+))?)?)"
+    r"(?P<claim>(?:~(?P<user>(?:[0-9a-f]{2})+)|(?P<name>[\w.-]+)(?P<local>~local)?)"
+    r"~(?P<expires>\d{1,12})(\.[0-9a-f]+(\.(?P<link>[0-9a-f]+))?)?)"
     r"~(?P<signature>[0-9a-f]+)",
     re.ASCII,
 )
@@ -51,6 +58,10 @@ class Token:
         return self.may_act and self.owner is None
 
     @property
+    def is_researcher(self) -> bool:
+        return self.name == self.owner and not self.sha256
+
+    @property
     def identity(self) -> str:
         """No secret. It tells a token from a later one of the same name."""
         return f"{self.name}/{self.created:.6f}"
@@ -61,6 +72,11 @@ def local_operator(user: str) -> Token:
     return Token(f"{user}@local" if _NAME.fullmatch(user) else "local", "operator")
 
 
+def researcher(user: str, may_act: bool = False) -> Token:
+    """`user` is the whole `User` of their jobs, such as `alice@pool.test`. No name gives more than its own jobs."""
+    return Token(user, "operator" if may_act else "viewer", user)
+
+
 def _hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
@@ -68,8 +84,9 @@ def _hash(secret: str) -> str:
 class Tokens:
     """Reads its file on every call, so a revocation counts at once."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._state_dir = state_dir
+    def __init__(self, state_dir: Path, settings: ConsoleSettings | None = None) -> None:
+        """Without `settings`, no researcher's ticket is honoured."""
+        self._state_dir, self._settings = state_dir, settings
         self._path = state_dir / TOKENS_FILE
 
     def named(self) -> dict[str, Token]:
@@ -103,6 +120,9 @@ class Tokens:
                 raise HtmedicError(f"no token is named {name}; htmedic tokens list shows those that are")
 
     def holder(self, secret: str, user: str = "") -> Token | None:
+        """Of a bearer token. A browser's session is none, or it could be used to open the next one."""
+        if (match := _TICKET.fullmatch(secret)) and match["user"] and not match["link"]:
+            return self.redeem(secret, "session")
         digest = _hash(secret)
         if secret and hmac.compare_digest(digest, _hash(local_token(self._state_dir))):
             return local_operator(user)
@@ -111,7 +131,8 @@ class Tokens:
     def ticket(self, token: Token, purpose: Purpose, life_s: float, link: str = "") -> str:
         """No two are alike. A session's names the `link` that opened it, so that signing out can end both."""
         marks = f".{secrets.token_hex(4)}" + f".{link.rpartition('~')[2]}" * bool(link)
-        claim = f"{token.name.replace('@', '~')}~{int(time.time() + life_s)}{marks}"
+        holder = f"~{token.name.encode().hex()}" if token.is_researcher else token.name.replace("@", "~")
+        claim = f"{holder}~{int(time.time() + life_s)}{marks}"
         return f"{claim}~{self._signature(token, purpose, claim)}"
 
     def redeem(self, ticket: str, purpose: Purpose) -> Token | None:
@@ -119,31 +140,44 @@ class Tokens:
         match = _TICKET.fullmatch(ticket)
         if not match or int(match["expires"]) < time.time():
             return None
-        name, signature = match["name"], match["signature"]
-        local = match["local"] or name == "local"
-        token = local_operator(name if match["local"] else "") if local else self.named().get(name)
+        token, signature = self._claimed(match), match["signature"]
         if not token or not hmac.compare_digest(signature, self._signature(token, purpose, match["claim"])):
             return None
         return None if signature in ended_tickets(self._state_dir) else token
+
+    def redeem_once(self, ticket: str) -> Token | None:
+        """Of two browsers that open a one-time link at the same moment, one gets in."""
+        token, until = self.redeem(ticket, "one-time link"), time.time() + ONE_TIME_LINK_LIFE_S
+        return token if token and end_tickets(self._state_dir, [ticket.rpartition("~")[2]], until) else None
 
     def sign_out(self, session: str, but_link: str = "") -> None:
         """Ends the session and its link, unless that is `but_link`. The token's other sessions go on."""
         if self.redeem(session, "session") and (match := _TICKET.fullmatch(session)):
             signatures = filter(None, {match["signature"], match["link"]} - {but_link.rpartition("~")[2]})
-            end_tickets(self._state_dir, signatures, time.time() + SESSION_LIFE_S)
+            end_tickets(self._state_dir, signatures, int(match["expires"]))
 
-    def link(self, token: Token, life_s: float = LINK_LIFE_S) -> str:
+    def link(self, token: Token, life_s: float = LINK_LIFE_S, purpose: Purpose = "link") -> str:
         with suppress(FileNotFoundError, ValueError, KeyError):
             url = json.loads((self._state_dir / ADDRESS_FILE).read_text())["browser_url"]
-            return f"{url}/signin?ticket={self.ticket(token, 'link', min(life_s, SESSION_LIFE_S))}"
+            return f"{url}/signin?ticket={self.ticket(token, purpose, min(life_s, SESSION_LIFE_S))}"
         raise HtmedicError(
             f"no controller is running in {self._state_dir}; start one, or name another with --state-dir"
         )
 
+    def _claimed(self, ticket: re.Match[str]) -> Token | None:
+        if ticket["user"]:
+            if not (self._settings and self._settings.self_service):
+                return None
+            return researcher(bytes.fromhex(ticket["user"]).decode(errors="replace"), self._settings.owners_may_act)
+        if ticket["local"] or ticket["name"] == "local":
+            return local_operator(ticket["name"] if ticket["local"] else "")
+        return self.named().get(ticket["name"])
+
     def _signature(self, token: Token, purpose: Purpose, claim: str) -> str:
         if not (key := local_token(self._state_dir)):
             raise HtmedicError("console.token is empty; delete it and restart the controller")
-        return hmac.new(key.encode(), f"{purpose} {token.sha256} {claim}".encode(), "sha256").hexdigest()[:32]
+        secret = self_service_key(self._state_dir) if token.is_researcher else token.sha256
+        return hmac.new(key.encode(), f"{purpose} {secret} {claim}".encode(), "sha256").hexdigest()[:32]
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Token]]:
