@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from htmedic.console.single_sign_on import VOUCHED_FOR
 from htmedic.console.tokens import Token, Tokens
 from htmedic.views.reading import Reader, open_reader
 from htmedic.views.silence import silence_s, silence_text
@@ -29,7 +30,7 @@ def caller(
     if credentials:
         token = tokens.holder(credentials.credentials, x_htmedic_user)
     else:
-        token = tokens.redeem(request.cookies.get(cookie_name(request), ""), "session")
+        token = _browsers_token(request, tokens)
         if token and request.method != "GET" and "origin" not in request.headers:
             raise HTTPException(403, "a browser's session counts only with an Origin header; programs send a token")
     if token is None:
@@ -47,7 +48,13 @@ def visitor(request: Request) -> Token | None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return tokens.holder(secret)
-    return tokens.redeem(request.cookies.get(cookie_name(request), ""), "session")
+    return _browsers_token(request, tokens)
+
+
+def _browsers_token(request: Request, tokens: Tokens) -> Token | None:
+    """The proxy's word goes before a cookie, which the browser's last user may have left."""
+    vouched: Token | None = request.scope[VOUCHED_FOR]
+    return vouched or tokens.redeem(request.cookies.get(cookie_name(request), ""), "session")
 
 
 Caller = Annotated[Token, Depends(caller)]

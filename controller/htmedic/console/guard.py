@@ -4,14 +4,16 @@ import time
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from htmedic.console.settings import ConsoleSettings
+from htmedic.console.single_sign_on import VOUCHED_FOR, vouched_for
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _LARGEST_BODY = 4 << 20
-REQUESTS_A_SECOND, REQUESTS_AT_ONCE = 200, 4000  # from one address, which may be a proxy's
+REQUESTS_A_SECOND, REQUESTS_AT_ONCE = 200, 4000  # from one address, or one user whom a proxy names
 _MOST_ADDRESSES = 10_000
 _HEADERS = {
     # The charts' library writes styles into the page. No script but the console's own files can run.
@@ -25,7 +27,7 @@ _HEADERS = {
 
 class Guard:
     def __init__(self, app: ASGIApp, settings: ConsoleSettings) -> None:
-        self._app = app
+        self._app, self._settings = app, settings
         self._public = urlsplit(settings.console_url) if settings.console_url else None
         self._prefix = settings.console_prefix
         self._paid_at: dict[str, float] = {}  # each request is a debt in time, which the clock pays off
@@ -43,7 +45,11 @@ class Guard:
 
         if self._prefix and f"{scope['path']}/".startswith(f"{self._prefix}/"):  # a proxy may or may not strip it
             scope = {**scope, "path": scope["path"].removeprefix(self._prefix) or "/"}
-        refusal = self._refusal(scope, Headers(scope=scope))
+        try:
+            scope = {**scope, VOUCHED_FOR: vouched_for(scope, self._settings)}
+            refusal = self._refusal(scope, Headers(scope=scope))
+        except HTTPException as error:
+            refusal = error.status_code, error.detail
         answer = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self._app
         await answer(scope, receive, send_with_headers)
 
@@ -58,7 +64,7 @@ class Guard:
         return False
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
-        if self._too_fast((scope.get("client") or [""])[0]):
+        if self._too_fast(scope[VOUCHED_FOR].name if scope[VOUCHED_FOR] else (scope.get("client") or [""])[0]):
             return 429, f"one address may send {REQUESTS_A_SECOND} requests a second; wait, and ask for more in each"
         host = headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from htmedic.console.launch import ADDRESS_FILE, SELF_SERVICE_KEY_FILE, TOKEN_FILE
+from htmedic.console.proxy_settings import proxy_secret
 from htmedic.console.settings import ConsoleSettings
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.files import write_atomically
@@ -21,6 +22,8 @@ class Listeners:
     def __init__(self, settings: ConsoleSettings) -> None:
         if settings.console_tls_cert and settings.console_tls_key:
             check_certificate(settings.console_tls_cert, settings.console_tls_key)
+        if settings.console_proxy_secret_file:
+            proxy_secret(settings.console_proxy_secret_file)
         self._address_file = settings.state_dir / ADDRESS_FILE
         with ExitStack() as self._sockets:
             main = local = self._sockets.enter_context(_listen(settings.console_host, settings.console_port))

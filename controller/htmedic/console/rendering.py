@@ -14,6 +14,7 @@ from markupsafe import Markup
 from pydantic_core import to_jsonable_python
 
 from htmedic.console import assets
+from htmedic.console.single_sign_on import VOUCHED_FOR
 from htmedic.pool.fates import Fate
 from htmedic.views.selection import literal
 from htmedic.views.wording.evictions import eviction_text
@@ -95,4 +96,5 @@ _templates.filters |= {
 def render(request: Request, template: str, code: int = 200, **values: Any) -> HTMLResponse:
     url = partial(address, request.app.state.settings.console_prefix)
     common = {"url": url, "now": time.time(), "static": url(f"/static/{assets.version()}"), "token": None, "pool": None}
+    common |= {"vouched": request.scope[VOUCHED_FOR], "sign_out_url": request.app.state.settings.console_sign_out_url}
     return HTMLResponse(_templates.get_template(template).render(common | values), code)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
-from htmedic.toml_model import Section
+from htmedic.console.proxy_settings import ProxySettings
 
 DEFAULT_CONSOLE_PORT = 9632
 _URL = re.compile(r"https://([\w.-]+|\[[0-9a-f:]+\])(?::([1-9]\d{0,4}))?((?:/\w[\w.~-]*)*)/?", re.ASCII | re.IGNORECASE)
@@ -28,7 +28,7 @@ def _public_url(text: str) -> str:
     return f"https://{match[1].lower()}{'' if match[2] in (None, '443') else ':' + match[2]}{match[3]}"
 
 
-class ConsoleSettings(Section):
+class ConsoleSettings(ProxySettings):
     state_dir: Path
     console_port: Annotated[StrictInt, Field(ge=0, le=65535)] = DEFAULT_CONSOLE_PORT
     console_host: Annotated[str, AfterValidator(_ip_address)] = "127.0.0.1"
@@ -53,7 +53,7 @@ class ConsoleSettings(Section):
                 "a console that other hosts reach needs TLS; set console_tls_cert and console_tls_key,"
                 " or console_behind_proxy = true if a reverse proxy provides it"
             )
-        if protected and not self.console_url:
+        if (protected or self.console_user_header) and not self.console_url:
             raise ValueError(
                 'console_url is missing; give the address that browsers use, such as "https://medic.example.org"'
             )

@@ -8,6 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from htmedic.console.access import cookie_name
 from htmedic.console.rendering import render
+from htmedic.console.single_sign_on import VOUCHED_FOR
 from htmedic.console.tokens import RESEARCHER_BROWSER_LIFE_S, SESSION_LIFE_S, Token, Tokens
 
 _OWN_PAGE = re.compile(r"/(?:[a-z][!-\[\]-~]*|\?[!-~]*)?")
@@ -27,6 +28,8 @@ def form(request: Request, problem: str | None = None, then: str | None = None) 
 
 @router.get("/signin")
 def follow_link(request: Request, ticket: str = "") -> Response:
+    if request.scope[VOUCHED_FOR]:
+        return RedirectResponse(f"{request.app.state.settings.console_prefix}/", 303)
     tokens = tokens_of(request)
     if token := tokens.redeem(ticket, "link") or tokens.redeem_once(ticket):
         return _signed_in(request, token, "/", ticket)
@@ -51,7 +54,8 @@ async def send_token(request: Request) -> Response:
 def sign_out(request: Request) -> Response:
     tokens_of(request).sign_out(request.cookies.get(cookie_name(request), ""))
     prefix = request.app.state.settings.console_prefix
-    response = RedirectResponse(f"{prefix}/signin", 303)
+    at_the_proxy = request.scope[VOUCHED_FOR] and request.app.state.settings.console_sign_out_url
+    response = RedirectResponse(at_the_proxy or f"{prefix}/signin", 303)
     response.delete_cookie(cookie_name(request), path=prefix or "/")
     return response
 
