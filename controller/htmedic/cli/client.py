@@ -1,24 +1,32 @@
-"""Reaches a controller's API: a local one through its state folder, a remote one through the environment."""
+"""Reaches a controller's API: a local one through its state folder, a remote one with a token or a sign-in."""
 
 import getpass
 import http.client
 import json
 import os
+import random
+import ssl
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 import click
 from pydantic import BaseModel, ValidationError
 
+from htmedic.cli.client_config import Endpoint, remote_controller
+from htmedic.cli.kept_sign_in import KeptSignIn
+from htmedic.cli.token_fetch import fetch_pool_token, issuing_schedd
 from htmedic.console.launch import ADDRESS_FILE, local_token
 from htmedic.no_redirects import NoRedirects
 from htmedic.views import NotFound
+from htmedic.views.answers.signing_in import SignIn
 from htmedic.views.selection import Selection
 from htmedic_protocol.errors import HtmedicError
 
@@ -27,7 +35,7 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_PATIENCE_S = 620
+_PATIENCE_S, _SIGN_IN_PATIENCE_S = 620, 20
 
 
 class NoController(HtmedicError):
@@ -36,6 +44,13 @@ class NoController(HtmedicError):
 
 class NoAnswer(HtmedicError):
     """The request may have arrived all the same."""
+
+
+class Refused(HtmedicError):
+    def __init__(self, error: urllib.error.HTTPError) -> None:
+        super().__init__(_refusal(error))
+        retry = error.headers.get("Retry-After", "")
+        self.status, self.retry_s = error.code, int(retry) if retry.isdecimal() else 0
 
 
 def user_name() -> str:
@@ -60,24 +75,21 @@ class Client:
     """Raises NoController if there is none here. A remote one that does not answer is an error of another kind."""
 
     def __init__(self, state_dir: Path) -> None:
-        context = click.get_current_context(silent=True)
-        explicit = context and any(
-            each.get_parameter_source("state_dir") is click.core.ParameterSource.COMMANDLINE
-            for each in (context, context.find_root())
-        )
-        self._remote = bool(os.environ.get("HTMEDIC_URL")) and not explicit
         self._absent = NoController(
             f"no controller is running in {state_dir}; start one with htmedic up, or name another with --state-dir"
         )
-        if self._remote:
-            self.url, self._token = os.environ["HTMEDIC_URL"].rstrip("/"), os.environ.get("HTMEDIC_TOKEN", "").strip()
-            if not self.url.startswith(("http://", "https://")):
-                raise HtmedicError(f'HTMEDIC_URL is "{self.url}"; it must start with https:// or http://')
-            if not self._token or not (self._token.isascii() and self._token.isprintable()):
-                raise HtmedicError("HTMEDIC_URL is set, so HTMEDIC_TOKEN must hold a token")
-            return
+        if remote := remote_controller(state_dir):
+            self.endpoint, self._token = remote, os.environ.get("HTMEDIC_TOKEN", "").strip()
+            if not (self._token.isascii() and self._token.isprintable()):
+                raise HtmedicError("HTMEDIC_TOKEN must hold a token, or be unset")
+        else:
+            self.endpoint, self._token = self._local(state_dir)
+        self.url = self.endpoint.url
+        self.signs_in = bool(remote) and not self._token  # as the caller's pool user
+
+    def _local(self, state_dir: Path) -> tuple[Endpoint, str]:
         try:
-            self.url, self._token = json.loads((state_dir / ADDRESS_FILE).read_text())["url"], local_token(state_dir)
+            return Endpoint(json.loads((state_dir / ADDRESS_FILE).read_text())["url"]), local_token(state_dir)
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
             raise self._absent from None
         except PermissionError:
@@ -92,26 +104,72 @@ class Client:
     def post(self, model: type[Model], path: str, **body: object) -> Model:
         return self._request(model, path, json.dumps(body).encode())
 
+    def sign_in(self) -> SignIn:
+        """Anew, as the caller's pool user. It waits a little if the controller asks it to."""
+        if not (self.url.startswith("https:") or self.endpoint.is_loopback):
+            raise HtmedicError(
+                f"cannot sign in at {self.url}, as an HTCondor token is never sent in the clear;"
+                f" give an https address in {self.endpoint.named_in}"
+            )
+        token, path = fetch_pool_token(), f"sign-ins?{urlencode({'schedd': issuing_schedd()})}"
+        give_up = time.monotonic() + _SIGN_IN_PATIENCE_S
+        while True:
+            try:
+                signed_in = self._send(SignIn, path, b"", token)
+                break
+            except NotFound:
+                raise HtmedicError(
+                    f"cannot sign in: {self.url} is not a controller, or is too old for self-service; set HTMEDIC_TOKEN"
+                ) from None
+            except Refused as refusal:
+                if not refusal.retry_s or time.monotonic() + refusal.retry_s > give_up:
+                    raise HtmedicError(f"cannot sign in: {refusal}") from None
+                time.sleep(refusal.retry_s * random.uniform(1, 1.5))
+        self._token = signed_in.token
+        KeptSignIn(self.url).write(self._token)
+        return signed_in
+
     def _request(self, model: type[Model], path: str, body: bytes | None) -> Model:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        if not self.signs_in:
+            return self._send(model, path, body, self._token)
+        self._token = self._token or KeptSignIn(self.url).read()
+        try:
+            if self._token:
+                return self._send(model, path, body, self._token)
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.UNAUTHORIZED:
+                raise
+        return self._send(model, path, body, self.sign_in().token)
+
+    @cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        proxies = urllib.request.ProxyHandler({} if self.endpoint.is_loopback else None)
+        tls = urllib.request.HTTPSHandler(context=self.endpoint.tls() if self.url.startswith("https:") else None)
+        return urllib.request.build_opener(NoRedirects, proxies, tls)
+
+    def _send(self, model: type[Model], path: str, body: bytes | None, token: str) -> Model:
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         try:
             request = urllib.request.Request(
                 f"{self.url}/api/v1/{path}", body, headers | {"X-HTMedic-User": quote(user_name())}
             )
-            loopback = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
-            opener = urllib.request.build_opener(NoRedirects, urllib.request.ProxyHandler({} if loopback else None))
-            with opener.open(request, timeout=_PATIENCE_S if body else 60) as response:
+            with self._opener.open(request, timeout=_PATIENCE_S if body else 60) as response:
                 return model.model_validate_json(response.read())
         except urllib.error.HTTPError as error:
-            raise (NotFound if error.code == HTTPStatus.NOT_FOUND else HtmedicError)(_refusal(error)) from None
+            raise (NotFound(_refusal(error)) if error.code == HTTPStatus.NOT_FOUND else Refused(error)) from None
         except ValidationError:
             raise HtmedicError(
                 f"{self.url} did not answer as an htmedic controller does; check the address and its version"
             ) from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
-            if isinstance(cause, ConnectionRefusedError) and not self._remote:
+            if isinstance(cause, ConnectionRefusedError) and not self.endpoint.named_in:
                 raise self._absent from None
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                raise HtmedicError(
+                    f"the certificate of {self.url} is not trusted ({cause.verify_message.rstrip('.')}), so nothing was"
+                    " sent; name its authority's certificate with ca_file in client.toml, or with HTMEDIC_CA_FILE"
+                ) from None
             raise NoAnswer(f"no answer from the controller at {self.url}: {cause}") from None
 
 

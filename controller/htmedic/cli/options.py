@@ -12,7 +12,7 @@ from htmedic_protocol.units import parse_duration_s, parse_size_mb
 Command = TypeVar("Command", bound=Callable[..., Any])
 CAUSES = ("memory", "disk", "runtime", "transient", "permanent", "user", "spooling", "unknown")
 STATES = ("idle", "running", "suspended", "held", "completed", "failed", "removed", "unknown")
-_SYSTEM_STATE_DIR = Path("/var/lib/htmedic")
+SYSTEM_STATE_DIR = Path("/var/lib/htmedic")
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -34,8 +34,8 @@ FILE = click.Path(path_type=Path)
 
 
 def default_state_dir() -> Path:
-    if os.geteuid() == 0 or os.access(_SYSTEM_STATE_DIR, os.R_OK):
-        return _SYSTEM_STATE_DIR
+    if os.geteuid() == 0 or os.access(SYSTEM_STATE_DIR, os.R_OK):
+        return SYSTEM_STATE_DIR
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "htmedic"
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from htmedic.cli.client import user_name
+from htmedic.cli.client_config import remote_controller
 from htmedic.cli.output import say
 from htmedic.control.settings import load_policy
 from htmedic.operations.asking_the_queue import QueueAsker
@@ -100,7 +101,7 @@ def _acting_here(state_dir: Path, only_show: bool) -> Iterator[tuple[Connection,
 def _controllers_store(state_dir: Path) -> Database | None:
     db = readable_store(state_dir)
     if db is None and (
-        os.environ.get("HTMEDIC_URL") or (os.path.isdir(state_dir) and not os.access(state_dir, os.R_OK))
+        remote_controller(state_dir) or (os.path.isdir(state_dir) and not os.access(state_dir, os.R_OK))
     ):
         say("The controller's store cannot be read here, so this knows nothing of its verdicts and earlier attempts.")
     return db

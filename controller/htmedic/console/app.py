@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
-from htmedic.console import api, assets, health, metrics, node_pages, pages, reporting, signin
+from htmedic.console import api, assets, health, metrics, node_pages, pages, reporting, self_service, signin
 from htmedic.console.access import visitor
 from htmedic.console.commanding import OutcomeUnknown
 from htmedic.console.guard import Guard
@@ -46,10 +46,10 @@ def make_app(settings: ConsoleSettings, ask_controller: Callable[..., Any]) -> A
         redirect_slashes=False,  # a redirect would be built from the Host that a proxy sent
     )
     app.state.settings, app.state.state_dir, app.state.ask_controller = settings, settings.state_dir, ask_controller
-    app.state.kept = Kept()
+    app.state.kept, app.state.sign_in_limits = Kept(), self_service.SignInLimits()
     for kind in (HtmedicError, HTTPException, RequestValidationError, sqlite3.Error, OSError):
         app.add_exception_handler(kind, _refusal)
-    for module in (api, health, metrics, assets, signin, node_pages, pages, reporting):
+    for module in (api, health, metrics, assets, signin, self_service, node_pages, pages, reporting):
         app.include_router(module.router)
     return Guard(GZipMiddleware(app, minimum_size=4096, compresslevel=1), settings)
 

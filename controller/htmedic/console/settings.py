@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from htmedic.console.proxy_settings import ProxySettings
+from htmedic.toml_model import one_or_many
 
 DEFAULT_CONSOLE_PORT = 9632
 _URL = re.compile(r"https://([\w.-]+|\[[0-9a-f:]+\])(?::([1-9]\d{0,4}))?((?:/\w[\w.~-]*)*)/?", re.ASCII | re.IGNORECASE)
@@ -37,6 +38,7 @@ class ConsoleSettings(ProxySettings):
     console_tls_key: Path | None = None
     console_behind_proxy: StrictBool = False
     self_service: StrictBool = True
+    self_service_domains: dict[str, Annotated[tuple[str, ...], one_or_many()]] = Field(default_factory=dict)
     owners_may_act: StrictBool = False
 
     @property

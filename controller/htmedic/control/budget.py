@@ -26,7 +26,7 @@ _ROUTINE_PART = 0.4  # of the share, for each query that is repeated, and mostly
 
 class Budget:
     def __init__(self, share: float) -> None:
-        self._share, self._most_s = share, share * _SAVED_FOR_S
+        self.share, self._most_s = share, share * _SAVED_FOR_S
         self._credit_s, self._updated = self._most_s, time.monotonic()
         self._timings: dict[CallKind, deque[float]] = defaultdict(lambda: deque(maxlen=_TIMINGS_KEPT))
         self.charged_s = 0.0
@@ -56,10 +56,10 @@ class Budget:
 
     def pause_after(self, took_s: float) -> float:
         """Until a routine query that takes so long is made again."""
-        return took_s / (self._share * _ROUTINE_PART)
+        return took_s / (self.share * _ROUTINE_PART)
 
     def _credit(self) -> float:
         now = time.monotonic()
-        self._credit_s = min(self._credit_s + (now - self._updated) * self._share * _SPENT, self._most_s)
+        self._credit_s = min(self._credit_s + (now - self._updated) * self.share * _SPENT, self._most_s)
         self._updated = now
         return self._credit_s

@@ -7,6 +7,7 @@ from htmedic.control.supervising import Commands
 from htmedic.operations.applying_once import ApplyingOnce
 from htmedic.operations.by_hand import ByHand
 from htmedic.operations.choosing_nodes import NodeChooser
+from htmedic.operations.identifying import Identifier
 from htmedic.operations.undoing import Undoing
 from htmedic.schedd import reading
 from htmedic.views.answers.acting import PauseState
@@ -30,5 +31,5 @@ def commands_for(drivers: Drivers) -> Commands:
     nodes = NodeChooser(drivers.engine, drivers.journal, drivers.schedds)
     return {
         "preview": by_hand.preview, "undo": undo, "apply": ApplyingOnce(by_hand.apply), "pause": pause, "ad": ad,
-        "machines": nodes.machines, "choose_node": nodes.choose,
+        "machines": nodes.machines, "choose_node": nodes.choose, "identify": Identifier(drivers.schedds).identify,
     }  # fmt: skip

@@ -19,6 +19,7 @@ class CallKind(StrEnum):
     RELEASE = "release"
     BY_ID = "by id"  # or a submit
     SETTINGS = "settings"
+    SIGN_IN = "sign-in"
 
 
 class Report(NamedTuple):
