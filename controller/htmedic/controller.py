@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import structlog
 
@@ -15,6 +15,7 @@ from htmedic.control.clock import read_clock
 from htmedic.control.drivers import Drivers
 from htmedic.control.incidents import Incidents, notices
 from htmedic.control.log_marks import LogMarks
+from htmedic.control.receivers import UrlCheck
 from htmedic.control.receiving import Intake
 from htmedic.control.saving import Saver
 from htmedic.control.settings import load_policy
@@ -58,6 +59,7 @@ class Controller:
     def _open(self) -> None:
         settings = self.settings
         policy = load_policy(settings.policy, settings.act)
+        UrlCheck(policy.notify, settings.policy).wait()
         check_remote_write(settings)
         raise_descriptor_limit()
         with ExitStack() as self._cleanup:
@@ -79,6 +81,8 @@ class Controller:
             self._cleanup = self._cleanup.pop_all()
         self._saver = Saver(store, self._engine.pool, self._history, self.server)
         self._saver.meta |= {"running": True, "pid": os.getpid()}
+        self._saver.meta["console_url"] = self.url  # for the links in notices
+        self._reloading: asyncio.Task[None] | None = None
         self._policy_error: str | None = None
         self._incidents: Incidents = {}
         if read_meta(db, "running"):
@@ -177,6 +181,7 @@ class Controller:
         now, error = time.time(), self._saver.error
         problems = [error and f"cannot write to {self.settings.state_dir}: {error}", *self._drivers.problems.values()]
         problems += [problem for loop in self._drivers.loops.values() for problem in loop.problems]
+        incidents = self._incidents, self.server.last_dropped, self._intake.incidents
         self._saver.meta["controller"] = ControllerStatus(
             version=__version__,
             started=self._started,
@@ -187,7 +192,8 @@ class Controller:
             policy_error=self._policy_error,
             breaker_open=self._engine.gate.breaker_open,
             problems=list(filter(None, problems)),
-            notices=notices(now, self._incidents, self.server.last_dropped, self._intake.incidents),
+            notices=notices(now, *incidents, self._drivers.notifier.incidents),
+            notice_counts=self._drivers.notifier.counts(),
             schedds=[loop.status() for loop in self._drivers.loops.values()],
             enrolled=len(self.enrolment.by_name),
             messages=self.server.counts,
@@ -196,8 +202,17 @@ class Controller:
         ).model_dump(mode="json")
 
     def _reload_policy(self) -> None:
+        if self._reloading:
+            self._reloading.cancel()
+        self._reloading = asyncio.create_task(self._reload())
+
+    async def _reload(self) -> None:
         try:
             policy = load_policy(self.settings.policy, self.settings.act)
+            if policy.notify.apprise != self._engine.policy.notify.apprise:
+                with closing(UrlCheck(policy.notify, self.settings.policy)) as check:
+                    while not check.has_passed():
+                        await asyncio.sleep(0.1)
         except HtmedicError as error:
             self._policy_error = str(error)
             self._drivers.problems["policy"] = f"the policy file was refused, and the old policy stays: {error}"

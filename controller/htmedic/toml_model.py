@@ -39,7 +39,7 @@ def read_toml(content: bytes, name: str) -> tuple[dict[str, object], str]:
     except tomllib.TOMLDecodeError as error:
         cause, _, place = str(error).partition(" (at ")
         number = int(match[1]) if (match := re.match(r"line (\d+)", place)) else text.count("\n") + 1
-        shown = text.split("\n")[number - 1].strip()
+        shown = _without_secrets(text.split("\n")[number - 1].strip())
         advice = ""
         if "=" in shown:
             advice = (
@@ -62,18 +62,27 @@ def validate(model: type[Model], data: dict[str, object], text: str, name: str, 
         known = _keys_at(model, location[:-1])
         close = difflib.get_close_matches(key, known, 1)
         advice = f'did you mean "{close[0]}"?' if close else "the keys here are " + ", ".join(known)
-        message = f'"{key}" is not a setting; {advice}'
+        message = f'"{_without_secrets(key)}" is not a setting; {advice}'
     elif error["type"] == "missing":
         message = f'"{key}" is missing; add it'
     elif error["type"] == "value_error":
         message = f"{key} {error['msg'].removeprefix('Value error, ')}".strip()
     else:
-        message = f"{key} {error['msg'].replace('Input should', 'should', 1)}, not {error['input']!r}"
-    raise HtmedicError(f"{name}:{line_of(text, (*under, *location))}: {message}")
+        message = (
+            f"{key} {error['msg'].replace('Input should', 'should', 1)}, not {_without_secrets(repr(error['input']))}"
+        )
+    is_an_element = location and isinstance(location[-1], int) and isinstance(error["input"], str)
+    line = line_of(text, (*under, *location), error["input"] if is_an_element else None)
+    raise HtmedicError(f"{name}:{line}: {message}")
 
 
-def line_of(text: str, location: Location) -> int:
-    """The line of the key at `location`, or else of the closest table around it."""
+def _without_secrets(text: str) -> str:
+    """A URL's password or token may be anywhere in it."""
+    return re.sub(r"://.*", "://…", text)
+
+
+def line_of(text: str, location: Location, element: str | None = None) -> int:
+    """The line of the key at `location`, or else of the closest table around it. Or that of an `element` of its list."""
     table: Location = ()
     here: Location
     counts: dict[str, int] = {}
@@ -91,7 +100,10 @@ def line_of(text: str, location: Location) -> int:
         shared = min(len(here), len(location))
         if here[:shared] == location[:shared] and shared > best[0]:
             best = (shared, number)
-    return best[1]
+    quoted = (f'"{element}"', f"'{element}'") if element else ()
+    lines = enumerate(text.split("\n")[best[1] - 1 :], best[1])
+    found = (number for number, line in lines if any(each in line for each in quoted) and line.lstrip()[0] != "#")
+    return next(found, best[1])
 
 
 def _keys_at(model: type[BaseModel], location: Location) -> list[str]:

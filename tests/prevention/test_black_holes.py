@@ -1,10 +1,10 @@
-import queue
 import random
+from types import SimpleNamespace
 
 import classad2
 import pytest
 
-from htmedic.control import webhook
+from htmedic.control.receivers import NoticeReceiver
 from htmedic.pool.ads import COMPLETED, HELD
 from htmedic.schedd.steering import avoided_nodes, steer
 from htmedic.views.jobs import jobs as jobs_view
@@ -132,12 +132,12 @@ def test_by_default_the_operator_is_told_and_no_job_is_touched(busy_pool):
     ("keys", "words"), [({}, "is suspect, and is avoided: "), ({"mode": "advise", "notify": True}, "is suspect: ")]
 )
 def test_the_webhook_is_told_of_the_node_once(busy_pool, monkeypatch, keys, words):
-    posts = queue.Queue()
-    monkeypatch.setattr(webhook, "post", lambda _target, _rule, notices, text: posts.put((notices, text)))
+    posts, taken = [], SimpleNamespace(failure=None, has_ended=lambda: True)
+    monkeypatch.setattr(NoticeReceiver, "send", lambda _, message: posts.append(message.as_json()) or taken)
     pool, _ = with_a_black_hole(busy_pool, '[notify]\nurl = "http://127.0.0.1/"\n' + rule(name="black-hole", **keys))
     pool.drain()
-    notices, text = posts.get(timeout=60)
-    assert text.startswith(f"htmedic rule black-hole: node {BAD} {words}") and posts.empty()
+    ((text, _, notices),) = (post.values() for post in posts)
+    assert text.startswith(f"htmedic rule black-hole: node {BAD} {words}") and "The jobs are of " in text
     assert (notices[0]["node"], notices[0]["kind"]) == (BAD, "black_hole")
 
 

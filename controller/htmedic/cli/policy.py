@@ -5,6 +5,7 @@ import click
 from htmedic.cli.client import Client
 from htmedic.cli.options import FILE, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
+from htmedic.control.receivers import UrlCheck
 from htmedic.control.settings import load_policy
 from htmedic.policy.default import DEFAULT_POLICY
 from htmedic.policy.model import Policy
@@ -36,7 +37,9 @@ def show(running: bool, state_dir: Path, as_json: bool) -> None:
 @json_option
 def check(file: Path, act: bool, as_json: bool) -> None:
     """Check a policy file, and list its rules in the order in which they are tried."""
-    _print_rules(load_policy(file, act), as_json)
+    checked = load_policy(file, act)
+    UrlCheck(checked.notify, file).wait()
+    _print_rules(checked, as_json)
     say(f"{file} is valid.")
 
 

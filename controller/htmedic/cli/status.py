@@ -34,6 +34,8 @@ def status(state_dir: Path, as_json: bool) -> None:
     out.print(plain(f"Holds:    {_tally(answer.holds)}"))
     out.print(plain(f"Actions:  {_tally(answer.actions_last_day)} in the last day"))
     out.print(plain(f"Agents:   {nodes.reporting} of {nodes.enrolled} reporting; messages dropped: {_tally(dropped)}"))
+    if any((notices := answer.notice_counts.model_dump()).values()):
+        out.print(plain(f"Notices:  {_tally(notices)}"))
     rows = [
         (
             schedd.name,

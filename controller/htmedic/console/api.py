@@ -118,13 +118,15 @@ def get_rules(reader: Store) -> Rules:
 @router.get("/jobs", tags=["Jobs"])
 def get_jobs(reader: Store, query: Annotated[queries.JobsQuery, Query()]) -> Jobs:
     """One page of `jobs`, and the `total` that match."""
-    return jobs.jobs(reader, query.selection(), query.search, query.sort, query.limit, query.offset, query.flagged)
+    return jobs.jobs(
+        reader, query.selection(), query.search, query.sort, query.limit, query.offset, query.flagged, query.notice
+    )
 
 
 @router.get("/jobs.csv", tags=["Jobs"], response_class=Response, responses={200: {"content": {"text/csv": {}}}})
 def get_jobs_csv(reader: Store, query: Annotated[queries.JobFilter, Query()]) -> Response:
     """Every job that matches. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    return jobs_csv(jobs.every_job(reader, query.selection(), query.search, query.sort, query.flagged))
+    return jobs_csv(jobs.every_job(reader, query.selection(), query.search, query.sort, query.flagged, query.notice))
 
 
 @router.get("/jobs/{id}", tags=["Jobs"], responses=_ONE_JOB)

@@ -92,7 +92,9 @@ def holds_page(page: Page, query: Annotated[queries.HoldGroupsQuery, Query()]) -
 @router.get("/jobs")
 def jobs_page(page: Page, query: Annotated[queries.JobsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
-    answer = jobs.jobs(page.reader, query.selection(), query.search, query.sort, _ROWS, query.offset, query.flagged)
+    answer = jobs.jobs(
+        page.reader, query.selection(), query.search, query.sort, _ROWS, query.offset, query.flagged, query.notice
+    )
     if answer.total == 1 and answer.jobs and filters.keys() == {"search"} and _is_job_id(filters["search"]):
         return page.go_to_job(answer.jobs[0].id)
     selection = _to_act_on(page.reader, query, answer.total)
@@ -103,7 +105,7 @@ def jobs_page(page: Page, query: Annotated[queries.JobsQuery, Query()]) -> Respo
 
 def _to_act_on(reader: Reader, query: queries.JobsQuery, listed: int) -> dict[str, object] | None:
     """For the buttons that act on all of a list. None where an action with these filters would mean other jobs."""
-    if query.search or query.flagged:
+    if query.search or query.flagged or query.notice:
         return None
     selection = queries.Parameters.selection(query)
     is_the_same = selection == query.selection() or jobs.jobs(reader, selection, limit=0).total == listed

@@ -69,6 +69,9 @@ class JobFilter(HoldFilter):
     ran_on: Annotated[NamePattern, Field(description="Where any of its attempts ran.")] = None
     failed_on: Annotated[NamePattern, Field(description="Where any of its attempts went wrong.")] = None
     flagged: Annotated[Text, Field(description="A rule that has flagged its present run.")] = None
+    notice: Annotated[
+        str | None, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$", description="From the link in an operator's notice.")
+    ] = None
     victim_of: Annotated[NamePattern, Field(description="A node that ran short of memory under it.")] = None
     ended_since: EndedSince = None
     since: Since = None

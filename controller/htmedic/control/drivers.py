@@ -62,7 +62,8 @@ class Drivers:
         self.renamed: dict[str, str] = read_meta(saver.store.db, "renamed", {})  # former names to present ones
         self._present = set(self._listed)  # in the collector's last answer
         self._wanted = asyncio.Event()
-        self._listings, self._notifier = Listings(), Notifier(engine, self.journal)
+        self._listings, self.notifier = Listings(), Notifier(engine, self.journal)
+        self.notifier.restore()
         self._seconds, self._next_second = 0, 0.0
         self._breaker_was_open = False
         self._watched = Watched(saver.store.db)
@@ -95,6 +96,9 @@ class Drivers:
         self._collector.close()
         for loop in self.loops.values():
             loop.close()
+        self.notifier.close()
+        with suppress(sqlite3.Error):
+            self.notifier.save()
 
     async def _keep_time(self) -> None:
         while True:
@@ -114,13 +118,16 @@ class Drivers:
             self._breaker_was_open = engine.gate.breaker_open
             log.warning(f"the breaker has {'opened' if engine.gate.breaker_open else 'closed'}")
         for alert in engine.collect_alerts():
-            self._notifier.alert(alert)
+            self.notifier.alert(alert)
             if alert.excused:
                 self.journal.excuse(alert.suspect.node, alert.suspect.first_failure)
+        self.notifier.step()
         if time.monotonic() >= self._next_second:
             self._seconds, self._next_second = self._seconds + 1, time.monotonic() + 1
             self.notice_pause()
             self.notice_node_choices()
+            self.notifier.save()
+            self.problems["notices"] = "; ".join(self.notifier.problems()) or None
             count = self.journal.open_since(now - _LONG_OPEN_S)
             unknown = (
                 f"the outcome of {counted(count, 'action')} is still not known; see htmedic actions --outcome unknown"
@@ -149,9 +156,8 @@ class Drivers:
             elif name not in self.loops and any_glob(self._settings.schedds, name):
                 queue, timeout_s = self._site.queue(name), self._settings.call_timeout
                 workers = self._worker(queue, name, timeout_s), self._worker(queue, name, 5 * timeout_s, _LISTER_NICE)
-                driver = ScheddDriver(
-                    Caller(name, *workers, self._settings.schedd_budget), self.engine, self.journal, self._saver
-                )
+                caller = Caller(name, *workers, self._settings.schedd_budget)
+                driver = ScheddDriver(caller, self.engine, self.journal, self._saver, self.notifier)
                 driver.on_listing = self._notice_rename
                 self.loops[name] = SyncLoop(driver, self.engine, self._settings, self._listings)
 

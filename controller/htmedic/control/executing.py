@@ -42,9 +42,9 @@ log = structlog.get_logger()
 class Executor:
     """For one schedd."""
 
-    def __init__(self, caller: Caller, engine: Engine, journal: Journal) -> None:
+    def __init__(self, caller: Caller, engine: Engine, journal: Journal, notifier: Notifier) -> None:
         self._schedd, self._caller, self._engine, self._journal = caller.schedd, caller, engine, journal
-        self._notifier = Notifier(engine, journal)
+        self._notifier = notifier
         self._in_flight: set[int] = set()
         self._retries: dict[int, tuple[int, float]] = {}  # by entry: how many, and when the next is due
 
@@ -83,7 +83,7 @@ class Executor:
 
     async def settle(self, spared: Container[LocalId] = ()) -> list[Order]:
         """Takes up the orders whose caller timed out or died, except those for the `spared` jobs."""
-        unsettled, now = self._journal.unsettled(self._schedd), time.monotonic()
+        unsettled, now = self._journal.unsettled(self._schedd, self._notifier.posting), time.monotonic()
         self._retries = {entry.id: self._retries.get(entry.id, (0, 0.0)) for entry in unsettled}
         due = [entry for entry in unsettled if self._is_abandoned(entry) and now >= self._retries[entry.id][1]]
         orders = [self._journal.order_of(entry) for entry in due if (entry.cluster, entry.proc) not in spared]
@@ -100,7 +100,7 @@ class Executor:
         return orders
 
     def _is_abandoned(self, entry: Entry) -> bool:
-        if entry.id in self._in_flight or entry.id in self._notifier.posting:
+        if entry.id in self._in_flight:
             return False
         elsewhere = (
             entry.decision.outcome is Outcome.PENDING and entry.pid != os.getpid() and psutil.pid_exists(entry.pid)
@@ -115,9 +115,10 @@ class Executor:
         sent: Sequence[Order] = orders if begun else ()
         self._in_flight.update(by_entry)
         try:
-            going_on, stopped = self._sort_out(notices)
+            # A notice that was waiting to be sent needs no rule any more: `remediate` has rules of its own.
+            going_on, stopped = (notices, []) if begun else self._sort_out(notices)
             self._notifier.post(going_on)
-            self._stop(stopped, Outcome.FAILED if begun else Outcome.ADVISED)
+            self._stop(stopped, Outcome.ADVISED)
             for batch in batches(calls):
                 going_on, stopped = self._sort_out([by_entry[call.entry] for call in batch])
                 if begun:
@@ -136,6 +137,8 @@ class Executor:
         finally:
             self._in_flight.difference_update(by_entry)
             self._engine.take(OrdersAnswered(orders), read_clock())
+            done = (order for order in orders if order.result and order.result.outcome is Outcome.DONE)
+            self._notifier.post([order for order in done if order.decision.notify])
 
     def _sort_out(self, orders: Sequence[Order]) -> tuple[list[Order], list[Order]]:
         """Those that may go on, and the others."""
@@ -154,8 +157,6 @@ class Executor:
         if orders:
             calls = [_call_for(order)._replace(again=again) for order in orders]
             self._record(orders, await self._caller.call(perform, calls, act))
-            done = (order for order in orders if order.result and order.result.outcome is Outcome.DONE)
-            self._notifier.post([order for order in done if order.decision.notify])
 
     def _record(self, orders: Sequence[Order], results: Sequence[Result]) -> None:
         """The log gets a line for each kind of answer; the journal has the jobs."""

@@ -18,6 +18,7 @@ _TITLES = {
     "unknown_kind": "An agent is newer than the controller",
     "foreign_run": "A node reported a job that runs elsewhere",
     "too_many_runs": "A node reported more jobs than a node may have",
+    "lost_notices": "Notices were lost",
     "event_gap": "Events were lost from an event log",
     "unreadable_events": "Events could not be read",
 }

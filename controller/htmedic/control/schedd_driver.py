@@ -10,6 +10,7 @@ import structlog
 from htmedic.control.calling import Caller
 from htmedic.control.clock import read_clock
 from htmedic.control.executing import Executor
+from htmedic.control.notifying import Notifier
 from htmedic.control.saving import Saver
 from htmedic.policy import facts
 from htmedic.policy.decisions import Kind, Outcome
@@ -34,7 +35,15 @@ log = structlog.get_logger()
 
 
 class ScheddDriver:
-    def __init__(self, caller: Caller, engine: Engine, journal: Journal, saver: Saver | None = None) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        engine: Engine,
+        journal: Journal,
+        saver: Saver | None = None,
+        notifier: Notifier | None = None,
+    ) -> None:
+        """Without a `notifier` that somebody tends, notices stay pending."""
         self.name, self.caller = caller.schedd, caller
         self.unavailable: str | None = None  # why nothing should be asked of it now
         self.answered: float | None = None
@@ -42,7 +51,7 @@ class ScheddDriver:
         self.has_acted = False  # until whoever polls the queue takes note
         self.on_listing: Callable[[str, Sequence[JobAd]], None] = lambda _name, _ads: None  # before the engine is told
         self._engine, self._journal, self._saver = engine, journal, saver
-        self._executor = Executor(caller, engine, journal)
+        self._executor = Executor(caller, engine, journal, notifier or Notifier(engine, journal))
         self._clones_to_check = False
         self._slots_seen: idle.Seen | None = None
 

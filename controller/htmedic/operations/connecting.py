@@ -12,6 +12,7 @@ import psutil
 
 from htmedic.control.calling import Caller
 from htmedic.control.clock import read_clock
+from htmedic.control.notifying import Notifier
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.control.settings import USUAL_BUDGET, load_policy
 from htmedic.policy.engine import Engine
@@ -90,8 +91,16 @@ def connect(
         workers = {name: cleanup.enter_context(Worker(site.queue(name), name)) for name in names}
         share = read_meta(db, "schedd_budget", USUAL_BUDGET)
         callers = (Caller(name, worker, worker, share) for name, worker in workers.items())
-        drivers = {caller.schedd: ScheddDriver(caller, engine, journal) for caller in callers}
-        yield Connection(engine, journal, drivers, watched_schedds(db), warnings)
+        notifier = cleanup.enter_context(closing(Notifier(engine, journal)))
+        drivers = {caller.schedd: ScheddDriver(caller, engine, journal, notifier=notifier) for caller in callers}
+        try:
+            yield Connection(engine, journal, drivers, watched_schedds(db), warnings)
+        except KeyboardInterrupt:
+            raise
+        except BaseException:  # such as the exit status of an action that failed for some jobs
+            notifier.finish()
+            raise
+        notifier.finish()
 
 
 async def settle(connection: Connection) -> list[str]:

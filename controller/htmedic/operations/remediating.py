@@ -53,8 +53,8 @@ def in_batch(wanted: str | None, name: str | None) -> bool:
 
 
 def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
-    """The site's policy gives the scope, the limits, its own holds, its `leave` rules and the oldest hold;
-    the flags give the rest."""
+    """The site's policy gives the scope, the limits, its own holds, its `leave` rules, the oldest hold and
+    whether to notify; the flags give the rest."""
     wanted = {Action.RESUBMIT: flags.repair} if flags.clone else {}
     wanted[Action.RAISE] = flags.repair  # also for the jobs that cannot be cloned
     wanted |= {Action.REMOVE: True} if flags.kill else {}
@@ -74,6 +74,7 @@ def remediation_policy(site: Policy, flags: RemediateFlags) -> Policy:
             follow_growth=False,
             try_ceiling=False,
             raise_leaks=any(rule.raise_leaks for rule in site.rules_by_state[State.HELD]),
+            notify=site_rule is not None and site_rule.notify,
             max_attempts=site.limits.max_attempts,
             max_age=site_rule.reach_s if site_rule and math.isfinite(site_rule.reach_s) else None,
         )

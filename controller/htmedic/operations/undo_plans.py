@@ -47,7 +47,7 @@ def plan_for(journal: Journal, entry: Entry, now: Inspection | None) -> UndoPlan
 def refusal(journal: Journal, entry: Entry) -> str | None:
     """What the journal alone shows to stand in the way."""
     about_it = journal.about(entry)
-    if any(each.decision.outcome in UNSETTLED for each in about_it):
+    if any(each.decision.outcome in UNSETTLED and each.decision.kind is not Kind.NOTIFY for each in about_it):
         return words.UNSETTLED
     if entry.undone:
         return words.undone_already(next((each.new_job for each in about_it[::-1] if each.new_job), None))

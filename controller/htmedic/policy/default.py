@@ -32,8 +32,9 @@ node_failures = 5               # a node is suspect after at least this many job
 avoid_for = "2h"
 avoid_share = 0.1               # of the nodes, at most, are avoided at once; but one always may be
 
-# Where rules with action = "notify", or with notify = true, post their JSON.
+# Where rules with action = "notify", or with notify = true, send their notices.
 [notify]
+# apprise = ["mmosts://chat.example.org/TOKEN"]  # Slack, Teams, Mattermost, mail and more
 # url = "https://chat.example.org/hooks/htmedic"
 
 # Teach htmedic a hold of this site's own. The rules for that cause then apply to it.

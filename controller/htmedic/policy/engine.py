@@ -434,7 +434,8 @@ class Engine:
         acting = [rule for rule in rules if self.policy.mode_of(rule) is Mode.ACT]
         telling = acting or [rule for rule in rules if rule.notify]
         steered = bool(acting) and suspect.avoided and not self.gate.paused
-        return Alert(suspect, steered, bool(acting), telling[0].name if telling and self.policy.notify.url else None)
+        rule = telling[0].name if telling and self.policy.notify.has_receivers else None
+        return Alert(suspect, steered, bool(acting), rule)
 
     def _set_breaker(self, now: Now) -> None:
         pool, limits = self.pool, self.policy.limits

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -59,6 +60,7 @@ _STATES_OF = {
     Action.LEAVE: ("held", "failed", "idle", "running"),
 }  # the first is the default
 RETRIES = (Action.RAISE, Action.RELEASE, Action.RESUBMIT)
+_MOST_SERVICES = 10
 _USUAL_REACH_S = 30 * 86400
 _MAY_START = (State.IDLE, State.HELD, State.RUNNING)
 _STOPS = (Action.REMOVE, Action.HOLD, Action.VACATE, Action.RESUBMIT)
@@ -116,10 +118,17 @@ def _sites_attribute(text: str) -> str:
 
 
 def _web_address(text: str) -> str:
-    parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must start with https:// or http:// and name a host")
-    return text
+    with suppress(ValueError):  # its words would quote the address
+        parts = urlsplit(text)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return text
+    raise ValueError("must start with https:// or http:// and name a host; a service's own URL goes in apprise")
+
+
+def _service_address(given: object) -> str:
+    if not isinstance(given, str) or not re.fullmatch(r"[A-Za-z0-9]{2,32}://[^\x00-\x1f]{0,4096}", given.strip()):
+        raise ValueError('takes URLs in quotes, such as "mmosts://chat.example.org/TOKEN"')
+    return given.strip()
 
 
 Pattern = Annotated[str, AfterValidator(_pattern)]
@@ -306,8 +315,22 @@ class Limits(Section):
 
 
 class Notify(Section):
-    url: Annotated[str, AfterValidator(_web_address)] | None = None
+    url: Annotated[str, AfterValidator(_web_address)] | None = Field(default=None, repr=False)
+    apprise: Annotated[tuple[Annotated[str, BeforeValidator(_service_address)], ...], one_or_many()] = Field(
+        default=(), repr=False
+    )
+    gather: Annotated[DurationS, Field(ge=0, le=3600)] = 30
     timeout: Annotated[DurationS, Field(gt=0, le=60)] = 5
+
+    @property
+    def has_receivers(self) -> bool:
+        return bool(self.url or self.apprise)
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if len(self.apprise) > _MOST_SERVICES:
+            raise ValueError(f"takes up to {_MOST_SERVICES} apprise URLs; one of them can name several recipients")
+        return self
 
 
 class Policy(Section):

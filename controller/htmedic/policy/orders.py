@@ -45,4 +45,4 @@ class Alert(NamedTuple):
     suspect: Suspect
     steered: bool  # jobs will be kept off it
     excused: bool  # earlier retries after failures there are to spend no attempt
-    rule: str | None  # in whose name the webhook is told, if it is
+    rule: str | None  # in whose name operators are told, if they are

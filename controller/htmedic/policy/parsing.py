@@ -29,8 +29,8 @@ def _mistake_in(rule: Rule, policy: Policy, earlier: dict[str, Rule]) -> str | N
         return f'a second rule is named "{rule.name}"; give it another name'
     worth_advice = (rule.finding or rule.problem) and rule.mode is not Mode.ACT
     silent = rule.mode is Mode.OFF or worth_advice
-    if (rule.notify or rule.action is Action.NOTIFY) and not silent and not policy.notify.url:
-        return f'rule "{rule.name}" has nowhere to notify; set url under [notify]'
+    if (rule.notify or rule.action is Action.NOTIFY) and not silent and not policy.notify.has_receivers:
+        return f'rule "{rule.name}" has nowhere to notify; set url or apprise under [notify]'
     return None
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from typing import NamedTuple
 
@@ -213,15 +213,18 @@ class Journal:
             (node, since),
         )
 
-    def unsettled(self, schedd: str) -> list[Entry]:
+    def unsettled(self, schedd: str, but: Container[int] = ()) -> list[Entry]:
         """Asked very often, and there are seldom any. Merely naming every column costs more than the search."""
-        where = "outcome IN ('pending', 'unknown') AND schedd = ?"
-        some = self.db.execute(f"SELECT 1 FROM journal WHERE {where} LIMIT 1", (schedd,)).fetchall()
-        return list(self.entries(f"{where} ORDER BY id", (schedd,))) if some else []
+        query = "SELECT id FROM journal WHERE outcome IN ('pending', 'unknown') AND schedd = ?"
+        ids = [entry for (entry,) in self.db.execute(query, (schedd,)) if entry not in but]
+        where = "id IN (SELECT value FROM json_each(?)) AND +outcome IN ('pending', 'unknown') ORDER BY id"
+        return list(self.entries(where, [json.dumps(ids)])) if ids else []
 
     def open_since(self, time: float) -> int:
-        """How many entries from before this time have no outcome yet."""
-        query = "SELECT count(*) FROM journal WHERE outcome IN ('pending', 'unknown') AND +time < ?"
+        """How many entries from before this time have no outcome yet. A notice may well wait."""
+        query = (
+            "SELECT count(*) FROM journal WHERE outcome IN ('pending', 'unknown') AND +time < ? AND kind != 'notify'"
+        )
         return int(self.db.execute(query, (time,)).fetchone()[0])
 
     def gate(self, now: Now, open_elsewhere: bool = False) -> Gate:

@@ -11,6 +11,7 @@ from htmedic.pool.peaks import PEAK_COLUMNS, peak_from
 from htmedic.store.database import Row, select
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.jobs import Jobs, ListedJob
+from htmedic.views.notices import TOLD_OF
 from htmedic.views.owners import distinct, with_owner_meant
 from htmedic.views.peaks import is_out_of_sight, memory_peak
 from htmedic.views.reading import Reader, mb
@@ -79,10 +80,11 @@ def jobs(
     limit: int = 100,
     offset: int = 0,
     flagged: str | None = None,
+    notice: str | None = None,
 ) -> Jobs:
     """`sort` is a key of SORTS, after a minus sign for the largest first."""
-    where, parameters = _where(reader, selection, search, flagged)
-    summed = not (search or flagged) and selection.given().keys() <= {"state", "schedd", "cause"}
+    where, parameters = _where(reader, selection, search, flagged, notice)
+    summed = not (search or flagged or notice) and selection.given().keys() <= {"state", "schedd", "cause"}
     counting = "total(jobs.jobs) FROM totals AS jobs" if summed else "count(*) FROM jobs"
     total = int(reader.db.execute(f"SELECT {counting} WHERE {where}", parameters).fetchone()[0])
     serials: list[int] = []
@@ -97,9 +99,14 @@ def jobs(
 
 
 def every_job(
-    reader: Reader, selection: Selection, search: str | None, sort: str, flagged: str | None = None
+    reader: Reader,
+    selection: Selection,
+    search: str | None,
+    sort: str,
+    flagged: str | None = None,
+    notice: str | None = None,
 ) -> Iterator[ListedJob]:
-    where, parameters = _where(reader, selection, search, flagged)
+    where, parameters = _where(reader, selection, search, flagged, notice)
     return map(listed_job, select(reader.db, f"{_SELECT} WHERE {where} ORDER BY {_order(sort)}", parameters))
 
 
@@ -130,10 +137,15 @@ def _ways_to_page(where: str, sort: str, total: int) -> Iterator[str]:
     yield f"SELECT serial FROM jobs LEFT JOIN runs ON {OWN_RUN} WHERE {where} {page}"
 
 
-def _where(reader: Reader, selection: Selection, search: str | None, flagged: str | None) -> tuple[str, list[object]]:
+def _where(
+    reader: Reader, selection: Selection, search: str | None, flagged: str | None, notice: str | None
+) -> tuple[str, list[object]]:
     where, parameters = with_owner_meant(reader, selection).sql()
     if flagged:
         where, parameters = f"{where} AND jobs.serial IN ({FLAGGED})", [*parameters, flagged]
+    if notice:
+        first, last = map(int, notice.split("-"))
+        where, parameters = f"{where} AND jobs.serial IN ({TOLD_OF})", [*parameters, last, first]
     if search and search.strip():
         term, more = _search(reader, search.strip())
         return f"{where} AND {term}", [*parameters, *more]

@@ -11,7 +11,7 @@ from htmedic.pool.jobs import State
 from htmedic.pool.nodes import silence_allowed_s
 from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
-from htmedic.views.answers.pool import ControllerStatus, NodeCounts, Notice, ScheddStatus, Status
+from htmedic.views.answers.pool import ControllerStatus, NodeCounts, Notice, NoticeCounts, ScheddStatus, Status
 from htmedic.views.reading import Reader
 from htmedic.views.silence import silence_s, silence_text
 from htmedic.views.wording.waits import stalls
@@ -46,6 +46,7 @@ def status(reader: Reader) -> Status:
             *(stall for each in controller.schedds for stall in stalls(each)),
         ],
         notices=[] if reader.owner else [*controller.notices, *_damaged_history(reader)],
+        notice_counts=NoticeCounts() if reader.owner else controller.notice_counts,
         mode="paused" if paused else "acting" if policy.acts else "advising",
         paused=paused,
         acting_rules=set_to_act,

@@ -19,6 +19,14 @@ class Health(Answer):
     detail: str | None = None
 
 
+class NoticeCounts(Answer):
+    """Of operators' notices: one for each job or node, and each receiver."""
+
+    sent: int = 0
+    waiting: int = 0
+    lost: int = 0
+
+
 class Notice(Answer):
     kind: str
     time: float
@@ -73,6 +81,7 @@ class ControllerStatus(Answer):
     breaker_open: bool = False
     problems: list[str] = []
     notices: list[Notice] = []
+    notice_counts: NoticeCounts = NoticeCounts()
     schedds: list[ScheddStatus] = []
     enrolled: int = 0
     messages: Counts = {}
