@@ -31,10 +31,11 @@ def as_user(pool, medic, tmp_path):
         tools = tmp_path / user
         if not tools.exists():
             tools.mkdir()
-            for tool, more in (("condor_token_fetch", flags), ("condor_config_val", "")):
+            for tool, more in (("condor_token_fetch", flags), ("condor_config_val", ""), ("condor_q", "")):
                 (tools / tool).write_text(f'#!/bin/sh\nSTATE={pool.state} exec {SCRIPT} as {user} {tool} {more} "$@"\n')
                 (tools / tool).chmod(0o755)
         env = {"HTMEDIC_URL": medic.url, "PATH": f"{tools}:{os.environ['PATH']}", "XDG_RUNTIME_DIR": str(tools)}
+        env |= {"LOGNAME": user, "SUDO_USER": ""}
         return run(*words, env=pool.env(user) | env | {"HTMEDIC_STATE_DIR": str(tools / "state")}, **options)
 
     return command
@@ -121,3 +122,13 @@ def test_a_hung_schedd_delays_no_sign_in_at_another(pool, medic):
 
 def test_a_schedd_that_gives_out_no_tokens_is_named_as_the_cause(as_user):
     assert "SEC_ENABLE_TOKEN_FETCH" in as_user("alice", "jobs", flags=f"-name {SCHEDD2}", status=1).stderr
+
+
+def test_doctor_checks_the_path_from_an_access_point_and_each_schedd_from_the_controller(pool, medic, as_user):
+    medic.wait_for_job(pool.submit({"hold": "true"}), lambda found: found["owner"])
+    findings = json.loads(as_user("alice", "doctor", "--json").stdout)["findings"]
+    assert [(each["level"], each["subject"]) for each in findings] == [
+        ("ok", subject) for subject in ("controller", "token", "sign-in", SCHEDD)
+    ]
+    findings = [each for each in medic.json("doctor", status=None)["findings"] if each["subject"] == "self-service"]
+    assert [each["text"] for each in findings] == [f"{SCHEDD2} gives out no tokens"]

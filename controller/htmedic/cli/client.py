@@ -26,6 +26,7 @@ from htmedic.cli.token_fetch import fetch_pool_token, issuing_schedd
 from htmedic.console.launch import ADDRESS_FILE, local_token
 from htmedic.no_redirects import NoRedirects
 from htmedic.views import NotFound
+from htmedic.views.answers.pool import Me
 from htmedic.views.answers.signing_in import SignIn
 from htmedic.views.selection import Selection
 from htmedic_protocol.errors import HtmedicError
@@ -103,6 +104,14 @@ class Client:
 
     def post(self, model: type[Model], path: str, **body: object) -> Model:
         return self._request(model, path, json.dumps(body).encode())
+
+    def knock(self) -> None:
+        """Raises unless a controller answers. It sends no token, so it expects to be refused."""
+        try:
+            self._send(Me, "me", None, "")
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.UNAUTHORIZED:
+                raise
 
     def sign_in(self) -> SignIn:
         """Anew, as the caller's pool user. It waits a little if the controller asks it to."""

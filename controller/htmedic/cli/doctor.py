@@ -1,18 +1,20 @@
 import sqlite3
 import sys
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import click
 from rich.text import Text
 
 from htmedic.cli.client import Client, NoController
+from htmedic.cli.doctor_sign_in import sign_in_checks
 from htmedic.cli.options import json_option, policy_option, state_dir_option
 from htmedic.cli.output import coloured, console, plain, print_json, table
 from htmedic.operations.check import Check
-from htmedic.operations.connecting import chosen_policy, readable_store
-from htmedic.operations.doctor import examine
+from htmedic.views import NotFound
 from htmedic.views.answers.nodes import Nodes
+from htmedic.views.answers.pool import Status
+from htmedic.views.answers.signing_in import SelfService
 from htmedic_agent.mounts import Mounts
 
 _TO_PASTE = """\
@@ -28,21 +30,13 @@ def doctor(state_dir: Path, policy: Path | None, as_json: bool) -> None:
     """Check versions, cgroups, event logs, keys, rights and the site's hold expressions, and print the fix for each finding.
 
     Run it as the controller's user. It changes nothing, and exits with 1 if it finds an error. Without --policy,
-    it checks the policy that the controller here last ran with.
+    it checks the policy that the controller here last ran with. On an access point that names a controller,
+    anyone can run it, and it checks that they can sign in there.
     """
-    try:
-        nodes = Client(state_dir).get(Nodes, "nodes").nodes
-    except NoController:
-        nodes = None
-    db = readable_store(state_dir)
-    damage = []
-    try:
-        with closing(db) if db else nullcontext():
-            chosen = chosen_policy(policy, db)
-    except sqlite3.Error as error:
-        chosen = chosen_policy(policy, None)
-        damage = [Check("error", "store", f"it cannot be read: {error}", "Restore a backup with htmedic restore.")]
-    findings = [*examine(state_dir, Mounts().describe(), nodes, chosen), *damage]
+    client = None
+    with suppress(NoController):
+        client = Client(state_dir)
+    findings = sign_in_checks(client) if client and client.signs_in else _examine(client, state_dir, policy)
     entries = "\n".join(dict.fromkeys(finding.entries for finding in findings if finding.entries))
     if as_json:
         print_json({"findings": [finding._asdict() for finding in findings], "policy": entries})
@@ -55,3 +49,30 @@ def doctor(state_dir: Path, policy: Path | None, as_json: bool) -> None:
         if entries:
             click.echo(f"\n{_TO_PASTE}\n\n{entries}", nl=False)
     sys.exit(any(finding.level == "error" for finding in findings))
+
+
+def _examine(client: Client | None, state_dir: Path, policy: Path | None) -> list[Check]:
+    from htmedic.operations.connecting import chosen_policy, readable_store  # a researcher's check needs no bindings
+    from htmedic.operations.doctor import examine
+    from htmedic.operations.doctor_self_service import recent_domains, self_service_checks
+
+    nodes = service = None
+    schedds: list[str] = []
+    if client:
+        with suppress(NoController):
+            nodes = client.get(Nodes, "nodes").nodes
+            status = client.get(Status, "status")
+            schedds = [each.name for each in status.schedds if not each.error]
+            with suppress(NotFound):  # an older controller
+                service = None if status.simulated else client.get(SelfService, "self-service")
+    db = readable_store(state_dir)
+    damage, domains = [], {}
+    try:
+        with closing(db) if db else nullcontext():
+            chosen = chosen_policy(policy, db)
+            domains = recent_domains(db) if db else {}
+    except sqlite3.Error as error:
+        chosen = chosen_policy(policy, None)
+        damage = [Check("error", "store", f"it cannot be read: {error}", "Restore a backup with htmedic restore.")]
+    findings = examine(state_dir, Mounts().describe(), nodes, chosen)
+    return [*findings, *(self_service_checks(service, schedds, domains) if service else []), *damage]

@@ -40,6 +40,15 @@ def fetch_pool_token() -> str:
     raise HtmedicError(f"cannot sign in: condor_token_fetch failed ({said}); check that condor_q works, {_OR_A_TOKEN}")
 
 
+def users_of_jobs(owner: str) -> set[str]:
+    """The `User` of some of this account's jobs at that schedd."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        if re.fullmatch(r"[a-zA-Z_][\w.-]*", owner):
+            done = _run("condor_q", "-allusers", "-limit", "50", "-constraint", f'Owner == "{owner}"', "-af", "User")
+            return {line for line in done.stdout.splitlines() if "@" in line and not done.returncode}
+    return set()
+
+
 def issuing_schedd() -> str:
     """The name of the schedd that `condor_token_fetch` asks, or failing that of this host."""
     with suppress(OSError, subprocess.TimeoutExpired):

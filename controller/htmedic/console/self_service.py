@@ -1,5 +1,6 @@
 """Signing in as one's pool user, with an HTCondor token that is neither kept nor logged, and links for a browser."""
 
+import ipaddress
 import math
 import re
 import time
@@ -16,9 +17,9 @@ from htmedic.console.pool_tokens import Claims, short_lived_claims
 from htmedic.console.settings import ConsoleSettings
 from htmedic.console.signin import tokens_of
 from htmedic.console.tokens import ONE_TIME_LINK_LIFE_S, RESEARCHER_COMMAND_LIFE_S, researcher
-from htmedic.console.vouching_rights import may_vouch
 from htmedic.control.rates import Rate
 from htmedic.operations.identifying import Testimony
+from htmedic.operations.vouching_rights import may_vouch
 from htmedic.views.answers.signing_in import OneTimeLink, SelfService, SignIn
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import printable
@@ -75,12 +76,13 @@ async def sign_in(
     heard: list[Testimony] = await anyio.to_thread.run_sync(
         partial(ask, "identify", token=token, hint=schedd), limiter=limits.threads
     )
-    if not heard or any(each.outcome != "refused" for each in heard):  # a silent schedd is not the caller's failure
+    if not any(each.outcome == "refused" for each in heard):  # a silent schedd is not the caller's failure
         for rate, key in failures:
             rate.refund(key)
     if not heard or heard[0].outcome != "vouched":
         refusal = _refusal(heard, claims, schedd)
-        log.info("a sign-in was refused", address=address, why=refusal.detail)
+        if refusal.status_code != 429:
+            log.info("a sign-in was refused", address=address, why=refusal.detail)
         raise refusal
     limits.sign_ins_by_user.spend(claims.subject)
     return await anyio.to_thread.run_sync(_admit, request, heard[0], address)
@@ -105,7 +107,7 @@ def _admit(request: Request, testimony: Testimony, address: str) -> SignIn:
     schedd, _, user, own_domain = testimony
     if not _USER.fullmatch(user):
         raise HTTPException(403, printable(f'{schedd} says that the token is for "{user}", which is no user\'s name'))
-    if not may_vouch(settings, schedd, own_domain, user):
+    if not may_vouch(settings.state_dir, schedd, own_domain, settings.self_service_domains, user):
         log.warning("a schedd vouched for a user of another domain", schedd=schedd, user=user, address=address)
         raise HTTPException(
             403,
@@ -135,9 +137,10 @@ def make_link(request: Request, token: Caller, credentials: Bearer) -> OneTimeLi
 def get_self_service(request: Request, _token: Caller) -> SelfService:
     """Whether researchers may sign in as themselves, at which `url`, and for which `domains` each schedd may vouch."""
     settings: ConsoleSettings = request.app.state.settings
+    is_open = settings.console_behind_proxy or not ipaddress.ip_address(settings.console_host).is_loopback
     return SelfService(
         enabled=settings.self_service,
         owners_may_act=settings.owners_may_act,
-        url=settings.console_url,
+        url=settings.console_url if is_open else None,
         domains={glob: list(domains) for glob, domains in settings.self_service_domains.items()},
     )

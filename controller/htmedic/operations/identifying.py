@@ -6,7 +6,7 @@ Each question has a new process, which shares neither a queue with repairs nor a
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from htmedic.control.budget import Budget
 from htmedic.control.rates import Rate
@@ -14,9 +14,11 @@ from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.schedd.condor import CondorQueue
 from htmedic.schedd.guarding import CallKind
 from htmedic.schedd.queue import ScheddError
-from htmedic.schedd.vouching import Vouched, Voucher, find_voucher, whose_token
+from htmedic.schedd.vouching import Voucher, find_voucher, whose_token
 from htmedic.schedd.worker import Worker
 from htmedic_protocol.jobid import host_of
+
+Answer = TypeVar("Answer")
 
 COST_S = 0.005  # of a schedd's main thread: it makes the token, and then checks it, in under 2 ms each
 _PART_OF_BUDGET, _SAVED_FOR_S = 0.25, 60
@@ -74,15 +76,20 @@ class ScheddDesk:
     async def _ask(self, token: str) -> Testimony:
         voucher = self._voucher
         if voucher is None or time.monotonic() - self._found_at > _VOUCHER_KEPT_S:
-            with Worker(CondorQueue(self._name), self._name, _DEADLINE_S, _NICE) as worker:
-                voucher = self._voucher = await worker.call(find_voucher)
+            voucher = self._voucher = await self._in_new_process(find_voucher, CondorQueue(self._name))
             self._found_at = time.monotonic()
-        with Worker(voucher.address, self._name, _DEADLINE_S, _NICE) as worker:
-            vouched: Vouched = await worker.call(whose_token, token)
+        vouched = await self._in_new_process(whose_token, voucher.address, token)
         self._budget.charge([(CallKind.SIGN_IN, COST_S)], 0)
         if vouched.user is None:
             return Testimony(self._name, "refused", vouched.refusal)
         return Testimony(self._name, "vouched", vouched.user, voucher.user_domain)
+
+    async def _in_new_process(self, function: Callable[..., Answer], target: object, *arguments: object) -> Answer:
+        worker = Worker(target, self._name, _DEADLINE_S, _NICE)
+        try:
+            return await worker.call(function, *arguments)
+        finally:
+            await asyncio.to_thread(worker.close)  # it waits for the process to end
 
 
 class Identifier:

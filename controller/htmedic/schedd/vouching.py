@@ -8,7 +8,7 @@ from typing import NamedTuple
 import classad2
 
 from htmedic.schedd.condor import CondorQueue, bindings, calling
-from htmedic.schedd.queue import ClassAd, ScheddError
+from htmedic.schedd.queue import AdKind, ClassAd, ScheddError
 from htmedic.schedd.values import text
 
 # Given a token that it cannot use, HTCondor goes on to any other that it finds, and makes one if it can read a key.
@@ -42,6 +42,12 @@ class Vouched(NamedTuple):
 def find_voucher(queue: CondorQueue) -> Voucher:
     """With the controller's own credentials."""
     return Voucher(str(queue.location()["MyAddress"]), queue.user_domain())
+
+
+def token_settings(queue: CondorQueue) -> dict[str, str]:
+    """Those of the schedd's settings that bear on signing in."""
+    for_reading = [f"SEC_{level}_AUTHENTICATION{rest}" for level in ("READ", "DEFAULT") for rest in ("", "_METHODS")]
+    return queue.settings(AdKind.SCHEDD, ["SEC_ENABLE_TOKEN_FETCH", "UID_DOMAIN", "TRUST_DOMAIN", *for_reading])
 
 
 def whose_token(address: str, token: str) -> Vouched:
