@@ -43,6 +43,13 @@
   roles:
     - htmedic_agent
 
+- name: Serve the researchers
+  hosts: htmedic_access_points:htmedic_controller:htmedic_execute_nodes:&htmedic_ready
+  gather_facts: false
+  become: true
+  roles:
+    - htmedic_client
+
 - name: Confirm
   hosts: htmedic_controller:htmedic_access_points:htmedic_execute_nodes
   gather_facts: false

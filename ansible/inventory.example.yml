@@ -17,5 +17,7 @@ all:
   vars:
     # htmedic only advises until this is true.
     htmedic_controller_act: false
+    # True lets anyone on an access point run `htmedic why`, and opens port 9632 on the controller.
+    htmedic_self_service: false
     # htmedic_controller_policy: "{{ inventory_dir }}/policy.toml"
     # htmedic_agent_settings: {interval: 30s, command_lines: false}

@@ -11,3 +11,4 @@ htmedic_anonymous_reads: >-
           or (ansible_facts.htmedic_host.collector | default(false) and htmedic_condor_manage | default(true) | bool)) }}
 htmedic_report_timeout: 90
 htmedic_purge: false
+htmedic_self_service: false

@@ -37,6 +37,7 @@ from ansible.module_utils.htmedic import (
 _RECORD = ETC / "condor.json"  # what was made, so that it can be taken away whatever has changed since
 _FOR_CONTROLLER = ETC / "controller.token"  # on an access point, to be fetched
 _RECONFIG_S = 30
+_ISSUER_KEY = "SEC_TOKEN_ISSUER_KEY"
 _HEADER = "# Written by htmedic's playbooks, which overwrite it. It only adds to the site's own settings.\n"
 _EVENT_LOG = {
     "EVENT_LOG": "$(LOG)/EventLog",
@@ -108,6 +109,14 @@ def plan(daemons: list[str], read_only: bool, agent_token: str) -> tuple[dict[st
     return tokens, additions
 
 
+def lacks_issuer_key(drop_in: Path) -> bool:
+    """condor_token_fetch needs one, and many sites keep the pool's on the central manager alone."""
+    if source_of(_ISSUER_KEY, "SCHEDD").partition(",")[0] not in ("", str(drop_in)):
+        return False  # the site has chosen one
+    pool_key = condor_setting("SEC_TOKEN_POOL_SIGNING_KEY_FILE", "SCHEDD")
+    return not Path(pool_key or f"{condor_setting('SEC_PASSWORD_DIRECTORY')}/POOL").exists()
+
+
 def drop_in_folder() -> Path:
     folders = [Path(name) for name in split_list(condor_setting("LOCAL_CONFIG_DIR")) if Path(name).is_dir()]
     if not folders:
@@ -144,9 +153,13 @@ def await_reconfig(additions: list[tuple[str, str, str]]) -> None:
         attempt("condor_ping", "-type", daemon, "WRITE", "READ", timeout_s=_RECONFIG_S)
 
 
-def make_tokens(key: Path, tokens: dict[str, Any]) -> None:
+def make_key(key: Path) -> None:
     key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_file(key, secrets.token_hex(48), 0o600)
+
+
+def make_tokens(key: Path, tokens: dict[str, Any]) -> None:
+    make_key(key)
     for user, claims in tokens.items():
         limits = [word for level in claims["levels"] for word in ("-authz", level)]
         token = run("condor_token_create", "-key", key.name, "-identity", claims["identity"], *limits)
@@ -166,7 +179,13 @@ def take_away(record: dict[str, Any], keep: list[str]) -> None:
 
 
 def configure(
-    module: AnsibleModule, daemons: list[str], read_only: bool, agent_token: str, drop_in: str, renew: bool
+    module: AnsibleModule,
+    daemons: list[str],
+    read_only: bool,
+    agent_token: str,
+    drop_in: str,
+    renew: bool,
+    self_service: bool,
 ) -> dict[str, Any]:
     """With no daemons, it takes everything away."""
     record = read_json(_RECORD)
@@ -184,10 +203,16 @@ def configure(
     key = Path(condor_setting("SEC_PASSWORD_DIRECTORY"), f"htmedic-{condor_setting('FULL_HOSTNAME').lower()}")
     secret_files = [key, *(Path(claims["file"]) for claims in tokens.values())]
     files = [str(each) for each in (path, *secret_files)]
+    users_key, new_users_key = key.with_name(f"{key.name}-users"), False
+    if self_service and "SCHEDD" in daemons and lacks_issuer_key(path):
+        text += f"SCHEDD.{_ISSUER_KEY} = {users_key.name}\n"
+        additions.append(("SCHEDD", _ISSUER_KEY, users_key.name))
+        files.append(str(users_key))
+        new_users_key = renew or not users_key.exists()
     renew = renew or record.get("tokens") != tokens or not all(each.exists() for each in secret_files)
     # A schedd takes jobs only from a user that its host knows, and the user record needs one job.
     add_account = "SCHEDD" in daemons and not read_only and not account_of(CONTROLLER)
-    changed = renew or add_account or text != old_text or record.get("files") != files
+    changed = renew or new_users_key or add_account or text != old_text or record.get("files") != files
     result = {"changed": changed, "token_file": str(_FOR_CONTROLLER) if "SCHEDD" in daemons else None}
     if text != old_text:
         result["diff"] = {
@@ -204,6 +229,8 @@ def configure(
             ensure_account(CONTROLLER)
         if renew:
             make_tokens(key, tokens)
+        if new_users_key:
+            make_key(users_key)
         write_file(path, text)
         try:
             check_in_effect(additions, path)
@@ -226,4 +253,5 @@ if __name__ == "__main__":
         agent_token={"choices": ["auto", "always", "never"], "default": "auto", "no_log": False},
         drop_in={"type": "str", "default": ""},
         renew={"type": "bool", "default": False},
+        self_service={"type": "bool", "default": False},
     )

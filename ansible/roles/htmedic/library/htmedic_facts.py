@@ -5,11 +5,23 @@ from __future__ import annotations
 
 import os
 import platform
+import socket
 from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.htmedic import PARTS, Failure, attempt, condor_setting, read_text, serve, split_list
+from ansible.module_utils.htmedic import (
+    CERTIFICATES,
+    CLIENT,
+    CLIENT_SETTINGS,
+    PARTS,
+    Failure,
+    attempt,
+    condor_setting,
+    read_text,
+    serve,
+    split_list,
+)
 
 _PYTHONS = ("python3", "python3.12", "python3.11", "python3.13", "python3.14")
 _FIPS_FLAG = Path("/proc/sys/crypto/fips_enabled")
@@ -32,8 +44,11 @@ def survey(_module: AnsibleModule, python: str | None) -> dict[str, Any]:
         "machine": machine,
         "other_schedds": [schedd] if "@" in schedd and schedd.lower().rpartition("@")[2] != machine else [],
         "collector": "COLLECTOR" in split_list(condor_setting("DAEMON_LIST").upper()),
-        "current": {name: part.current() for name, part in PARTS.items()},
-        "releases": {name: part.releases() for name, part in PARTS.items()},
+        "current": {part.name: part.current() for part in (*PARTS.values(), CLIENT)},
+        "releases": {part.name: part.releases() for part in (*PARTS.values(), CLIENT)},
+        "certificates": sorted(path.name for path in CERTIFICATES.glob("*") if path.is_dir()),
+        "has_client": CLIENT.folder.exists() or CLIENT_SETTINGS.exists(),
+        "every_address": "::" if socket.has_dualstack_ipv6() else "0.0.0.0",
         "python": None,
     }
     for path in [python] if python else [f"/usr/bin/{name}" for name in _PYTHONS]:

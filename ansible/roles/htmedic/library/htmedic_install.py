@@ -3,10 +3,6 @@
 
 from __future__ import annotations
 
-import shutil
-import tarfile
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
@@ -21,48 +17,16 @@ from ansible.module_utils.htmedic import (
     ensure_account,
     ensure_folder,
     read_text,
-    relabel,
     run,
     serve,
     write_file,
 )
+from ansible.module_utils.htmedic_release import unpack_release
 
 # Under the packaged settings a client must authenticate even to a daemon that lets anyone read.
 _ANONYMOUS_READS = "".join(f"SEC_CLIENT_{what} = OPTIONAL\n" for what in ("AUTHENTICATION", "ENCRYPTION", "INTEGRITY"))
 _KEY_FILES = {"controller": "keys/controller.key", "agent": "node.key"}
 _KEY_COMMANDS = {"controller": ("keys", "create"), "agent": ("key",)}
-
-
-def unpack_release(part: Part, folder: Path, python: str) -> None:
-    """Needs neither the network nor the host's pip: the bundle brings its own."""
-    bundle = max(part.folder.glob("*.tar"), key=lambda path: path.stat().st_mtime)
-    for other in part.folder.iterdir():
-        if other.is_dir() and not other.is_symlink() and other.name != part.current():
-            shutil.rmtree(other)
-    with tempfile.TemporaryDirectory(dir=part.folder) as scratch, tarfile.open(bundle) as archive:
-        for member in archive:
-            if content := archive.extractfile(member):
-                Path(scratch, Path(member.name).name).write_bytes(content.read())
-        wheels = sorted(Path(scratch).glob("*.whl"))
-        pip, own = (next(path for path in wheels if path.name.startswith(name)) for name in ("pip-", "htmedic-"))
-        inner = folder / "bin" / "python"
-        run(python, "-I", "-m", "venv", "--without-pip", folder)
-        run(
-            inner, "-I", pip / "pip", "--isolated", "--disable-pip-version-check", "--no-cache-dir", "install", "--quiet",
-            "--no-index", "--no-deps", "--no-compile", *(path for path in wheels if path not in (pip, own)), own,
-        )  # fmt: skip
-    # The service cannot write here, so what it imports is compiled now.
-    unused = r"/tests?/|plotly|narwhals|pygments/lexers" + "|site-packages/htmedic/" * (part is AGENT)
-    run(inner, "-I", "-m", "compileall", "-q", "-x", unused, folder / "lib")
-    relabel(folder)
-    try:
-        run(inner, "-I", "-W", "ignore", "-c", "import htcondor2, zmq; assert zmq.has('curve')", user=part)
-        run(folder / "bin" / part.user, "--version", user=part)
-    except Failure as error:
-        raise Failure(f"{folder.name} does not run on this host, and nothing was switched to it: {error}") from None
-    run("sync", "--file-system", folder)
-    (folder / COMPLETE).touch()
-    bundle.unlink()
 
 
 def client_config(part: Part, anonymous_reads: bool) -> str:

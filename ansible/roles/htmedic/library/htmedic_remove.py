@@ -19,6 +19,7 @@ from ansible.module_utils.htmedic import (
     OPT,
     PARTS,
     ROSTER,
+    SECRETS,
     Part,
     account_of,
     attempt,
@@ -36,7 +37,7 @@ def belongings(part: Part, purge: bool) -> list[Path]:
     if part is AGENT:
         paths.append(part.state_dir)
     else:
-        paths += [ETC / "policy.toml", ROSTER, *[part.state_dir, BACKUPS] * purge]
+        paths += [ETC / "policy.toml", ROSTER, SECRETS, *[part.state_dir, BACKUPS] * purge]
     return [path for path in paths if os.path.lexists(path)]
 
 

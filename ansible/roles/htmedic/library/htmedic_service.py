@@ -23,6 +23,7 @@ from ansible.module_utils.htmedic import (
     BACKUPS,
     CONTROLLER,
     PARTS,
+    SECRETS,
     Failure,
     Part,
     account_of,
@@ -36,6 +37,7 @@ from ansible.module_utils.htmedic import (
     serve,
     write_file,
     write_json,
+    write_link,
 )
 
 Entries = dict[str, Any]  # by path: {"link"}, or {"content", "mode", "owner", "group"}, or None for nothing
@@ -68,9 +70,7 @@ def put(entries: Entries) -> None:
         if entry is None:
             path.unlink(missing_ok=True)
         elif "link" in entry:
-            (new := path.with_name(f".{path.name}.new")).unlink(missing_ok=True)
-            new.symlink_to(entry["link"])
-            new.replace(path)
+            write_link(path, entry["link"])
         else:
             write_file(path, **entry)
 
@@ -167,6 +167,8 @@ def converge(module: AnsibleModule, part: Part, release: str, files: list[dict[s
         str(current): {"link": release},
         f"/usr/local/bin/{part.user}": {"link": f"{current}/bin/{part.user}"},
     }
+    if part is CONTROLLER:  # a secret that the inventory no longer has is taken away
+        wanted |= dict.fromkeys(map(str, SECRETS.glob("*")))
     for file in files:
         content = file["secret"] if file["content"] is None else file["content"]
         wanted[file["path"]] = {

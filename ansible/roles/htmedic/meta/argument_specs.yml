@@ -34,6 +34,10 @@ argument_specs:
         description: >-
           Let the controller read without authentication or encryption from daemons that allow it. By default it does so
           only if it has no token for the collector, which it has on the central manager or from htmedic_controller_tokens.
+      htmedic_self_service:
+        type: bool
+        default: false
+        description: Serve the API over TLS, and give the access points' users the command. Set it for all hosts.
       htmedic_report_timeout:
         type: int
         default: 90

@@ -18,6 +18,9 @@ from ansible.module_utils.basic import AnsibleModule
 OPT, ETC, BACKUPS = Path("/opt/htmedic"), Path("/etc/htmedic"), Path("/var/backups/htmedic")
 HOMES = ETC / "home"  # root's, so that a service cannot redirect what root writes there
 ROSTER = ETC / "nodes.json"  # on the controller: HTCondor's name for each host of the inventory
+CERTIFICATES = ETC / "tls"  # on the controller: a folder for each name that a certificate was made for
+CLIENT_SETTINGS = ETC / "client.toml"  # on an access point
+SECRETS = ETC / "secrets"  # on the controller: the files of htmedic_controller_secrets
 COMPLETE = ".complete"  # in a release, once it is installed and has been tried
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -28,7 +31,11 @@ class Failure(Exception):
 
 class Part(NamedTuple):
     name: str
-    user: str  # also the name of its command and of its state folder
+    user: str  # for a service, also the name of its state folder
+
+    @property
+    def command(self) -> str:
+        return "htmedic-agent" if self.name == "agent" else "htmedic"
 
     @property
     def unit(self) -> str:
@@ -66,7 +73,7 @@ class Part(NamedTuple):
     def program(self, name: str | None = None) -> Path | None:
         """Of the current release or, before the first start, of the one that is ready."""
         release = self.current() or next(iter(self.releases()), None)
-        return self.folder / release / "bin" / (name or self.user) if release else None
+        return self.folder / release / "bin" / (name or self.command) if release else None
 
 
 def token_of(machine: str) -> Path:
@@ -76,6 +83,7 @@ def token_of(machine: str) -> Path:
 
 CONTROLLER, AGENT = Part("controller", "htmedic"), Part("agent", "htmedic-agent")
 PARTS = {part.name: part for part in (CONTROLLER, AGENT)}
+CLIENT = Part("client", "nobody")  # researchers' command on an access point: releases, but no service or state
 
 
 def attempt(
@@ -173,6 +181,12 @@ def write_file(path: Path, content: str, mode: int = 0o644, owner: str = "root",
         os.unlink(temporary)
         raise
     relabel(path)
+
+
+def write_link(path: Path, target: str) -> None:
+    (new := path.with_name(f".{path.name}.new")).unlink(missing_ok=True)
+    new.symlink_to(target)
+    new.replace(path)
 
 
 def write_json(path: Path, value: object, mode: int = 0o644) -> None:

@@ -43,6 +43,9 @@
     htmedic_agents: >-
       {{ ansible_play_hosts | intersect(htmedic_agent_hosts)
          | map('extract', hostvars, ['ansible_facts', 'htmedic_host']) }}
+    htmedic_clients: >-
+      {{ ansible_play_hosts | intersect(htmedic_client_hosts) | reject('eq', htmedic_controller_host)
+         | map('extract', hostvars, ['ansible_facts', 'htmedic_host']) }}
   htmedic_build:
     source: "{{ htmedic_source }}"
     cache: "{{ htmedic_cache }}"
@@ -50,8 +53,10 @@
     pip: "{{ htmedic_pip_version }}"
     agent_requirements: "{{ htmedic_agent_requirements }}"
     platforms:
+      # Researchers' command comes from the controller's bundle.
       controller: >-
-        {{ (htmedic_controllers if htmedic_upgrading else htmedic_controllers | rejectattr('current.controller'))
+        {{ (htmedic_controllers + htmedic_clients if htmedic_upgrading
+            else htmedic_controllers | rejectattr('current.controller') + htmedic_clients | rejectattr('current.client'))
            | map(attribute='platform') | unique }}
       agent: >-
         {{ (htmedic_agents if htmedic_upgrading else htmedic_agents | rejectattr('current.agent'))

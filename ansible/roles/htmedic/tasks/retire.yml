@@ -32,6 +32,10 @@
   register: htmedic_withdrawn
   ignore_unreachable: true
 
+- name: Take away researchers' command
+  htmedic_client:
+  when: htmedic_withdrawn is reachable
+
 - name: Take away the agent
   htmedic_remove:
     parts: [agent, controller]  # an access point has the controller's account

@@ -7,6 +7,14 @@
   htmedic_firewall:
     addresses: []
 
+- name: Take away the certificates that were made
+  htmedic_certificate:
+    keep_only: []
+  when: "'htmedic_controller' in group_names"
+
+- name: Take away researchers' command
+  htmedic_client:
+
 - name: Take away the services, releases and accounts
   htmedic_remove:
     parts: [agent, controller]

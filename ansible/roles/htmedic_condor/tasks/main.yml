@@ -9,6 +9,7 @@
     agent_token: "{{ htmedic_condor_agent_token }}"
     drop_in: "{{ htmedic_condor_drop_in }}"
     renew: "{{ htmedic_rotating }}"
+    self_service: "{{ htmedic_self_service }}"
   register: htmedic_condor_extended
   when: htmedic_condor_manage | bool
 

@@ -7,3 +7,4 @@ htmedic_controller_memory_max: 4G
 htmedic_controller_open_files: 65536
 htmedic_controller_firewall: true
 htmedic_controller_firewall_zones: []
+htmedic_controller_secrets: {}

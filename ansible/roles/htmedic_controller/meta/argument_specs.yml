@@ -20,6 +20,10 @@ argument_specs:
         elements: str
         default: []
         description: Tokens from the site, such as for a collector that asks who reads. Keep them in a vault.
+      htmedic_controller_secrets:
+        type: dict
+        default: {}
+        description: Files for /etc/htmedic/secrets, by name, such as a mail server's password. Keep them in a vault.
       htmedic_controller_memory_max:
         type: str
         default: 4G

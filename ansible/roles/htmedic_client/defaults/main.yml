@@ -1,0 +1,2 @@
+---
+htmedic_client_ca_file: ""
