@@ -15,8 +15,9 @@ INTERVAL_S = 1
 _GET = r"""
 import socket, sys
 token = open("/var/lib/htmedic/console.token").read().strip()
-link = socket.create_connection(("127.0.0.1", 9632), 30)
-link.sendall(f"GET /api/v1/{sys.argv[1]} HTTP/1.0\r\nHost: 127.0.0.1:9632\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+port = int(open("/var/lib/htmedic/console.json").read().split("127.0.0.1:")[1].split('"')[0])
+link = socket.create_connection(("127.0.0.1", port), 30)
+link.sendall(f"GET /api/v1/{sys.argv[1]} HTTP/1.0\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
 head, _, body = link.makefile("rb").read().decode().partition("\r\n\r\n")
 print(body if head.split()[1] == "200" else "")
 """

@@ -114,6 +114,7 @@ class Hosts:
         )
         for host in self.all:
             host.run("umask 077; cat >/etc/condor/tokens.d/daemon; systemctl enable --now condor", token + "\n")
+        self.ap.run("useradd --create-home carol; install -d -o alice /home/alice")
         self.wait_for_pool()
 
     def wait_for_pool(self):
@@ -132,12 +133,11 @@ class Hosts:
         program.chmod(0o755)
         return program
 
-    def submit(self, commands):
-        """As alice. The job's id."""
+    def submit(self, commands, user="alice"):
+        """The job's id."""
         commands = {"should_transfer_files": "YES", "transfer_executable": "false", "request_memory": 100} | commands
         description = "".join(f"{name} = {value}\n" for name, value in commands.items()) + "queue\n"
-        prepare = "install -d -o alice /home/alice; cd /home/alice"
-        return self.ap.run(f"{prepare}; runuser -u alice -- condor_submit -terse -", description).split()[0]
+        return self.ap.run(f"cd /home/{user}; runuser -u {user} -- condor_submit -terse -", description).split()[0]
 
     def job(self, job, *attributes):
         """Their values as text, from the queue or else from history."""
