@@ -1,11 +1,13 @@
 """`why` for held jobs and for many jobs at once, with a controller and without."""
 
+import os
 import shlex
 import signal
+import socket
 from functools import partial
 
 from tests.support.asking import by_command
-from tests.support.programs import Medic
+from tests.support.programs import Medic, run
 from tests.support.real_pool import COMPLETED, HELD, RUNNING, SCHEDD, SCHEDD2, cluster_of
 from tests.support.waiting import wait_for
 
@@ -15,6 +17,7 @@ PERIODIC_EXPR_INTERVAL = 1
 SYSTEM_PERIODIC_HOLD = Greedy =?= true && RequestMemory < 150
 SYSTEM_PERIODIC_HOLD_REASON = "Memory usage exceeded request_memory"
 """
+PRINTS_A_TOKEN = "#!/bin/sh\necho eyJ.no.token\n"  # the pool's own tools do not run on this host
 
 
 def paste(pool, commands):
@@ -120,3 +123,15 @@ def test_a_cluster_a_batch_and_ones_own_jobs_are_grouped_by_problem(pool, tmp_pa
     paste(pool, alone(held.removesuffix(".0"))["groups"][0]["commands"])
     wait_for(lambda: len(pool.history(f"ClusterId == {cluster_of(held)} && RequestMemory == 256")) == 8, "all to run")
     assert pool.ad(bobs)["JobStatus"] == HELD
+
+
+def test_a_researcher_whose_controller_is_down_is_answered_from_the_schedd_about_their_own_jobs(pool):
+    own, anothers = pool.submit_held_for_memory(), pool.submit_held_for_memory(user="bob")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        env = pool.env("alice") | {"HTMEDIC_URL": f"http://127.0.0.1:{unanswered.getsockname()[1]}"}
+        env |= {"HTMEDIC_STATE_DIR": str(pool.state / "none"), "XDG_RUNTIME_DIR": str(pool.home("alice"))}
+        env["PATH"] = f"{pool.write('alice', 'condor_token_fetch', PRINTS_A_TOKEN).parent}:{os.environ['PATH']}"
+        answered, refused = run("why", own, env=env), run("why", anothers, env=env, status=1)
+    assert "Asking the schedd instead" in answered.stderr and "condor_release" in answered.stdout
+    assert "of yours" in refused.stderr and not refused.stdout

@@ -13,6 +13,7 @@ from rich.text import Text
 from htmedic.cli.client import Client, NoController, read, user_name
 from htmedic.cli.options import json_option, state_dir_option
 from htmedic.cli.output import console, labelled, plain, print_json, say, size, table
+from htmedic.cli.own_jobs import only_owner
 from htmedic.pool.programs import program_of
 from htmedic.views import advice as view
 from htmedic.views.answers.advice import Advice, KindAdvice
@@ -41,9 +42,9 @@ def advise(
     """Print the requests to put in a submit file, the evidence, and what they save.
 
     ID is a job or a cluster. For a file it goes by your earlier jobs of the same kind. It submits nothing, and runs
-    none of the file's commands.
+    none of the file's commands. A researcher who names nothing gets the advice for all their jobs.
     """
-    if (target is None) == (batch is None):
+    if (target is None) == (batch is None) and (target is not None or only_owner(state_dir) is None):
         raise click.UsageError("give one of a job's id, a submit file and --batch NAME")
     if "" in (target, batch, owner, schedd):
         raise click.UsageError("a name is empty; leave it out, or give it a value")

@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from htmedic.cli.client import Client, NoController, job_path, user_name
+from htmedic.cli.client import Client, NoAnswer, NoController, job_path, user_name
 from htmedic.cli.output import say
+from htmedic.cli.own_jobs import only_owner, presumed_owner
 from htmedic.operations.regrouping import look_at_each, regrouped, worth_a_look
 from htmedic.views import NotFound
 from htmedic.views.answers.jobs import JobDetail
@@ -32,9 +33,14 @@ class Asker(ExitStack):
         self._policy, self._state_dir = policy, state_dir
         self._client: Client | None = None
         self._said: set[str] = set()
-        if not policy:
-            with suppress(NoController):
-                self._client = Client(state_dir)
+        self.owner: str | None = None  # set where the caller sees only their own jobs
+        if policy:
+            self.owner = only_owner(state_dir)
+            return
+        with suppress(NoController):
+            self._client = Client(state_dir)
+        if me := self._from_controller(lambda client: client.get(Me, "me")):
+            self.owner = me.owner
 
     def one(self, job_id: str) -> Told:
         told = self._ask(job_id)
@@ -71,10 +77,9 @@ class Asker(ExitStack):
 
     def callers_names(self) -> Iterator[str]:
         """Their account here and then, as a token may make them another, the user that the pool takes them for."""
-        me = self._from_controller(lambda client: client.get(Me, "me"))
-        name = (me and me.owner) or user_name()
+        name = self.owner or user_name()
         yield name
-        if not (me and me.owner) and self._looker and (in_pool := self._looker.pool_user()) not in (None, name):
+        if not self.owner and self._looker and (in_pool := self._looker.pool_user()) not in (None, name):
             yield str(in_pool)
 
     def local_schedd(self) -> str | None:
@@ -95,14 +100,20 @@ class Asker(ExitStack):
             if told:
                 return told
             if self._client:
-                raise NotFound(f"no job {job_id} is known; htmedic jobs lists those that are") from None
+                whose = " of yours" * bool(self.owner)
+                raise NotFound(f"no job {job_id}{whose} is known; htmedic jobs lists those that are") from None
             raise
 
     def _from_controller(self, ask: Callable[[Client], _Found]) -> _Found | None:
+        if not (client := self._client):
+            return None
         try:
-            return ask(self._client) if self._client else None
+            return ask(client)
         except NoController:
             self._client = None
+        except NoAnswer as error:
+            self._say_once(f"Asking the schedd instead, as there is {error}")
+            self._client, self.owner = None, self.owner or presumed_owner(client)
         except NotFound:
             pass
         return None
@@ -111,7 +122,7 @@ class Asker(ExitStack):
     def _queue(self) -> "QueueAsker":
         from htmedic.cli.without_controller import asking_here
 
-        return self.enter_context(asking_here(self._policy, self._state_dir))
+        return self.enter_context(asking_here(self._policy, self._state_dir, self.owner))
 
     @cached_property
     def _looker(self) -> "Looker | None":
@@ -121,7 +132,7 @@ class Asker(ExitStack):
         except (ImportError, HtmedicError) as error:
             self._say_not_read(str(error))
             return None
-        return self.enter_context(Looker(CondorSite(), self._ask))
+        return self.enter_context(Looker(CondorSite(), self._ask, for_an_owner=bool(self.owner)))
 
     @cached_property
     def _is_simulated(self) -> bool:

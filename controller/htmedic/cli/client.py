@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 Model = TypeVar("Model", bound=BaseModel)
 
 _PATIENCE_S, _SIGN_IN_PATIENCE_S = 620, 20
+_PROXY_GOT_NO_ANSWER = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
 class NoController(HtmedicError):
@@ -165,6 +166,8 @@ class Client:
             with self._opener.open(request, timeout=_PATIENCE_S if body else 60) as response:
                 return model.model_validate_json(response.read())
         except urllib.error.HTTPError as error:
+            if error.code in _PROXY_GOT_NO_ANSWER and error.headers.get_content_type() != "application/json":
+                raise NoAnswer(f"no answer from the controller at {self.url}: its proxy says {error.reason}") from None
             raise (NotFound(_refusal(error)) if error.code == HTTPStatus.NOT_FOUND else Refused(error)) from None
         except ValidationError:
             raise HtmedicError(

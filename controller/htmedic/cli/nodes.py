@@ -10,6 +10,7 @@ from htmedic.cli import choosing_nodes, one_node
 from htmedic.cli.client import read
 from htmedic.cli.options import Parsed, json_option, paging_options, state_dir_option
 from htmedic.cli.output import age, coloured, console, paging_note, print_json, say, size, table
+from htmedic.cli.own_jobs import only_owner
 from htmedic.pool.node_choices import USUAL_AVOIDANCE_S, avoidance_s
 from htmedic.views import nodes as view
 from htmedic.views.answers.nodes import KnownNodes, Nodes, NodeSummary
@@ -79,7 +80,9 @@ def _list_agents(state_dir: Path, as_json: bool) -> None:
     elif answer.nodes:
         console().print(table(_HEADINGS, map(_row, answer.nodes), wrap_last=True))
     else:
-        console().print("No node is enrolled; see htmedic keys enrol.")
+        console().print(
+            "No node is enrolled." if only_owner(state_dir) else "No node is enrolled; see htmedic keys enrol."
+        )
         say("htmedic nodes --all lists those that have run jobs without an agent.")
 
 

@@ -100,6 +100,8 @@ def _of_an_owner(asker: Asker, selection: Selection, since_s: float | None) -> P
         if stored.total:
             return asker.closer(stored)[0]
     stored.sentences = [f"{name} has no job in the queue, and none that failed in the last {format_duration(since_s)}."]
-    if not selection.owner:
+    if asker.owner and selection.owner:
+        stored.sentences = [f"No job of yours matches, and only those of {asker.owner} are shown."]
+    elif not (asker.owner or selection.owner):
         stored.sentences.append("htmedic why --owner '*' looks at everyone's.")
     return stored

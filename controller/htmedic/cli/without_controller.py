@@ -11,6 +11,7 @@ from typing import Any
 from htmedic.cli.client import user_name
 from htmedic.cli.client_config import remote_controller
 from htmedic.cli.output import say
+from htmedic.cli.own_jobs import only_owner
 from htmedic.control.settings import load_policy
 from htmedic.operations.asking_the_queue import QueueAsker
 from htmedic.operations.by_hand import ByHand
@@ -35,17 +36,18 @@ from htmedic_protocol.text import listed
 
 
 def holds_here(ads: Path | None, policy_file: Path | None, state_dir: Path, selection: Selection) -> Holds:
-    reader = _judge_saved_ads(policy_file, ads) if ads else _judge_the_holds(policy_file, state_dir)
-    return holds(reader, selection)
+    if ads:
+        return holds(_judge_saved_ads(policy_file, ads), selection)
+    return holds(_judge_the_holds(policy_file, state_dir).limit_to(only_owner(state_dir)), selection)
 
 
 @contextmanager
-def asking_here(policy_file: Path | None, state_dir: Path) -> Iterator[QueueAsker]:
+def asking_here(policy_file: Path | None, state_dir: Path, owner: str | None) -> Iterator[QueueAsker]:
     db = _controllers_store(state_dir)
     assumed_policy = policy_file is None and not (db and read_meta(db, "policy"))
     with connect(CondorSite(), db, chosen_policy(policy_file, db)) as connection:
         try:
-            yield QueueAsker(connection, assumed_policy)
+            yield QueueAsker(connection, assumed_policy, owner)
         finally:
             for warning in dict.fromkeys(connection.warnings):
                 say(warning)

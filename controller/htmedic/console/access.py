@@ -11,6 +11,8 @@ from htmedic.console.tokens import Token, Tokens
 from htmedic.views.reading import Reader, open_reader
 from htmedic.views.silence import silence_s, silence_text
 
+OWNERS_MAY_NOT_ACT = "this site does not let owners act through htmedic"
+
 bearer = HTTPBearer(auto_error=False, description="From `htmedic tokens create`.")
 
 
@@ -60,10 +62,21 @@ def _browsers_token(request: Request, tokens: Tokens) -> Token | None:
 Caller = Annotated[Token, Depends(caller)]
 
 
+def called(token: Token) -> str:
+    return token.name if token.is_researcher else f"the token {token.name}"
+
+
 def _operator(token: Caller) -> Token:
+    if token.is_researcher and not token.may_act:
+        raise HTTPException(403, f"{token.name} may only view, as {OWNERS_MAY_NOT_ACT}; ask an operator")
     if not token.may_act:
         raise HTTPException(403, f"the token {token.name} may only view; acting needs one with the operator role")
     return token
+
+
+def _operator_or_researcher(token: Caller) -> Token:
+    """For a route that itself tells a researcher what to do instead."""
+    return token if token.is_researcher else _operator(token)
 
 
 def _reader(request: Request, token: Caller) -> Iterator[Reader]:
@@ -83,5 +96,6 @@ def _controller(request: Request) -> Callable[..., Any]:
 
 
 Operator = Annotated[Token, Depends(_operator)]
+OperatorOrResearcher = Annotated[Token, Depends(_operator_or_researcher)]
 Store = Annotated[Reader, Depends(_reader)]
 Ask = Annotated[Callable[..., Any], Depends(_controller)]

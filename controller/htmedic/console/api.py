@@ -2,11 +2,21 @@
 
 from typing import Annotated, Any
 
+import classad2
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel
 
 from htmedic.console import node_api, pausing, queries
-from htmedic.console.access import Ask, Caller, Operator, Store, caller
+from htmedic.console.access import (
+    OWNERS_MAY_NOT_ACT,
+    Ask,
+    Caller,
+    Operator,
+    OperatorOrResearcher,
+    Store,
+    called,
+    caller,
+)
 from htmedic.console.export import jobs_csv
 from htmedic.console.tokens import Token
 from htmedic.policy.by_hand import Wish
@@ -38,6 +48,8 @@ from htmedic.views.answers.nodes import NodeDetail, Nodes, SuspectNodes
 from htmedic.views.answers.pool import Me, Overview, Status
 from htmedic.views.answers.problems import Problems
 from htmedic.views.answers.why import Why
+from htmedic.views.own_commands import what_to_run
+from htmedic.views.own_policy import policy_shown
 from htmedic.views.owners import is_the_readers_owner, with_owner_meant
 from htmedic.views.selection import literal
 
@@ -106,7 +118,7 @@ def get_waste(reader: Store, query: Annotated[queries.WasteQuery, Query()]) -> W
 @router.get("/policy", tags=["Pool"], response_model_exclude={"notify"})
 def get_policy(reader: Store) -> Policy:
     """The policy in force, with the keys of a policy file. `notify` is left out, as a webhook's address is a secret."""
-    return reader.policy
+    return policy_shown(reader)
 
 
 @router.get("/rules", tags=["Pool"])
@@ -156,7 +168,10 @@ def get_ad(reader: Store, ask: Ask, id: str) -> WholeAd:
     row = jobs.find_job(reader, id)
     # Until the queue has described it, no ad is surely its own.
     submitted = row["submitted"] if row["queue_time"] else 0
-    return WholeAd(ad=ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"], submitted=submitted))
+    ad = ask("ad", schedd=row["schedd"], cluster=row["cluster"], proc=row["proc"], submitted=submitted)
+    # An owner can edit a submit time, and so pass for a later job with the same id.
+    is_anothers = reader.owner and ad and row["user"] and ad.get("User") != classad2.quote(row["user"])
+    return WholeAd(ad=None if is_anothers else ad)
 
 
 @router.get("/problems", tags=["Jobs"])
@@ -184,7 +199,7 @@ def post_advice(reader: Store, token: Caller, body: advice.PlannedSubmission) ->
     It is a POST as arguments may hold secrets, which do not belong in an address.
     """
     if token.owner and not is_the_readers_owner(reader, body.owner):
-        raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")
+        raise HTTPException(403, f"{called(token)} is limited to the jobs of {token.owner}")
     return advice.advice_for_submission(reader, body)
 
 
@@ -219,19 +234,22 @@ def get_pauses(reader: Store) -> Pauses:
 
 
 @router.post("/previews", tags=["Acting"])
-def post_preview(reader: Store, ask: Ask, token: Operator, body: queries.PreviewRequest) -> Preview:
+def post_preview(reader: Store, ask: Ask, token: OperatorOrResearcher, body: queries.PreviewRequest) -> Preview:
     """Changes nothing. Gives the `count`, the `jobs`, those `skipped` and why, and a `preview` key for ten minutes."""
+    if not token.may_act:
+        instead = what_to_run(reader, body.action, body.selection, body.memory_mb)
+        raise HTTPException(403, f"{OWNERS_MAY_NOT_ACT}; with your own rights in HTCondor, {instead}")
     if body.action == "undo":
         entry = actions.action_to_undo(reader, body.undo, token.name)
         if token.owner and entry.who != token.name:
-            raise HTTPException(403, f"the token {token.name} can undo only its own actions, and that is {entry.who}'s")
+            raise HTTPException(403, f"{called(token)} can undo only its own actions, and that is {entry.who}'s")
         answer = ask("undo", token=entry.token, who=token.name, owner=token.owner, reason=body.reason)
         return Preview.model_validate(answer)
     selection = body.selection
     selection.require_narrowing()
     if token.owner:
         if not is_the_readers_owner(reader, selection.owner):
-            raise HTTPException(403, f"the token {token.name} is limited to the jobs of {token.owner}")
+            raise HTTPException(403, f"{called(token)} is limited to the jobs of {token.owner}")
         selection = selection.but(owner=literal(token.owner))
     else:
         selection = with_owner_meant(reader, selection)
@@ -262,7 +280,5 @@ def post_resume(ask: Ask, token: Operator) -> PauseState:
 
 def _pauser(token: Token) -> str:
     if not token.may_pause:
-        raise HTTPException(
-            403, f"the token {token.name} is limited to one owner's jobs, and a pause is for everyone's"
-        )
+        raise HTTPException(403, f"{called(token)} is limited to one owner's jobs, and a pause is for everyone's")
     return token.name

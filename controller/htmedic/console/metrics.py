@@ -10,7 +10,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from htmedic.console.access import bearer, caller
+from htmedic.console.access import bearer, caller, visitor
 from htmedic.policy.agenda import Wait
 from htmedic.policy.decisions import UNSETTLED, Outcome
 from htmedic.pool.holds import Cause
@@ -32,7 +32,8 @@ router = APIRouter(tags=["Monitoring"])
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def metrics(request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> Response:
     """For Prometheus. Once `console_url` is set, it needs a token that is not limited to an owner."""
-    if request.app.state.settings.console_url and caller(request, credentials).owner:
+    token = caller(request, credentials) if request.app.state.settings.console_url else visitor(request)
+    if token and token.owner:
         raise HTTPException(403, "metrics are of the whole pool, and this token is limited to one owner's jobs")
 
     def totals() -> SlotTotals:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from htmedic.console import queries
-from htmedic.console.access import Ask, Operator, Store
+from htmedic.console.access import Ask, Operator, Store, called
 from htmedic.operations.choosing_nodes import NodeWish
 from htmedic.pool.node_choices import USUAL_AVOIDANCE_S, avoidance_s
 from htmedic.views.answers.nodes import KnownNodes, NodeChange
@@ -61,6 +61,6 @@ def post_clear(reader: Store, ask: Ask, token: Operator, name: str, body: ClearR
 
 def _choose(reader: Store, ask: Ask, token: Operator, name: str, body: ClearRequest, for_s: float | None) -> NodeChange:
     if token.owner:
-        raise HTTPException(403, f"the token {token.name} is limited to one owner's jobs, and a node is everyone's")
+        raise HTTPException(403, f"{called(token)} is limited to one owner's jobs, and a node is everyone's")
     wish = NodeWish(node_named(reader, name, lambda: ask("machines")), token.name, body.reason, for_s)
     return NodeChange.model_validate(ask("choose_node", wish=wish, dry_run=body.dry_run))

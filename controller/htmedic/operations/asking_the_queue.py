@@ -23,7 +23,7 @@ from htmedic.views.answers.why import Told, Topic
 from htmedic.views.job import job as job_view
 from htmedic.views.problems import problems
 from htmedic.views.reading import Reader
-from htmedic.views.selection import Selection
+from htmedic.views.selection import Selection, literal
 from htmedic.views.why import why
 from htmedic.views.wording.why import with_explanation
 from htmedic_protocol.jobid import parse_job_id
@@ -34,15 +34,16 @@ _Jobs = Sequence[tuple[str, Inspection]]
 class QueueAsker:
     """A job that was read along with another, as a DAG's nodes are, is not asked for again."""
 
-    def __init__(self, connection: Connection, assumed_policy: bool) -> None:
-        self._connection, self._assumed_policy = connection, assumed_policy
+    def __init__(self, connection: Connection, assumed_policy: bool, owner: str | None = None) -> None:
+        """With `owner`, it knows of no other jobs than theirs."""
+        self._connection, self._assumed_policy, self._owner = connection, assumed_policy, owner
         self._read: dict[str, tuple[Reader, Inspection]] = {}
 
     def told(self, job_id: str) -> Told:
         if job_id not in self._read:
-            jobs = asyncio.run(job_and_its_nodes(self._connection, job_id))
+            jobs = asyncio.run(job_and_its_nodes(self._connection, job_id, self._owner))
             if not jobs:
-                raise NotFound(f"no job {job_id} is in the queue or its history")
+                raise NotFound(f"no job {job_id}{' of yours' * bool(self._owner)} is in the queue or its history")
             job_id = self._keep(jobs)[0]
         reader, inspected = self._read[job_id]
         answer, job = why(reader, job_id), job_view(reader, job_id, points=0)
@@ -52,8 +53,10 @@ class QueueAsker:
         return Told(answer, job, from_controller=False)
 
     def problems(self, selection: Selection, since: float | None) -> Problems:
-        selection = asyncio.run(with_owner_in_the_pool(self._connection, selection))
-        listed = asyncio.run(list_ads(self._connection.drivers, selection, since))
+        if self._owner is None:
+            selection = asyncio.run(with_owner_in_the_pool(self._connection, selection))
+        sought = selection.but(owner=literal(self._owner)) if self._owner else selection
+        listed = asyncio.run(list_ads(self._connection.drivers, sought, since))
         found_or_refused(self._connection, listed.unreachable, any(listed.ads.values()))
         self._connection.warnings.extend(listed.warnings)
         return problems(asyncio.run(self._judge([], listed.ads)), selection, since)
@@ -89,7 +92,7 @@ class QueueAsker:
             await self._analyse_idle(driver, ads)
         reader = dry_run(engine, journal.db, list(jobs), listed)
         reader.assumed_policy = self._assumed_policy
-        return reader
+        return reader.limit_to(self._owner)
 
     async def _analyse_idle(self, driver: ScheddDriver, ads: Sequence[JobAd]) -> None:
         if idle := [ad.local_id for ad in ads if ad.state is State.IDLE]:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from htmedic.schedd.queue import ScheddError
 from htmedic.store.journal import Journal
 from htmedic.views.answers.acting import Applied, JobResult, Preview, SkippedJob
 from htmedic.views.reading import Reader
-from htmedic.views.selection import Selection
+from htmedic.views.selection import Selection, name_matches
 from htmedic.views.wording.by_hand import what_happened
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import JobId
@@ -155,20 +156,21 @@ class ByHand:
         if wish.action == "release":  # of two jobs with one id, only the held one can be meant
             found.factories = [pair for pair in found.factories if pair[1].held]
             candidates = replace(found, jobs=[pair for pair in found.jobs if pair[1].ad.state is State.HELD])
-        refuse_ambiguous(selection, candidates, self._may_have)
+        refuse_ambiguous(selection, candidates, partial(self._may_have, selection.owner if wish.as_owner else None))
         if wish.action == "release" and (candidates.jobs or candidates.factories):
             schedds = {schedd for schedd, _ in (*candidates.jobs, *candidates.factories)}
             schedds |= {job_id.schedd for job_id in selection.job_ids() if job_id.schedd}
             found.jobs = [pair for pair in found.jobs if pair[0] in schedds]
         return found
 
-    def _may_have(self, schedd: str, job_id: JobId) -> bool:
+    def _may_have(self, owner: str | None, schedd: str, job_id: JobId) -> bool:
         """Of a schedd that does not answer. The controller, which marks it so, knows what it had; a command does not."""
         jobs = self._engine.pool.queues[schedd].jobs
         if job_id.proc is None:
-            had = any(cluster == job_id.cluster for cluster, _ in jobs)
+            job = next((job for (cluster, _), job in jobs.items() if cluster == job_id.cluster), None)
         else:
-            had = (job_id.cluster, job_id.proc) in jobs
+            job = jobs.get((job_id.cluster, job_id.proc))
+        had = job is not None and any(name_matches(name, owner) for name in (job.owner, job.user))
         return had or not self._drivers()[schedd].unavailable
 
 

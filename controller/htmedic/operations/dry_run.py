@@ -16,7 +16,7 @@ from htmedic.store.database import Database, placeholders, scratch_store
 from htmedic.store.journal import Journal
 from htmedic.store.state import StateStore
 from htmedic.views.reading import Reader
-from htmedic.views.selection import Selection
+from htmedic.views.selection import Selection, literal
 from htmedic_protocol.errors import HtmedicError
 
 _DEEPEST_DAG = 16
@@ -28,9 +28,11 @@ async def held_jobs(connection: Connection) -> list[tuple[str, Inspection]]:
     return (await _find(connection, Selection(state=(State.HELD,)))).jobs
 
 
-async def job_and_its_nodes(connection: Connection, job_id: str) -> list[tuple[str, Inspection]]:
-    """The job from the queue or history and, if it is a DAG, every node beneath it."""
-    selection = Selection(ids=(job_id,))
+async def job_and_its_nodes(
+    connection: Connection, job_id: str, owner: str | None = None
+) -> list[tuple[str, Inspection]]:
+    """The job from the queue or history and, if it is a DAG, every node beneath it. With `owner`, only theirs."""
+    selection = Selection(ids=(job_id,), owner=owner and literal(owner))
     found = await _find(connection, selection, history=True)
     jobs = level = [pair for pair in found.jobs if pair[1].in_queue] or found.jobs
     refuse_ambiguous(selection, Found(jobs, found.unreachable), lambda *_: False)

@@ -31,15 +31,16 @@ _DEEPEST = 16
 class Looker(ExitStack):
     """`ask` gives a store's answer about a job. A schedd's worker starts when it is first needed."""
 
-    def __init__(self, site: Site, ask: Callable[[str], Told]) -> None:
+    def __init__(self, site: Site, ask: Callable[[str], Told], for_an_owner: bool = False) -> None:
         super().__init__()
         self.unreachable: dict[str, str] = {}  # by schedd, why
-        self._site, self._ask = site, ask
+        self._site, self._ask, self._for_an_owner = site, ask, for_an_owner
         self._callers: dict[str, Caller] = {}
 
     def closer(self, told: Told, depth: int = 0) -> Why:
         call, explain = partial(self._call, told.job.schedd), partial(self._explain, depth + 1)
-        look, found = CloserLook(told.job, call, told.from_controller, explain, told.why.advice), told.why.explanation
+        look = CloserLook(told.job, call, told.from_controller, explain, told.why.advice, self._for_an_owner)
+        found = told.why.explanation
         for refiner in _REFINERS if depth < _DEEPEST else ():
             try:
                 found = refiner.refine(look, found) or found

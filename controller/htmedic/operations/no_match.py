@@ -105,6 +105,8 @@ class NoMatch:
         """Owners, and the batches of the selected owner. A controller has them in its store; a command has to ask."""
         if names.owner is None and names.batch is None:
             return (), ()
+        if self._wish.as_owner:  # a queue's list of names does not tell them from a namesake
+            return (), self._stored_batches(names) if names.batch else ()
         if all(self._engine.is_in_sync(driver.name) for driver in self._asked(names)):
             return distinct(self._reader, "owner"), self._stored_batches(names) if names.batch else ()
         pairs: set[tuple[str | None, str | None]] = set()

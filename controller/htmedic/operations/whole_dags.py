@@ -20,9 +20,10 @@ async def about_dags(drivers: Mapping[str, ScheddDriver], orders: Sequence[Order
         if order.decision.kind is kind and is_dagman(order.job.ad.command):
             dags[order.schedd].append(order.job.ad.cluster)
     named = {(order.schedd, order.job.ad.local_id) for order in orders} if dags else set()
+    people = {order.job.ad.person for order in orders} if dags else set()  # any job can claim to be a DAG's node
     nodes: list[JobAd] = []
     for schedd, clusters in dags.items():
         of_these = f"ProcId >= 0 && member(DAGManJobId, {{{','.join(map(str, clusters))}}}) =?= true"
         ads, _ = await drivers[schedd].caller.call(reading.snapshot, of_these)
-        nodes += [ad for ad in ads if ad.state in ACTIVE and (schedd, ad.local_id) not in named]
+        nodes += [ad for ad in ads if ad.state in ACTIVE and ad.person in people and (schedd, ad.local_id) not in named]
     return [what_becomes_of_dags(kind, sum(map(len, dags.values())), nodes)] if dags else []

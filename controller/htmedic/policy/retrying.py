@@ -95,7 +95,7 @@ class Retrying:
         trial = held.trial
         is_trial = trial is not None and not trial.fault.wave and (remedy is not Remedy.BY_OTHERS or not trial.out)
         retry = Retry(
-            job.serial, job.cluster, job.proc, held.occasion, job.owner or "", held.group, remedy,
+            job.serial, job.cluster, job.proc, held.occasion, job.person, held.group, remedy,
             trial.fault.key if trial else None, is_trial, held.took_s, now,
         )  # fmt: skip
         self._pool.retries[job.serial] = self._pool.changes.retries[job.serial] = retry

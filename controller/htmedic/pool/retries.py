@@ -63,7 +63,7 @@ class Retry:
     cluster: int
     proc: int
     occasion: str | None  # the hold, if it was judged
-    owner: str
+    owner: str  # with the domain, where that is known
     group: str
     remedy: Remedy
     fault: FaultKey | None

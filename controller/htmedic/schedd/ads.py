@@ -78,7 +78,7 @@ def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY,
         moment(ad, "QDate") or 0,
         status,
         moment(ad, "EnteredCurrentStatus"),
-        user if _is_foreign(user, domain) else text(ad, "Owner"),
+        _owner(text(ad, "Owner"), user, domain),
         text(ad, "JobBatchName"),
         command,
         integer(ad, "RequestMemory"),
@@ -126,6 +126,12 @@ def _parents(ad: ClassAd) -> str | None:
 
 def _eviction(ad: ClassAd) -> tuple[int | None, str | None, int | None]:
     return integer(ad, "VacateReasonCode"), text(ad, "VacateReason"), moment(ad, "JobCoolDownExpiration")
+
+
+def _owner(claimed: str | None, user: str | None, domain: str | None) -> str | None:
+    """The bare name only if it is that of `User`, so that no job joins the lessons and sums of someone else."""
+    is_anothers = user and claimed and "@" in user and claimed != user.rpartition("@")[0]
+    return user if is_anothers or _is_foreign(user, domain) else claimed
 
 
 def _is_foreign(user: str | None, domain: str | None) -> bool:

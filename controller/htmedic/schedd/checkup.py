@@ -174,9 +174,14 @@ def _identity(location: ClassAd) -> str | None:
     return text(session, "MyRemoteUserName") if session.get("AuthorizationSucceeded") is True else None
 
 
+def callers_user(site: Site) -> str | None:
+    """As this host's schedd knows them: `name@domain`."""
+    return _identity(CondorQueue(site.local_schedd()).location())
+
+
 def callers_name(site: Site) -> str | None:
-    """As this host's schedd knows them, without the domain."""
-    identity = _identity(CondorQueue(site.local_schedd()).location())
+    """The same without the domain."""
+    identity = callers_user(site)
     return identity and identity.partition("@")[0]
 
 

@@ -252,7 +252,10 @@ class Journal:
 
     def of_action(self, token: str, owner: str | None = None) -> list[Entry]:
         """The entries of an action by hand, in the order of their schedds and jobs."""
-        where = "NOT automatic AND token = ?1 AND (?2 IS NULL OR ?2 IN (owner, user)) ORDER BY schedd, cluster, proc"
+        where = (
+            "NOT automatic AND token = ?1 AND (?2 IS NULL OR ?2 = iif(instr(?2, '@'), coalesce(user, owner), owner))"
+        )
+        where += " ORDER BY schedd, cluster, proc"
         return list(self.entries(where, (token, owner)))
 
     def has_resubmitted(self, schedd: str) -> bool:

@@ -73,8 +73,8 @@ def advise(
     owner: str | None = None,
     schedd: str | None = None,
 ) -> Advice:
-    """`job` is the id of a job or of a cluster. Names are exact."""
-    if (job is None) == (batch is None):
+    """`job` is the id of a job or of a cluster. Names are exact. With neither, an owner's reader means all their jobs."""
+    if (job is None) == (batch is None) and (job is not None or reader.owner is None):
         raise HtmedicError("give either the id of a job or a cluster, or a batch's name")
     owner = owner_meant(reader, owner)
     names = {"batch": batch, "owner": owner, "schedd": schedd}
@@ -91,7 +91,8 @@ def advise(
         selection = selection.but(schedd=literal(row["schedd"]), cluster=row["cluster"])
     if advice := advice_for_jobs(reader, selection):
         return advice if job is None else _covering_its_largest(reader, selection, advice)
-    raise NotFound("no job of that batch is known; finished jobs are kept for as long as keep_jobs says")
+    whose = "of yours" if job is None and batch is None else "of that batch"
+    raise NotFound(f"no job {whose} is known; finished jobs are kept for as long as keep_jobs says")
 
 
 def _covering_its_largest(reader: Reader, cluster: Selection, advice: Advice) -> Advice:

@@ -10,17 +10,18 @@ from htmedic.pool.nodes import silence_allowed_s
 from htmedic.store.database import Row, select
 from htmedic.store.node_choices import read_choices, read_record
 from htmedic.views.answers import Counts
-from htmedic.views.answers.nodes import ChosenNode, NodeDetail, NodeFailure, Nodes, NodeSummary, SlotJob
+from htmedic.views.answers.nodes import NodeDetail, NodeFailure, Nodes, NodeSummary, SlotJob
 from htmedic.views.jobs import job_id, jobs
 from htmedic.views.node_names import enrolled_names, node_named
 from htmedic.views.reading import Reader, mb
 from htmedic.views.selection import WENT_WRONG, Selection, literal
-from htmedic.views.suspects import count_jobs, suspects, victims_since
+from htmedic.views.suspects import chosen_node, count_jobs, suspects, victims_since
 from htmedic.views.wording.nodes import what_went_wrong
 
 NO_AGENT = "no agent"
 _MOST_SLOTS, _RECENT_JOBS = 1000, 20
 _RECENT_GAP_S = 3600
+_IS_RUNNING = "state IN ('running', 'suspended')"
 _GLANCES = """
     SELECT name, seen, interval_s, last_gap, json_array_length(status, '$.problems'),
         1.0 * json_extract(status, '$.available_kib') / json_extract(status, '$.memory_kib') FROM nodes
@@ -45,7 +46,7 @@ def fleet(reader: Reader, suspect: Container[str] = ()) -> list[Glance]:
     rows = {row[0]: row for row in reader.db.execute(_GLANCES)}
     for name in sorted({*rows, *enrolled}):
         _, seen, interval_s, last_gap, problems, free_share = rows.get(name, (None,) * 6)
-        state = _state(name in enrolled, seen, interval_s, now)
+        state, problems = _state(name in enrolled, seen, interval_s, now), problems and not reader.owner
         flaws = [state] if state in ("silent", "never seen") else []
         if state != "revoked" and (last_gap or problems or name in suspect):
             found = {"data gap": (last_gap or 0) > now - _RECENT_GAP_S, "problem": problems, "suspect": name in suspect}
@@ -60,7 +61,16 @@ def nodes(reader: Reader, names: list[str] | None = None) -> Nodes:
     query = "SELECT * FROM nodes" + " WHERE name IN (SELECT value FROM json_each(?))" * (names is not None)
     rows = {row["name"]: row for row in select(reader.db, query, () if names is None else (json.dumps(names),))}
     names = sorted({*rows, *enrolled}) if names is None else names
-    return Nodes(nodes=[_node(name, rows.get(name), name in enrolled) for name in names])
+    found = [_node(name, rows.get(name), name in enrolled) for name in names]
+    return Nodes(nodes=_for_an_owner(reader, found) if reader.owner else found)
+
+
+def _for_an_owner(reader: Reader, found: list[NodeSummary]) -> list[NodeSummary]:
+    """An agent counts everyone's jobs, and its complaints may name them."""
+    running = dict(reader.db.execute(f"SELECT node, count(*) FROM jobs WHERE {_IS_RUNNING} GROUP BY +node"))
+    for each in found:
+        each.running, each.problems = None if each.running is None else running.get(each.name, 0), []
+    return found
 
 
 def _state(enrolled: bool, seen: float | None, interval_s: float | None, now: float) -> str:
@@ -83,7 +93,7 @@ def node(reader: Reader, name: str) -> NodeDetail:
     here, gone = (Selection(node=literal(name), state=(*each,)) for each in (ON_A_NODE, {*State} - ON_A_NODE))
     slots = [SlotJob.of(job, **places.get(job.id, {})) for job in jobs(reader, here, limit=_MOST_SLOTS).jobs]
     found, since = suspects(reader), victims_since(read_choices(reader.db).get(name))
-    choices = [ChosenNode(**each._asdict()) for each in reversed(read_record(reader.db)) if each.node == name]
+    choices = [chosen_node(reader, each) for each in reversed(read_record(reader.db)) if each.node == name]
     return NodeDetail.of(
         summary,
         state=summary.state if has_agent else NO_AGENT,

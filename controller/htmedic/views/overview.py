@@ -106,7 +106,11 @@ def overview(
     pool, nodes = status(reader), fleet(reader)
     return Overview(
         status=pool,
-        attention=[*_controller_trouble(pool), *_action_trouble(pool), *_node_trouble(nodes)],
+        attention=[
+            *_controller_trouble(pool, for_an_owner=bool(reader.owner)),
+            *_action_trouble(pool),
+            *_node_trouble([] if reader.owner else nodes),
+        ],
         suspects=[each for each in suspects(reader).suspects if each.state != "expired"],
         holds=hold_groups(reader, limit=4, without=(Cause.USER, Cause.SPOOLING), keep=keep),
         agents=Counter(node.state for node in nodes),
@@ -122,7 +126,7 @@ def _item(kind: str, level: str, title: str, advice: str) -> Concern:
     return Concern(kind=kind, level=level, title=title, advice=advice)
 
 
-def _controller_trouble(pool: Status) -> list[Concern]:
+def _controller_trouble(pool: Status, for_an_owner: bool) -> list[Concern]:
     items = [_item("controller", "error", "The controller has a problem", text) for text in pool.problems]
     items += [_item("notice", "warning", each.title, each.detail) for each in pool.notices]
     if pool.breaker_open:
@@ -141,9 +145,8 @@ def _controller_trouble(pool: Status) -> list[Concern]:
                 title = f"Waiting on {schedd.name}: {waiting(due)}"
                 items.append(_item("waiting", "warning", title, _WAITING_ADVICE[due.waits_for]))
     if not pool.schedds:
-        items.append(
-            _item("schedd", "warning", "No schedd has been found", "Run htmedic doctor on the controller's host.")
-        )
+        advice = "Tell whoever runs htmedic." if for_an_owner else "Run htmedic doctor on the controller's host."
+        items.append(_item("schedd", "warning", "No schedd has been found", advice))
     if paused := pool.paused:
         title = f"{paused.who} paused automatic actions {format_duration(time.time() - paused.since)} ago"
         items.append(_item("paused", "warning", title, "Rules only advise until someone resumes them."))

@@ -10,6 +10,7 @@ from htmedic.policy.model import Action, Mode
 from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
 from htmedic.views.answers.acting import RuleInForce, Rules
+from htmedic.views.own_policy import policy_shown
 from htmedic.views.reading import Reader
 from htmedic.views.repairs import repairs
 from htmedic_protocol.units import format_duration, format_size, parse_duration_s, parse_size_mb
@@ -19,7 +20,7 @@ _CEILINGS = {"memory": "max_memory", "disk": "max_disk", "runtime": "max_runtime
 
 def rules(reader: Reader) -> Rules:
     """In the order in which they are tried. `settings` and `limits` are written as in a policy file."""
-    policy = reader.policy
+    policy = policy_shown(reader)
     day, ever = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
     for counts, since in ((day, time.time() - 86400), (ever, 0)):
         for name, _, outcome, count in decided_since(reader, since):

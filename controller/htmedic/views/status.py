@@ -11,12 +11,16 @@ from htmedic.pool.jobs import State
 from htmedic.pool.nodes import silence_allowed_s
 from htmedic.store.database import read_meta
 from htmedic.views.actions import decided_since
-from htmedic.views.answers.pool import ControllerStatus, NodeCounts, Notice, NoticeCounts, ScheddStatus, Status
+from htmedic.views.answers.pool import ControllerStatus, NodeCounts, Notice, ScheddStatus, Status
+from htmedic.views.own_policy import policy_shown
 from htmedic.views.reading import Reader
 from htmedic.views.silence import silence_s, silence_text
 from htmedic.views.wording.waits import stalls
 
 _LATE_S, _FULL_BYTES = 3, 1 << 20
+_SOME_FAULT = "htmedic has a fault that its operators can see, so repairs may be late"
+_OF_A_SCHEDD = {"name", "in_sync", "answered", "reconciled", "events", "jobs"}
+_OF_THE_CONTROLLER = {"version", "started", "updated", "simulated", "listen", "breaker_open", "enrolled"}
 
 
 def status(reader: Reader) -> Status:
@@ -36,8 +40,8 @@ def status(reader: Reader) -> Status:
             outcomes[outcome] += count
     reporting = sum(now - seen <= silence_allowed_s(interval_s or 10) for seen, interval_s in heard)
     silent_s, full_disk = silence_s(reader), _full_disk(reader, now - controller.updated)
-    set_to_act = [rule.name for rule in policy.rule if policy.mode_of(rule) is Mode.ACT]
-    return Status.of(
+    set_to_act = [rule.name for rule in policy_shown(reader).rule if policy.mode_of(rule) is Mode.ACT]
+    whole = Status.of(
         controller,
         silent_s=silent_s,
         problems=[
@@ -45,8 +49,7 @@ def status(reader: Reader) -> Status:
             *controller.problems,
             *(stall for each in controller.schedds for stall in stalls(each)),
         ],
-        notices=[] if reader.owner else [*controller.notices, *_damaged_history(reader)],
-        notice_counts=NoticeCounts() if reader.owner else controller.notice_counts,
+        notices=[*controller.notices, *_damaged_history(reader)],
         mode="paused" if paused else "acting" if policy.acts else "advising",
         paused=paused,
         acting_rules=set_to_act,
@@ -57,6 +60,18 @@ def status(reader: Reader) -> Status:
         nodes=NodeCounts(enrolled=controller.enrolled, reporting=reporting),
         actions_last_day=outcomes,
     )
+    return _for_an_owner(whole) if reader.owner else whole
+
+
+def _for_an_owner(whole: Status) -> Status:
+    """The controller's own counts are of everyone's jobs, and the text of a fault may name any of them."""
+    problems = [_SOME_FAULT] * bool(whole.problems) if whole.silent_s is None else [silence_text(whole.silent_s)]
+    schedds = [
+        ScheddStatus(**each.model_dump(include=_OF_A_SCHEDD), error=each.error and "It cannot be asked just now")
+        for each in whole.schedds
+    ]
+    hidden = {name: blank for name, blank in ControllerStatus() if name not in _OF_THE_CONTROLLER}
+    return whole.model_copy(update=hidden | {"problems": problems, "schedds": schedds})
 
 
 def _full_disk(reader: Reader, age_s: float) -> list[str]:

@@ -33,8 +33,13 @@ def suspects(reader: Reader) -> SuspectNodes:
     return SuspectNodes(
         suspects=[_suspect(reader, suspect, acts, suspect.node in by_hand, now) for suspect in listed],
         victims=[NodeVictims.of(row) for row in select(reader.db, _VICTIMS, (Verdict.VICTIM, now - 86400))],
-        avoided=[ChosenNode(**each._asdict()) for each in by_hand.values()],
+        avoided=[chosen_node(reader, each) for each in by_hand.values()],
     )
+
+
+def chosen_node(reader: Reader, choice: NodeChoice) -> ChosenNode:
+    """An operator's reason may tell whose jobs led to it."""
+    return ChosenNode(**choice._asdict() | ({"reason": None} if reader.owner else {}))
 
 
 def victims_since(choice: NodeChoice | None) -> int:
@@ -51,7 +56,7 @@ def suspicion_text(reader: Reader, suspect: Suspect) -> str:
     """With the same count as the node's page. A cleared one has none there, and keeps that which raised it."""
     choice = read_choices(reader.db).get(suspect.node)
     if choice and choice.clears(suspect):
-        return was_suspect(suspect)
+        return was_suspect(suspect, of_all=not reader.owner)
     return is_suspect(suspect, sum(_harmed(reader, suspect).values()), of_all=not reader.owner)
 
 
@@ -67,19 +72,19 @@ def _harmed(reader: Reader, suspect: Suspect) -> dict[str | None, int]:
 
 
 def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: float) -> SuspectNode:
-    """A reader that is limited to one owner learns that a node is suspect, but not who else failed there."""
+    """A reader that is limited to one owner learns that a node is suspect, but not who else failed there, or how often."""
     steering = "over_cap" if not suspect.avoided else "avoided" if acts else "advised"
     steering = "avoided" if by_hand else steering
     own = "SELECT 1 FROM jobs WHERE schedd = ? AND cluster = ? AND proc = ?"
     by_owner = _harmed(reader, suspect)
     harmed = sum(by_owner.values())
-    of_families = {family.owner for family in suspect.families if reader.owner in (None, family.owner)}
+    of_families = {family.owner for family in suspect.families}
     return SuspectNode(
         node=suspect.node,
         kind=suspect.kind,
         since=suspect.since,
         until=suspect.until,
-        failures=suspect.failures,
+        failures=harmed if reader.owner else suspect.failures,
         reason=suspicion_today(suspect, harmed, of_all=not reader.owner),
         harmed=harmed,
         filters=_filters(suspect),
@@ -90,5 +95,5 @@ def _suspect(reader: Reader, suspect: Suspect, acts: bool, by_hand: bool, now: f
             if not reader.owner or reader.db.execute(own, parse_job_id(job)[:3]).fetchone()
         ],
         state=steering if suspect.until > now else "expired",
-        owners=sorted(of_families.intersection(by_owner) or of_families),
+        owners=sorted(filter(None, by_owner) if reader.owner else of_families.intersection(by_owner) or of_families),
     )

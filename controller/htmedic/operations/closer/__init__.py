@@ -32,6 +32,7 @@ class CloserLook:
     explain: Callable[[str], Explanation]
     """The whole answer for another job, such as a DAG's node. It raises HtmedicError for one that cannot be found."""
     advice: Advice | None = None
+    for_its_owner: bool = False  # who is told nothing of other people
 
     @cached_property
     def ad(self) -> ClassAd | None:

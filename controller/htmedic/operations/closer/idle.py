@@ -9,10 +9,12 @@ from htmedic.operations.closer import CloserLook
 from htmedic.pool.jobs import LocalId, State
 from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.idle import analyse
+from htmedic.schedd.values import text
 from htmedic.views.answers.jobs import IdleFinding
 from htmedic.views.answers.why import Explanation
 from htmedic.views.explaining.idle import explanation_of
 from htmedic.views.explaining.slips import sized_by_need
+from htmedic.views.one_owner import without_others
 
 
 def refine(look: CloserLook, found: Explanation | None) -> Explanation | None:
@@ -23,13 +25,16 @@ def refine(look: CloserLook, found: Explanation | None) -> Explanation | None:
     for fresh, _ in look.call(analyse, this_job, None, True).shapes:
         if not (look.from_controller and job.waiting and _knows_better(job.waiting, fresh)):
             sized = sized_by_need(fresh, job, look.advice) if look.advice else fresh
-            return explanation_of(sized, job, lambda: _unmatchable(look))
+            return explanation_of(
+                without_others(sized) if look.for_its_owner else sized, job, lambda: _unmatchable(look)
+            )
     return None
 
 
 def _unmatchable(look: CloserLook) -> list[LocalId]:
-    owner = classad2.quote(look.job.owner or "")
-    shapes = look.call(analyse, f"Owner =?= {owner} || User =?= {owner}").shapes
+    user = text(look.ad, "User") if look.ad is not None else None  # a namesake in another domain has the same Owner
+    theirs = f"User =?= {classad2.quote(user)}" if user else f"Owner =?= {classad2.quote(look.job.owner or '')}"
+    shapes = look.call(analyse, theirs).shapes
     return [job for found, jobs in shapes if found.code in LASTING for job in jobs]
 
 

@@ -15,7 +15,9 @@ NO_CONTROLLER = "No controller is running, so jobs that come later are not steer
 
 def suspicion_today(suspect: Suspect, harmed: int, of_all: bool) -> str:
     """`harmed` counts jobs up to now, `of_all` owners or of one. It lacks those that stalled, which the streak has."""
-    retried = of_all and suspect.failures > harmed >= suspect.streak
+    if not of_all:
+        return _without_counts(suspect) + f", {harmed:,} of them yours" * bool(harmed)
+    retried = suspect.failures > harmed >= suspect.streak
     if suspect.kind == BLACK_HOLE and (harmed > suspect.streak or retried):
         attempts = f" in {counted(suspect.failures, 'attempt')}" * retried
         return f"{counted(harmed, 'job')} have failed there{attempts}, while siblings did well elsewhere"
@@ -26,8 +28,14 @@ def is_suspect(suspect: Suspect, harmed: int, of_all: bool) -> str:
     return f"Node {suspect.node} is suspect: {suspicion_today(suspect, harmed, of_all)}."
 
 
-def was_suspect(suspect: Suspect) -> str:
-    reason = suspicion(suspect.kind, suspect.streak, suspect.successes)
+def _without_counts(suspect: Suspect) -> str:
+    if suspect.kind == BLACK_HOLE:
+        return "jobs whose siblings did well elsewhere have failed there"
+    return "it ran out of memory under jobs that had not reached their own limits"
+
+
+def was_suspect(suspect: Suspect, of_all: bool) -> str:
+    reason = suspicion(suspect.kind, suspect.streak, suspect.successes) if of_all else _without_counts(suspect)
     return f"Node {suspect.node} was suspect, and has been cleared since: {reason}."
 
 
