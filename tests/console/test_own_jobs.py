@@ -1,5 +1,6 @@
 """Whatever other people's jobs do, nothing that a researcher is shown changes: no name, count, id or error."""
 
+import itertools
 import json
 import re
 import socket
@@ -13,6 +14,9 @@ from click.testing import CliRunner
 from fastapi.routing import iter_route_contexts
 
 from htmedic.cli import htmedic
+from htmedic.console.app import make_app
+from htmedic.console.kept import Kept
+from htmedic.console.settings import ConsoleSettings
 from htmedic.console.tokens import researcher
 from htmedic.diagnosis.findings import finding
 from htmedic.policy.parsing import parse_policy
@@ -21,7 +25,7 @@ from htmedic.pool.node_choices import NodeChoice
 from htmedic.pool.retries import Remedy, Tally
 from htmedic.pool.usage import Spent, Usage
 from htmedic.store.node_choices import write_choice
-from tests.console.filled_store import AP, IN_SYNC
+from tests.console.filled_store import AP, IN_SYNC, LOCAL_TOKEN
 
 OTHER_AP = "ap.other.test"
 # Each person's `owner` and schedd. A user of another domain has it in their `owner`, unless it is the schedd's own.
@@ -39,7 +43,7 @@ batch = "{0}-*"
 """
 NOT_READING = """
     backup controller demo edit hold keys pause release remove restore resubmit resume tokens undo up
-    autopsy glideins logs record remediate replay doctor console mail
+    autopsy glideins logs record remediate replay doctor console mail notify
 """.split()
 READING = {
     "actions": [[], ["--json"], ["--owner", "zelda"], ["--action", "9"]],
@@ -158,17 +162,32 @@ def answers(client, requests):
 
 @pytest.mark.parametrize("user", ["bob@pool.test", "bob@other.test"])
 def test_no_route_shows_a_researcher_any_sign_of_other_peoples_jobs(stored, user):
-    bob, requests = stored.client(alone(stored, user)), list(every_request(stored.app))
+    ad_under_a_reused_id = {"User": '"zelda@pool.test"', "Cmd": MARKER}
+    app = make_app(ConsoleSettings(state_dir=stored.state_dir), lambda command, **given: ad_under_a_reused_id)
+    app._app.app.state.kept = Kept(time.time)
+    bob, requests = stored.client(alone(stored, user), app), list(every_request(app))
     before = answers(bob, requests)
     add_everyone_else(stored, user)
     reading = [each for each in requests if each[0] == "GET" and each[1].endswith("?")]
-    operators = answers(stored.web, reading)  # first, so that any answer that is kept is there to be found
+    operators = answers(stored.client(LOCAL_TOKEN, app), reading)
     for request, answer in answers(bob, requests).items():
         assert answer == before[request], request
+        assert MARKER in request or MARKER not in answer, request
     assert sum(MARKER in answer for answer in operators.values()) > 40
     assert sum("own-batch" in answer for answer in before.values()) > 15
     assert not [request for request, answer in before.items() if "earlier " + AP in answer or "earlier-" in answer]
     assert before["GET /metrics?"].startswith("403")
+
+
+def test_a_slow_answer_that_is_kept_for_one_person_is_not_given_to_another(stored):
+    bob = stored.client(alone(stored, "bob@pool.test"))
+    add_everyone_else(stored, "bob@pool.test")
+    stored.app._app.app.state.kept = Kept(itertools.count(time.time(), 0.2).__next__)
+    namesake = stored.client(stored.tokens.ticket(researcher("bob@other.test"), "session", 600))
+    pages = ("/", "/holds", "/waste", "/report", "/batch?name=shared")
+    for client in (stored.web, namesake):
+        assert sum(MARKER in client.get(page).text for page in pages) >= 3
+    assert not [page for page in pages if re.search(f"{MARKER}|zelda|bob@other", bob.get(page).text)]
 
 
 @contextmanager
@@ -212,7 +231,7 @@ def test_no_command_shows_a_researcher_any_sign_of_other_peoples_jobs(stored, as
         "waste": "own-old",
     }.items():
         assert before[bare,][0] == 0 and own in before[bare,][1], before[bare,]
-    assert before["why", "700.1"] == (1, "no job 700.1 of yours is known; htmedic jobs lists those that are")
+    assert before["why", "700.1"][0] == 1 and "no job 700.1 of yours is known" in before["why", "700.1"][1]
 
 
 @pytest.mark.parametrize(

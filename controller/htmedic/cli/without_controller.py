@@ -43,7 +43,7 @@ def holds_here(ads: Path | None, policy_file: Path | None, state_dir: Path, sele
 
 @contextmanager
 def asking_here(policy_file: Path | None, state_dir: Path, owner: str | None) -> Iterator[QueueAsker]:
-    db = _controllers_store(state_dir)
+    db = readable_store(state_dir) if owner else _controllers_store(state_dir)  # a researcher never has it
     assumed_policy = policy_file is None and not (db and read_meta(db, "policy"))
     with connect(CondorSite(), db, chosen_policy(policy_file, db)) as connection:
         try:
