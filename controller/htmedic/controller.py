@@ -23,6 +23,7 @@ from htmedic.control.supervising import Supervised
 from htmedic.export.exporter import check_remote_write, remote_write
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.ingest.server import Server
+from htmedic.mail.watching import MailWatch, mail_meta, send_digests
 from htmedic.operations.commands import commands_for
 from htmedic.policy.engine import Engine
 from htmedic.policy.model import Action, Mode, Policy
@@ -83,6 +84,8 @@ class Controller:
         self._saver.meta |= {"running": True, "pid": os.getpid()}
         self._saver.meta["console_url"] = self.url  # for the links in notices
         self._reloading: asyncio.Task[None] | None = None
+        self._saver.meta |= mail_meta(db, settings.mail)
+        self._mail = MailWatch() if settings.mail.server else None
         self._policy_error: str | None = None
         self._incidents: Incidents = {}
         if read_meta(db, "running"):
@@ -118,15 +121,18 @@ class Controller:
         self._saver.save()
         retention = Retention(settings.keep_raw_samples, settings.keep_samples, settings.history_quota << 20)
         listeners = self._listeners.descriptors
+        for_console = commands_for(self._drivers)
         children = [
-            Supervised(
-                console_server, settings, listeners, descriptors=listeners, commands=commands_for(self._drivers)
-            ),
+            Supervised(console_server, settings, listeners, descriptors=listeners, commands=for_console),
             Supervised(roll_up_for_ever, settings.state_dir / "history", retention),
         ]
         if settings.remote_write_url:
             commands = {"report": self._note_remote_write}
             children.append(Supervised(remote_write, settings.state_dir, settings, commands=commands))
+        if self._mail:
+            for_mail = {"report": self._mail.report, "email_domain": for_console["email_domain"]}
+            arguments = settings.state_dir, settings.mail, settings.console_url
+            children.append(Supervised(send_digests, *arguments, commands=for_mail))
         try:
             children = on_start() + children
             log.info("controller started", version=__version__, console=self.url, agents=self.server.address)
@@ -182,6 +188,7 @@ class Controller:
         problems = [error and f"cannot write to {self.settings.state_dir}: {error}", *self._drivers.problems.values()]
         problems += [problem for loop in self._drivers.loops.values() for problem in loop.problems]
         incidents = self._incidents, self.server.last_dropped, self._intake.incidents
+        problems.append(self._mail.problem() if self._mail else None)
         self._saver.meta["controller"] = ControllerStatus(
             version=__version__,
             started=self._started,

@@ -11,11 +11,14 @@ from htmedic.cli.doctor_sign_in import sign_in_checks
 from htmedic.cli.options import json_option, policy_option, state_dir_option
 from htmedic.cli.output import coloured, console, plain, print_json, table
 from htmedic.operations.check import Check
+from htmedic.operations.doctor_mail import mail_checks
 from htmedic.views import NotFound
+from htmedic.views.answers.mail import MailStatus
 from htmedic.views.answers.nodes import Nodes
 from htmedic.views.answers.pool import Status
 from htmedic.views.answers.signing_in import SelfService
 from htmedic_agent.mounts import Mounts
+from htmedic_protocol.errors import HtmedicError
 
 _TO_PASTE = """\
 # Add all from here on to the end of the policy file. Holds with codes 3 and 26 are acted on only once the policy
@@ -75,4 +78,17 @@ def _examine(client: Client | None, state_dir: Path, policy: Path | None) -> lis
         chosen = chosen_policy(policy, None)
         damage = [Check("error", "store", f"it cannot be read: {error}", "Restore a backup with htmedic restore.")]
     findings = examine(state_dir, Mounts().describe(), nodes, chosen)
-    return [*findings, *(self_service_checks(service, schedds, domains) if service else []), *damage]
+    if service:
+        findings += self_service_checks(service, schedds, domains)
+    if client:
+        findings += _mail(client)
+    return findings + damage
+
+
+def _mail(client: Client) -> list[Check]:
+    try:
+        return mail_checks(client.get(MailStatus, "mail"))
+    except (NoController, NotFound):  # an older controller sends none
+        return []
+    except HtmedicError as error:
+        return [Check("error", "mail", str(error), "see the controller's log")]

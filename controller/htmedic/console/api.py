@@ -6,7 +6,7 @@ import classad2
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel
 
-from htmedic.console import node_api, pausing, queries
+from htmedic.console import mailing, node_api, pausing, queries
 from htmedic.console.access import (
     OWNERS_MAY_NOT_ACT,
     Ask,
@@ -71,6 +71,7 @@ router = APIRouter(
     generate_unique_id_function=lambda route: route.name,
 )
 router.include_router(node_api.router)
+router.include_router(mailing.router)
 
 
 @router.get("/me", tags=["Pool"])

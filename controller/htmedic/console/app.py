@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import ASGIApp
 
-from htmedic.console import api, assets, health, metrics, node_pages, pages, reporting, self_service, signin
+from htmedic.console import api, assets, health, mailing, metrics, node_pages, pages, reporting, self_service, signin
 from htmedic.console.access import visitor
 from htmedic.console.commanding import OutcomeUnknown
 from htmedic.console.guard import Guard
@@ -51,6 +51,7 @@ def make_app(settings: ConsoleSettings, ask_controller: Callable[..., Any]) -> A
         app.add_exception_handler(kind, _refusal)
     for module in (api, health, metrics, assets, signin, self_service, node_pages, pages, reporting):
         app.include_router(module.router)
+    app.include_router(mailing.pages)
     return Guard(GZipMiddleware(app, minimum_size=4096, compresslevel=1), settings)
 
 

@@ -66,6 +66,7 @@ class JobAd(NamedTuple):
     node_counts: DagCounts | None = None
     dag_parents: str | None = None
     clues: Clues | None = None  # if it is held, or was removed
+    mail: str | None = None  # see pool/mail_wishes.py
 
     @property
     def asked_mb(self) -> int | None:

@@ -112,6 +112,7 @@ class Job:
     problem: str | None = None  # a held job's cause, or a code of `diagnosis/problems.py`
     problem_since: float | None = None
     dag_parents: str | None = None  # the first few of its node's, between commas
+    mail: str | None = None  # see pool/mail_wishes.py
     waiting: tuple[str, Any] | None = None  # the finding on why it is idle, which the jobs of one shape share
     start_counts: StartCounts | None = None
     node_counts: DagCounts | None = None  # of a DAG

@@ -21,7 +21,7 @@ _ENDINGS = {
 _stored = attrgetter(
     "state", "since", "submitted", "owner", "batch", "request_memory_mb", "request_disk_kb", "request_cpus", "holds",
     "hold_code", "reason", "usage_mb", "user", "origin", "cool_down_until", "program", "start_counts", "node_counts",
-    "clues",
+    "clues", "mail",
 )  # fmt: skip
 _requests = attrgetter("request_memory_mb", "request_disk_kb", "request_cpus", "request_gpus")
 
@@ -55,6 +55,7 @@ def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
     job.dag_id, job.dag_node, job.holds = ad.dag_id, ad.dag_node, ad.holds
     job.start_counts, job.node_counts = ad.start_counts, ad.node_counts
     job.dag_parents = ad.dag_parents and intern(ad.dag_parents)
+    job.mail = ad.mail and intern(ad.mail)
     if ad.usage_mb is not None and ad.usage_mb > (job.usage_mb or -1):
         job.usage_mb, job.usage_time = ad.usage_mb, as_of
     state = ad.state

@@ -18,6 +18,7 @@ from htmedic.pool.programs import mark_of, program_of
 from htmedic.schedd.clues import FOR_CLUES, clues_in
 from htmedic.schedd.counters import COUNTERS, node_counts, start_counts
 from htmedic.schedd.ladders import LADDER_ATTRIBUTES, with_steps_left
+from htmedic.schedd.mailing import FOR_MAIL, mail_wish
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.raise_marks import RAISED_FROM, was_raised_in_this_hold
 from htmedic.schedd.steering import avoided_nodes
@@ -35,7 +36,7 @@ TRACKED = (
     "User GlobalJobId JobSuccessExitCode VacateReasonCode VacateReason JobCoolDownExpiration "
     f"Args Arguments DiskUsage JobMaterializeNextProcId TotalSubmitProcs {FACTORY_SIZES} DAGParentNodeNames"
 ).split()
-TRACKED = list(dict.fromkeys([*TRACKED, *COUNTERS, *FOR_CLUES, *HOLD_ATTRIBUTES]))
+TRACKED = list(dict.fromkeys([*TRACKED, *COUNTERS, *FOR_CLUES, *HOLD_ATTRIBUTES, *FOR_MAIL]))
 _FOR_RULES = """
     JobUniverse AllowedJobDuration
     AllowedExecuteDuration HTMedic Requirements RequireGPUs StageInStart StageInFinish SUBMIT_Iwd
@@ -111,6 +112,7 @@ def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY,
         node_counts(ad) if is_dagman(command) else None,
         _parents(ad) if dag_id is not None else None,
         clues_in(ad, clause) if status in (HELD, REMOVED) else None,
+        mail_wish(ad),
     )
 
 

@@ -41,7 +41,7 @@ _MANIFEST = "htmedic-backup.json"
 _WAITING = "restore.waiting"
 _ASIDE_NOTE = ".replaced"  # in the waiting folder: where what it replaces goes
 _HISTORY = "history"
-_OUTBOX = "remote-write.db"
+_OUTBOXES = ("remote-write.db", "mail.db")
 _ENTRY = "time, token, schedd, cluster, proc, kind, rule"  # tells an entry in two stores, whose ids may differ
 _THAT_ENTRY = f"FROM journal WHERE ({_ENTRY}) IS (?, ?, ?, ?, ?, ?, ?)"
 # Databases and tokens at the top, keys, and history. Locks, the console's address and SQLite's side files are not kept.
@@ -210,8 +210,9 @@ def finish_restore(state_dir: Path) -> None:
             except sqlite3.Error:  # the usual reason for a restore. What was done since is not known, so do no more
                 with closing(connect(waiting / STATE_FILE)) as db:
                     write_meta(db, "paused", {"who": PAUSED_BY_RESTORE, "since": time.time()})
-        if _is_as_usable(state_dir / _OUTBOX, waiting / _OUTBOX):  # an earlier place would send everything since again
-            (waiting / _OUTBOX).unlink()
+        for name in _OUTBOXES:  # an earlier one would send everything since again, and forget who has turned mail off
+            if _is_as_usable(state_dir / name, waiting / name):
+                (waiting / name).unlink()
         for path in sorted(waiting.iterdir()):
             if path.name not in (_HISTORY, _ASIDE_NOTE):
                 _put_aside(state_dir / path.name, aside)

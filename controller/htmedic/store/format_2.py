@@ -34,6 +34,7 @@ _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN start_counts TEXT",
     "ALTER TABLE jobs ADD COLUMN node_counts TEXT",
     "ALTER TABLE jobs ADD COLUMN clues TEXT",
+    "ALTER TABLE jobs ADD COLUMN mail TEXT",
     "CREATE INDEX jobs_by_problem ON jobs (problem, state, owner, since) WHERE problem IS NOT NULL",
     "CREATE INDEX attempts_by_node ON attempts (node, ended)",
     "ALTER TABLE lessons ADD COLUMN kind TEXT",

@@ -237,7 +237,7 @@ def _job_from(row: tuple[Any, ...]) -> Job:
     job.problem, job.waiting = job.problem and intern(job.problem), _finding_from(row[-1]) if row[-1] else None
     job.state, job.schedd = _STATES[job.state], intern(job.schedd)
     job.owner, job.batch = job.owner and intern(job.owner), job.batch and intern(job.batch)
-    job.command = job.command and intern(job.command)
+    job.command, job.mail = job.command and intern(job.command), job.mail and intern(job.mail)
     job.program, job.from_factory = job.program and intern(job.program), bool(job.from_factory)
     job.arguments_mark, job.disk_usage_kb = shared(job.arguments_mark), shared(job.disk_usage_kb)
     job.user, job.origin = job.user and intern(job.user), job.origin and intern(job.origin)

@@ -111,6 +111,14 @@ def hold_groups(
     return HoldGroups(total=total, causes=dict(causes.most_common()), group_count=len(owners), groups=groups)
 
 
+def plans_for(reader: Reader, group: str, serials: Sequence[int]) -> dict[str, int]:
+    """The `plans` of these jobs of a group."""
+    plans = Counter[str]()
+    for row in _plans(group, "jobs.serial IN (SELECT value FROM json_each(?))", [json.dumps(serials)], reader):
+        plans[_plan_in(row)[0]] += row["jobs"]
+    return dict(plans.most_common())
+
+
 def _plans(group: str, where: str, parameters: Sequence[object], reader: Reader) -> list[Row]:
     return list(select(reader.db, _PLANS.format(where), [group, *parameters]))
 

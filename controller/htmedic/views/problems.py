@@ -1,5 +1,6 @@
 """Many jobs at once, grouped by their stored problems, worst first. Only an example of each group is explained."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from typing import NamedTuple, TypeVar
@@ -89,6 +90,13 @@ def problem_groups(
     for group in groups:
         group.filters = _listed_by(selection, group, states[group.problem or "", group.state], since)
     return [_explained(reader, where, group) for group in worst_first(groups)[:most]]
+
+
+def group_of(reader: Reader, serials: Sequence[int], problem: str, state: str) -> ProblemGroup:
+    """Of these very jobs, which have that problem."""
+    where = _Where("jobs.serial IN (SELECT value FROM json_each(?))", [json.dumps(serials)], "+")
+    group = ProblemGroup(problem=problem, state=group_state(state), count=len(serials), owners={}, examples=[])
+    return _explained(reader, where, group)
 
 
 def _listed_by(selection: Selection, group: ProblemGroup, states: set[str], since: float | None) -> dict[str, object]:

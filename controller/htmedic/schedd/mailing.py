@@ -1,0 +1,21 @@
+"""What jobs and schedds say about where mail goes."""
+
+from htmedic.pool.mail_wishes import MailWish, wish_text
+from htmedic.schedd.queue import AdKind, ClassAd, Queue
+from htmedic.schedd.values import text, value
+
+FOR_MAIL = ("NotifyUser", "UidDomain", "HTMedicMail")
+_LONGEST = 400  # more than any address, so that cutting a text never makes it one
+
+
+def mail_wish(ad: ClassAd) -> str | None:
+    if not any(name in ad for name in FOR_MAIL):
+        return None
+    address, domain = ((text(ad, name) or "").strip(" ")[:_LONGEST] or None for name in ("NotifyUser", "UidDomain"))
+    off = str(value(ad, "HTMedicMail")).strip().lower() in ("false", "0", "no", "off")
+    return wish_text(MailWish(address, domain, off))
+
+
+def email_domain(queue: Queue) -> str:
+    """Empty if the schedd has none."""
+    return queue.settings(AdKind.SCHEDD, ["EMAIL_DOMAIN"]).get("EMAIL_DOMAIN", "").strip()

@@ -1,0 +1,150 @@
+"""What a digest says, and when one is due."""
+
+import pytest
+
+from htmedic.views.holds import holds
+from htmedic.views.why import why
+from tests.support.virtual_pool import HOUR, MINUTE, local_id
+
+acting = pytest.mark.parametrize("mail", [True], indirect=True, ids=["acting"])
+ALICE = 'Owner = "alice"'
+
+
+def test_like_holds_are_one_paragraph_that_agrees_with_why_and_holds(mail):
+    pool = mail.turn_on().pool
+    for job in pool.submit(f'{ALICE}; RequestMemory = 1024; JobBatchName = "scan"', count=30):
+        pool.kill_for_memory(job)
+    (digest,) = mail.gathered()
+
+    answer, (group,) = why(pool.controller.reader, "1.0"), holds(pool.controller.reader).groups
+    assert (digest.recipients, digest["Subject"]) == (["alice@pool.example"], "[htmedic] 30 jobs held")
+    assert digest.text.count("held (memory)") == 1
+    assert answer.explanation.cause in digest.words
+    assert next(iter(group.plans)) in digest.words
+    assert f"\n    {answer.submit_line}\n" in digest.text
+    assert "-constraint '(ClusterId == 1 && (ProcId >= 0 && ProcId <= 29))' RequestMemory 2048\n" in digest.text
+    assert digest.get_content_type() == "text/plain"
+
+
+@acting
+def test_it_tells_what_a_rule_did_what_came_of_it_and_the_line_to_change(mail):
+    pool = mail.turn_on().pool
+    first, second = (pool.held_for_memory(attributes=ALICE) for _ in range(2))
+    pool.tend(10)
+    pool.schedd.finish(pool.start(first), 0)
+    (digest,) = mail.gathered()
+
+    assert digest["Subject"] == "[htmedic] 2 jobs repaired"
+    assert "2 jobs that had been held (memory)" in digest.words
+    assert "raised its request and released it" in digest.words
+    assert "What came of it: 1 completed, 1 still waiting." in digest.words
+    assert f"    request_memory = {second['RequestMemory']} MB" in digest.text
+
+    pool.schedd.finish(pool.start(second), 0)
+    assert not mail.gathered(7 * HOUR)
+    mail.held()
+    (later,) = mail.gathered()
+    assert "What came of it: 1 completed." in later.words.partition("What came of earlier repairs")[2]
+
+
+def test_what_an_operator_did_by_hand_is_told_and_what_the_owner_did_is_not(mail):
+    pool = mail.turn_on().pool
+    (theirs,), (own,) = pool.submit(ALICE), pool.submit('Owner = "bob"')
+    pool.tend()
+    pool.by_hand("hold", theirs)
+    bob = "bob@pool.example"
+    pool.controller.apply(pool.controller.preview("hold", bob, ids=["{}.{}".format(*local_id(own))]), bob)
+    (digest,) = mail.gathered()
+
+    assert digest.recipients == ["alice@pool.example"]
+    assert "by hand" in digest.words
+    assert "operator held it" in digest.words
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "is_news"),
+    [
+        (1, "via condor_hold (by user alice)", False),
+        (1, "via condor_hold (by user alice@pool.example)", False),
+        (15, "submitted on hold at user's request", False),
+        (16, "Spooling input data files", False),
+        (1, "via condor_hold (by user root)", True),
+        (1, "via condor_hold (by user alice@other.example)", True),
+    ],
+)
+def test_an_owners_own_holds_are_no_news(mail, code, reason, is_news):
+    mail.turn_on().pool.held(code, 0, reason, ALICE)
+    assert len(mail.gathered()) == is_news
+
+
+def test_a_crash_is_news_and_a_programs_own_exit_status_is_not(mail):
+    pool = mail.turn_on().pool
+    pool.schedd.finish(pool.start(*pool.submit(ALICE)), 1)
+    pool.schedd.finish(pool.start(*pool.submit('Owner = "bob"')), 127)
+    (digest,) = mail.gathered()
+    assert (digest.recipients, digest["Subject"]) == (["bob@pool.example"], "[htmedic] 1 job failed")
+
+
+def test_holds_that_keep_arriving_are_gathered_but_not_for_ever(mail):
+    mail.turn_on()
+    sent = []
+    for _ in range(14):
+        mail.held()
+        sent.append(mail.round(5 * MINUTE))
+    assert [len(each) for each in sent] == [0] * 12 + [1, 0]
+    assert sent[12][0]["Subject"] == "[htmedic] 13 jobs held"
+
+
+def test_the_same_holds_are_told_once_and_new_ones_wait_for_the_interval(mail):
+    job = mail.turn_on().held()
+    assert len(mail.gathered()) == 1
+    mail.held()
+    assert not mail.gathered()
+    (second,) = mail.gathered(6 * HOUR)
+    assert second["Subject"] == "[htmedic] 1 job held"
+    assert "Still held from before: 1 job" in second.words
+
+    mail.pool.restart()
+    mail.restart()
+    assert not [each for _ in range(5) for each in mail.gathered(48 * HOUR)]
+    mail.pool.by_hand("release", job)
+    mail.pool.schedd.hold(mail.pool.start(job), 13, 2, "Transfer input files failure: No such file or directory")
+    assert "1 job held" in mail.gathered()[0]["Subject"]
+
+
+@acting
+def test_turning_it_on_mails_no_history(mail):
+    mail.held()
+    mail.pool.held_for_memory(attributes=ALICE)
+    mail.pool.tend(10)
+    mail.pool.tend(10)
+    assert not mail.turn_on().gathered()
+
+
+def test_many_unlike_holds_with_long_reasons_make_a_short_mail(mail):
+    mail.turn_on()
+    for first in "abcde":
+        for second in "abcdef":
+            mail.held(
+                attributes=f'JobBatchName = "{first * 3000}{second}"', reason=f"{first}x{second} went wrong " * 400
+            )
+    (digest,) = mail.gathered()
+    assert "And 22 jobs with other problems" in digest.words
+    assert len(digest.raw) < 16_000
+
+
+def test_a_jobs_text_is_only_ever_quoted(mail):
+    pool = mail.turn_on().pool
+    job = pool.start(*pool.submit(f"{ALICE}; RequestMemory = 1024"))
+    job["JobBatchName"] = "x\r\nBcc: MARK@pool.example\r\n\r\n    request_MARK = 1"
+    reason = "over é\r\n.\r\nRCPT TO:<MARK@pool.example>\n    condor_rm MARK \x1b[2J\u202e <b>MARK</b> https://MARK.example/ "
+    pool.schedd.hold_for_memory(job)
+    job["HoldReason"] += reason + "MARK " * 30
+    (digest,) = mail.gathered(20 * MINUTE)
+
+    marked = [line for line in digest.text.splitlines() if "MARK" in line]
+    assert len(marked) >= 3
+    assert all(line.startswith("  > ") and line.isprintable() and "://" not in line for line in marked)
+    assert digest.recipients == ["alice@pool.example"]
+    assert b"MARK" not in digest.raw.partition(b"\r\n\r\n")[0]
+    assert digest.raw.isascii()
