@@ -124,7 +124,7 @@ def _deeds(reader: Reader, deeds: Sequence[Deed]) -> Iterator[list[str]]:
 
 def _submit_lines(reader: Reader, news: News) -> Iterator[list[str]]:
     """For each program, those of its job that has needed most."""
-    serials = [each.serial for each in (*news.troubles, *news.deeds, *news.sequels) if each.serial]
+    serials = [each.serial for part in (news.fresh(), news.sequels) for each in part if each.serial]
     columns = "schedd, cluster, proc, batch, command, first_request_mb, request_memory_mb, request_disk_kb, problem"
     programs = _largest_first(
         _jobs(reader, serials, columns), lambda row: (row["batch"], row["command"], row["first_request_mb"])

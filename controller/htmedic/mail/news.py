@@ -6,9 +6,10 @@ News is told from the rest by what the ledger says was told, and not by its time
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
-from htmedic.diagnosis.problems import PROBLEMS
+from htmedic.diagnosis.problems import BLOCKED, PROBLEMS
 from htmedic.mail.watching import Beginning
 from htmedic.pool.fates import Fate
 from htmedic.pool.holds import HELD_BY_HAND, HELD_BY_RULE, PEOPLES_CODES, Cause
@@ -25,7 +26,7 @@ _OPEN, _CLOSED = 0, 1  # a told repair's mark: whether its end has been told too
 _UNDER_WAY = (Fate.RUNNING, Fate.WAITING)
 _BY_USER = re.compile(r"\(by user ([^\s)]+)\)\s*$")  # the schedd adds it
 
-_CODES = {str(code) for codes in (*PROBLEMS.values(), Cause, ["blocked"]) for code in codes} - _NO_TROUBLE
+_CODES = set(map(str, chain(*PROBLEMS.values(), Cause, [BLOCKED]))) - _NO_TROUBLE
 _IN_TROUBLE = f"""
     problem IN {tuple(sorted(_CODES))} AND state IN {tuple(sorted(map(str, {*ACTIVE, State.FAILED})))}
     AND (state != 'failed' OR since >= :horizon)
@@ -98,6 +99,13 @@ class News:
     def __bool__(self) -> bool:
         return bool(self.troubles or self.deeds)
 
+    def fresh(self) -> list[Trouble | Deed]:
+        """What is a reason for a digest."""
+        return [*self.troubles, *self.deeds]
+
+    def whole(self) -> list[Trouble | Deed]:
+        return [*self.fresh(), *self.sequels, *self.still_held]
+
     def marks(self) -> dict[str, float]:
         """For the ledger, once it is told."""
         deeds = {each.key: _OPEN if each.fate in _UNDER_WAY else _CLOSED for each in (*self.deeds, *self.sequels)}
@@ -108,7 +116,7 @@ def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginnin
     """`owner` is a whole `User`."""
     news, name = News(), owner.partition("@")[0]
     parameters = {"owner": owner, "name": name, "horizon": horizon}
-    held_by_themselves, repaired = set(), set()
+    held_by_themselves, repaired = set[int](), set[int]()
     for schedd, short, mail, entry, cluster, proc, time, kind, who, *what, fate, serial, cause in db.execute(
         _DEEDS, parameters
     ):

@@ -84,7 +84,7 @@ class Rounds:
                 )
                 if not news.incomplete:
                     self._stirred.discard(owner)
-                total = sum(zlib.crc32(each.key.encode()) for each in (*news.troubles, *news.deeds))
+                total = sum(zlib.crc32(each.key.encode()) for each in news.fresh())
                 if total != (was.news if was else 0):
                     changes[owner] = Gathering(was.first if was else now, now, total) if news else None
         self._ledger.gather(changes)
@@ -116,7 +116,7 @@ class Rounds:
                     messages.append(
                         (Delivery(owner=owner, address=None, time=now, outcome="no_address", detail=NO_ADDRESS), None)
                     )
-        if unknown := {each.origin.schedd for each in (*news.troubles, *news.deeds)} & self._domains.errors.keys():
+        if unknown := {each.origin.schedd for each in news.fresh()} & self._domains.errors.keys():
             self._unknown_domains |= unknown
             self._stirred.add(owner)
         if found or not unknown:

@@ -56,8 +56,8 @@ def shares(owner: str, news: News, domain_of: Callable[[str], str | None], allow
         return address if address and is_allowed(address, allowed or [address.partition("@")[2]]) else None
 
     parts = ("troubles", "deeds", "sequels", "still_held")
-    counts = Counter(each.origin for each in (*news.troubles, *news.deeds))
-    counts.update(dict.fromkeys((each.origin for each in (*news.sequels, *news.still_held)), 0))
+    counts = Counter(each.origin for each in news.fresh())
+    counts.update(dict.fromkeys((each.origin for each in news.whole()), 0))
     routes: dict[Origin, tuple[str | None, bool]] = {}
     named: set[str] = set()
     for origin, _ in counts.most_common():
