@@ -132,3 +132,29 @@ def test_the_controller_loads_nothing_that_sends():
     code = "import sys, htmedic.controller; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"smtplib", "htmedic.mail.rounds", "htmedic.mail.ledger"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("email_domain", [None, "mail.lab.example"])
+@pytest.mark.parametrize("has_jobs", [True, False])
+def test_whoever_has_turned_mail_off_gets_none_about_a_colleagues_jobs(mail, email_domain, has_jobs):
+    mail.turn_on(email_domain=email_domain)
+    if has_jobs:
+        mail.held("bob")
+    mail.pool.tend(5)
+    command(mail, "off", "bob")
+    command(mail, "off", "list@x.lab.example")
+    for address in ("bob", "Bob+more", "list@x.lab.example", "bob@x.lab.example"):
+        mail.held("alice", f'NotifyUser = "{address}"')
+    assert {each["To"]: each["Subject"] for each in mail.gathered()} == {
+        f"alice@{email_domain or 'pool.example'}": "[htmedic] 3 jobs held",
+        "bob@x.lab.example": "[htmedic] 1 job held",
+    }
+
+
+def test_a_preview_changes_nothing(mail):
+    mail.turn_on().held()
+    mail.round(5)
+    before = list(mail.ledger.db.iterdump())
+    assert "1 job held" in command(mail, "preview", "alice")
+    assert client(mail, "viewer", "alice@pool.example").get("/api/v1/mail/preview").json()["digests"]
+    assert (list(mail.ledger.db.iterdump()), mail.server.attempts) == (before, [])

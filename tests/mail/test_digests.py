@@ -1,7 +1,10 @@
 """What a digest says, and when one is due."""
 
+import re
+
 import pytest
 
+from htmedic.pool.ads import IDLE
 from htmedic.views.holds import holds
 from htmedic.views.why import why
 from tests.support.virtual_pool import HOUR, MINUTE, local_id
@@ -148,3 +151,67 @@ def test_a_jobs_text_is_only_ever_quoted(mail):
     assert digest.recipients == ["alice@pool.example"]
     assert b"MARK" not in digest.raw.partition(b"\r\n\r\n")[0]
     assert digest.raw.isascii()
+
+
+def test_no_sentence_or_command_carries_a_jobs_link_and_the_sites_own_stays(mail):
+    pool = mail.turn_on(contact="Ask at https://help.pool.example").pool
+    pool.submit(f'{ALICE}; Requirements = TARGET.Machine == "https://MARK.example"')
+    pool.submit(f'{ALICE}; Requirements = TARGET.Machine == "x" && TARGET.Name != "https://MARK.example"; Cmd = "b"')
+    mail.held(reason="see WWW.MARK.example or mailto:MARK@far.example")
+    pool.tend(15 * MINUTE)
+    (digest,) = mail.gathered(15 * MINUTE)
+
+    assert 'TARGET.Machine == "https[:]//MARK.example", and no slot has that' in digest.words
+    assert not re.search(r"(://|WWW\.|mailto:)MARK", digest.text)
+    assert digest.text.endswith("\nAsk at https://help.pool.example\n")
+
+
+def test_submit_lines_name_only_the_jobs_that_need_them(mail):
+    pool = mail.turn_on().pool
+    for _ in range(2):
+        mail.held()
+    pool.submit(f'{ALICE}; Requirements = TARGET.Machine == "gone.example"')
+    pool.kill_for_memory(*pool.submit(ALICE))
+    pool.tend(15 * MINUTE)
+    (digest,) = mail.gathered(15 * MINUTE)
+
+    paragraphs = re.findall(r"For (.*), of the batch or program:\n.*\n.*\n((?:    .*\n)+)", digest.text)
+    assert {jobs: re.findall(r"^ +(\w+) =", lines, re.MULTILINE) for jobs, lines in paragraphs} == {
+        "1 job in cluster 3": ["requirements"],
+        "1 job in cluster 4": ["request_memory"],
+    }
+
+
+@acting
+def test_each_job_counts_once_and_one_that_is_held_again_is_not_repaired(mail):
+    pool = mail.turn_on().pool
+    cured, hungry = map(pool.kill_for_memory, pool.submit(f"{ALICE}; RequestMemory = 1024", count=2))
+    pool.tend(10)
+    pool.schedd.finish(pool.start(cured), 0)
+    while hungry["JobStatus"] == IDLE:
+        pool.kill_for_memory(hungry)
+        pool.tend(15 * MINUTE)
+    (digest,) = mail.gathered()
+
+    assert digest["Subject"] == "[htmedic] 1 job held, 1 job repaired"
+    assert "What came of it: 1 completed, 1 held again." in digest.words
+
+
+def test_news_outlasts_a_long_interval(mail):
+    mail.turn_on(interval="14d").held()
+    assert len(mail.gathered()) == 1
+    mail.held()
+    assert not mail.gathered()
+    assert [each["Subject"] for each in mail.gathered(14 * 24 * HOUR)] == ["[htmedic] 1 job held"]
+    assert not mail.gathered(15 * 24 * HOUR)
+
+
+def test_a_job_with_the_same_id_and_submit_time_on_another_schedd_is_news(mail):
+    mail.turn_on(email_domain="pool.example").held()
+    assert len(mail.gathered()) == 1
+    db = mail.pool.controller.db
+    columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info('jobs')")]
+    twin = ", ".join({"schedd": "'twin.example'", "serial": "1000"}.get(name, name) for name in columns)
+    db.execute(f"INSERT INTO jobs ({', '.join(columns)}) SELECT {twin} FROM jobs")
+    (digest,) = mail.gathered(7 * HOUR)
+    assert "twin.example#1.0" in digest.text

@@ -3,9 +3,10 @@
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from htmedic.mail.choices import BY_THE_SITE, choice_of, link_for, names_of, untold_news
+from htmedic.mail.choices import BY_THE_SITE, choice_of, declines, link_for, names_of, untold_news
 from htmedic.mail.digest import digest
 from htmedic.mail.ledger import Choice, Ledger
 from htmedic.mail.news import News, news_of
@@ -70,7 +71,8 @@ def preview(
                 "Nothing is new, so no digest is due. This one tells of all that is held, and of the last day."
             )
     domains = EmailDomains(settings, ask)
-    found = shares(owner, news, lambda schedd: domains.of(schedd) or "", settings.domains)
+    unwilling = partial(declines, reader.db, ledger, settings)
+    found = shares(owner, news, lambda schedd: domains.of(schedd) or "", settings.domains, unwilling)
     if domains.errors:
         notes.append(f"The address may differ, as {listed(sorted(domains.errors))} cannot be asked for EMAIL_DOMAIN.")
     if any(share.address is None for share in found):

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import urlencode
 
 from htmedic.mail.ledger import Choice, Ledger
-from htmedic.mail.news import HORIZON_S, News, news_of
+from htmedic.mail.news import News, news_of
 from htmedic.mail.settings import MailSettings
 from htmedic.mail.watching import Beginning, beginning
 from htmedic.store.database import Database
@@ -28,6 +28,18 @@ def choice_of(db: Database, ledger: Ledger, settings: MailSettings, owner: str) 
     return ledger.choice(names)
 
 
+def declines(db: Database, ledger: Ledger, settings: MailSettings, address: str, is_local: bool) -> bool:
+    """Whoever has turned mail off gets none about a colleague's jobs either. A local address is that of the pool's user."""
+    mailbox, _, domain = address.partition("@")
+    users = {address}
+    for name in {mailbox, mailbox.partition("+")[0].lower()}:
+        users.add(f"{name}@{domain}")
+        if is_local:
+            known = db.execute("SELECT user FROM main.jobs WHERE owner = ? AND user IS NOT NULL", (name,)).fetchone()
+            users.update([name, *(known or ())])
+    return any(choice_of(db, ledger, settings, user).off for user in users)
+
+
 def untold_news(db: Database, ledger: Ledger, settings: MailSettings, owner: str) -> News:
     """What happened while an owner had mail off is history too."""
     choice, began = choice_of(db, ledger, settings, owner), beginning(db)
@@ -35,7 +47,7 @@ def untold_news(db: Database, ledger: Ledger, settings: MailSettings, owner: str
         return News()
     if choice.time > began.time:
         began = Beginning(choice.time, 1 << 62)
-    return news_of(db, owner, ledger.told(owner), began, time.time() - HORIZON_S)
+    return news_of(db, owner, ledger.told(owner), began, time.time() - settings.horizon_s)
 
 
 def link_for(console_url: str, owner: str, signature: str) -> str:

@@ -1,9 +1,11 @@
 """A digest's words, which are those of `why`, `holds` and `actions`. Each part has a most, so the whole has one.
 
-Whatever a job wrote is on lines that begin with `>`, and only htmedic's own commands and submit lines are indented by four.
+A job's text cannot begin a line, except behind `>`, and no URL of its is left whole. Only commands and submit lines are
+indented by four.
 """
 
 import json
+import re
 import shlex
 import textwrap
 from collections import Counter, defaultdict
@@ -11,9 +13,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+from htmedic.diagnosis.problems import LASTING
 from htmedic.mail.news import Deed, News, Trouble
 from htmedic.mail.routing import MOST_NAMED_ADDRESSES, Share
 from htmedic.mail.settings import MailSettings
+from htmedic.pool.fates import Fate
 from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.store.database import Row, select
@@ -37,6 +41,12 @@ _WIDTH = 76
 _MOST_PARAGRAPHS, _MOST_PROGRAMS, _MOST_PLANS, _MOST_TO_COPY = 8, 6, 3, 6
 _LONGEST_SENTENCE, _LONGEST_QUOTE, _LONGEST_COMMAND = 600, 400, 500
 _NO_PROGRAM = "no name"
+_GOING_WELL = (Fate.COMPLETED, Fate.RUNNING, Fate.WAITING)
+_MAKES_A_LINK = re.compile(r":(?=//)|(?<=\bmailto):|(?<=www)\.", re.IGNORECASE)  # in a mail program, even in plain text
+_FOR_ADVICE = """
+    schedd, cluster, proc, batch, command, first_request_mb, request_memory_mb, request_disk_kb, problem, hold_group,
+    waiting, (SELECT known_kib FROM runs WHERE (runs.node, runs.key) = (jobs.node, jobs.run)) AS known_kib
+"""
 
 
 def digest(reader: Reader, owner: str, share: Share, settings: MailSettings, link: str | None) -> Digest:
@@ -56,10 +66,15 @@ def digest(reader: Reader, owner: str, share: Share, settings: MailSettings, lin
 def _subject(news: News) -> str:
     states = Counter(group_state(each.state) or "in trouble" for each in news.troubles)
     told = [f"{counted(count, 'job')} {state}" for state, count in states.most_common()]
-    if news.deeds:
-        verb = "repaired" if all(each.fate for each in news.deeds) else "changed"
-        told.append(f"{counted(len({each.job for each in news.deeds}), 'job')} {verb}")
+    troubled = {each.serial for each in news.troubles}
+    others = (each for each in _last_of_each_job(news.deeds) if each.serial not in troubled)
+    verbs = Counter("repaired" if each.fate in _GOING_WELL else "changed" for each in others)
+    told += [f"{counted(count, 'job')} {verb}" for verb, count in verbs.most_common()]
     return f"[htmedic] {', '.join(told)}"
+
+
+def _last_of_each_job(deeds: Iterable[Deed]) -> list[Deed]:
+    return list({each.job: each for each in deeds}.values())
 
 
 def _section(heading: str, paragraphs: Iterable[list[str]]) -> list[list[str]]:
@@ -115,7 +130,7 @@ def _deeds(reader: Reader, deeds: Sequence[Deed]) -> Iterator[list[str]]:
             f"{counted(jobs, 'job')}{held}, dealt with {how}" + f" in {len(alike):,} steps" * (len(alike) > jobs)
         )
         lines += _said(f"{'For example, ' * (len(alike) > 1)}{entry.job}: {sentence(entry, capital=True)}.", 2)
-        if fates := in_order(Counter(each.fate for each in alike if each.fate)):
+        if fates := in_order(Counter(each.fate for each in _last_of_each_job(alike) if each.fate)):
             lines += _said(f"What came of it: {fates_text(fates)}.", 2)
         yield lines
     if rest := sum(map(len, groups[_MOST_PARAGRAPHS:])):
@@ -123,35 +138,39 @@ def _deeds(reader: Reader, deeds: Sequence[Deed]) -> Iterator[list[str]]:
 
 
 def _submit_lines(reader: Reader, news: News) -> Iterator[list[str]]:
-    """For each program, those of its job that has needed most."""
     serials = [each.serial for part in (news.fresh(), news.sequels) for each in part if each.serial]
-    columns = "schedd, cluster, proc, batch, command, first_request_mb, request_memory_mb, request_disk_kb, problem"
-    programs = _largest_first(
-        _jobs(reader, serials, columns), lambda row: (row["batch"], row["command"], row["first_request_mb"])
-    )
-    for rows in programs[:_MOST_PROGRAMS]:
-        lines, guess = dict[str, str](), False
-        for alike in _largest_first(rows, lambda row: row["problem"])[:_MOST_PLANS]:
-            example = max(alike, key=lambda row: (row["request_memory_mb"] or 0, row["request_disk_kb"] or 0))
-            answer = why(reader, job_id(example))
-            guess |= answer.guess
-            for line in laid_out(answer).submit_lines:
-                name = line.partition("=")[0]
-                lines[name] = max(line, lines.get(name, ""), key=lambda each: (len(each), each))  # the larger figure
-        if to_copy := _to_copy(list(lines.values())):
-            clusters = listed([str(cluster) for cluster in dict.fromkeys(row["cluster"] for row in rows)])
-            name = rows[0]["batch"] or PurePosixPath(rows[0]["command"] or _NO_PROGRAM).name
-            advice = "This is only what to try next, and may still be too little:" if guess else "Next time, write:"
-            yield [
-                *_said(
-                    f"For {counted(len(rows), 'job')} in cluster{'s' * (',' in clusters)} {clusters}, of the batch or program:"
-                ),
-                *_quoted(shorten(name, 60)),
-                *_said(advice, 2),
-                *to_copy,
-            ]
+    programs = _largest_first(_jobs(reader, serials, _FOR_ADVICE), _program_of)
+    yield from filter(None, (_advice(reader, rows) for rows in programs[:_MOST_PROGRAMS]))
     if len(programs) > _MOST_PROGRAMS:
         yield _said("For your other jobs, htmedic advise ID gives the lines.")
+
+
+def _program_of(row: Row) -> Hashable:
+    """What gets an idle job started may be a smaller request, or other requirements, so it is for that job's like alone."""
+    return row["batch"], row["command"], row["first_request_mb"], row["problem"] in LASTING and row["waiting"]
+
+
+def _advice(reader: Reader, rows: Sequence[Row]) -> list[str]:
+    """The lines of the jobs that have asked for most and used most. It counts only the jobs that need a change."""
+    lines, guess, concerned = dict[str, str](), False, list[Row]()
+    for alike in _largest_first(rows, lambda row: (row["problem"], row["hold_group"]))[:_MOST_PLANS]:
+        asked_most = max(alike, key=lambda row: (row["request_memory_mb"] or 0, row["request_disk_kb"] or 0))
+        used_most = max([asked_most, *alike], key=lambda row: row["known_kib"] or 0)
+        answers = [why(reader, id) for id in dict.fromkeys(map(job_id, (asked_most, used_most)))]
+        found = [line for answer in answers for line in laid_out(answer).submit_lines]
+        for line in found:
+            name = line.partition("=")[0]
+            lines[name] = max(line, lines.get(name, ""), key=lambda each: (len(each), each))  # the larger figure
+        if found:
+            concerned += alike
+            guess |= any(answer.guess for answer in answers)
+    if not (to_copy := _to_copy(list(lines.values()))):
+        return []
+    clusters = [str(cluster) for cluster in sorted({row["cluster"] for row in concerned})]
+    jobs = f"{counted(len(concerned), 'job')} in cluster{'s' * (len(clusters) > 1)} {listed(clusters)}"
+    name = rows[0]["batch"] or PurePosixPath(rows[0]["command"] or _NO_PROGRAM).name
+    advice = "This is only what to try next, and may still be too little:" if guess else "Next time, write:"
+    return [*_said(f"For {jobs}, of the batch or program:"), *_quoted(shorten(name, 60)), *_said(advice, 2), *to_copy]
 
 
 def _footer(owner: str, share: Share, settings: MailSettings, link: str | None) -> list[str]:
@@ -159,12 +178,13 @@ def _footer(owner: str, share: Share, settings: MailSettings, link: str | None) 
     if share.diverted:
         lines += _said(
             "Some of these jobs name another address, as notify_user does. It must be one plain address in a domain"
-            f" that this pool allows, and your jobs may name {MOST_NAMED_ADDRESSES} at a time."
+            f" that this pool allows, of someone who has not turned this mail off. Your jobs may name {MOST_NAMED_ADDRESSES}"
+            " at a time."
         )
     by_hand = f"ask the pool's administrator to run: {shlex.join(['htmedic', 'mail', 'off', shorten(owner, 100)])}"
     lines += _said("To leave jobs out, put +HTMedicMail = false in their submit file.")
     lines += _said(f"To stop this mail, run htmedic mail off, or {'open this link:' if link else by_hand}")
-    return [*lines, *([link] if link else []), *_said(settings.contact or "")]
+    return [*lines, *([link] if link else []), *_wrapped(settings.contact or "", _LONGEST_SENTENCE, "")]
 
 
 def _jobs(reader: Reader, serials: Sequence[int], columns: str) -> list[Row]:
@@ -180,15 +200,20 @@ def _wrapped(text: str, longest: int, margin: str) -> list[str]:
 
 
 def _said(text: str, indent: int = 0) -> list[str]:
-    return _wrapped(text, _LONGEST_SENTENCE, " " * indent)
+    return _wrapped(_without_links(text), _LONGEST_SENTENCE, " " * indent)
 
 
 def _quoted(text: str) -> list[str]:
-    """Mail programs make a link of a URL, even in plain text."""
-    return _wrapped(text.replace("://", "[:]//").replace("www.", "www[.]"), _LONGEST_QUOTE, "  > ")
+    return _wrapped(_without_links(text), _LONGEST_QUOTE, "  > ")
+
+
+def _without_links(text: str) -> str:
+    return _MAKES_A_LINK.sub(r"[\g<0>]", printable(text))
 
 
 def _to_copy(lines: Sequence[str]) -> list[str]:
     """All or none, as some of the steps, or a line that was changed, would do something else."""
-    whole = len(lines) <= _MOST_TO_COPY and all(len(line) <= _LONGEST_COMMAND and line.isprintable() for line in lines)
+    whole = len(lines) <= _MOST_TO_COPY and all(
+        len(line) <= _LONGEST_COMMAND and line.isprintable() and not _MAKES_A_LINK.search(line) for line in lines
+    )
     return [f"    {line}" for line in lines] if whole else []

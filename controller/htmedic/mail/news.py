@@ -17,7 +17,6 @@ from htmedic.pool.jobs import ACTIVE, State
 from htmedic.pool.mail_wishes import wish_from
 from htmedic.store.database import Database
 
-HORIZON_S = 7 * 86400  # nothing older is news
 _FOUND_LATE_S = 3600  # how far before mail was turned on the trouble of a job may lie that was not known then
 _SAME_HOLD_S = 2  # its event and its ad may differ by so much
 _NO_TROUBLE = {"pool_busy", "limit", "waiting", Cause.SPOOLING.value}
@@ -125,7 +124,7 @@ def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginnin
             (held_by_themselves.add if is_own else held_by_themselves.discard)(serial)
         if is_own or wish_from(mail).off or time < began.time:
             continue
-        key, origin = f"{cluster}.{proc} {time} {kind}", Origin(schedd, short, mail)
+        key, origin = f"{schedd}#{cluster}.{proc} {time} {kind}", Origin(schedd, short, mail)
         deed = Deed(
             origin, key, entry, (schedd, cluster, proc), (kind, who, *what, cause), bool(who), fate, serial, cause
         )
@@ -158,7 +157,7 @@ def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginnin
             continue
         if is_held and _is_own_hold(*hold, names=(owner, short), by_htmedic=serial in held_by_themselves):
             continue
-        key = f"{cluster}.{proc} {submitted} {state if state in (State.HELD, State.FAILED) else problem}"
+        key = f"{schedd}#{cluster}.{proc} {submitted} {state if state in (State.HELD, State.FAILED) else problem}"
         trouble = Trouble(Origin(schedd, short, mail), key, since, serial, state, problem, group)
         earliest = max(horizon, int(began.time) - _FOUND_LATE_S * (serial > began.last_serial))
         if since >= earliest and (key not in told or (is_held and since > told[key] + _SAME_HOLD_S)):

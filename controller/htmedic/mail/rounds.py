@@ -5,18 +5,19 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import structlog
 
 from htmedic.mail import smtp
-from htmedic.mail.choices import choice_of, link_for, untold_news
+from htmedic.mail.choices import choice_of, declines, link_for, untold_news
 from htmedic.mail.digest import digest
 from htmedic.mail.ledger import Gathering, Ledger, Letter
-from htmedic.mail.news import HORIZON_S, Stirrings
+from htmedic.mail.news import Stirrings
 from htmedic.mail.outbox import Outbox
-from htmedic.mail.routing import NO_ADDRESS, EmailDomains, Share, shares
+from htmedic.mail.routing import NO_ADDRESS, EmailDomains, shares
 from htmedic.mail.settings import MailSettings
 from htmedic.mail.watching import beginning
 from htmedic.store.database import open_store
@@ -45,7 +46,7 @@ class Rounds:
     def run(self) -> None:
         settings, ledger = self._settings, self._ledger
         if time.monotonic() >= self._next_tidying:
-            ledger.tidy(time.time() - HORIZON_S - 86400, time.time())
+            ledger.tidy(time.time() - self._settings.horizon_s - 86400, time.time())
             self._stirrings, self._next_tidying = Stirrings(), time.monotonic() + _TIDY_EVERY_S
         resting = ledger.resting(time.time() - settings.interval)
         resting |= {owner for owner, until in self._faults.items() if time.monotonic() < until}
@@ -75,7 +76,7 @@ class Rounds:
     def _gather(self, resting: set[str]) -> None:
         known, changes = self._ledger.gatherings(), dict[str, Gathering | None]()
         with open_reader(self._state_dir) as reader:
-            self._stirred |= self._stirrings.owners(reader.db, time.time() - HORIZON_S)
+            self._stirred |= self._stirrings.owners(reader.db, time.time() - self._settings.horizon_s)
             for owner in self._stirred - resting:
                 news, was, now = (
                     untold_news(reader.db, self._ledger, self._settings, owner),
@@ -105,7 +106,9 @@ class Rounds:
         messages: list[tuple[Delivery, bytes | None]] = []
         with open_reader(self._state_dir, owner) as reader:
             news = untold_news(reader.db, ledger, settings, owner)
-            found: list[Share] = shares(owner, news, self._domains.of, settings.domains)
+            found = shares(
+                owner, news, self._domains.of, settings.domains, partial(declines, reader.db, ledger, settings)
+            )
             for share in found:
                 if share.address:
                     waiting = Delivery(owner=owner, address=share.address, time=now, outcome="waiting", detail=None)

@@ -48,7 +48,13 @@ class Share:
     diverted: bool = False  # some of the jobs named another address
 
 
-def shares(owner: str, news: News, domain_of: Callable[[str], str | None], allowed: tuple[str, ...]) -> list[Share]:
+def shares(
+    owner: str,
+    news: News,
+    domain_of: Callable[[str], str | None],
+    allowed: tuple[str, ...],
+    declines: Callable[[str, bool], bool],
+) -> list[Share]:
     """It leaves out the jobs of a schedd whose domain is not known."""
 
     def usable(text: str) -> str | None:
@@ -65,7 +71,9 @@ def shares(owner: str, news: News, domain_of: Callable[[str], str | None], allow
             continue
         own, wished = _addresses(owner, origin, domain)
         address = usable(wished) if wished != own else None
-        if address and (address in named or len(named) < MOST_NAMED_ADDRESSES):
+        has_room = address in named or len(named) < MOST_NAMED_ADDRESSES
+        local = (domain or own.partition("@")[2]).lower()
+        if address and has_room and not declines(address, address.endswith(f"@{local}")):
             named.add(address)
             routes[origin] = address, False
         else:

@@ -11,6 +11,7 @@ from htmedic.mail.addresses import is_domain, plain_address
 from htmedic.toml_model import DurationS, Section, one_or_many
 
 _USUAL_PORTS = {"starttls": 587, "tls": 465, "none": 25}
+_LONGEST_OUTAGE_S = 7 * 86400
 
 
 def _is_ip_address(text: str) -> bool:
@@ -89,6 +90,11 @@ class MailSettings(Section):
     @property
     def server_port(self) -> int:
         return self.port or _USUAL_PORTS[self.protection]
+
+    @property
+    def horizon_s(self) -> float:
+        """Nothing older is news. It may have had to wait for a whole interval, and then for an outage to end."""
+        return self.interval + _LONGEST_OUTAGE_S
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
