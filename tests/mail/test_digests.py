@@ -1,12 +1,16 @@
 """What a digest says, and when one is due."""
 
 import re
+from contextlib import closing
 
 import pytest
 
 from htmedic.pool.ads import IDLE
+from htmedic.views.advice import advise
 from htmedic.views.holds import holds
 from htmedic.views.why import why
+from tests.mail.conftest import Mailed
+from tests.support.busy_pool import BusyPool, Program
 from tests.support.virtual_pool import HOUR, MINUTE, local_id
 
 acting = pytest.mark.parametrize("mail", [True], indirect=True, ids=["acting"])
@@ -215,3 +219,16 @@ def test_a_job_with_the_same_id_and_submit_time_on_another_schedd_is_news(mail):
     db.execute(f"INSERT INTO jobs ({', '.join(columns)}) SELECT {twin} FROM jobs")
     (digest,) = mail.gathered(7 * HOUR)
     assert "twin.example#1.0" in digest.text
+
+
+@pytest.mark.parametrize("needs_mb", [(200, 161, 303, 290, 250, 300), (140, 150, 250, 145)])
+def test_the_line_for_measured_jobs_is_the_one_that_advise_gives(server, tmp_path, needs_mb):
+    with BusyPool(state_dir=tmp_path) as pool, closing(Mailed(pool, server, tmp_path)) as mail:
+        mail.turn_on()
+        programs = [Program(memory_mb=lambda age_s, mb=mb: min(mb, 5 * age_s)) for mb in needs_mb]
+        pool.submit(programs, 128, JobBatchName="tight", Cmd="/home/alice/fit")
+        pool.drain()
+        (digest,) = mail.gathered()
+        advice = advise(pool.controller.reader, batch="tight")
+    assert advice.request_memory_mb >= max(needs_mb)
+    assert f"Next time, write:\n    {advice.lines[0]}\n" in digest.text

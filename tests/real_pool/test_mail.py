@@ -24,7 +24,7 @@ def test_a_real_server_receives_one_digest_for_500_held_jobs_after_an_outage_and
         pool.submit({"hold": "true"})
         pool.submit_held_for_memory({"notify_user": "lab"}, user="bob")
         wait_for(lambda: medic.get("status")["holds"].get("memory") == 502, "the holds")
-        findings = json.loads(medic.run("doctor", "--json", check=False).stdout)["findings"]
+        findings = json.loads(medic.run("doctor", "--json", status=1).stdout)["findings"]
         assert [each["level"] for each in findings if each["subject"] == "mail"] == ["error"]
         medic.process.kill()
         medic.process.wait()
