@@ -17,6 +17,7 @@ EVERY_HOST = {"medic", "ap", "open", "strict"}
 WEBHOOK = "http://127.0.0.1:9/hooks/a-secret-of-the-site"
 SITES_SECRETS = {"proxy": "what-the-proxy-alone-knows-0123456789", "smtp-password": 'the "mail" password'}
 SINGLE_SIGN_ON = {"console_user_header": "X-Remote-User", "console_proxy_secret_file": "/etc/htmedic/secrets/proxy"}
+SITES_FILES = ("/etc/htmedic/tls/site/cert", "/etc/htmedic/secrets/site.key")  # among those that the playbooks make
 CONSOLE = "https://10.77.0.11:9632"
 DEAD = SimpleNamespace(name="dead", address="10.77.0.1")  # the hosts' own bridge, where no sshd listens
 
@@ -119,6 +120,7 @@ def test_a_check_of_a_bare_fleet_foresees_changes_and_makes_none(fleet, hosts, b
 
 
 def test_a_deploy_goes_on_past_a_dead_node_and_names_it(fleet, hosts):
+    hosts.open.run("mkdir /etc/htmedic; cat >/etc/htmedic/client.toml", 'url = "https://by-hand.test"')
     play = fleet.play(
         "deploy.yml",
         groups={"htmedic_execute_nodes": [DEAD, hosts.open]},
@@ -137,6 +139,7 @@ def test_without_self_service_only_the_agents_port_opens_and_users_get_no_comman
     )
     assert [int(each[-4:], 16) for each in listening.split() if not each.startswith("0100007F:")] == [9631]
     assert not hosts.ap.has("/usr/local/bin/htmedic /etc/htmedic/client*")
+    assert "by-hand" in hosts.open.run("cat /etc/htmedic/client.toml; rm /etc/htmedic/client.toml")
 
 
 def test_a_read_only_controller_has_no_right_to_write(fleet, hosts):
@@ -219,7 +222,7 @@ def test_a_damaged_or_expired_token_and_the_same_name_in_another_domain_are_refu
     damaged = good[:-10] + ("B" if good[-10] == "A" else "A") + good[-9:]
     assert "held" in alice.run(f"{alice.given(good)} {why}")
     assert "does not accept the token" in alice.refusal(f"{alice.given(damaged)} {why}")
-    assert "no job" in alice.refusal(f"{alice.given(token('alice@other.test'))} {why}")
+    assert "may not vouch" in alice.refusal(f"{alice.given(token('alice@other.test'))} {why}")
     wait_for(lambda: time.time() > made + 2, "the token to expire")
     assert "expired" in alice.refusal(f"{alice.given(expired)} {why}")
 
@@ -234,7 +237,8 @@ def test_the_proxys_header_is_refused_from_elsewhere_even_with_its_secret(fleet,
 
 def test_doctor_checks_the_path_from_an_access_point_where_only_htmedic_trusts_the_certificate(hosts, carol):
     assert "carol@pool.test" in carol.run("htmedic doctor")
-    assert "certificate" in carol.refusal(f"HTMEDIC_CLIENT_CONFIG=/dev/null HTMEDIC_URL={CONSOLE} htmedic doctor")
+    carol.run("grep -v ca_file /etc/htmedic/client.toml >no-authority.toml")
+    assert "is not trusted" in carol.refusal("HTMEDIC_CLIENT_CONFIG=no-authority.toml htmedic doctor")
 
 
 def test_the_timer_renews_a_certificate_that_is_near_its_end(hosts):
@@ -362,18 +366,30 @@ def test_firewalld_is_left_alone_by_a_check(fleet, hosts):
     assert not hosts.open.reaches(hosts.medic.address, 9631)
 
 
-def test_the_sites_own_certificate_and_port_serve_researchers_through_firewalld(fleet, hosts, alice, held):
+def test_the_sites_own_certificate_port_and_mail_serve_researchers_through_firewalld(fleet, hosts, alice, held):
     made = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=medic -addext subjectAltName=DNS:node1.v6.test"
     authority = fleet.folder / "site.pem"
-    authority.write_text(hosts.medic.run(f"cd /srv; {made} -keyout key -out cert; chown htmedic key; cat cert"))
-    console = {"console_port": 9700, "console_url": "https://node1.v6.test:9700"}
-    console |= {"console_tls_cert": "/srv/cert", "console_tls_key": "/srv/key"}
-    fleet.play(
-        "deploy.yml", "--limit", "medic,ap", htmedic_controller_settings=console, htmedic_client_ca_file=str(authority)
+    cert, key = SITES_FILES
+    authority.write_text(
+        hosts.medic.run(f"mkdir $(dirname {cert}); {made} -keyout {key} -out {cert}; chown htmedic {key}; cat {cert}")
     )
+    policy = fleet.folder / "apprise.toml"
+    policy.write_text('[notify]\napprise = "mmost://127.0.0.1:9/a0secret0of0the0chat"\n')
+    mail = {"server": "127.0.0.1", "port": 9, "sender": "htmedic@pool.test", "domains": ["pool.test"]}
+    mail |= {"username": "htmedic", "password_file": "/etc/htmedic/secrets/smtp-password"}
+    console = {"console_port": 9700, "console_url": "https://node1.v6.test:9700"}
+    console |= {"console_tls_cert": cert, "console_tls_key": key, "mail": mail}
+    given = {"htmedic_client_ca_file": str(authority), "htmedic_controller_policy": str(policy)}
+    play = fleet.play(
+        "deploy.yml", "--limit", "medic,ap", "--diff", "-vvv", htmedic_controller_settings=console, **given
+    )
+    assert "a0secret" not in play.output and '" password' not in play.output
+    assert "a0secret" in hosts.medic.run("cat /etc/htmedic/policy.toml")
+    assert json.loads(alice.run("htmedic mail status --json"))["enabled"]
     assert all(hosts.open.reaches(to, port) for to in (hosts.medic.address, "fd77::1") for port in (9631, 9700))
     assert is_served(alice, held)
-    assert not hosts.medic.has("/etc/htmedic/tls /etc/systemd/system/htmedic-cert*")
+    assert hosts.medic.run("ls -A /etc/htmedic/tls") == "site"
+    assert not hosts.medic.has("/etc/systemd/system/htmedic-cert*")
 
 
 def test_turning_self_service_off_closes_its_port_and_takes_its_parts_away(fleet, hosts):
@@ -381,7 +397,8 @@ def test_turning_self_service_off_closes_its_port_and_takes_its_parts_away(fleet
     off = {"htmedic_self_service": False, "htmedic_controller_secrets": {}}
     fleet.play("deploy.yml", "--limit", "medic,ap", **off)
     assert hosts.medic.open_ports() == [{"9618/tcp", "7777/tcp", "9631/tcp"}, {"9618/tcp", "9631/tcp"}]
-    assert not hosts.medic.has("/etc/htmedic/secrets/*")
+    assert sorted(hosts.medic.run("find /etc/htmedic/tls /etc/htmedic/secrets -type f").split()) == sorted(SITES_FILES)
+    hosts.medic.run(f"rm -r /etc/htmedic/tls {SITES_FILES[1]}")
     assert not hosts.ap.has("/usr/local/bin/htmedic /opt/htmedic/client /etc/htmedic/client* /etc/condor/*/*-users")
     assert "ISSUER" not in hosts.ap.run("cat /etc/condor/config.d/*")
     assert not fleet.play("deploy.yml", "--limit", "medic", **off).changed

@@ -10,12 +10,24 @@ from __future__ import annotations
 import ipaddress
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.htmedic import CERTIFICATES, CONTROLLER, Failure, attempt, read_text, run, serve, write_file
+from ansible.module_utils.htmedic import (
+    CERTIFICATES,
+    CONTROLLER,
+    HEADER,
+    Failure,
+    attempt,
+    made_certificates,
+    read_text,
+    run,
+    serve,
+    write_file,
+)
 
 _AUTHORITY_DAYS, _AUTHORITY_LEAST_DAYS = 3650, 730
 _LEAST_DAYS = 90  # as in the renewer
@@ -104,7 +116,9 @@ def make(module: AnsibleModule, name: str, renewer: str, new_key: bool) -> dict[
         raise Failure("making a certificate needs the openssl command; install it, or set console_tls_cert")
     folder = CERTIFICATES / name
     authority, certificate, key = folder / "authority.pem", folder / "console.pem", folder / "console.key"
-    wanted = {folder / "openssl.cnf": openssl_config(name), _RENEWER: renewer, **_UNITS}
+    if folder not in made_certificates() and any(folder.glob("[!.]*")):
+        raise Failure(f"{folder} was not made by the playbooks; move it, or name its files in console_tls_cert")
+    wanted = {folder / "openssl.cnf": HEADER + openssl_config(name), _RENEWER: renewer, **_UNITS}
     changes = {path: text for path, text in wanted.items() if read_text(path) != text}
     new_authority = not (folder / "authority.key").exists() or not lasts(authority, _AUTHORITY_LEAST_DAYS)
     new_key = new_key or new_authority or not key.exists() or not (folder / "console.csr").exists()
@@ -136,18 +150,19 @@ def make(module: AnsibleModule, name: str, renewer: str, new_key: bool) -> dict[
 
 
 def prune(module: AnsibleModule, keep_only: list[str]) -> dict[str, Any]:
-    folders = [path for path in CERTIFICATES.glob("*") if path.is_dir() and path.name not in keep_only]
+    folders = [path for path in made_certificates() if path.name not in keep_only]
     units = [] if keep_only else [path for path in _UNITS if path.exists()]
-    if not keep_only and CERTIFICATES.exists():
-        folders = [CERTIFICATES]
     if not module.check_mode:
         if units:
             attempt("systemctl", "disable", "--now", "--no-reload", _TIMER)
-            for path in units:
-                path.unlink()
+            for path in (_RENEWER, *units):
+                path.unlink(missing_ok=True)
             run("systemctl", "daemon-reload")
         for folder in folders:
             shutil.rmtree(folder)
+        if folders:
+            with suppress(OSError):  # another name, or the site, has files there
+                CERTIFICATES.rmdir()
     return {"changed": bool(folders or units), "removed": [str(path) for path in (*folders, *units)]}
 
 

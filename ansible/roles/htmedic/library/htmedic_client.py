@@ -18,6 +18,7 @@ from ansible.module_utils.htmedic import (
     CLIENT,
     CLIENT_SETTINGS,
     COMPLETE,
+    HEADER,
     Failure,
     read_text,
     serve,
@@ -58,7 +59,7 @@ def remove_command(module: AnsibleModule) -> bool:
 
 
 def settings_text(url: str, authority: str) -> str:
-    text = f"# Written by htmedic's playbooks, which overwrite it.\nurl = {json.dumps(url)}\n"
+    text = f"{HEADER}url = {json.dumps(url)}\n"
     return text + (f'ca_file = "{_AUTHORITY}"\n' if authority else "")
 
 
@@ -83,6 +84,8 @@ def converge(module: AnsibleModule, url: str, authority: str, release: str, pyth
     """`release` is empty on the controller's host, whose command is the controller's own."""
     changed = install_command(module, release, python) if url and release else remove_command(module)
     wanted = {_AUTHORITY: authority or None, CLIENT_SETTINGS: settings_text(url, authority) if url else None}
+    if not url and not (read_text(CLIENT_SETTINGS) or HEADER).startswith(HEADER):
+        wanted = {}  # the site has set self-service up by hand
     changes = {path: text for path, text in wanted.items() if read_text(path) != text}
     diff = [
         {"before_header": str(path), "after_header": str(path), "before": read_text(path) or "", "after": text or ""}

@@ -11,13 +11,13 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.htmedic import (
-    CERTIFICATES,
     CLIENT,
     CLIENT_SETTINGS,
     PARTS,
     Failure,
     attempt,
     condor_setting,
+    made_certificates,
     read_text,
     serve,
     split_list,
@@ -46,7 +46,7 @@ def survey(_module: AnsibleModule, python: str | None) -> dict[str, Any]:
         "collector": "COLLECTOR" in split_list(condor_setting("DAEMON_LIST").upper()),
         "current": {part.name: part.current() for part in (*PARTS.values(), CLIENT)},
         "releases": {part.name: part.releases() for part in (*PARTS.values(), CLIENT)},
-        "certificates": sorted(path.name for path in CERTIFICATES.glob("*") if path.is_dir()),
+        "certificates": [path.name for path in made_certificates()],
         "has_client": CLIENT.folder.exists() or CLIENT_SETTINGS.exists(),
         "every_address": "::" if socket.has_dualstack_ipv6() else "0.0.0.0",
         "python": None,

@@ -23,6 +23,7 @@ from ansible.module_utils.htmedic import (
     Part,
     account_of,
     attempt,
+    deployed_secrets,
     run,
     serve,
 )
@@ -37,7 +38,7 @@ def belongings(part: Part, purge: bool) -> list[Path]:
     if part is AGENT:
         paths.append(part.state_dir)
     else:
-        paths += [ETC / "policy.toml", ROSTER, SECRETS, *[part.state_dir, BACKUPS] * purge]
+        paths += [ETC / "policy.toml", ROSTER, *deployed_secrets(), *[part.state_dir, BACKUPS] * purge]
     return [path for path in paths if os.path.lexists(path)]
 
 
@@ -69,7 +70,7 @@ def remove(module: AnsibleModule, parts: list[str], purge: bool) -> dict[str, An
             attempt("systemctl", "reset-failed", part.unit)
         if ours:
             run("userdel", part.user)
-    for folder in () if module.check_mode else (HOMES, ETC, OPT):
+    for folder in () if module.check_mode else (HOMES, SECRETS, ETC, OPT):
         with suppress(OSError):  # the other part, or the site, has files there
             folder.rmdir()
     return {"changed": bool(removed), "removed": removed}

@@ -23,12 +23,14 @@ from ansible.module_utils.htmedic import (
     BACKUPS,
     CONTROLLER,
     PARTS,
+    SECRET_NAMES,
     SECRETS,
     Failure,
     Part,
     account_of,
     ask_controller,
     attempt,
+    deployed_secrets,
     ensure_folder,
     is_active,
     read_json,
@@ -168,7 +170,9 @@ def converge(module: AnsibleModule, part: Part, release: str, files: list[dict[s
         f"/usr/local/bin/{part.user}": {"link": f"{current}/bin/{part.user}"},
     }
     if part is CONTROLLER:  # a secret that the inventory no longer has is taken away
-        wanted |= dict.fromkeys(map(str, SECRETS.glob("*")))
+        wanted |= dict.fromkeys(map(str, deployed_secrets()))
+        if names := sorted(path.name for file in files if (path := Path(file["path"])).parent == SECRETS):
+            wanted[str(SECRET_NAMES)] = {"content": "\n".join(names), "mode": 0o644, "owner": "root", "group": "root"}
     for file in files:
         content = file["secret"] if file["content"] is None else file["content"]
         wanted[file["path"]] = {

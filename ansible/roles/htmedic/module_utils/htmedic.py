@@ -21,6 +21,8 @@ ROSTER = ETC / "nodes.json"  # on the controller: HTCondor's name for each host 
 CERTIFICATES = ETC / "tls"  # on the controller: a folder for each name that a certificate was made for
 CLIENT_SETTINGS = ETC / "client.toml"  # on an access point
 SECRETS = ETC / "secrets"  # on the controller: the files of htmedic_controller_secrets
+SECRET_NAMES = SECRETS / ".deployed"
+HEADER = "# Written by htmedic's playbooks, which overwrite it.\n"
 COMPLETE = ".complete"  # in a release, once it is installed and has been tried
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -163,6 +165,17 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(read_text(path) or "{}"))
     except (ValueError, TypeError) as error:
         raise Failure(f"{path} is damaged ({error}); delete it, and run deploy.yml for all hosts") from None
+
+
+def made_certificates() -> list[Path]:
+    """Their folders. A site may keep its own beside them."""
+    made = [path for path in CERTIFICATES.glob("*/openssl.cnf") if path.read_bytes().startswith(HEADER.encode())]
+    return sorted(path.parent for path in made)
+
+
+def deployed_secrets() -> list[Path]:
+    """With their list. A site may keep its own beside them."""
+    return [*(SECRETS / name for name in (read_text(SECRET_NAMES) or "").split()), SECRET_NAMES]
 
 
 def write_file(path: Path, content: str, mode: int = 0o644, owner: str = "root", group: str = "root") -> None:
