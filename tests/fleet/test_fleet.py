@@ -203,6 +203,16 @@ def test_each_researcher_is_told_why_of_their_own_job_and_refused_the_others(ali
         assert "no job" in refusal and other.name not in refusal
 
 
+def test_why_is_whole_though_the_schedd_is_older_than_the_bindings_and_users_may_not_read_the_collector(
+    fleet, hosts, carol
+):
+    job = hosts.submit({"executable": "/bin/true", "request_cpus": 999}, "carol")
+    wait_for(lambda: fleet.get(f"jobs/{job}").get("waiting"), "the controller's look at the job")
+    assert json.loads(carol.run(f"htmedic why {job} --json 2>&1"))["problem"] == "never_matches"
+    assert hosts.ap.run("find /tmp -user carol") == ""
+    carol.run(f"condor_rm {job}")
+
+
 def test_each_researchers_link_opens_the_console_once_and_on_their_own_jobs(hosts, alice, carol, held):
     for one, other in ((alice, carol), (carol, alice)):
         link, pages = one.console_link(), ["jobs", f"jobs/{held[one.name]}", f"jobs/{held[other.name]}"]

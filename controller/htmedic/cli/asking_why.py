@@ -33,6 +33,7 @@ class Asker(ExitStack):
         self._policy, self._state_dir = policy, state_dir
         self._client: Client | None = None
         self._said: set[str] = set()
+        self._is_prepared = False
         self.owner: str | None = None  # set where the caller sees only their own jobs
         if policy:
             self.owner = only_owner(state_dir)
@@ -122,6 +123,7 @@ class Asker(ExitStack):
     def _queue(self) -> "QueueAsker":
         from htmedic.cli.without_controller import asking_here
 
+        self._prepare_to_read()
         return self.enter_context(asking_here(self._policy, self._state_dir, self.owner))
 
     @cached_property
@@ -132,7 +134,15 @@ class Asker(ExitStack):
         except (ImportError, HtmedicError) as error:
             self._say_not_read(str(error))
             return None
+        self._prepare_to_read()
         return self.enter_context(Looker(CondorSite(), self._ask, for_an_owner=bool(self.owner)))
+
+    def _prepare_to_read(self) -> None:
+        from htmedic.cli.instead_of_fs import token_instead_of_fs
+
+        if self.owner and not self._is_prepared:
+            self._is_prepared = True
+            self.enter_context(token_instead_of_fs())
 
     @cached_property
     def _is_simulated(self) -> bool:

@@ -1,4 +1,4 @@
-"""Gets a short-lived HTCondor token for whoever runs the command. It stays in memory, and is never shown."""
+"""Gets a short-lived HTCondor token for whoever runs the command. It is never shown."""
 
 import re
 import socket

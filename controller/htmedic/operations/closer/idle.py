@@ -39,7 +39,9 @@ def _unmatchable(look: CloserLook) -> list[LocalId]:
 
 
 def _knows_better(stored: IdleFinding, fresh: Finding) -> bool:
-    """The controller has watched nodes come and go, which one look cannot."""
+    """The controller has watched nodes come and go, which one look cannot, and may read a collector that users may not."""
+    if fresh.figures.get("reason") == "collector":
+        return True
     if stored.figures.get("doubt") == "away":
         return fresh.code in LASTING and fresh.figures["reason"] not in ("contradiction", "always_false")
     same_fault = all(stored.figures.get(name) == fresh.figures.get(name) for name in ("reason", "clause", "asked"))
