@@ -290,6 +290,7 @@ def test_a_collector_that_is_down_settles_nothing_and_is_not_asked_while_no_job_
     site.submit(job(JobStatus=2))
     assert site.look() == {} and not asked
     assert site.finding(HUGE).code == "unsettled" and len(asked) == 1
+    assert closer(site, detail(site.submit(HUGE)[0], Finding("never_matches", {"reason": "request"}))) is None
 
 
 def test_importing_the_analysis_does_not_read_htcondors_configuration():
