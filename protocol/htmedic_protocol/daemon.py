@@ -27,7 +27,10 @@ def configure_logging(level: str | None = None, as_json: bool = False) -> None:
         os.environ["HTMEDIC_LOG_FORMAT"] = "json"
     if sys.stderr.isatty() and os.environ.get("HTMEDIC_LOG_FORMAT") != "json":
         # Values are shown as their repr, so users' text cannot drive the terminal.
-        renderer = structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False, pad_event_to=0)
+        # The usual traceback would show each frame's variables, and some hold tokens.
+        renderer = structlog.dev.ConsoleRenderer(
+            repr_native_str=True, sort_keys=False, pad_event_to=0, exception_formatter=structlog.dev.plain_traceback
+        )
         rendering = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), renderer]
     else:
         stamper = structlog.processors.TimeStamper("iso")
