@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, StrictBool
 from htmedic.console.settings import ConsoleSettings
 from htmedic.control.settings import DriverSettings
 from htmedic.export.settings import RemoteWriteSettings
-from htmedic.mail.settings import MailSettings
 from htmedic.toml_model import DurationS, SizeMb, read_toml, validate
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.sockets import DEFAULT_PORT, endpoint
@@ -31,7 +30,6 @@ class Settings(ConsoleSettings, RemoteWriteSettings, DriverSettings):
     keep_samples: DurationS = 14 * _DAY_S
     keep_raw_samples: DurationS = 3600
     history_quota: Annotated[SizeMb, Field(ge=1)] = 20 * 1024
-    mail: MailSettings = MailSettings()
 
 
 def load_settings(path: Path | None, defaults: Mapping[str, object], flags: Mapping[str, object]) -> Settings:

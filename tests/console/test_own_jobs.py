@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 import uvicorn
@@ -19,12 +19,14 @@ from htmedic.console.kept import Kept
 from htmedic.console.settings import ConsoleSettings
 from htmedic.console.tokens import researcher
 from htmedic.diagnosis.findings import finding
+from htmedic.mail.ledger import Choice, Ledger
 from htmedic.policy.parsing import parse_policy
 from htmedic.pool.families import FamilyKey, Suspect
 from htmedic.pool.node_choices import NodeChoice
 from htmedic.pool.retries import Remedy, Tally
 from htmedic.pool.usage import Spent, Usage
 from htmedic.store.node_choices import write_choice
+from htmedic.views.answers.mail import Delivery
 from tests.console.filled_store import AP, IN_SYNC, LOCAL_TOKEN
 
 OTHER_AP = "ap.other.test"
@@ -43,7 +45,7 @@ batch = "{0}-*"
 """
 NOT_READING = """
     backup controller demo edit hold keys pause release remove restore resubmit resume tokens undo up
-    autopsy glideins logs record remediate replay doctor console mail notify
+    autopsy glideins logs record remediate replay doctor console notify
 """.split()
 READING = {
     "actions": [[], ["--json"], ["--owner", "zelda"], ["--action", "9"]],
@@ -51,6 +53,7 @@ READING = {
     "holds": [[], ["--json"], ["--owner", "*"]],
     "job": [["1.1"], ["700.1"], ["800.0"]],
     "jobs": [[], ["--json"], ["--owner", "*"]],
+    "mail": [["status"], ["status", "zelda"], ["preview"], ["preview", "bob@other.test"], ["off", "zelda"]],
     "nodes": [[], ["--all"], ["n1"], ["n1", "--json"]],
     "policy": [["show", "--running"]],
     "repairs": [[]],
@@ -130,6 +133,11 @@ def add_everyone_else(stored, user):
     stored.job(800, owner=None, notes=MARKER)  # known only from events
     stored.job(801, owner="bob", batch=MARKER)  # stored by a release that kept no User
     set_the_pools_figures(stored, 700, MARKER)
+    with closing(Ledger(stored.state_dir)) as ledger:
+        for other in {*PEOPLE, "bob@third.test"} - {user}:
+            ledger.choose([other], Choice(True, stored.now, MARKER))
+            refused = Delivery(owner=other, address=other, time=stored.now, outcome="refused", detail=MARKER)
+            ledger.post(other, {}, [(refused, None)], stored.now)
 
 
 def every_request(app):
@@ -174,9 +182,11 @@ def test_no_route_shows_a_researcher_any_sign_of_other_peoples_jobs(stored, user
         assert answer == before[request], request
         assert MARKER in request or MARKER not in answer, request
     assert sum(MARKER in answer for answer in operators.values()) > 40
-    assert sum("own-batch" in answer for answer in before.values()) > 15
+    for path in ("/jobs", "/waste", "/nodes/n1", "/api/v1/jobs.csv", "/api/v1/jobs/1.0"):
+        assert "own-batch" in before[f"GET {path}?"], path
     assert not [request for request, answer in before.items() if "earlier " + AP in answer or "earlier-" in answer]
     assert before["GET /metrics?"].startswith("403")
+    assert "1.1" in before["GET /api/v1/mail/preview?"] and MARKER in operators["GET /api/v1/mail?"]
 
 
 def test_a_slow_answer_that_is_kept_for_one_person_is_not_given_to_another(stored):
@@ -191,9 +201,9 @@ def test_a_slow_answer_that_is_kept_for_one_person_is_not_given_to_another(store
 
 
 @contextmanager
-def serving(app):
+def serving(app, **tls):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", **tls))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

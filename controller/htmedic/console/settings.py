@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from htmedic.console.proxy_settings import ProxySettings
+from htmedic.mail.settings import MailSettings
 from htmedic.toml_model import one_or_many
 
 DEFAULT_CONSOLE_PORT = 9632
@@ -40,6 +41,7 @@ class ConsoleSettings(ProxySettings):
     self_service: StrictBool = True
     self_service_domains: dict[str, Annotated[tuple[str, ...], one_or_many()]] = Field(default_factory=dict)
     owners_may_act: StrictBool = False
+    mail: MailSettings = MailSettings()
 
     @property
     def console_prefix(self) -> str:
