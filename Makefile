@@ -5,7 +5,8 @@ INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_BINDINGS = 24.0.20
 # The real-pool tests whose outcome depends on the version of the daemons, and of the bindings.
 ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk advice saved_ads
-ALSO_ON_25 = tests/real_pool/test_why_idle.py::test_a_users_own_limit_on_the_schedd_is_named
+ALSO_ON_25 = tests/real_pool/test_why_idle.py::test_a_users_own_limit_on_the_schedd_is_named \
+	tests/real_pool/test_signing_in.py::test_a_caller_is_never_answered_as_the_one_before_or_as_the_controller
 ON_OLDEST = advice contract doctor record resubmit prevention_nodes signing_in
 
 .PHONY: install dev demo test test-long test-25 test-oldest-bindings test-fleet test-faults test-cgroup2 lint lint-ansible bench

@@ -56,8 +56,14 @@ class Refused(HtmedicError):
 
 
 def user_name() -> str:
+    """The person, for the journal."""
+    return os.environ.get("SUDO_USER") or account_name()
+
+
+def account_name() -> str:
+    """The one that HTCondor sees, which under sudo is not the person's own."""
     with suppress(KeyError, OSError):
-        return os.environ.get("SUDO_USER") or getpass.getuser()
+        return getpass.getuser()
     return f"uid{os.getuid()}"
 
 

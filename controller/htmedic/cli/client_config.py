@@ -30,9 +30,15 @@ def _url(text: str) -> str:
     raise ValueError(f'is "{text}"; write an address such as "https://medic.example.org:9632"')
 
 
+def _file(path: Path) -> Path:
+    if not path.name:
+        raise ValueError("names no file; give that of the authority's certificate, or leave the line out")
+    return path
+
+
 class ClientFile(Section):
     url: Annotated[str, AfterValidator(_url)]
-    ca_file: Path | None = None
+    ca_file: Annotated[Path, AfterValidator(_file)] | None = None
 
 
 class Endpoint(NamedTuple):
@@ -66,14 +72,23 @@ def remote_controller(state_dir: Path) -> Endpoint | None:
     given_url = os.environ.get("HTMEDIC_URL")
     if _state_dir_was_given() or (not given_url and _has_controller(state_dir)):
         return None
-    found = _from_file()
-    ca_file = Path(given) if (given := os.environ.get("HTMEDIC_CA_FILE")) else found.ca_file if found else None
+    ca_file = Path(given) if (given := os.environ.get("HTMEDIC_CA_FILE")) else None
     if not given_url:
-        return found and found._replace(ca_file=ca_file)
+        found = _from_file()
+        return found and found._replace(ca_file=ca_file or found.ca_file)
     try:
-        return Endpoint(_url(given_url), ca_file, "HTMEDIC_URL")
+        return Endpoint(_url(given_url), ca_file or _sites_authority(), "HTMEDIC_URL")
     except ValueError as error:
         raise HtmedicError(f"HTMEDIC_URL {error}") from None
+
+
+def _sites_authority() -> Path | None:
+    """If it can be used. HTMEDIC_URL works whatever state the site's files are in."""
+    with suppress(HtmedicError, OSError, ValueError):
+        if (found := _from_file()) and found.ca_file:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(found.ca_file)
+            return found.ca_file
+    return None
 
 
 def _state_dir_was_given() -> bool:

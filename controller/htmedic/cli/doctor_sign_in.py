@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from htmedic.cli.client import Client, user_name
+from htmedic.cli.client import Client, account_name
 from htmedic.cli.client_config import Endpoint
 from htmedic.cli.token_fetch import fetch_pool_token, issuing_schedd, users_of_jobs
 from htmedic.operations.check import Check
+from htmedic.schedd.names import schedds_named
 from htmedic.views.answers.pool import Status
 from htmedic.views.answers.signing_in import SignIn
 from htmedic_protocol.errors import HtmedicError
@@ -28,7 +29,7 @@ def sign_in_checks(client: Client) -> list[Check]:
         status = client.get(Status, "status")
     except HtmedicError as error:
         return [*checks, _failure("sign-in", error, "run htmedic doctor on the controller's host")]
-    return [*checks, _identity(signed_in), _schedd(signed_in, status)]
+    return [*checks, _identity(signed_in), _schedd(status)]
 
 
 def _failure(subject: str, error: HtmedicError, usual_fix: str) -> Check:
@@ -80,7 +81,7 @@ def _token() -> Check:
 
 
 def _identity(signed_in: SignIn) -> Check:
-    users = users_of_jobs(user_name())
+    users = users_of_jobs(account_name())
     if users and signed_in.user not in users:
         return Check(
             "error",
@@ -93,14 +94,13 @@ def _identity(signed_in: SignIn) -> Check:
     )
 
 
-def _schedd(signed_in: SignIn, status: Status) -> Check:
-    own = issuing_schedd()
-    found = {each.name.lower(): each for each in status.schedds}
-    schedd = found.get(own.lower()) or found.get(signed_in.schedd.lower())
-    if own.lower().partition(".")[0] not in signed_in.schedd.lower():
+def _schedd(status: Status) -> Check:
+    """The caller's own. Another that shares its signing key may have vouched for them."""
+    own, followed = issuing_schedd(), {each.name: each for each in status.schedds}
+    if not (names := schedds_named(sorted(followed), own)):
         fix = "check that the collector lists it, and the controller's setting schedds"
         return Check("warning", own, "the controller follows no schedd of this name, so it may not know your jobs", fix)
-    if not (schedd and schedd.in_sync):
+    if not followed[names[0]].in_sync:
         fix = "run htmedic status on the controller's host"
-        return Check("warning", signed_in.schedd, "the controller is not in sync with it, so answers may be old", fix)
-    return Check("ok", schedd.name, "the controller follows its jobs")
+        return Check("warning", names[0], "the controller is not in sync with it, so answers may be old", fix)
+    return Check("ok", names[0], "the controller follows its jobs")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from htmedic.cli.client import Client, user_name
+from htmedic.cli.client import Client, account_name
 from htmedic.views.answers.pool import Me
 from htmedic_protocol.errors import HtmedicError
 
@@ -30,5 +30,5 @@ def presumed_owner(client: Client) -> str | None:
         from htmedic.schedd.worker import Worker
 
         with Worker(CondorSite(), "this host's schedd") as worker:
-            return worker.call_and_wait(callers_user) or user_name()
-    return user_name()
+            return worker.call_and_wait(callers_user) or account_name()
+    return account_name()

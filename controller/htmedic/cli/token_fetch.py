@@ -5,6 +5,7 @@ import socket
 import subprocess
 from contextlib import suppress
 
+from htmedic.schedd.names import schedds_named
 from htmedic_protocol.errors import HtmedicError
 
 FETCH = ("condor_token_fetch", "-authz", "READ", "-lifetime", "60")
@@ -44,7 +45,7 @@ def users_of_jobs(owner: str) -> set[str]:
     """The `User` of some of this account's jobs at that schedd."""
     with suppress(OSError, subprocess.TimeoutExpired):
         if re.fullmatch(r"[a-zA-Z_][\w.-]*", owner):
-            done = _run("condor_q", "-allusers", "-limit", "50", "-constraint", f'Owner == "{owner}"', "-af", "User")
+            done = _run("condor_q", "-allusers", "-limit", "50", "-constraint", f'Owner =?= "{owner}"', "-af", "User")
             return {line for line in done.stdout.splitlines() if "@" in line and not done.returncode}
     return set()
 
@@ -55,5 +56,6 @@ def issuing_schedd() -> str:
         if names := _run("condor_config_val", "SCHEDD_HOST").stdout.split():
             return names[0]
         if names := _run("condor_config_val", "SCHEDD_NAME", "FULL_HOSTNAME").stdout.split():
-            return names[0] if "@" in names[0] or names[0] == names[-1] else f"{names[0]}@{names[-1]}"
+            name, host = names[0], names[-1]
+            return name if "@" in name or schedds_named([host], name) else f"{name}@{host}"
     return socket.gethostname()

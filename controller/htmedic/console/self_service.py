@@ -20,6 +20,7 @@ from htmedic.console.tokens import ONE_TIME_LINK_LIFE_S, RESEARCHER_COMMAND_LIFE
 from htmedic.control.rates import Rate
 from htmedic.operations.identifying import Testimony
 from htmedic.operations.vouching_rights import may_vouch
+from htmedic.schedd.names import schedds_named
 from htmedic.views.answers.signing_in import OneTimeLink, SelfService, SignIn
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import printable
@@ -70,22 +71,29 @@ async def sign_in(
         raise _unauthorised(str(error)) from None
     failures = ((limits.failures_by_address, address), (limits.failures_by_claim, (address, claims.subject)))
     _hold_back(limits.sign_ins_by_user.wait_s(claims.subject), "this user has signed in too often")
-    _hold_back(max(rate.wait_s(key) for rate, key in failures), "too many sign-ins from this address have failed")
+    wait_s = max(rate.wait_s(key) for rate, key in failures)
+    _hold_back(wait_s, "too many sign-ins from this address have failed or are under way")
     for rate, key in failures:
         rate.spend(key)
-    heard: list[Testimony] = await anyio.to_thread.run_sync(
-        partial(ask, "identify", token=token, hint=schedd), limiter=limits.threads
-    )
-    if not any(each.outcome == "refused" for each in heard):  # a silent schedd is not the caller's failure
-        for rate, key in failures:
+    has_failed = False  # a silent schedd or controller is not the caller's failure
+    try:
+        heard: list[Testimony] = await anyio.to_thread.run_sync(
+            partial(ask, "identify", token=token, hint=schedd), limiter=limits.threads
+        )
+        has_failed = any(each.outcome in ("refused", "vouched") for each in heard)
+        if not heard or heard[0].outcome != "vouched":
+            refusal = _refusal(heard, claims, schedd)
+            if refusal.status_code != 429:
+                log.info("a sign-in was refused", address=address, why=refusal.detail)
+            raise refusal
+        # Only then is it that user's: a schedd that may not vouch for them must not use up their sign-ins.
+        signed_in = await anyio.to_thread.run_sync(_admit, request, heard[0], address)
+        has_failed = False
+    finally:
+        for rate, key in () if has_failed else failures:
             rate.refund(key)
-    if not heard or heard[0].outcome != "vouched":
-        refusal = _refusal(heard, claims, schedd)
-        if refusal.status_code != 429:
-            log.info("a sign-in was refused", address=address, why=refusal.detail)
-        raise refusal
     limits.sign_ins_by_user.spend(claims.subject)
-    return await anyio.to_thread.run_sync(_admit, request, heard[0], address)
+    return signed_in
 
 
 def _refusal(heard: list[Testimony], claims: Claims, hint: str) -> HTTPException:
@@ -94,7 +102,7 @@ def _refusal(heard: list[Testimony], claims: Claims, hint: str) -> HTTPException
         return HTTPException(429, f"{told}; try again soon", {"Retry-After": "2"})
     if not heard or any(each.outcome == "silent" for each in heard):
         return HTTPException(503, printable(f"the HTCondor token could not be checked: {told}"))
-    if hint and not any(hint.lower() in each.schedd.lower() for each in heard):
+    if hint and not schedds_named([each.schedd for each in heard], hint):
         told = f"{hint} is not a schedd of this controller's pool, and {told}"
     doubt = f"it is damaged, revoked or of another pool (its issuer is {claims.issuer})"
     if any("accept" in each.text for each in heard):

@@ -33,6 +33,9 @@ def recent_domains(db: Database) -> dict[str, set[str]]:
 def self_service_checks(service: SelfService, schedds: Sequence[str], in_use: Mapping[str, set[str]]) -> list[Check]:
     if not service.enabled:
         return [Check("ok", _SUBJECT, "it is off, so each researcher needs a token from htmedic tokens create")]
+    if not schedds:
+        text = "nobody can sign in, as the controller has no schedd that answers"
+        return [Check("warning", _SUBJECT, text, "see htmedic status")]
 
     def of_schedd(name: str) -> list[Check]:
         with Worker(CondorQueue(name), name, _DEADLINE_S) as worker:

@@ -13,6 +13,7 @@ from htmedic.control.rates import Rate
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.schedd.condor import CondorQueue
 from htmedic.schedd.guarding import CallKind
+from htmedic.schedd.names import schedds_named
 from htmedic.schedd.queue import ScheddError
 from htmedic.schedd.vouching import Voucher, find_voucher, whose_token
 from htmedic.schedd.worker import Worker
@@ -41,7 +42,7 @@ class Testimony(NamedTuple):
 def likely_issuers(names: Sequence[str], hint: str) -> list[str]:
     """The caller's `hint` only chooses among the pool's own schedds."""
     host = host_of(hint)
-    named = [name for name in names if name.lower() == hint.lower()]
+    named = schedds_named(names, hint)
     on_host = [name for name in names if host in (host_of(name), host_of(name).partition(".")[0])]
     return (named or on_host or list(names))[:_MOST_SCHEDDS]
 
