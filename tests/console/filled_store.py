@@ -38,9 +38,10 @@ class FilledStore:
         self.web = self.client(LOCAL_TOKEN)
 
     def application(self, **settings):
-        return make_app(
-            ConsoleSettings(state_dir=self.state_dir, **settings), lambda command, **given: {"paused": None}
-        )
+        def controller(command, **given):
+            return "" if command == "email_domain" else {"paused": None}
+
+        return make_app(ConsoleSettings(state_dir=self.state_dir, **settings), controller)
 
     def client(self, secret=None, app=None, url="http://127.0.0.1:9632"):
         return TestClient(app or self.app, url, headers={"Authorization": f"Bearer {secret}"} if secret else {})

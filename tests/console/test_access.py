@@ -46,8 +46,9 @@ def test_a_viewer_can_change_nothing_and_is_offered_nothing(stored):
     stored.job(1, state="held", hold_code=34)
     viewer = stored.client_for("guest")
     for method, path in routes(stored):
-        if method != "get" and path != "/api/v1/advice":  # which only asks
-            assert "may only view" in viewer.post(re.sub(r"{\w+}", "key", path), json=PREVIEW).json()["detail"]
+        if method != "get" and not path.endswith(("/advice", "/sign-ins", "/links")):  # which change nothing
+            body = {"owner": "alice"} if "/mail/" in path else PREVIEW
+            assert "may only view" in viewer.post(re.sub(r"{\w+}", "key", path), json=body).json()["detail"]
     for path in ("/holds", "/jobs", "/jobs/1.0", "/batch?cluster=1"):
         assert "data-act" in stored.web.get(path).text
         assert not re.search("data-act|data-pause", viewer.get(path).text)

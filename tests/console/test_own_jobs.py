@@ -170,8 +170,8 @@ def answers(client, requests):
 
 @pytest.mark.parametrize("user", ["bob@pool.test", "bob@other.test"])
 def test_no_route_shows_a_researcher_any_sign_of_other_peoples_jobs(stored, user):
-    ad_under_a_reused_id = {"User": '"zelda@pool.test"', "Cmd": MARKER}
-    app = make_app(ConsoleSettings(state_dir=stored.state_dir), lambda command, **given: ad_under_a_reused_id)
+    told = {"ad": {"User": '"zelda@pool.test"', "Cmd": MARKER}, "email_domain": ""}  # the ad's id has been reused
+    app = make_app(ConsoleSettings(state_dir=stored.state_dir), lambda command, **given: told[command])
     app._app.app.state.kept = Kept(time.time)
     bob, requests = stored.client(alone(stored, user), app), list(every_request(app))
     before = answers(bob, requests)
