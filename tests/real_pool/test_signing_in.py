@@ -3,12 +3,15 @@
 import base64
 import json
 import os
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.support.needs import need_programs
 from tests.support.programs import Medic, run
 from tests.support.real_pool import SCHEDD, SCHEDD2, SCRIPT
 from tests.support.waiting import wait_for
@@ -86,6 +89,16 @@ def test_a_caller_is_never_answered_as_the_one_before_or_as_the_controller(pool,
         assert refusal.status_code == 401 and f"{SCHEDD} does not accept the token" in refusal.text
     kept = [medic.log, *(path for path in medic.state_dir.rglob("*") if path.is_file())]
     assert not [path for path in kept for part in alice.split(".")[1:] if part.encode() in path.read_bytes()]
+
+
+def test_the_manuals_example_signs_in(pool, medic):
+    need_programs("curl")
+    manual = (Path(__file__).parents[2] / "docs/operate/self-service.md").read_text()
+    example = manual.partition("## The API")[2].split("\n\n")[1]
+    example = example.replace("ap1.example.org", SCHEDD).replace("https://medic.example.org:9632", medic.url)
+    env = os.environ | {"STATE": str(pool.state), "no_proxy": "*"}
+    answer = subprocess.check_output(["sh", "-c", f"{SCRIPT} as alice {example}"], env=env, timeout=120)
+    assert json.loads(answer)["user"] == "alice@pool.test"
 
 
 def test_an_expired_token_is_refused(pool, medic):
