@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from htmedic.control import gathering, receivers
-from htmedic.control.errands import Setback
+from htmedic.control.errands import ErrandFailure
 from htmedic.pool.ads import HELD, IDLE
 from htmedic.simulator.schedd import USER_DOMAIN
 from htmedic.store.database import write_meta
@@ -18,7 +18,7 @@ from tests.support.virtual_pool import HOUR, MINUTE
 HOOK, CHAT = "http://127.0.0.1:9/hook", "mmost://127.0.0.1:9/token"
 ONE, BOTH = f'[notify]\nurl = "{HOOK}"\n', f'[notify]\nurl = "{HOOK}"\napprise = "{CHAT}"\n'
 TELL = rule(name="tell", action="notify", cause=["memory", "permanent"])
-DOWN, HUNG = Setback("answered 503"), "hung"
+DOWN, HUNG = ErrandFailure("answered 503"), "hung"
 
 
 @pytest.fixture
@@ -166,7 +166,7 @@ def test_what_waited_through_an_outage_goes_as_one_message(virtual_pool, outside
     assert pool.controller.drivers.problems["notices"] is None
 
 
-@pytest.mark.parametrize(("answer", "after_s"), [(DOWN, HOUR + MINUTE), (Setback("answered 404", True), 1)])
+@pytest.mark.parametrize(("answer", "after_s"), [(DOWN, HOUR + MINUTE), (ErrandFailure("answered 404", True), 1)])
 def test_a_loss_is_journalled_and_counted_also_after_a_restart(virtual_pool, outside, answer, after_s):
     outside.answers[HOOK] = answer
     pool = virtual_pool(ONE + TELL, act=False)

@@ -10,7 +10,7 @@ from aiosmtpd.smtp import AuthResult
 from htmedic.mail import rounds
 from htmedic.mail.ledger import Ledger
 from htmedic.mail.settings import MailSettings
-from htmedic.mail.smtp import Server, ServerFault
+from htmedic.mail.smtp import ServerFault, SmtpServer
 from htmedic.mail.watching import MailWatch
 from htmedic.settings import load_settings
 from htmedic_protocol.errors import HtmedicError
@@ -72,7 +72,7 @@ def test_a_server_that_refuses_everything_is_a_problem(mail):
 
 @pytest.mark.parametrize(
     ("place", "step", "copies"),
-    [(Ledger, "gather", 1), (Ledger, "post", 1), (Server, "send", 1), (Ledger, "settle", 2)],
+    [(Ledger, "gather", 1), (Ledger, "post", 1), (SmtpServer, "send", 1), (Ledger, "settle", 2)],
 )
 def test_a_kill_at_any_step_loses_nothing_and_a_repeat_has_the_same_id(mail, place, step, copies):
     mail.turn_on().held()
@@ -118,7 +118,7 @@ def certificate(tmp_path_factory):
 
 
 def send(server, host="127.0.0.1", **settings):
-    client = Server(MailSettings(server=host, port=server.port, sender="a@pool.example", domains="x", **settings))
+    client = SmtpServer(MailSettings(server=host, port=server.port, sender="a@pool.example", domains="x", **settings))
     try:
         client.send("b@pool.example", b"Subject: hello\r\n\r\nhello\r\n")
     finally:

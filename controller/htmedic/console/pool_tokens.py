@@ -14,7 +14,7 @@ _SHAPE = re.compile(r"[\w-]{1,1000}\.([\w-]{1,3000})\.[\w-]{1,1000}", re.ASCII)
 _HOW = "condor_token_fetch -authz READ -lifetime 60"
 
 
-class Claims(BaseModel):
+class TokenClaims(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     subject: str = Field(alias="sub", max_length=256)
@@ -28,11 +28,11 @@ class Claims(BaseModel):
         return None
 
 
-def short_lived_claims(token: str) -> Claims:
+def short_lived_claims(token: str) -> TokenClaims:
     """No error repeats the token."""
     payload = match[1] if (match := _SHAPE.fullmatch(token)) else ""
     try:
-        claims = Claims.model_validate_json(base64.urlsafe_b64decode(f"{payload}=="))
+        claims = TokenClaims.model_validate_json(base64.urlsafe_b64decode(f"{payload}=="))
     except ValueError:
         raise HtmedicError(f"that is not an HTCondor token, or it is damaged; {_HOW} makes one") from None
     if claims.expires is None or claims.expires - (claims.issued or time.time()) > LONGEST_LIFE_S:

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials
 
 from htmedic.console.access import Ask, Caller, bearer
-from htmedic.console.pool_tokens import Claims, short_lived_claims
+from htmedic.console.pool_tokens import TokenClaims, short_lived_claims
 from htmedic.console.settings import ConsoleSettings
 from htmedic.console.signin import tokens_of
 from htmedic.console.tokens import ONE_TIME_LINK_LIFE_S, RESEARCHER_COMMAND_LIFE_S, researcher
@@ -96,7 +96,7 @@ async def sign_in(
     return signed_in
 
 
-def _refusal(heard: list[Testimony], claims: Claims, hint: str) -> HTTPException:
+def _refusal(heard: list[Testimony], claims: TokenClaims, hint: str) -> HTTPException:
     told = "; ".join(f"{each.schedd} {each.text}" for each in heard) or "the controller knows no schedd yet"
     if any(each.outcome == "busy" for each in heard):
         return HTTPException(429, f"{told}; try again soon", {"Retry-After": "2"})

@@ -12,20 +12,20 @@ from htmedic.child import Child
 _TO_START_S = 30  # on a busy host
 
 
-class Setback(NamedTuple):
+class ErrandFailure(NamedTuple):
     """It never holds an address, which is often a secret."""
 
     problem: str  # completes "The receiver ..."
     is_final: bool = False  # another try would end the same
 
 
-def refusal(http_status: int) -> Setback:
-    return Setback(f"answered {http_status}", is_final=http_status < 500 and http_status not in (408, 429))
+def refusal(http_status: int) -> ErrandFailure:
+    return ErrandFailure(f"answered {http_status}", is_final=http_status < 500 and http_status not in (408, 429))
 
 
 class Errand:
-    def __init__(self, allowed_s: float, function: Callable[..., Setback | None], *arguments: object) -> None:
-        self.failure: Setback | None = None
+    def __init__(self, allowed_s: float, function: Callable[..., ErrandFailure | None], *arguments: object) -> None:
+        self.failure: ErrandFailure | None = None
         self._child: Child | None = None
         self._deadline = time.monotonic() + _TO_START_S + allowed_s
         try:
@@ -35,7 +35,7 @@ class Errand:
                 call.seek(0)
                 self._child = Child(run_errand, call.fileno(), descriptors=[call.fileno()], logs=False)
         except OSError as error:
-            self.failure = Setback(f"was not tried, as no process could be started: {error.strerror}")
+            self.failure = ErrandFailure(f"was not tried, as no process could be started: {error.strerror}")
 
     def has_ended(self, wait_s: float = 0) -> bool:
         if self._child is None:
@@ -44,15 +44,15 @@ class Errand:
             try:
                 self.failure = self._child.connection.recv()
             except (EOFError, OSError):
-                self.failure = Setback("could not be tried, as the process for it died")
+                self.failure = ErrandFailure("could not be tried, as the process for it died")
         elif time.monotonic() > self._deadline:
-            self.failure = Setback("did not answer in time")
+            self.failure = ErrandFailure("did not answer in time")
         else:
             return False
         self.stop()
         return True
 
-    def wait(self) -> Setback | None:
+    def wait(self) -> ErrandFailure | None:
         while not self.has_ended(wait_s=1):
             pass
         return self.failure
@@ -70,4 +70,4 @@ def run_errand(connection: "Connection[Any, Any]", descriptor: int) -> None:
     try:
         connection.send(function(*arguments))
     except Exception as error:
-        connection.send(Setback(f"could not be tried: {type(error).__name__}"))
+        connection.send(ErrandFailure(f"could not be tried: {type(error).__name__}"))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 import structlog
 
-from htmedic.control.errands import Errand, Setback
+from htmedic.control.errands import Errand, ErrandFailure
 from htmedic.control.gathering import MOST_WAITING, Gathering
 from htmedic.control.incidents import Incidents
 from htmedic.control.receivers import NoticeReceiver, receivers_of
@@ -171,7 +171,7 @@ class Notifier:
             message = views.message(due, read_meta(self._journal.db, "console_url"))
             outbox.errand, outbox.under_way = outbox.receiver.send(message), due
 
-    def _take_answer(self, outbox: _Outbox, failure: Setback | None) -> None:
+    def _take_answer(self, outbox: _Outbox, failure: ErrandFailure | None) -> None:
         notices, now, before = outbox.under_way, time.monotonic(), outbox.problem
         outbox.errand, outbox.under_way = None, []
         outbox.problem = problem = f"{outbox.receiver.name} {failure.problem}" if failure else ""

@@ -5,7 +5,7 @@ import re
 from logging.handlers import BufferingHandler
 from typing import TYPE_CHECKING
 
-from htmedic.control.errands import Setback, refusal
+from htmedic.control.errands import ErrandFailure, refusal
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -14,18 +14,22 @@ _OLD_TEAMS = re.compile(r"msteams://|https://[^/]*\b(webhook|outlook)\.office(36
 _TEAMS = ("workflow", "workflows")
 
 
-def check(url: str) -> Setback | None:
+def check(url: str) -> ErrandFailure | None:
     """Sends nothing."""
     if _OLD_TEAMS.match(url):
-        return Setback("is a Teams connector, which Microsoft has retired; give the URL of a Teams workflow", True)
+        return ErrandFailure(
+            "is a Teams connector, which Microsoft has retired; give the URL of a Teams workflow", True
+        )
     if _service(url) is not None:
         return None
     if url.lower().startswith("http"):
-        return Setback("is no service that Apprise knows; a webhook of your own goes in url", True)
-    return Setback("is not a URL that Apprise can use; see https://appriseit.com/services/ for each service's", True)
+        return ErrandFailure("is no service that Apprise knows; a webhook of your own goes in url", True)
+    return ErrandFailure(
+        "is not a URL that Apprise can use; see https://appriseit.com/services/ for each service's", True
+    )
 
 
-def send(url: str, title: str, body: str, timeout_s: float) -> Setback | None:
+def send(url: str, title: str, body: str, timeout_s: float) -> ErrandFailure | None:
     import apprise
 
     if (service := _service(url)) is None:
@@ -54,8 +58,8 @@ def _service(url: str) -> "NotifyBase | None":
     return apprise.Apprise.instantiate(url, asset)
 
 
-def _failure_in(logged: str) -> Setback:
+def _failure_in(logged: str) -> ErrandFailure:
     """Apprise tells why only in its log, whose lines may quote the address."""
     if status := re.search(r"error=([345]\d\d)\b", logged):
         return refusal(int(status[1]))
-    return Setback("could not be reached, or refused it" if "onnection error" in logged else "did not take it")
+    return ErrandFailure("could not be reached, or refused it" if "onnection error" in logged else "did not take it")

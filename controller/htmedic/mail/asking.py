@@ -15,7 +15,7 @@ from htmedic.mail.settings import MailSettings
 from htmedic.mail.watching import STUCK, Beginning
 from htmedic.store.database import read_meta
 from htmedic.views import Ambiguous
-from htmedic.views.answers.mail import Delivery, MailPreview, MailStatus
+from htmedic.views.answers.mail import MailDelivery, MailPreview, MailStatus
 from htmedic.views.owners import owner_meant
 from htmedic.views.reading import Reader
 from htmedic_protocol.errors import HtmedicError
@@ -127,7 +127,7 @@ def _turned_off(owner: str, choice: Choice) -> str:
     return f"Mail is off for {owner}, by {choice.who}{back}."
 
 
-def _delivery_text(delivery: Delivery, now: float) -> str:
+def _delivery_text(delivery: MailDelivery, now: float) -> str:
     to = f" to {delivery.address}" if delivery.address not in (None, delivery.owner) else ""
     detail = f": {delivery.detail}" if delivery.detail else ""
     ago = format_duration(max(0, now - delivery.time))

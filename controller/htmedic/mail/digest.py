@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from typing import TypeVar
 
 from htmedic.diagnosis.problems import LASTING
-from htmedic.mail.news import Deed, News, Trouble
+from htmedic.mail.news import Deed, News, TroubledJob
 from htmedic.mail.routing import MOST_NAMED_ADDRESSES, Share
 from htmedic.mail.settings import MailSettings
 from htmedic.pool.fates import Fate
@@ -98,7 +98,7 @@ def _troubles(reader: Reader, news: News) -> Iterator[list[str]]:
         yield _said(f"Still held from before: {counted(len(news.still_held), 'job')}; htmedic holds says why.")
 
 
-def _trouble(reader: Reader, alike: Sequence[Trouble]) -> list[str]:
+def _trouble(reader: Reader, alike: Sequence[TroubledJob]) -> list[str]:
     first, serials = alike[0], [each.serial for each in alike]
     group = group_of(reader, serials, first.problem, first.state)
     example = group.examples[0]

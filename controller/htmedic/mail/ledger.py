@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from htmedic.store.database import connect, migrate, placeholders, read_meta, select, transaction
-from htmedic.views.answers.mail import Delivery
+from htmedic.views.answers.mail import MailDelivery
 from htmedic_protocol.errors import HtmedicError
 
 MAIL_FILE = "mail.db"
@@ -41,7 +41,7 @@ class Choice(NamedTuple):
     who: str = ""
 
 
-class Gathering(NamedTuple):
+class WaitingNews(NamedTuple):
     """When an owner's news was first seen, when it last changed, and a sum that shows a change."""
 
     first: float
@@ -49,7 +49,7 @@ class Gathering(NamedTuple):
     news: int
 
 
-class Letter(NamedTuple):
+class QueuedDigest(NamedTuple):
     id: int
     owner: str
     address: str
@@ -103,10 +103,10 @@ class Ledger:
     def told(self, owner: str) -> dict[str, float]:
         return dict(self.db.execute("SELECT key, mark FROM told WHERE owner = ?", (owner,)))
 
-    def gatherings(self) -> dict[str, Gathering]:
-        return {owner: Gathering(*rest) for owner, *rest in self.db.execute("SELECT * FROM gathering")}
+    def gatherings(self) -> dict[str, WaitingNews]:
+        return {owner: WaitingNews(*rest) for owner, *rest in self.db.execute("SELECT * FROM gathering")}
 
-    def gather(self, changes: Mapping[str, Gathering | None]) -> None:
+    def gather(self, changes: Mapping[str, WaitingNews | None]) -> None:
         if changes:
             with transaction(self.db):
                 self.db.executemany("DELETE FROM gathering WHERE owner = ?", ((owner,) for owner in changes))
@@ -114,7 +114,7 @@ class Ledger:
                 self.db.executemany("INSERT INTO gathering VALUES (?, ?, ?, ?)", rows)
 
     def post(
-        self, owner: str, told: Mapping[str, float], messages: Iterable[tuple[Delivery, bytes | None]], now: float
+        self, owner: str, told: Mapping[str, float], messages: Iterable[tuple[MailDelivery, bytes | None]], now: float
     ) -> None:
         with transaction(self.db):
             self.db.executemany("REPLACE INTO told VALUES (?, ?, ?, ?)", ((owner, *each, now) for each in told.items()))
@@ -124,17 +124,19 @@ class Ledger:
                 ((owner, each.address, each.outcome, each.detail, now, message) for each, message in messages),
             )
 
-    def next_letter(self, now: float) -> Letter | None:
+    def next_letter(self, now: float) -> QueuedDigest | None:
         """Those that have failed least go first, so that none blocks the rest."""
         due = "outcome = 'waiting' AND next_try <= ? ORDER BY tries, id"
-        row = self.db.execute(f"SELECT {', '.join(Letter._fields)} FROM deliveries WHERE {due}", (now,)).fetchone()
-        return Letter(*row) if row else None
+        row = self.db.execute(
+            f"SELECT {', '.join(QueuedDigest._fields)} FROM deliveries WHERE {due}", (now,)
+        ).fetchone()
+        return QueuedDigest(*row) if row else None
 
-    def put_off(self, letter: Letter, detail: str, until: float) -> None:
+    def put_off(self, letter: QueuedDigest, detail: str, until: float) -> None:
         change = "UPDATE deliveries SET tries = tries + 1, detail = ?, next_try = ? WHERE id = ?"
         self.db.execute(change, (detail, until, letter.id))
 
-    def settle(self, letter: Letter, outcome: str, detail: str | None, now: float) -> None:
+    def settle(self, letter: QueuedDigest, outcome: str, detail: str | None, now: float) -> None:
         change = "UPDATE deliveries SET outcome = ?, detail = ?, time = ?, message = NULL WHERE id = ?"
         self.db.execute(change, (outcome, detail, now, letter.id))
 
@@ -152,10 +154,10 @@ class Ledger:
         """
         return {owner for (owner,) in self.db.execute(query, (since,))}
 
-    def latest(self, outcomes: Sequence[str], most: int, owner: str | None = None) -> list[Delivery]:
+    def latest(self, outcomes: Sequence[str], most: int, owner: str | None = None) -> list[MailDelivery]:
         where = f"outcome IN ({placeholders(outcomes)}) AND coalesce(owner = ?, true)"
-        query = f"SELECT {', '.join(Delivery.model_fields)} FROM deliveries WHERE {where} ORDER BY time DESC, id DESC LIMIT ?"
-        return [Delivery.of(row) for row in select(self.db, query, (*outcomes, owner, most))]
+        query = f"SELECT {', '.join(MailDelivery.model_fields)} FROM deliveries WHERE {where} ORDER BY time DESC, id DESC LIMIT ?"
+        return [MailDelivery.of(row) for row in select(self.db, query, (*outcomes, owner, most))]
 
     def tidy(self, told_before: float, now: float) -> None:
         """Times ahead of the clock, which has then been set back, would keep mail waiting until it got there."""

@@ -64,7 +64,7 @@ class Origin(NamedTuple):
     mail: str | None
 
 
-class Trouble(NamedTuple):
+class TroubledJob(NamedTuple):
     origin: Origin
     key: str
     since: float
@@ -88,21 +88,21 @@ class Deed(NamedTuple):
 
 @dataclass
 class News:
-    troubles: list[Trouble] = field(default_factory=list)
+    troubles: list[TroubledJob] = field(default_factory=list)
     deeds: list[Deed] = field(default_factory=list)
     # These two go with a digest, and are no reason for one.
     sequels: list[Deed] = field(default_factory=list)  # told before their end was known
-    still_held: list[Trouble] = field(default_factory=list)
+    still_held: list[TroubledJob] = field(default_factory=list)
     incomplete: bool = False  # the queue has yet to describe some job
 
     def __bool__(self) -> bool:
         return bool(self.troubles or self.deeds)
 
-    def fresh(self) -> list[Trouble | Deed]:
+    def fresh(self) -> list[TroubledJob | Deed]:
         """What is a reason for a digest."""
         return [*self.troubles, *self.deeds]
 
-    def whole(self) -> list[Trouble | Deed]:
+    def whole(self) -> list[TroubledJob | Deed]:
         return [*self.fresh(), *self.sequels, *self.still_held]
 
     def marks(self) -> dict[str, float]:
@@ -158,7 +158,7 @@ def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginnin
         if is_held and _is_own_hold(*hold, names=(owner, short), by_htmedic=serial in held_by_themselves):
             continue
         key = f"{schedd}#{cluster}.{proc} {submitted} {state if state in (State.HELD, State.FAILED) else problem}"
-        trouble = Trouble(Origin(schedd, short, mail), key, since, serial, state, problem, group)
+        trouble = TroubledJob(Origin(schedd, short, mail), key, since, serial, state, problem, group)
         earliest = max(horizon, int(began.time) - _FOUND_LATE_S * (serial > began.last_serial))
         if since >= earliest and (key not in told or (is_held and since > told[key] + _SAME_HOLD_S)):
             news.troubles.append(trouble)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import structlog
 
 from htmedic.mail.addresses import is_allowed
-from htmedic.mail.ledger import Ledger, Letter
+from htmedic.mail.ledger import Ledger, QueuedDigest
 from htmedic.mail.settings import MailSettings
-from htmedic.mail.smtp import Refusal, Server, ServerFault
+from htmedic.mail.smtp import MessageRefused, ServerFault, SmtpServer
 from htmedic_protocol.text import counted
 
 _FIRST_WAIT_S, _LONGEST_OUTAGE_WAIT_S, _LONGEST_WAIT_S = 5, 300, 3600
@@ -20,10 +20,10 @@ _ANSWERED = ("sent", "refused")
 log = structlog.get_logger()
 
 
-class Outbox:
-    def __init__(self, ledger: Ledger, settings: MailSettings, is_wanted: Callable[[Letter], bool]) -> None:
+class MailOutbox:
+    def __init__(self, ledger: Ledger, settings: MailSettings, is_wanted: Callable[[QueuedDigest], bool]) -> None:
         self._ledger, self._settings, self._is_wanted = ledger, settings, is_wanted
-        self._server = Server(settings)
+        self._server = SmtpServer(settings)
         self._fault: str | None = None
         self._checked, self._failures, self._next_try = False, 0, 0.0
 
@@ -64,7 +64,7 @@ class Outbox:
             return f"the last {_IN_A_ROW} digests were refused, or had no address; see htmedic mail status"
         return None
 
-    def _send(self, letter: Letter) -> None:
+    def _send(self, letter: QueuedDigest) -> None:
         ledger = self._ledger
         if not (self._is_wanted(letter) and is_allowed(letter.address, self._settings.domains)):
             return ledger.settle(
@@ -76,7 +76,7 @@ class Outbox:
         except ServerFault as fault:  # which this very message may have caused
             ledger.put_off(letter, str(fault), time.time() + _wait_s(letter.tries, _LONGEST_WAIT_S))
             raise
-        except Refusal as refusal:
+        except MessageRefused as refusal:
             log.warning("a digest was not taken", owner=letter.owner, to=letter.address, answer=str(refusal))
             if refusal.is_final or time.time() - letter.time > _GIVE_UP_S:
                 ledger.settle(letter, "refused" if refusal.is_final else "expired", str(refusal), time.time())

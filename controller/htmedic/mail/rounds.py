@@ -14,14 +14,14 @@ import structlog
 from htmedic.mail import smtp
 from htmedic.mail.choices import choice_of, declines, link_for, untold_news
 from htmedic.mail.digest import digest
-from htmedic.mail.ledger import Gathering, Ledger, Letter
+from htmedic.mail.ledger import Ledger, QueuedDigest, WaitingNews
 from htmedic.mail.news import Stirrings
-from htmedic.mail.outbox import Outbox
+from htmedic.mail.outbox import MailOutbox
 from htmedic.mail.routing import NO_ADDRESS, EmailDomains, shares
 from htmedic.mail.settings import MailSettings
 from htmedic.mail.watching import beginning
 from htmedic.store.database import open_store
-from htmedic.views.answers.mail import Delivery
+from htmedic.views.answers.mail import MailDelivery
 from htmedic.views.reading import open_reader
 from htmedic_protocol.text import counted, listed
 
@@ -37,7 +37,7 @@ class Rounds:
         self, state_dir: Path, ledger: Ledger, settings: MailSettings, console_url: str | None, ask: Callable[..., Any]
     ) -> None:
         self._state_dir, self._ledger, self._settings, self._console_url = state_dir, ledger, settings, console_url
-        self._domains, self._outbox = EmailDomains(settings, ask), Outbox(ledger, settings, self._is_wanted)
+        self._domains, self._outbox = EmailDomains(settings, ask), MailOutbox(ledger, settings, self._is_wanted)
         self._stirrings, self._stirred = Stirrings(), set[str]()
         self._faults: dict[str, float] = {}  # the owners whose digest could not be written, and when to try again
         self._unknown_domains: set[str] = set()
@@ -74,7 +74,7 @@ class Rounds:
         return "; ".join(filter(None, problems))
 
     def _gather(self, resting: set[str]) -> None:
-        known, changes = self._ledger.gatherings(), dict[str, Gathering | None]()
+        known, changes = self._ledger.gatherings(), dict[str, WaitingNews | None]()
         with open_reader(self._state_dir) as reader:
             self._stirred |= self._stirrings.owners(reader.db, time.time() - self._settings.horizon_s)
             for owner in self._stirred - resting:
@@ -87,7 +87,7 @@ class Rounds:
                     self._stirred.discard(owner)
                 total = sum(zlib.crc32(each.key.encode()) for each in news.fresh())
                 if total != (was.news if was else 0):
-                    changes[owner] = Gathering(was.first if was else now, now, total) if news else None
+                    changes[owner] = WaitingNews(was.first if was else now, now, total) if news else None
         self._ledger.gather(changes)
 
     def _write_guarded(self, owner: str) -> None:
@@ -103,7 +103,7 @@ class Rounds:
     def _write(self, owner: str) -> None:
         settings, ledger, now = self._settings, self._ledger, time.time()
         link = self._console_url and link_for(self._console_url, owner, ledger.signature(owner))
-        messages: list[tuple[Delivery, bytes | None]] = []
+        messages: list[tuple[MailDelivery, bytes | None]] = []
         with open_reader(self._state_dir, owner) as reader:
             news = untold_news(reader.db, ledger, settings, owner)
             found = shares(
@@ -111,13 +111,16 @@ class Rounds:
             )
             for share in found:
                 if share.address:
-                    waiting = Delivery(owner=owner, address=share.address, time=now, outcome="waiting", detail=None)
+                    waiting = MailDelivery(owner=owner, address=share.address, time=now, outcome="waiting", detail=None)
                     messages.append(
                         (waiting, smtp.message(digest(reader, owner, share, settings, link), settings, link, now))
                     )
                 else:
                     messages.append(
-                        (Delivery(owner=owner, address=None, time=now, outcome="no_address", detail=NO_ADDRESS), None)
+                        (
+                            MailDelivery(owner=owner, address=None, time=now, outcome="no_address", detail=NO_ADDRESS),
+                            None,
+                        )
                     )
         if unknown := {each.origin.schedd for each in news.fresh()} & self._domains.errors.keys():
             self._unknown_domains |= unknown
@@ -127,7 +130,7 @@ class Rounds:
                 owner, {key: mark for share in found for key, mark in share.news.marks().items()}, messages, now
             )
 
-    def _is_wanted(self, letter: Letter) -> bool:
+    def _is_wanted(self, letter: QueuedDigest) -> bool:
         with closing(open_store(self._state_dir, read_only=True)) as db:
             choice = choice_of(db, self._ledger, self._settings, letter.owner)
             return not choice.off and letter.time >= max(choice.time, beginning(db).time)

@@ -21,7 +21,7 @@ class ServerFault(Exception):
     """No mail can go until it is mended."""
 
 
-class Refusal(Exception):
+class MessageRefused(Exception):
     """Of one message."""
 
     def __init__(self, code: int, words: bytes | str) -> None:
@@ -46,7 +46,7 @@ def message(digest: Digest, settings: MailSettings, link: str | None, now: float
     return made.as_bytes(policy=policy.SMTP.clone(max_line_length=_LONGEST_LINE))
 
 
-class Server:
+class SmtpServer:
     """It connects when it is first used, and again after `close`."""
 
     def __init__(self, settings: MailSettings) -> None:
@@ -86,7 +86,7 @@ class Server:
             if code in _ABOUT_US or code < 400:
                 raise smtplib.SMTPResponseException(code, words)
         self.close()  # servers hang up on a connection that has had several errors
-        raise Refusal(code, words)
+        raise MessageRefused(code, words)
 
     def close(self) -> None:
         if smtp := self._smtp:

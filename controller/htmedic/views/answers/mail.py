@@ -5,7 +5,7 @@ from typing import Literal
 from htmedic.views.answers import Answer
 
 
-class Delivery(Answer):
+class MailDelivery(Answer):
     owner: str
     address: str | None
     time: float
@@ -28,7 +28,7 @@ class MailStatus(Answer):
     undelivered_last_day: int = 0
     turned_off: list[str] = []
     """Without `owner`, everyone who has turned it off."""
-    deliveries: list[Delivery] = []
+    deliveries: list[MailDelivery] = []
     """The latest: of that owner, or else those that were not sent."""
     sentences: list[str] = []
 
