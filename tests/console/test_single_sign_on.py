@@ -6,7 +6,7 @@ import ssl
 import subprocess
 import threading
 import tomllib
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from fastapi.testclient import TestClient
 
 from htmedic.console.listeners import Listeners
 from htmedic.console.proxy_settings import SECRET_HEADER
+from htmedic.mail.ledger import Ledger
 from htmedic.settings import load_settings
 from htmedic_protocol.errors import HtmedicError
 from tests.console.filled_store import LOCAL_TOKEN
@@ -46,7 +47,8 @@ class SignOnService(BaseHTTPRequestHandler):
 
     def do_GET(self):
         user = re.search("sso=([^;]*)", self.headers.get("Cookie", ""))
-        self.send_response(202 if user else 401)
+        self.send_response(302 if self.path == "/oauth2/start" else 202 if user else 401)
+        self.send_header("X-Then", self.headers.get("X-Auth-Request-Redirect", ""))
         if user:
             self.send_header("X-Auth-Request-User", user[1])
         self.end_headers()
@@ -115,9 +117,19 @@ def test_behind_nginx_nobody_names_themselves(site):
     assert site.browser("bob").get("/api/v1/me", headers=claim).json()["name"] == "bob@pool.example"
     assert site.browser().get("/api/v1/me", headers=claim).status_code == 401
     assert site.browser("").get("/api/v1/me", headers=claim).status_code == 401
-    assert site.browser().get("/jobs", headers=claim).headers["location"].endswith("/oauth2/start?rd=/jobs")
+    sent_away = site.browser().get("/jobs?owner=bob&state=held", headers=claim)
+    assert (sent_away.status_code, sent_away.headers["X-Then"]) == (302, "/jobs?owner=bob&state=held")
     assert site.browser().get("/jobs", headers={"Sec-Fetch-Mode": "cors"}).status_code == 401
     assert httpx.get(f"{site.url}/api/v1/me", headers=claim, trust_env=False).status_code == 403
+
+
+def test_behind_nginx_a_digests_link_needs_only_its_key(site):
+    with closing(Ledger(site.state_dir)) as ledger:
+        link = {"owner": "dan@pool.example", "key": ledger.signature("dan@pool.example")}
+    assert site.browser().post("/mail/off", params=link | {"key": "0"}).status_code == 403
+    assert site.browser().get("/mail/off", params=link).status_code == 200
+    assert site.browser().post("/mail/off", params=link).status_code == 200
+    assert site.browser("dan").get("/api/v1/mail").json()["on"] is False
 
 
 def test_behind_nginx_a_program_uses_its_token(site):

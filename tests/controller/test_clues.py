@@ -111,3 +111,8 @@ def test_a_nodes_docker_fault_is_retried_and_a_misnamed_image_is_not(virtual_poo
     for _ in range(5):
         pool.tend(300)
     assert (pool.actions(broken), pool.actions(misnamed)) == ([("release", "done")], [])
+
+
+def test_a_reason_with_a_byte_that_is_not_utf8_keeps_the_rest():
+    ad = classad2.ClassAd(r'[ClusterId = 1; ProcId = 0; JobStatus = 5; HoldReason = "caf\351 quota"]')
+    assert job_ad(ad).reason == "caf\ufffd quota"

@@ -149,6 +149,16 @@ def test_what_follows_from_kills_alone_is_called_a_guess(busy_pool):
     assert requests_in(explained.submit_line) == {advise(pool.controller.reader, job="1.0").guess_memory_mb}
 
 
+def test_what_jobs_that_never_ran_ask_for_is_not_given_as_a_guess(busy_pool):
+    pool = busy_pool(act=False)
+    pool.submit([Program(memory_mb=5000)] * 4, 128, JobBatchName="b")
+    pool.submit([Program(memory_mb=50)], 900_000, JobBatchName="b", Cmd="/home/other")
+    pool.run(2 * MINUTE)
+    advice = advise(pool.controller.reader, batch="b")
+    assert advice.guess_memory_mb is None
+    assert [128 < (kind.guess_memory_mb or 0) < 900_000 for kind in advice.kinds] == [True, False]
+
+
 def test_why_does_not_pass_off_what_was_seen_of_a_run_as_its_peak(busy_pool):
     pool = busy_pool(nodes=1)
     pool.submit(Program(memory_mb=lambda age_s: 38 if age_s < 100 else 150))

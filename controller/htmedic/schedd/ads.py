@@ -22,7 +22,7 @@ from htmedic.schedd.mailing import FOR_MAIL, mail_wish
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.raise_marks import RAISED_FROM, was_raised_in_this_hold
 from htmedic.schedd.steering import avoided_nodes
-from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, integer, moment, text, value
+from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, integer, moment, text, value, wording
 
 RESUBMIT_OF = "HTMedicResubmitOf"
 INERT = "HTMedicInert"  # true of a copy that htmedic has not yet started
@@ -93,7 +93,7 @@ def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY,
         integer(ad, "NumHolds"),
         code,
         integer(ad, "HoldReasonSubCode") if held else None,
-        text(ad, "HoldReason") if held else text(ad, "RemoveReason") if status == REMOVED else None,
+        wording(ad, "HoldReason") if held else wording(ad, "RemoveReason") if status == REMOVED else None,
         integer(ad, "ExitCode") if exited and not signalled else None,
         (integer(ad, "ExitSignal") or 0) if signalled else None,
         dag_id,
@@ -127,7 +127,7 @@ def _parents(ad: ClassAd) -> str | None:
 
 
 def _eviction(ad: ClassAd) -> tuple[int | None, str | None, int | None]:
-    return integer(ad, "VacateReasonCode"), text(ad, "VacateReason"), moment(ad, "JobCoolDownExpiration")
+    return integer(ad, "VacateReasonCode"), wording(ad, "VacateReason"), moment(ad, "JobCoolDownExpiration")
 
 
 def _owner(claimed: str | None, user: str | None, domain: str | None) -> str | None:

@@ -32,6 +32,17 @@ def text(ad: ClassAd, name: str) -> str | None:
     return found[:_LONGEST_TEXT] if type(found) is str else None
 
 
+def wording(ad: ClassAd, name: str) -> str | None:
+    """A text that is only shown, so that a byte which is not UTF-8 need not cost the rest."""
+    try:
+        ad.get(name)
+    except UnicodeDecodeError as error:
+        return error.object[:_LONGEST_TEXT].decode(errors="replace")
+    except BINDINGS_FAULTS:
+        return None
+    return text(ad, name)
+
+
 def moment(ad: ClassAd, name: str) -> int | None:
     """Only a literal. An expression such as `time()` would be another moment at each reading."""
     try:

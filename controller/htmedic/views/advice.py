@@ -225,16 +225,22 @@ def _kind_advice(kind: _Kind) -> KindAdvice:
 def _figures(kinds: Sequence[_Kind]) -> dict[str, object]:
     """The fields of `Advised`."""
     advised = _for_all(kinds)
-    guessed = any(kind.need.guess_memory_mb for kind in kinds)
-    to_try = (kind.need.memory_mb or kind.need.guess_memory_mb or kind.asked.memory_mb for kind in kinds)
     return {f"request_{name}": advised.get(name) for name in Requests._fields} | {
-        "guess_memory_mb": _largest(to_try) if guessed else None,
+        "guess_memory_mb": _guess_mb(kinds),
         "lines": list(_lines(advised).values()),
         "jobs": sum(kind.jobs for kind in kinds),
         "asked": Resources(
             **{name: _largest(getattr(kind.asked, name) for kind in kinds) for name in Requests._fields}
         ),
     }
+
+
+def _guess_mb(kinds: Sequence[_Kind]) -> int | None:
+    """None if a kind of which nothing is known asks for more. That request may be needed, or may fit no slot."""
+    to_try = [kind.need.memory_mb or kind.need.guess_memory_mb for kind in kinds]
+    untried = _largest(kind.asked.memory_mb for kind, amount in zip(kinds, to_try, strict=True) if not amount)
+    guess_mb = _largest(to_try) if any(kind.need.guess_memory_mb for kind in kinds) else None
+    return guess_mb if (guess_mb or 0) >= (untried or 0) else None
 
 
 def _for_all(kinds: Sequence[_Kind]) -> dict[str, int]:
