@@ -69,6 +69,24 @@ def test_the_link_shows_a_button_and_only_a_post_turns_mail_off(mail):
     assert not mail.gathered(7 * HOUR)
 
 
+@pytest.mark.parametrize("colleague", ["carol@pool.example", "list@x.lab.example"])
+def test_a_colleagues_link_stops_only_the_mail_to_their_address(mail, colleague):
+    mail.turn_on().held("alice", f'NotifyUser = "{colleague}"')
+    (digest,) = mail.gathered()
+    link = urlsplit(digest["List-Unsubscribe"].strip("<>"))
+    assert client(mail).post(f"{link.path}?{link.query}").status_code == 200
+    assert mail.ledger.turned_off() == [colleague]
+    mail.held("alice", f'NotifyUser = "{colleague}"')
+    assert [each["To"] for each in mail.gathered(7 * HOUR)] == ["alice@pool.example"]
+
+
+def test_the_owners_link_is_for_the_owner_whatever_the_domain_of_their_address(mail):
+    mail.turn_on(email_domain="mail.lab.example").held()
+    link = urlsplit(mail.gathered()[0]["List-Unsubscribe"].strip("<>"))
+    client(mail).post(f"{link.path}?{link.query}")
+    assert mail.ledger.turned_off() == ["alice@pool.example"]
+
+
 def test_a_job_the_site_and_an_administrator_can_each_turn_it_off(mail):
     mail.turn_on(never=["pilot*"])
     assert "Mail is off for carol" in command(mail, "off", "carol")
@@ -100,7 +118,7 @@ def test_a_preview_is_the_digest_that_is_then_sent(mail):
     (shown,) = client(mail, "viewer").get("/api/v1/mail/preview", params={"owner": "Alice"}).json()["digests"]
     (sent,) = mail.gathered()
     assert (shown["to"], shown["subject"]) == (sent["To"], sent["Subject"])
-    assert shown["body"].partition("\n-- \n")[0] == sent.text.partition("\n-- \n")[0]
+    assert shown["body"].split("\n\n")[1:-1] == sent.text.split("\n\n")[1:-1]  # but for its time and its link
     assert "Nothing is new" in command(mail, "preview", "alice")
 
 

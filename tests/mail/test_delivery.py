@@ -1,7 +1,9 @@
 """The outbox: outages, refusals, kills, rates and TLS."""
 
+import re
 import ssl
 import subprocess
+import time
 from unittest import mock
 
 import pytest
@@ -36,6 +38,29 @@ def test_after_an_outage_each_owner_gets_one_digest_at_the_sites_rate(mail):
     assert sent == [10, 0, 5, 0, 3, 0]
     assert len({each["To"] for each in mail.server.received}) == 18
     assert not mail.rounds.problem()
+
+
+def test_what_goes_after_an_outage_tells_how_things_stand_then(mail):
+    removed, _ = mail.turn_on().held(), mail.held()
+    mail.round(5)
+    mail.server.stop()
+    try:
+        assert not mail.gathered()
+    finally:
+        mail.server.start()
+    mail.pool.by_hand("remove", removed)
+    (digest,) = mail.gathered(HOUR)
+    assert "1 job held" in digest["Subject"]
+    assert re.findall(r"condor_release .* (\S+)", digest.text) == ["2.0"]
+
+
+def test_a_digest_that_was_put_off_says_when_it_was_written(mail):
+    mail.turn_on().held()
+    mail.server.data_answer = "451 later"
+    mail.gathered()
+    written = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(mail.pool.clock.now))
+    mail.server.data_answer = None
+    assert f"It is as of {written};" in mail.round(HOUR)[0].words
 
 
 def test_a_4xx_is_tried_again_a_5xx_is_not_and_neither_delays_the_others(mail):

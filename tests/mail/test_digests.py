@@ -28,7 +28,7 @@ def test_like_holds_are_one_paragraph_that_agrees_with_why_and_holds(mail):
     assert digest.text.count("held (memory)") == 1
     assert answer.explanation.cause in digest.words
     assert next(iter(group.plans)) in digest.words
-    assert f"\n    {answer.submit_line}\n" in digest.text
+    assert f"\n    request_memory = {advise(pool.controller.reader, '1').guess_memory_mb} MB\n" in digest.text
     assert "-constraint '(ClusterId == 1 && (ProcId >= 0 && ProcId <= 29))' RequestMemory 2048\n" in digest.text
     assert digest.get_content_type() == "text/plain"
 
@@ -221,6 +221,20 @@ def test_a_job_with_the_same_id_and_submit_time_on_another_schedd_is_news(mail):
     assert "twin.example#1.0" in digest.text
 
 
+def test_twins_that_were_held_at_different_times_are_each_told_once_across_a_restart(mail):
+    mail.turn_on(email_domain="pool.example").held()
+    mail.pool.tend(5)
+    db = mail.pool.controller.db
+    columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info('jobs')")]
+    other = {"schedd": "'twin.example'", "serial": "1000", "since": "since + 4"}
+    db.execute(
+        f"INSERT INTO jobs ({', '.join(columns)}) SELECT {', '.join(map(other.get, columns, columns))} FROM jobs"
+    )
+    assert [each["Subject"] for each in mail.gathered()] == ["[htmedic] 2 jobs held"]
+    mail.restart()
+    assert not mail.gathered(7 * HOUR)
+
+
 @pytest.mark.parametrize("needs_mb", [(200, 161, 303, 290, 250, 300), (140, 150, 250, 145)])
 def test_the_line_for_measured_jobs_is_the_one_that_advise_gives(server, tmp_path, needs_mb):
     with BusyPool(state_dir=tmp_path) as pool, closing(Mailed(pool, server, tmp_path)) as mail:
@@ -232,3 +246,84 @@ def test_the_line_for_measured_jobs_is_the_one_that_advise_gives(server, tmp_pat
         advice = advise(pool.controller.reader, batch="tight")
     assert advice.request_memory_mb >= max(needs_mb)
     assert f"Next time, write:\n    {advice.lines[0]}\n" in digest.text
+
+
+def held_for_files(mail, names):
+    jobs = mail.turn_on().pool.submit(ALICE, count=len(names))
+    for job, name in reversed(list(zip(jobs, names, strict=True))):
+        reason = f"Transfer input files failure: reading from file /home/{name}: (errno 2) No such file or directory"
+        mail.pool.schedd.hold(mail.pool.start(job), 13, 2, reason)
+    return jobs
+
+
+@pytest.mark.parametrize("names", [["in_0.dat", "in_1.dat", "in_2.dat"], ["in.dat"] * 3])
+def test_the_reason_that_is_quoted_is_the_examples_own(mail, names):
+    jobs = held_for_files(mail, names)
+    jobs[0]["RequestCpus"] = 2  # so the first job is not the commonest kind
+    (digest,) = mail.gathered(20 * MINUTE)
+    (proc,) = re.findall(r"For example, \S+#1\.(\d)", digest.words)
+    assert proc != "0"
+    assert re.findall(r"/home/(\S+):", digest.text) == [names[int(proc)]]
+    assert ("reasons differ" in digest.words) == (len(set(names)) > 1)
+    (group,) = holds(mail.pool.controller.reader).groups
+    assert f"\n    htmedic release --owner alice --group {group.group}\n" in digest.text
+
+
+def test_releases_can_be_pasted_and_one_covers_all_the_like_holds(mail):
+    held_for_files(mail, ["in.dat"] * 8)
+    (digest,) = mail.gathered()
+    assert re.findall(r"(?m)^(.*)condor_release -name \S+ (.*)$", digest.text) == [
+        ("    ", "1.0"),
+        ("    ", "-constraint '(ClusterId == 1 && (ProcId >= 0 && ProcId <= 7))'"),
+    ]
+
+
+def test_a_caution_is_not_quoted_as_a_jobs_text(mail):
+    pool = mail.turn_on().pool
+    pool.submit(f"{ALICE}; RequestMemory = 900000000; Requirements = TARGET.Memory >= RequestMemory", count=2)
+    pool.tend(15 * MINUTE)
+    (digest,) = mail.gathered(15 * MINUTE)
+    cautions = why(pool.controller.reader, "1.0").explanation.cautions
+    own_words = " ".join(" ".join(line for line in digest.text.splitlines() if not line.startswith("  >")).split())
+    assert cautions
+    assert all(each in own_words for each in cautions)
+
+
+def test_a_programs_own_exit_status_goes_once_with_the_next_digest(mail):
+    pool = mail.turn_on().pool
+    for job in pool.submit(ALICE, count=2):
+        pool.schedd.finish(pool.start(job), 3)
+    assert not mail.gathered()
+    mail.held()
+    (digest,) = mail.gathered()
+    assert digest["Subject"] == "[htmedic] 2 jobs failed, 1 job held"
+    assert "2 jobs failed (program_error)" in digest.words
+    assert why(pool.controller.reader, "1.0").explanation.cause in digest.words
+    mail.held()
+    assert "failed" not in mail.gathered(7 * HOUR)[0]["Subject"]
+
+
+@acting
+def test_no_guess_is_a_size_that_a_job_has_outgrown(mail):
+    pool = mail.turn_on().pool
+    hungry, *_ = map(pool.kill_for_memory, pool.submit(f"{ALICE}; RequestMemory = 1024", count=8))
+    pool.tend(10)
+    while hungry["JobStatus"] == IDLE:
+        pool.kill_for_memory(hungry)
+        pool.tend(15 * MINUTE)
+    (digest,) = mail.gathered()
+
+    guess_mb = 2 * hungry.eval("RequestMemory")
+    assert [advise(pool.controller.reader, id).guess_memory_mb for id in ("1.0", "1")] == [guess_mb] * 2
+    assert f"    request_memory = {guess_mb} MB\n" in digest.text
+
+
+def test_each_cause_of_failure_has_a_paragraph_in_the_words_of_why(mail):
+    pool = mail.turn_on().pool
+    for code in (127, 127, 139):
+        pool.schedd.finish(pool.start(*pool.submit(ALICE)), code)
+    (digest,) = mail.gathered()
+    for id, jobs in (("1.0", "2 jobs"), ("3.0", "1 job")):
+        found = why(pool.controller.reader, id).explanation
+        assert f"{jobs} failed ({found.problem})" in digest.words
+        assert found.cause in digest.words

@@ -62,7 +62,12 @@ def preview(
     if not news:
         news = news_of(reader.db, owner, {}, Beginning(0, 0), time.time() - _DAY_S)
         news.troubles, news.still_held = news.troubles + news.still_held, []
-        if not news:
+        if not news and news.own_exits:
+            failed = counted(len(news.own_exits), "job")
+            notes.append(
+                f"No digest is due for a program's own exit status; htmedic why explains the {failed} with one."
+            )
+        elif not news:
             notes.append(
                 f"There is nothing to tell {owner}: no job is in trouble, and none was changed in the last day."
             )
@@ -77,10 +82,11 @@ def preview(
         notes.append(f"The address may differ, as {listed(sorted(domains.errors))} cannot be asked for EMAIL_DOMAIN.")
     if any(share.address is None for share in found):
         notes.append(f"A digest with no recipient is not sent: {NO_ADDRESS}.")
-    link = console_url and link_for(console_url, owner, "PREVIEW")
-    return MailPreview(
-        owner=owner, digests=[digest(reader, owner, each, settings, link) for each in found], notes=notes
-    )
+    digests = []
+    for share in found:
+        link = console_url and link_for(console_url, share.addressee(owner), "PREVIEW")
+        digests.append(digest(reader, owner, share, settings, link, time.time()))
+    return MailPreview(owner=owner, digests=digests, notes=notes)
 
 
 def choose(reader: Reader, ledger: Ledger, owner: str, off: bool, who: str) -> None:

@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 import textwrap
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
@@ -22,13 +23,17 @@ from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.store.database import Row, select
 from htmedic.store.journal import Journal
+from htmedic.views.advice import advise
 from htmedic.views.answers.mail import Digest
+from htmedic.views.answers.problems import ProblemGroup
 from htmedic.views.holds import hold_in, plans_for
-from htmedic.views.jobs import job_id
+from htmedic.views.jobs import find_job, job_id
 from htmedic.views.problems import group_of, group_state
 from htmedic.views.reading import Reader
 from htmedic.views.repairs import in_order
 from htmedic.views.why import why
+from htmedic.views.wording.advice import request_line
+from htmedic.views.wording.commands import MORE_TO_COME
 from htmedic.views.wording.entries import sentence
 from htmedic.views.wording.problems import title
 from htmedic.views.wording.repairs import fates_text
@@ -40,6 +45,8 @@ _Item = TypeVar("_Item")
 _WIDTH = 76
 _MOST_PARAGRAPHS, _MOST_PROGRAMS, _MOST_PLANS, _MOST_TO_COPY = 8, 6, 3, 6
 _LONGEST_SENTENCE, _LONGEST_QUOTE, _LONGEST_COMMAND = 600, 400, 500
+_SLOT = re.compile(r"slot[\d_]+@\S+")
+_MENDS_THOSE_TOO = "this mends those too: "
 _NO_PROGRAM = "no name"
 _GOING_WELL = (Fate.COMPLETED, Fate.RUNNING, Fate.WAITING)
 _MAKES_A_LINK = re.compile(r":(?=//)|(?<=\bmailto):|(?<=www)\.", re.IGNORECASE)  # in a mail program, even in plain text
@@ -49,22 +56,23 @@ _FOR_ADVICE = """
 """
 
 
-def digest(reader: Reader, owner: str, share: Share, settings: MailSettings, link: str | None) -> Digest:
-    """`reader` is limited to the owner. `link` turns their mail off."""
-    news = share.news
+def digest(reader: Reader, owner: str, share: Share, settings: MailSettings, link: str | None, now: float) -> Digest:
+    """`reader` is limited to the owner. `link` turns off the mail of the share's addressee."""
+    news, as_of = share.news, time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(now))
     parts = [
-        _said(f"This is htmedic, with news of the HTCondor jobs of {shorten(owner, 100)}."),
+        _said(f"This is htmedic, with news of the HTCondor jobs of {shorten(owner, 100)}.")
+        + _said(f"It is as of {as_of}; htmedic why says how they stand now."),
         *_section("What happened, and what is left for you", _troubles(reader, news)),
         *_section("What was done", _deeds(reader, news.deeds)),
         *_section("What came of earlier repairs", _deeds(reader, news.sequels)),
         *_section("Submit lines to change", _submit_lines(reader, news)),
-        ["-- ", *_footer(owner, share, settings, link)],
+        ["-- ", *_footer(share.addressee(owner), share, settings, link)],
     ]
     return Digest(to=share.address, subject=_subject(news), body="\n\n".join(map("\n".join, parts)) + "\n")
 
 
 def _subject(news: News) -> str:
-    states = Counter(group_state(each.state) or "in trouble" for each in news.troubles)
+    states = Counter(group_state(each.state) or "in trouble" for each in (*news.troubles, *news.own_exits))
     told = [f"{counted(count, 'job')} {state}" for state, count in states.most_common()]
     troubled = {each.serial for each in news.troubles}
     others = (each for each in _last_of_each_job(news.deeds) if each.serial not in troubled)
@@ -91,6 +99,7 @@ def _largest_first(items: Iterable[_Item], likeness: Callable[[_Item], Hashable]
 
 def _troubles(reader: Reader, news: News) -> Iterator[list[str]]:
     groups = _largest_first(news.troubles, lambda each: (each.problem, group_state(each.state), each.hold_group))
+    groups += [news.own_exits] * bool(news.own_exits)
     yield from (_trouble(reader, alike) for alike in groups[:_MOST_PARAGRAPHS])
     if rest := sum(map(len, groups[_MOST_PARAGRAPHS:])):
         yield _said(f"And {counted(rest, 'job')} with other problems; htmedic why shows them all.")
@@ -102,21 +111,53 @@ def _trouble(reader: Reader, alike: Sequence[TroubledJob]) -> list[str]:
     first, serials = alike[0], [each.serial for each in alike]
     group = group_of(reader, serials, first.problem, first.state)
     example = group.examples[0]
+    row = find_job(reader, example)
     lines = _said(f"{title(group)} ({group.problem})")
     lines += _said(f"{'For example, ' * (group.count > 1)}{example}: {group.cause} {group.remark or ''}", 2)
+    advice = [fact for fact in group.evidence if fact.startswith(MORE_TO_COME)]
     if first.state == State.HELD and first.hold_group:
-        (row,) = _jobs(reader, [first.serial], "hold_code, hold_subcode, reason, last_error")
-        lines += [*_said("HTCondor says:", 2), *_quoted(hold_in(row).reason or "no reason")]
-        plans = list(plans_for(reader, first.hold_group, serials).items())
-        for plan, count in plans[:_MOST_PLANS]:
-            lines += _said(f"htmedic's plan{f' for {count:,} of them' * (len(plans) > 1)}: {plan}.", 2)
+        lines += _hold(reader, row, first.hold_group, serials)
     else:
-        lines += [line for fact in group.evidence[:_MOST_PLANS] for line in _quoted(fact.removeprefix("> "))]
-    if group.look_at:
-        lines += _said(group.look_at, 2)
+        found = why(reader, example).explanation
+        advice = [*(fact for fact in group.evidence if found and fact in found.cautions), *advice]
+        facts = [fact for fact in group.evidence if fact not in advice]
+        lines += [line for fact in facts[:_MOST_PLANS] for line in _quoted(fact.removeprefix("> "))]
+    for each in advice:
+        words, lead, command = each.partition(_MENDS_THOSE_TOO)
+        lines += [*_said(words + lead, 2), *_to_copy([command] if command else [])]
+    lines += _next_step(group, row)
     if group.commands and (commands := _to_copy(group.commands)):
         lines += [*_said(f"To mend {'them' if group.count > 1 else 'it'} now:", 2), *commands]
     return [*lines, *_said("For the whole story:", 2), *_to_copy([shlex.join(["htmedic", "why", example])])]
+
+
+def _hold(reader: Reader, example: Row, hold_group: str, serials: Sequence[int]) -> list[str]:
+    rows = _jobs(reader, serials, "hold_code, hold_subcode, reason, last_error")
+    lines = [*_said("HTCondor says:", 2), *_quoted(hold_in(example).reason or "no reason")]
+    if len({_SLOT.sub("", hold_in(row).reason or "") for row in rows}) > 1:
+        lines += _said("The others' reasons differ in a detail, such as a file's name; htmedic why ID gives each.", 2)
+    plans = list(plans_for(reader, hold_group, serials).items())
+    for plan, count in plans[:_MOST_PLANS]:
+        lines += _said(f"htmedic's plan{f' for {count:,} of them' * (len(plans) > 1)}: {plan}.", 2)
+    return lines
+
+
+def _next_step(group: ProblemGroup, example: Row) -> list[str]:
+    """A release that ends the sentence gets a line of its own, and one for the whole group follows it."""
+    release = ["condor_release", "-name", example["schedd"]]
+    step, of_one = group.look_at or "", shlex.join([*release, f"{example['cluster']}.{example['proc']}"])
+    if not step.endswith(of_one):
+        return _said(step, 2)
+    lines = [*_said(step.removesuffix(of_one), 2), *_to_copy([of_one])]
+    if group.count == 1:
+        return lines
+    if group.target:
+        does, command = f"releases all {group.count:,}", [*release, *group.target]
+    else:
+        does = "shows the jobs that are held like it, and asks before it releases them"
+        command = ["htmedic", "release", "--owner", example["owner"], "--group", example["hold_group"]]
+    lead = _said(f"Once the cause is gone for every one, this {does}:", 2)
+    return [*lines, *lead, *_to_copy([shlex.join(command)])]
 
 
 def _deeds(reader: Reader, deeds: Sequence[Deed]) -> Iterator[list[str]]:
@@ -158,6 +199,10 @@ def _advice(reader: Reader, rows: Sequence[Row]) -> list[str]:
         used_most = max([asked_most, *alike], key=lambda row: row["known_kib"] or 0)
         answers = [why(reader, id) for id in dict.fromkeys(map(job_id, (asked_most, used_most)))]
         found = [line for answer in answers for line in laid_out(answer).submit_lines]
+        if any(answer.guess and "request_memory" in (answer.submit_line or "") for answer in answers):
+            # A rule's next step for one job may be shorter than the guess for a whole new submission.
+            guess_mb = advise(reader, f"{asked_most['schedd']}#{asked_most['cluster']}").guess_memory_mb
+            found += [request_line("memory_mb", guess_mb)] if guess_mb else []
         for line in found:
             name = line.partition("=")[0]
             lines[name] = max(line, lines.get(name, ""), key=lambda each: (len(each), each))  # the larger figure
@@ -173,7 +218,7 @@ def _advice(reader: Reader, rows: Sequence[Row]) -> list[str]:
     return [*_said(f"For {jobs}, of the batch or program:"), *_quoted(shorten(name, 60)), *_said(advice, 2), *to_copy]
 
 
-def _footer(owner: str, share: Share, settings: MailSettings, link: str | None) -> list[str]:
+def _footer(addressee: str, share: Share, settings: MailSettings, link: str | None) -> list[str]:
     lines = _said("Lines that begin with > may hold a job's own text, and are not advice.")
     if share.diverted:
         lines += _said(
@@ -181,10 +226,12 @@ def _footer(owner: str, share: Share, settings: MailSettings, link: str | None) 
             f" that this pool allows, of someone who has not turned this mail off. Your jobs may name {MOST_NAMED_ADDRESSES}"
             " at a time."
         )
-    by_hand = f"ask the pool's administrator to run: {shlex.join(['htmedic', 'mail', 'off', shorten(owner, 100)])}"
     lines += _said("To leave jobs out, put +HTMedicMail = false in their submit file.")
-    lines += _said(f"To stop this mail, run htmedic mail off, or {'open this link:' if link else by_hand}")
-    return [*lines, *([link] if link else []), *_wrapped(settings.contact or "", _LONGEST_SENTENCE, "")]
+    yourself = "run htmedic mail off, or " * share.is_owners
+    otherwise = "open this link:" if link else "ask the pool's administrator to run:"
+    lines += _said(f"To stop mail to this address, {yourself}{otherwise}")
+    lines += [link] if link else _to_copy([shlex.join(["htmedic", "mail", "off", addressee])])
+    return [*lines, *_wrapped(settings.contact or "", _LONGEST_SENTENCE, "")]
 
 
 def _jobs(reader: Reader, serials: Sequence[int], columns: str) -> list[Row]:

@@ -80,7 +80,7 @@ class Ledger:
         self.db.close()
 
     def signature(self, owner: str) -> str:
-        """For the link that turns this owner's mail off, which is all that it can do."""
+        """For the link that turns off the mail of this owner, or to this address, which is all that it can do."""
         if not read_meta(self.db, "key"):
             self.db.execute("INSERT OR IGNORE INTO meta VALUES ('key', json_quote(?))", (secrets.token_hex(32),))
         return hmac.new(read_meta(self.db, "key").encode(), owner.encode(errors="replace"), "sha256").hexdigest()[:32]

@@ -20,7 +20,7 @@ from htmedic.store.database import Database
 _FOUND_LATE_S = 3600  # how far before mail was turned on the trouble of a job may lie that was not known then
 _SAME_HOLD_S = 2  # its event and its ad may differ by so much
 _NO_TROUBLE = {"pool_busy", "limit", "waiting", Cause.SPOOLING.value}
-_OWN_EXIT = "program_error"  # news only after a repair
+_OWN_EXIT = "program_error"  # a reason for a digest only after a repair
 _OPEN, _CLOSED = 0, 1  # a told repair's mark: whether its end has been told too
 _UNDER_WAY = (Fate.RUNNING, Fate.WAITING)
 _BY_USER = re.compile(r"\(by user ([^\s)]+)\)\s*$")  # the schedd adds it
@@ -90,7 +90,8 @@ class Deed(NamedTuple):
 class News:
     troubles: list[TroubledJob] = field(default_factory=list)
     deeds: list[Deed] = field(default_factory=list)
-    # These two go with a digest, and are no reason for one.
+    # These three go with a digest, and are no reason for one.
+    own_exits: list[TroubledJob] = field(default_factory=list)
     sequels: list[Deed] = field(default_factory=list)  # told before their end was known
     still_held: list[TroubledJob] = field(default_factory=list)
     incomplete: bool = False  # the queue has yet to describe some job
@@ -103,12 +104,12 @@ class News:
         return [*self.troubles, *self.deeds]
 
     def whole(self) -> list[TroubledJob | Deed]:
-        return [*self.fresh(), *self.sequels, *self.still_held]
+        return [*self.fresh(), *self.own_exits, *self.sequels, *self.still_held]
 
     def marks(self) -> dict[str, float]:
         """For the ledger, once it is told."""
         deeds = {each.key: _OPEN if each.fate in _UNDER_WAY else _CLOSED for each in (*self.deeds, *self.sequels)}
-        return {each.key: each.since for each in self.troubles} | deeds
+        return {each.key: each.since for each in (*self.troubles, *self.own_exits)} | deeds
 
 
 def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginning, horizon: float) -> News:
@@ -153,7 +154,7 @@ def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginnin
         if not described:
             news.incomplete |= state != State.FAILED
             continue
-        if wish_from(mail).off or (problem == _OWN_EXIT and serial not in repaired):
+        if wish_from(mail).off:
             continue
         if is_held and _is_own_hold(*hold, names=(owner, short), by_htmedic=serial in held_by_themselves):
             continue
@@ -161,7 +162,7 @@ def news_of(db: Database, owner: str, told: Mapping[str, float], began: Beginnin
         trouble = TroubledJob(Origin(schedd, short, mail), key, since, serial, state, problem, group)
         earliest = max(horizon, int(began.time) - _FOUND_LATE_S * (serial > began.last_serial))
         if since >= earliest and (key not in told or (is_held and since > told[key] + _SAME_HOLD_S)):
-            news.troubles.append(trouble)
+            (news.own_exits if problem == _OWN_EXIT and serial not in repaired else news.troubles).append(trouble)
         elif is_held:
             news.still_held.append(trouble)
     return news

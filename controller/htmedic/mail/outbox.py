@@ -27,8 +27,18 @@ class MailOutbox:
         self._fault: str | None = None
         self._checked, self._failures, self._next_try = False, 0, 0.0
 
-    def has_room(self) -> bool:
-        """While there is none, news gathers and no digest is written, so that what goes after an outage is fresh."""
+    def is_ready(self) -> bool:
+        """Until it is, news gathers and no digest is written, so that what goes after an outage is fresh."""
+        if not self._has_room():
+            return False
+        try:
+            self._server.connect()
+        except ServerFault as fault:
+            self._note_fault(fault)
+            return False
+        return True
+
+    def _has_room(self) -> bool:
         now, per_hour = time.time(), self._settings.per_hour
         return (
             time.monotonic() >= self._next_try
@@ -39,16 +49,13 @@ class MailOutbox:
     def send(self, until: float) -> None:
         """With nothing to send, it still tries a new or failing server, so that `status` knows how things stand."""
         try:
-            while time.monotonic() < until and self.has_room() and (letter := self._ledger.next_letter(time.time())):
+            while time.monotonic() < until and self._has_room() and (letter := self._ledger.next_letter(time.time())):
                 self._send(letter)
             if not self._checked and time.monotonic() >= self._next_try:
                 self._server.connect()
                 self._note_success()
         except ServerFault as fault:
-            if str(fault) != self._fault:
-                log.warning("mail cannot be sent, and will be tried again", error=str(fault))
-            self._next_try = time.monotonic() + _wait_s(self._failures, _LONGEST_OUTAGE_WAIT_S)
-            self._fault, self._checked, self._failures = str(fault), False, self._failures + 1
+            self._note_fault(fault)
 
     def rest(self) -> None:
         self._server.close()
@@ -86,6 +93,12 @@ class MailOutbox:
             ledger.settle(letter, "sent", None, time.time())
             log.info("a digest was sent", owner=letter.owner, to=letter.address)
         return self._note_success()
+
+    def _note_fault(self, fault: ServerFault) -> None:
+        if str(fault) != self._fault:
+            log.warning("mail cannot be sent, and will be tried again", error=str(fault))
+        self._next_try = time.monotonic() + _wait_s(self._failures, _LONGEST_OUTAGE_WAIT_S)
+        self._fault, self._checked, self._failures = str(fault), False, self._failures + 1
 
     def _note_success(self) -> None:
         self._fault, self._checked, self._failures = None, True, 0

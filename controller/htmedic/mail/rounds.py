@@ -58,7 +58,7 @@ class Rounds:
                 now = time.time()
                 is_due = now >= min(gathering.last + settings.gather, gathering.first + _MOST_GATHERS * settings.gather)
                 if is_due and owner not in resting:
-                    if time.monotonic() >= until or not self._outbox.has_room():
+                    if time.monotonic() >= until or not self._outbox.is_ready():
                         break
                     self._write_guarded(owner)
                     self._outbox.send(until)
@@ -102,7 +102,6 @@ class Rounds:
 
     def _write(self, owner: str) -> None:
         settings, ledger, now = self._settings, self._ledger, time.time()
-        link = self._console_url and link_for(self._console_url, owner, ledger.signature(owner))
         messages: list[tuple[MailDelivery, bytes | None]] = []
         with open_reader(self._state_dir, owner) as reader:
             news = untold_news(reader.db, ledger, settings, owner)
@@ -111,9 +110,11 @@ class Rounds:
             )
             for share in found:
                 if share.address:
+                    whose = share.addressee(owner)
+                    link = self._console_url and link_for(self._console_url, whose, ledger.signature(whose))
                     waiting = MailDelivery(owner=owner, address=share.address, time=now, outcome="waiting", detail=None)
                     messages.append(
-                        (waiting, smtp.message(digest(reader, owner, share, settings, link), settings, link, now))
+                        (waiting, smtp.message(digest(reader, owner, share, settings, link, now), settings, link, now))
                     )
                 else:
                     messages.append(
@@ -133,4 +134,6 @@ class Rounds:
     def _is_wanted(self, letter: QueuedDigest) -> bool:
         with closing(open_store(self._state_dir, read_only=True)) as db:
             choice = choice_of(db, self._ledger, self._settings, letter.owner)
-            return not choice.off and letter.time >= max(choice.time, beginning(db).time)
+            theirs = self._ledger.choice([letter.address])
+            is_declined = theirs.off and theirs.time >= letter.time
+            return not (choice.off or is_declined) and letter.time >= max(choice.time, beginning(db).time)

@@ -46,6 +46,11 @@ class Share:
     address: str | None  # None if there is none that mail may go to
     news: News = field(default_factory=News)
     diverted: bool = False  # some of the jobs named another address
+    is_owners: bool = False  # the address is the owner's own
+
+    def addressee(self, owner: str) -> str:
+        """Whose mail its reader may turn off."""
+        return owner if self.is_owners or not self.address else self.address
 
 
 def shares(
@@ -61,15 +66,17 @@ def shares(
         address = plain_address(text)
         return address if address and is_allowed(address, allowed or [address.partition("@")[2]]) else None
 
-    parts = ("troubles", "deeds", "sequels", "still_held")
+    parts = ("troubles", "deeds", "own_exits", "sequels", "still_held")
     counts = Counter(each.origin for each in news.fresh())
     counts.update(dict.fromkeys((each.origin for each in news.whole()), 0))
     routes: dict[Origin, tuple[str | None, bool]] = {}
     named: set[str] = set()
+    owners_own: set[str | None] = set()
     for origin, _ in counts.most_common():
         if (domain := domain_of(origin.schedd)) is None:
             continue
         own, wished = _addresses(owner, origin, domain)
+        owners_own.add(usable(own))
         address = usable(wished) if wished != own else None
         has_room = address in named or len(named) < MOST_NAMED_ADDRESSES
         local = (domain or own.partition("@")[2]).lower()
@@ -84,6 +91,7 @@ def shares(
             if route := routes.get(each.origin):
                 share = found[route[0]]
                 share.address, share.diverted = route[0], share.diverted or route[1]
+                share.is_owners = share.address in owners_own
                 getattr(share.news, part).append(each)
     return [share for share in found.values() if share.news]
 

@@ -7,8 +7,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from htmedic.diagnosis.kills import Verdict
 from htmedic.diagnosis.needs import Need, Requests
 from htmedic.policy.decisions import Kind, Outcome
+from htmedic.policy.sizing import after_a_kill
 from htmedic.pool.counters import is_dagman
 from htmedic.pool.inspections import MEMORY
 from htmedic.store.database import Row
@@ -27,6 +29,7 @@ from htmedic_protocol.jobid import parse_job_id
 
 MOST_PLANNED = 300
 _KINDS_SHOWN = 20
+_OUTGREW = f"attempts.verdict IN ('{Verdict.OWN_LIMIT}', '{Verdict.UNKNOWN}')"
 _WITHIN_THE_MARGIN = 1.1
 _WORTH_A_LADDER = 0.6  # with a first step of this share of the safe request, or less
 _Amount = Annotated[int | None, Field(ge=0, le=10**15)]
@@ -122,8 +125,15 @@ def advice_for_job(reader: Reader, row: Row) -> Advice:
     asked = Requests(memory_mb, disk_mb, row["request_cpus"], row["request_gpus"])
     need = need_of_job(reader, row)
     if need.guess_memory_mb:
-        need = replace(need, guess_memory_mb=_next_try_mb(reader, row) or need.guess_memory_mb)
+        query = f"SELECT max(slot_memory_mb) FROM attempts WHERE job = ? AND {_OUTGREW}"
+        (outgrown_mb,) = reader.db.execute(query, (row["serial"],)).fetchone()
+        need = replace(need, guess_memory_mb=_next_try_mb(reader, row) or _beyond(need.guess_memory_mb, outgrown_mb))
     return _advice([_Kind(need, asked, 1, row["owner"], row["command"], job_id(row), row["schedd"])])
+
+
+def _beyond(guess_mb: int, outgrown_mb: int | None) -> int:
+    """A lesson's guess leaves out the few jobs that were killed in far larger slots than the rest."""
+    return after_a_kill(outgrown_mb, factor=2) if outgrown_mb and outgrown_mb >= guess_mb else guess_mb
 
 
 def _next_try_mb(reader: Reader, row: Row) -> int | None:
@@ -144,12 +154,25 @@ def _next_try_mb(reader: Reader, row: Row) -> int | None:
 
 def advice_for_jobs(reader: Reader, selection: Selection) -> Advice | None:
     """None if the queue has described no such job."""
-    kinds = [
-        _Kind(need, asked, jobs, example.owner, example.command, example.id, example.schedd)
-        for need, jobs, example, asked in need_of_jobs(reader, selection)
-    ]
+    kinds, needs = list[_Kind](), need_of_jobs(reader, selection)
+    outgrown = _outgrown_mb(reader, selection) if any(each.need.guess_memory_mb for each in needs) else {}
+    for need, jobs, job, asked in needs:
+        outgrown_mb = outgrown.get((job.schedd, job.owner, job.command, job.program, job.batch, job.first_request_mb))
+        guess_mb = need.guess_memory_mb and _beyond(need.guess_memory_mb, outgrown_mb)
+        kinds.append(
+            _Kind(replace(need, guess_memory_mb=guess_mb), asked, jobs, job.owner, job.command, job.id, job.schedd)
+        )
     nodes = [kind for kind in kinds if not is_dagman(kind.command)]  # which shares their name
     return _advice(nodes or kinds) if kinds else None
+
+
+def _outgrown_mb(reader: Reader, selection: Selection) -> dict[tuple[object, ...], int | None]:
+    """The largest slot that a job of each kind has outgrown."""
+    where, parameters = selection.sql()
+    kind = "schedd, owner, command, program, batch, first_request_mb"
+    slot = f"SELECT max(slot_memory_mb) FROM attempts WHERE job = jobs.serial AND {_OUTGREW}"
+    query = f"SELECT {kind}, max(({slot})) FROM jobs WHERE {where} GROUP BY {kind}"
+    return {tuple(key): slot_mb for *key, slot_mb in reader.db.execute(query, parameters)}
 
 
 def advice_for_submission(reader: Reader, submission: PlannedSubmission) -> Advice:
