@@ -35,7 +35,6 @@ def test_a_real_server_receives_one_digest_for_500_held_jobs_after_an_outage_and
         (digest,), (bobs,) = server.to("alice@pool.test"), server.to("lab@pool.test")
         assert (digest["Subject"], bobs["Subject"]) == ("[htmedic] 500 jobs held", "[htmedic] 1 job held")
         assert digest.text.count("held (memory)") == 1
-        advice = medic.get(f"advice?job={first.replace('#', '%23').rpartition('.')[0]}")
-        assert f"    request_memory = {advice['guess_memory_mb']} MB\n" in digest.text
+        assert f"    {medic.get('jobs/' + first.replace('#', '%23') + '/why')['submit_line']}\n" in digest.text
         assert len(digest.raw) < 4000
         assert "was sent" in medic.run("mail", "status", "alice").stdout
