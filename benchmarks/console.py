@@ -15,9 +15,9 @@ from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.fleet import nodes as fleet_nodes
-from benchmarks.fleet.__main__ import Fleet
-from benchmarks.fleet.shard import SLOTS
+from benchmarks.fleet import sweeps
+from benchmarks.fleet.rig import Fleet
+from benchmarks.fleet.shard import Load
 from benchmarks.measuring import family, percentile
 from htmedic.console.launch import ADDRESS_FILE
 from htmedic.console.tokens import Tokens
@@ -41,7 +41,7 @@ from htmedic.store.trends import add_point
 from htmedic_protocol.summary import Latest, pack
 from tests.support.waiting import wait_for
 
-BUDGET_S = 0.3
+BUDGET_S, SLOTS = 0.3, 50
 _WEEK_S, _DAY_S, _CLUSTER_SIZE, _OWNERS = 7 * 86400, 86400, 250, 200
 _STATES = {State.COMPLETED: 66, State.FAILED: 5, State.REMOVED: 2, State.IDLE: 23, State.HELD: 4}
 _HOLDS = [
@@ -119,10 +119,12 @@ def advice_for(job: Job) -> Order:
 def day_long_job(state_dir: Path, now: float) -> Changes:
     """With a sample every ten seconds, on a node that ran 49 others."""
     began, node = now - _DAY_S - 60, "old.example"
-    runs = [fleet_nodes.Run(f"slot1_{number}@{node}", "old0.example#1.0#1", began) for number in range(SLOTS)]
+    program = sweeps.Program(began, began)
+    runs = [sweeps.Run(f"slot1_{number}@{node}", "old0.example#1.0#1", began, program) for number in range(SLOTS)]
     with closing(HistoryWriter(state_dir / "history")) as writer:
-        for number, moment in enumerate(range(int(began), int(now) - 60, fleet_nodes.INTERVAL_S)):
-            writer.add(node, fleet_nodes.sweep_body(runs, number, moment * 1000), 0, moment)
+        for number, moment in enumerate(range(int(began), int(now) - 60, sweeps.INTERVAL_S)):
+            program.step(moment)
+            writer.add(node, sweeps.sweep_body(runs, number, moment * 1000), 0, moment)
         writer.commit()
     job, key = Job("old0.example", 1, 0, 1, int(began), State.COMPLETED, now, owner="user1"), runs[0].info.run
     job.attempts.append(Attempt(0, began, node, ended=now - 60, ending=Ending.COMPLETED, run=key))
@@ -200,7 +202,7 @@ def main() -> None:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-console-", dir="/var/tmp")))
         fill(folder / "state", max(50_000, arguments.jobs - arguments.nodes * SLOTS), arguments.nodes)
-        fleet = Fleet(folder, arguments.nodes, cleanup)
+        fleet = Fleet(folder, Load(arguments.nodes, SLOTS), cleanup)
         wait_for(
             lambda: sum(each["in_sync"] for each in (fleet.get("status") or {}).get("schedds", [])) == 20,
             "schedds",

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.fleet.nodes import INTERVAL_S, Run, sweep_body
+from benchmarks.fleet.sweeps import INTERVAL_S, Program, Run, sweep_body
 from benchmarks.measuring import percentile
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series
 from htmedic.store.rollup import roll_up
@@ -25,15 +25,17 @@ def size_bytes(folder: Path, kind: str) -> int:
 
 
 def main() -> None:
-    runs = [Run(f"slot1_{number}@node", f"ap#1.{number}#1", START) for number in range(JOBS)]
-    restless = {run.key for run in runs[::5]}
+    runs = [Run(f"slot1_{number}@node", f"ap#1.{number}#1", START, Program(START, START)) for number in range(JOBS)]
+    restless = {run.info.run for run in runs[::5]}
     end, rolled_hours = START + HOURS * SEGMENT_S, HOURS - RAW_HOURS
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with closing(HistoryWriter(folder)) as writer:
             for number, received in enumerate(range(START, end, INTERVAL_S)):
                 for run in runs if number % 30 == 0 else ():
-                    run.change_tree(new_processes=run.key in restless)
+                    run.program.change_tree(new_processes=run.info.run in restless)
+                for run in runs:
+                    run.program.step(received)
                 body = sweep_body(runs, number, received * 1000 + random.randrange(8))
                 for node in range(NODES):
                     writer.add(f"node{node}", body, 0, received)

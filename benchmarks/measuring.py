@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,20 @@ def cpu_s(pid: int) -> float:
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total
+
+
+def cpu_by_part_s(pid: int) -> Counter[str]:
+    """Of a controller. Its children that have ended are all schedds' workers."""
+    parts = Counter[str]()
+    controller, *children = family(pid)
+    times = controller.cpu_times()
+    parts["main thread"] = sum(next(each for each in controller.threads() if each.id == pid)[1:])
+    parts["other threads"] = times.user + times.system - parts["main thread"]
+    parts["schedd_worker"] = times.children_user + times.children_system
+    for child in children:
+        with suppress(psutil.NoSuchProcess, IndexError):
+            parts[child.cmdline()[-1]] += sum(child.cpu_times()[:4])
+    return parts
 
 
 def exact_cpu_s(pid: int) -> float:

@@ -1,4 +1,4 @@
-"""The real controller under a simulated fleet: 50 jobs a node, 20 schedds, rules acting, and the console in use.
+"""The real controller under a simulated fleet: 20 schedds, rules acting, and the console in use.
 
 The load comes from processes on the same machine, whose CPU time and memory are not counted. Each minute, roll-up is
 given a minute's worth of a past hour.
@@ -16,10 +16,10 @@ from contextlib import ExitStack, closing
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.fleet.nodes import INTERVAL_S, Run, sweep_body
-from benchmarks.fleet.rig import SCHEDDS, Fleet
-from benchmarks.fleet.shard import SLOTS, Report
-from benchmarks.measuring import cpu_s, percentile, resident_mib
+from benchmarks.fleet.rig import Fleet
+from benchmarks.fleet.shard import SCHEDDS, Load, Report
+from benchmarks.fleet.sweeps import INTERVAL_S, Program, Run, sweep_body
+from benchmarks.measuring import cpu_by_part_s, cpu_s, percentile, resident_mib
 from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, segment_path, segment_start
 from tests.support.waiting import wait_for
 
@@ -36,14 +36,17 @@ _PAGES = (
 )
 
 
-def past_hour(folder: Path, nodes: int) -> Path:
-    """A raw history file."""
+def past_hour(folder: Path, load: Load) -> Path:
+    """A raw history file, with as many samples as the fleet sends in a slice."""
     start = segment_start(time.time()) - 3 * SEGMENT_S
-    runs = [Run(f"slot1_{number}@old", f"old#1.{number}#1", start) for number in range(SLOTS)]
+    programs = [Program(start - 600, start, load.agents_of_release) for _ in range(load.slots)]
+    runs = [Run(f"slot1_{number}@old", f"old#1.{number}#1", start, each) for number, each in enumerate(programs)]
     with closing(HistoryWriter(folder)) as writer:
         for number, received in enumerate(range(start, start + SEGMENT_S, INTERVAL_S)):
+            for program in programs:
+                program.step(received)
             body = sweep_body(runs, number, received * 1000)
-            for node in range(nodes):
+            for node in range(math.ceil(load.nodes * _SLICE_S / SEGMENT_S)):
                 writer.add(f"old{node}", body, 0, received)
         writer.commit()
     return segment_path(folder, RAW, start)
@@ -97,6 +100,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
     time.sleep(_SLICE_S)  # until roll-up has noticed
     fleet.report()
     began, cpu_before_s, report = time.time(), cpu_s(pid), Report()
+    parts_before_s, load_before_s = cpu_by_part_s(pid), sum(map(cpu_s, fleet.load_pids()))
     page_delays_s.clear()
     while time.time() < began + seconds:
         time.sleep(2)
@@ -108,6 +112,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
                 f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, acknowledged in {slowest_s:.2f} s", flush=True
             )
     took_s, used_s = time.time() - began, cpu_s(pid) - cpu_before_s
+    parts_s, load_s = cpu_by_part_s(pid) - parts_before_s, sum(map(cpu_s, fleet.load_pids())) - load_before_s
     stop.set()
     for thread in threads:
         thread.join()
@@ -120,6 +125,8 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
         "nodes behind at the end": part.counts["behind"],
         "minutes of roll-up waiting at the end": sum(path.exists() for path in given),
         "cores": used_s / took_s,
+        **{f"  {part}": part_s / took_s for part, part_s in sorted(parts_s.items())},
+        "cores for the load, not counted": load_s / took_s,
         "MiB at the start": memory_mib[0],
         "MiB at the end": memory_mib[-1],
         "peak MiB": max(memory_mib),
@@ -131,15 +138,15 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
     }
 
 
-def run(nodes: int, seconds: int) -> dict[str, float]:
+def run(load: Load, seconds: int) -> dict[str, float]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-fleet-", dir="/var/tmp")))
-        raw = past_hour(folder / "past", math.ceil(nodes * _SLICE_S / SEGMENT_S))
-        fleet = Fleet(folder, nodes, cleanup)
+        raw = past_hour(folder / "past", load)
+        fleet = Fleet(folder, load, cleanup)
         if recover(fleet)["no backlog left, s"] == math.inf:  # until then the fleet sends less than it should
-            sys.exit(f"the controller did not take in {nodes:,} nodes within {_PATIENCE_S} s")
+            sys.exit(f"the controller did not take in {load.nodes:,} nodes within {_PATIENCE_S} s")
         figures = measure(fleet, raw, seconds)
-        print(f"{nodes:,} nodes, before the restart: {figures}", file=sys.stderr, flush=True)
+        print(f"{load.nodes:,} nodes, before the restart: {figures}", file=sys.stderr, flush=True)
         fleet.controller.stop()
         fleet.start_controller()
         wait_for(lambda: fleet.get("status"), "the console", timeout_s=_PATIENCE_S)
@@ -152,9 +159,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 4000, 10_000])
     parser.add_argument("--seconds", type=int, nargs="+", default=[300], help="to measure for, or one for each size")
+    parser.add_argument("--slots", type=int, default=100, help="running jobs on each node")
     arguments = parser.parse_args()
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
-    results = [run(nodes, seconds) for nodes, seconds in zip(arguments.nodes, cycle(arguments.seconds))]
+    results = [
+        run(Load(nodes, arguments.slots), seconds) for nodes, seconds in zip(arguments.nodes, cycle(arguments.seconds))
+    ]
     print(f"{'SIMULATED fleet, nodes':<45}" + "".join(f"{nodes:>12,}" for nodes in arguments.nodes))
     for name in results[0]:
         print(f"{name:<45}" + "".join(f"{figures[name]:>12,.2f}" for figures in results))

@@ -1,100 +1,19 @@
-"""Simulated nodes: made-up samples, in the real messages, over a real CURVE connection each."""
+"""Simulated nodes, with a real CURVE connection each."""
 
 import os
 import random
 import time
 from collections import deque
-from collections.abc import Iterable
 
-import msgspec
 import zmq
-from isal import isal_zlib
 
-from htmedic_protocol import __version__
+from benchmarks.fleet.sweeps import Run, news_body, sweep_body
 from htmedic_protocol.keys import KeyPair
-from htmedic_protocol.messages import KEEP_WAITING, Batch, MessageKind, NodeStatus, Process, RunInfo, Sweep, Tree
-from htmedic_protocol.metrics import Sample
+from htmedic_protocol.messages import KEEP_WAITING, Batch, MessageKind
 from htmedic_protocol.sockets import Context, agent_socket, next_window
-from htmedic_protocol.wire import decode_ack, encode_batch, encode_sweep, pack_processes
+from htmedic_protocol.wire import decode_ack, encode_batch
 
-INTERVAL_S = 10
-LIMIT_MB = 2048
-_TREE_EVERY, _ANNOUNCE_EVERY = 6, 30  # sweeps, as the agent does
-_PROCESSES = 5
 _READABLE = int(zmq.POLLIN)
-_KILLS, _HITS, _COUNT = map(Sample._fields.index, ("oom_kills", "limit_hits", "processes"))
-
-
-def _tree(pid: int) -> bytes:
-    command = f"/cvmfs/example.org/sw/bin/reco --input run{pid * 7919}.root --events 5000 --part"
-    return pack_processes(
-        [
-            Process(
-                pid + n, pid + n - 1, 4001, "S", 1_800_000_000_000 + pid, random.getrandbits(22),
-                random.getrandbits(19), 1, 0, f"{command} {n}",
-            )
-            for n in range(_PROCESSES)
-        ]
-    )  # fmt: skip
-
-
-class Counters:
-    """Those of a job under cgroup v2. Every one moves at each step, by a random amount."""
-
-    __slots__ = ("values",)
-
-    def __init__(self) -> None:
-        first = Sample(0, 0, 0, 0, 0, 0, 0, 0, LIMIT_MB << 10, 0, 0, 0, 0, 0, 0, 0, 0, _PROCESSES, None, 0)
-        self.values: list = list(first)
-        self.step()
-
-    def step(self) -> None:
-        row, noise = self.values, random.getrandbits(72)
-        row[3] += 9500 + (noise & 255)
-        row[4] += noise >> 8 & 127
-        row[5] = 1_000_000 + (noise >> 16 & 0x3FFC)
-        row[6] = 200_000 + (noise >> 30 & 0xFFC)
-        row[7] = max(row[7], row[5] + row[6])
-        row[12] += noise >> 42 & 0xFFC
-        row[13] += noise >> 54 & 0x3FC
-        row[14] += noise >> 64 & 15
-        row[16] += noise >> 68
-
-
-class Run:
-    """With `twin`, it shows that run's counters and processes, which is cheaper. The controller does the same work."""
-
-    __slots__ = ("counters", "info", "is_twin", "key", "pid", "tree")
-
-    def __init__(self, slot: str, job: str, started: float, twin: "Run | None" = None) -> None:
-        self.key, self.pid, self.is_twin = random.getrandbits(61), random.getrandbits(21) + 1, twin is not None
-        self.info = RunInfo(self.key, slot, "cgroup v2", int(started * 1000), None, job)
-        self.counters, self.tree = (twin.counters, twin.tree) if twin else (Counters(), _tree(self.pid))
-
-    def change_tree(self, new_processes: bool) -> None:
-        self.pid += _PROCESSES * new_processes
-        self.tree = _tree(self.pid)
-
-    def sample(self, time_ms: int) -> list:
-        if not self.is_twin:
-            self.counters.step()
-        row = self.counters.values[:]
-        row[0], row[1] = self.key, time_ms
-        return row
-
-
-def sweep_body(runs: Iterable[Run], number: int, time_ms: int, schedds: tuple[str, ...] = ()) -> bytes:
-    """The first sweep announces every run."""
-    samples, infos, trees = [], [], []
-    for place, run in enumerate(runs, number):
-        samples.append(run.sample(time_ms))
-        if not place % _TREE_EVERY:
-            trees.append((run.key, time_ms, _PROCESSES, run.tree))
-        if not number or not place % _ANNOUNCE_EVERY:
-            infos.append(run.info)
-    status = NodeStatus(time_ms, __version__, INTERVAL_S * 1000, "v2", (), schedds, 50.0, 64, 1 << 28, 1 << 27, 0)
-    # The agent's format, from quicker libraries: the load must leave the machine to the controller.
-    return isal_zlib.compress(msgspec.msgpack.encode((samples, infos, trees, status)), 1)
 
 
 class Node:
@@ -113,20 +32,18 @@ class Node:
         self.socket: zmq.Socket[bytes] | None = None
 
     def sweep(self, now: float) -> None:
-        self.add(MessageKind.SAMPLES, sweep_body(self.runs.values(), self._sweeps, int(now * 1000), self.schedds), now)
+        body = sweep_body(list(self.runs.values()), self._sweeps, int(now * 1000), self.schedds)
+        self.add(MessageKind.SAMPLES, body, now)
         self._sweeps += 1
 
-    def begin(self, slot: str, job: str, now: float) -> None:
-        run = self.runs[slot] = Run(slot, job, now)
-        samples = [run.sample(int(now * 1000) + delay_ms) for delay_ms in range(5)]
-        tree = Tree(run.info.run, int(now * 1000), _PROCESSES, run.tree)
-        self.add(MessageKind.SAMPLES, next(encode_sweep(Sweep(samples, [run.info], [tree]))), now)
+    def begin(self, run: Run, now: float) -> None:
+        self.runs[run.info.slot] = run
+        self.add(MessageKind.SAMPLES, news_body(run, int(now * 1000)), now)
 
     def end(self, slot: str, killed: bool, now: float) -> None:
         run = self.runs.pop(slot)
-        row = run.sample(int(now * 1000))
-        row[_KILLS], row[_HITS], row[_COUNT] = int(killed), int(killed), 0
-        self.add(MessageKind.SAMPLES, next(encode_sweep(Sweep([row], [run.info._replace(ended_ms=row[1])]))), now)
+        run.program, run.info = run.program.ended(now, killed), run.info._replace(ended_ms=int(now * 1000))
+        self.add(MessageKind.SAMPLES, news_body(run, int(now * 1000)), now)
 
     def add(self, kind: MessageKind, body: bytes, now: float) -> None:
         self._number += 1

@@ -6,7 +6,7 @@ import urllib.request
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from benchmarks.fleet.shard import Report, play
+from benchmarks.fleet.shard import SCHEDDS, Load, Report, play
 from benchmarks.fleet.site import ShardedSite, control
 from htmedic.child import Child
 from htmedic.console.launch import ADDRESS_FILE, local_token
@@ -16,13 +16,13 @@ from htmedic_protocol.keys import new_key_pair
 from tests.support.real_pool import free_port
 from tests.support.waiting import wait_for
 
-SCHEDDS, _SHARDS = 20, 2
+_SHARDS = 2
 _HISTORY_QUOTA_MB = 60 << 10  # an hour of raw samples is 13 GB at the largest size
 
 
 class Fleet:
-    def __init__(self, folder: Path, nodes: int, cleanup: ExitStack) -> None:
-        self.state_dir, self.nodes = folder / "state", nodes
+    def __init__(self, folder: Path, load: Load, cleanup: ExitStack) -> None:
+        self.state_dir, nodes = folder / "state", load.nodes
         self._settings = {"state_dir": self.state_dir, "listen": f"127.0.0.1:{free_port()}", "console_port": 0}
         controller = (controller_keys(self.state_dir).public, self._settings["listen"])
         names = [f"ap{number:02}.example" for number in range(SCHEDDS)]
@@ -35,7 +35,7 @@ class Fleet:
             (enrolled / f"{node}.json").write_text(json.dumps({"keys": [pair.public]}))
         self._sites = [SimulatedSite(names[first::_SHARDS]) for first in range(_SHARDS)]
         self._shards = [
-            Child(play, site, {n: keys[n] for n in site.schedds()}, controller, nodes) for site in self._sites
+            Child(play, site, {n: keys[n] for n in site.schedds()}, controller, load) for site in self._sites
         ]
         for shard in self._shards:
             cleanup.callback(shard.stop)
@@ -61,6 +61,9 @@ class Fleet:
             with opener.open(urllib.request.Request(f"{url}/api/v1/{path}", None, headers), timeout=30) as response:
                 return json.load(response)
         return None
+
+    def load_pids(self) -> list[int]:
+        return [shard.process.pid for shard in self._shards]
 
     def in_sync(self) -> int:
         status = self.get("status")

@@ -8,11 +8,11 @@ from typing import Any
 
 import classad2
 
-from benchmarks.fleet.nodes import LIMIT_MB
-from htmedic.pool.ads import HELD, RUNNING
+from benchmarks.fleet.sweeps import LIMIT_MB
+from htmedic.pool.ads import HELD, IDLE, RUNNING
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd, Verb
-from htmedic.simulator.schedd import SimulatedSchedd, slot_ad
+from htmedic.simulator.schedd import USER_DOMAIN, SimulatedSchedd, slot_ad
 
 _NAMED = re.compile(r"ClusterId == (\d+) && \(ProcId [=>]= (\d+)(?: && ProcId <= (\d+))?")
 _KEYED = re.compile(r'[",](\d+)\.(\d+)()')
@@ -45,7 +45,8 @@ class BigSchedd(SimulatedSchedd):
 
     def description(self, cluster: int) -> str:
         return (
-            f'Owner = "{self.name[:4]}user{cluster % 10}"; JobBatchName = "reco-{cluster % 50}"; Cmd = "/home/x/reco.sh";'
+            f'Owner = "{self.name[:4]}user{cluster % 10}"; User = "{self.name[:4]}user{cluster % 10}@{USER_DOMAIN}";'
+            f' JobBatchName = "reco-{cluster % 50}"; Cmd = "/home/x/reco.sh";'
             f" RequestMemory = {LIMIT_MB}; RequestDisk = 4000000; RequestCpus = 1; JobUniverse = 5;"
             " LeaveJobInQueue = false; Requirements = TARGET.Memory >= RequestMemory"
         )
@@ -59,6 +60,15 @@ class BigSchedd(SimulatedSchedd):
             f" MemoryProvisioned = {LIMIT_MB}; {self.description(cluster)}]"
         )
         return (cluster, proc), f"{self.name}#{cluster}.{proc}#{started}"
+
+    def add_idle(self, count: int, submitted: int) -> None:
+        for _ in range(count):
+            cluster, proc = divmod(len(self.settled) + _CLUSTER_SIZE, _CLUSTER_SIZE)
+            self._last_cluster = cluster
+            self.settled[cluster, proc] = (
+                f"[ClusterId = {cluster}; ProcId = {proc}; QDate = {submitted}; JobStatus = {IDLE};"
+                f" EnteredCurrentStatus = {submitted}; {self.description(cluster)}]"
+            )
 
     def submit_one(self) -> ClassAd:
         return self.submit(classad2.ClassAd(f"[{self.description(self._last_cluster + 1)}]"))[0]

@@ -13,8 +13,9 @@ from multiprocessing.connection import Connection
 
 import zmq
 
-from benchmarks.fleet.nodes import INTERVAL_S, Node, Run
+from benchmarks.fleet.nodes import Node
 from benchmarks.fleet.schedd import BigSchedd
+from benchmarks.fleet.sweeps import INTERVAL_S, Program, Run
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd
 from htmedic.simulator.site import SimulatedSite
@@ -23,9 +24,18 @@ from htmedic_protocol.keys import KeyPair
 from htmedic_protocol.messages import LogChunk, MessageKind
 from htmedic_protocol.wire import encode_chunk
 
-SLOTS = 50
-# A second, for each node. With submits, starts, releases and restarts they make 1,000 events for 10,000 nodes.
-_COMPLETIONS, _KILLS, _USAGE_UPDATES = 0.01, 0.0005, 0.0685
+# A second, for each running job. With submits, starts, releases and restarts they make 2,000 events for a million.
+_COMPLETIONS, _KILLS, _USAGE_UPDATES = 0.0002, 0.00001, 0.00137
+SCHEDDS = 20
+_PROGRAMS = 600  # that the jobs which are running at the start show
+
+
+@dataclass(frozen=True)
+class Load:
+    nodes: int
+    slots: int  # on each
+    idle: int = 0  # jobs, in all
+    agents_of_release: bool = False
 
 
 @dataclass
@@ -43,40 +53,43 @@ class Report:
 
 
 class Shard:
-    def __init__(self, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str], whole: int) -> None:
-        """`nodes` is by schedd, and each schedd's include its access point. The pool has `whole` in all its shards."""
+    def __init__(self, nodes: dict[str, dict[str, KeyPair]], controller: tuple[str, str], load: Load) -> None:
+        """`nodes` is by schedd, and each schedd's include its access point. `load` is that of all shards."""
         context: zmq.Context = zmq.Context()
         context.set(zmq.MAX_SOCKETS, 30_000)
         self.lock, self.report = threading.Lock(), Report()
-        self.schedds = {name: BigSchedd(name, whole) for name in nodes}
+        self.schedds = {name: BigSchedd(name, load.nodes) for name in nodes}
         self._nodes = {name: Node(name, keys[name], context, controller) for keys in nodes.values() for name in keys}
         self._slots: list[tuple[BigSchedd, Node, str]] = []
         self._jobs: dict[str, LocalId] = {}  # by slot
-        self._twins = [Run("", "", 0) for _ in range(SLOTS)]  # of the jobs that are running at the start
+        self._of_release, now = load.agents_of_release, time.time()
+        earlier = [Program(int(now) - random.randrange(120, 14400), now, self._of_release) for _ in range(_PROGRAMS)]
+        self._programs = [earlier[second::INTERVAL_S] for second in range(INTERVAL_S)]  # by when they are sampled
+        self._newest = earlier[0]
         self._poller, self._by_descriptor = select.epoll(), dict[int, Node]()
         for name, schedd in self.schedds.items():
             self._nodes[name].schedds = (name,)
             for node in (self._nodes[each] for each in nodes[name] if each != name):
-                for number, twin in enumerate(self._twins, 1):
+                for number, program in enumerate(random.sample(earlier, load.slots), 1):
                     slot = f"slot1_{number}@{node.name}"
-                    started = int(time.time()) - random.randrange(60, 14400)
-                    self._jobs[slot], job = schedd.add_running(slot, started)
-                    node.runs[slot] = Run(slot, job, started, twin)
+                    self._jobs[slot], job = schedd.add_running(slot, program.started)
+                    node.runs[slot] = Run(slot, job, program.started, program)
                     self._slots.append((schedd, node, slot))
+            schedd.add_idle(load.idle // SCHEDDS, int(now) - 600)
         self._joining = True
         self._shipped: Counter[str] = Counter()  # bytes of each event log
         self._held_in: dict[tuple[str, LocalId], tuple[Node, str]] = {}
 
     def run(self, connection: Connection) -> None:
-        nodes, workers = list(self._nodes.values()), len(self._slots) / SLOTS
+        nodes, running = list(self._nodes.values()), len(self._slots)
         random.shuffle(nodes)
         chores: list[tuple[float, Callable[[int], object]]] = [
             (len(nodes) / INTERVAL_S, lambda turn: self._sweep(nodes[turn % len(nodes)])),
             (len(nodes) / 2, lambda turn: self._check(nodes[turn % len(nodes)])),
-            (workers * _COMPLETIONS, lambda _: self._end_a_job(killed=False)),
-            (workers * _KILLS, lambda _: self._end_a_job(killed=True)),
-            (workers * _USAGE_UPDATES, lambda _: self._update_usage()),
-            (1 / INTERVAL_S, lambda _: [twin.counters.step() for twin in self._twins]),
+            (running * _COMPLETIONS, lambda _: self._end_a_job(killed=False)),
+            (running * _KILLS, lambda _: self._end_a_job(killed=True)),
+            (running * _USAGE_UPDATES, lambda _: self._update_usage()),
+            (1, self._step_programs),
             (10, self._ship_events),
             (1, lambda _: [schedd.settle() for schedd in self.schedds.values()]),
         ]
@@ -107,6 +120,14 @@ class Shard:
         self._joining = self._joining and report.counts["behind"] > 0
         return report
 
+    def _step_programs(self, second: int) -> None:
+        """Jobs that start in the same second show the same program."""
+        programs = self._programs[second % INTERVAL_S]
+        for program in programs:
+            program.step(self._now)
+        self._newest = Program(self._now, self._now, self._of_release)
+        programs.append(self._newest)
+
     def _check(self, node: Node) -> None:
         if node.waiting and node.is_overdue(self._now):
             if node.socket is not None:
@@ -130,7 +151,8 @@ class Shard:
     def _start(self, schedd: BigSchedd, ad: ClassAd, node: Node, slot: str) -> None:
         schedd.start(ad, slot, ad["RequestMemory"])
         self._jobs[slot] = (ad["ClusterId"], ad["ProcId"])
-        node.begin(slot, f"{schedd.name}#{ad['ClusterId']}.{ad['ProcId']}#{ad['QDate']}", self._now)
+        job = f"{schedd.name}#{ad['ClusterId']}.{ad['ProcId']}#{ad['QDate']}"
+        node.begin(Run(slot, job, self._now, self._newest), self._now)
         self._send(node)
 
     def _end_a_job(self, killed: bool) -> None:
@@ -173,7 +195,7 @@ def play(
     site: SimulatedSite,
     nodes: dict[str, dict[str, KeyPair]],
     controller: tuple[str, str],
-    whole: int,
+    load: Load,
 ) -> None:
     """Starts when it is told to, and answers each later message, a time, with a Report."""
     raise_descriptor_limit()
@@ -181,7 +203,7 @@ def play(
     # A real fleet is on other machines. This one keeps to one core, and yields that; its own delays count as the controller's.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.nice(5)
-    shard = Shard(nodes, controller, whole)
+    shard = Shard(nodes, controller, load)
     site.serve(shard.schedds, shard.lock)
     connection.send("ready")
     connection.recv()
