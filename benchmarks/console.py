@@ -28,10 +28,10 @@ from htmedic.diagnosis.holds import classify
 from htmedic.policy.decisions import Decision, Kind, Outcome
 from htmedic.policy.orders import Order
 from htmedic.pool.ads import HELD, JobAd
+from htmedic.pool.changes import Changes
 from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import Attempt, Ending, Job, Reviewed, State
 from htmedic.pool.nodes import Run
-from htmedic.pool.state import Changes
 from htmedic.pool.usage import usage_of
 from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter

@@ -16,8 +16,8 @@ from htmedic.mail.ledger import Ledger
 from htmedic.mail.rounds import Rounds
 from htmedic.mail.settings import MailSettings
 from htmedic.mail.watching import BEGAN, Beginning
+from htmedic.pool.changes import Changes
 from htmedic.pool.jobs import Job, State
-from htmedic.pool.state import Changes
 from htmedic.store.database import Database, open_store, write_meta
 from htmedic.store.state import StateStore
 from tests.support.mail_server import MailServer

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
+from isal import isal_zlib
 from msgspec import Meta
 
 from htmedic_protocol import wire
@@ -53,6 +54,11 @@ _SWEEP = _decoder(_SAMPLES, _RUNS, _TREES, _STATUS, _SUMMARIES | None)
 _SUMMED_UP = _decoder(_UNREAD, _RUNS, _UNREAD, _STATUS, _SUMMARIES)
 _PROCESSES = msgspec.msgpack.Decoder(_many(_checked(Process), wire.MAX_LIST_LENGTH))
 _FOUR_FIELDS = b"\x94"  # how msgpack begins the sweep of an agent that knows no summaries
+
+
+def inflate(body: bytes) -> bytes:
+    """ISA-L is more than twice as fast as zlib."""
+    return wire.inflate(body, isal_zlib)
 
 
 def checked_batch(message: bytes) -> Batch:

@@ -36,7 +36,7 @@ class Latest(NamedTuple):
 
 
 # A run keeps those in one bytes object. So many numbers would be scattered over the heap, each a miss of the cache.
-pack, _unpack = msgpack.Packer().pack, msgpack.unpackb
+pack, unpack = msgpack.Packer().pack, msgpack.unpackb
 _UNSAMPLED, NO_SLOT_USE = pack(Latest()), pack(SlotUse())
 
 
@@ -101,15 +101,15 @@ class Fold:
 
     @property
     def latest(self) -> Latest:
-        return Latest(*_unpack(self.packed))
+        return Latest(*unpack(self.packed))
 
     @property
     def slot_use(self) -> SlotUse:
-        return SlotUse(*_unpack(self.packed_use))
+        return SlotUse(*unpack(self.packed_use))
 
     def fold(self, sample: Sample, time: float, started: float, longest_wait_s: float = math.inf) -> None:
         """The hottest path of a controller with older agents. A longer wait for a sample is a gap."""
-        sampled, demand, max_demand, max_cache, peak, io, cpu, cores, next_look, known, bound = _unpack(self.packed)
+        sampled, demand, max_demand, max_cache, peak, io, cpu, cores, next_look, known, bound = unpack(self.packed)
         if sampled is not None and time < sampled:
             return
         flags, processes, oom_kills = sample.flags, sample.processes, sample.oom_kills

@@ -170,11 +170,11 @@ def _unpack(data: bytes) -> tuple[Any, ...]:
     return value
 
 
-def inflate(body: bytes) -> bytes:
-    inflater = zlib.decompressobj()
+def inflate(body: bytes, library: types.ModuleType = zlib) -> bytes:
+    inflater = library.decompressobj()
     try:
-        data = inflater.decompress(body, MAX_BODY_BYTES + 1)
-    except zlib.error as error:
+        data: bytes = inflater.decompress(body, MAX_BODY_BYTES + 1)
+    except library.error as error:
         raise _malformed(f"not zlib: {error}") from None
     if len(data) > MAX_BODY_BYTES:
         raise BadMessage("oversize", f"a body of more than {MAX_BODY_BYTES} bytes")

@@ -11,9 +11,9 @@ from htmedic.console.tokens import Tokens
 from htmedic.diagnosis.findings import Finding, finding
 from htmedic.ingest.enrolment import Enrolment
 from htmedic.policy.parsing import parse_policy
+from htmedic.pool.changes import Changes
 from htmedic.pool.jobs import Attempt, Ending, Job, State
 from htmedic.pool.nodes import Node, Run
-from htmedic.pool.state import Changes
 from htmedic.store.database import open_store, placeholders
 from htmedic.store.state import StateStore
 from htmedic_protocol.keys import new_key_pair

@@ -7,7 +7,9 @@ import time
 from htmedic.control import listings
 from htmedic.ingest import inbox as inbox_module
 from htmedic.ingest.inbox import Inbox, Letter
-from htmedic.pool.state import SAVE_USAGE_EVERY_S, Changes, Pool
+from htmedic.pool.changes import Changes
+from htmedic.pool.run_saves import SAVE_USAGE_EVERY_S
+from htmedic.pool.state import Pool
 from htmedic_protocol.messages import Batch, MessageKind, NodeStatus, Sweep
 from htmedic_protocol.metrics import Sample
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htmedic.pool.ads import COMPLETED, HELD, IDLE, REMOVED, RUNNING, JobAd, Snapshot
-from htmedic.pool.state import KEEP_FINISHED_S, KEEP_SETTLED_S, Changes, Pool
+from htmedic.pool.changes import Changes
+from htmedic.pool.state import KEEP_FINISHED_S, KEEP_SETTLED_S, Pool
 from htmedic.store.database import scratch_store
 from htmedic.store.state import StateStore
 from htmedic_protocol.eventlog.events import Code, Event

@@ -4,7 +4,7 @@ import time
 
 from htmedic.export.exporter import Exporter
 from htmedic.export.settings import RemoteWriteSettings
-from htmedic.pool.state import Changes
+from htmedic.pool.changes import Changes
 from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter, segment_start
 from htmedic.store.state import StateStore

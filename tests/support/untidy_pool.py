@@ -10,8 +10,8 @@ from htmedic.console.app import make_app
 from htmedic.console.settings import ConsoleSettings
 from htmedic.console.tokens import Tokens
 from htmedic.ingest.enrolment import Enrolment
+from htmedic.pool.changes import Changes
 from htmedic.pool.nodes import Node
-from htmedic.pool.state import Changes
 from htmedic.simulator.schedd import slot_ad
 from htmedic.store.state import StateStore
 from htmedic_protocol.keys import new_key_pair

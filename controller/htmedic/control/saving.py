@@ -8,8 +8,9 @@ from collections.abc import Iterable
 import structlog
 
 from htmedic.ingest.server import Server
+from htmedic.pool.changes import Changes
 from htmedic.pool.jobs import Job
-from htmedic.pool.state import Changes, Pool
+from htmedic.pool.state import Pool
 from htmedic.store.history import HistoryWriter
 from htmedic.store.state import StateStore
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import structlog
 
-from htmedic.decoding import checked_sweep
+from htmedic.decoding import checked_sweep, inflate
 from htmedic.store.database import Database
 from htmedic.store.history import (
     MINUTES,
@@ -23,7 +23,6 @@ from htmedic.store.history import (
 )
 from htmedic.store.series import unpack_series
 from htmedic_protocol.messages import Sweep
-from htmedic_protocol.wire import inflate
 
 log = structlog.get_logger()
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import structlog
 import zmq
 
-from htmedic.decoding import checked_batch, sweep_for_the_pool
+from htmedic.decoding import checked_batch, inflate, sweep_for_the_pool
 from htmedic.ingest.enrolment import Enrolled, Enrolment
 from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.ingest.pacing import Pacing
 from htmedic_protocol.keys import KeyPair
 from htmedic_protocol.messages import KEEP_WAITING, Ack, Batch, LogChunk, MessageKind, Sweep
 from htmedic_protocol.sockets import Context, Socket, controller_socket
-from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, encode_ack, inflate
+from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, encode_ack
 
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _COMPLAIN_EVERY_S = 60.0

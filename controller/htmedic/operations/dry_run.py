@@ -8,9 +8,9 @@ from htmedic.operations.selecting import Found, Search, find, refuse_ambiguous
 from htmedic.policy.engine import Engine
 from htmedic.policy.facts import AdsRead, QuerySent
 from htmedic.pool.ads import JobAd, Snapshot
+from htmedic.pool.changes import Changes
 from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import State
-from htmedic.pool.state import Changes
 from htmedic.schedd import reading
 from htmedic.store.database import Database, placeholders, scratch_store
 from htmedic.store.journal import Journal

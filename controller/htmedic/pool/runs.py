@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from htmedic.pool.sharing import shared
 from htmedic_protocol import curve
 from htmedic_protocol.slot_use import SlotUse
-from htmedic_protocol.summary import Fold, Summary, pack
+from htmedic_protocol.summary import NO_SLOT_USE, Fold, Summary, pack, unpack
 
 _STARTING_S = 5  # a cgroup is a moment older than the news that its job runs
 
@@ -28,20 +28,53 @@ class Run(Fold):
     # What was summed up before its agent last restarted.
     earlier_gpu_busy_s: float | None = None
     earlier_gpu_measured_s: float | None = None
-    young: bool = True  # until the pool has seen otherwise; not a column of the store
+    # Not columns of the store.
+    young: bool = True  # until the pool has seen otherwise
+    mirrors_its_agent: bool = False  # it holds nothing that the last summary did not
 
     def adopt(self, summary: Summary, offset_s: float) -> None:
+        """The hottest path of a large pool, in which nearly every summary simply replaces the one before."""
+        sampled, known = summary.latest.sampled, unpack(self.packed)[0]
+        if sampled is None or (known is not None and sampled + offset_s < known):
+            return
+        if self.mirrors_its_agent and summary.folded_since == self.folded_since and not (offset_s or summary.oom_kills):
+            self.packed, self.curve = pack(summary.latest), summary.curve
+            if summary.slot_use:
+                self.packed_use = pack(summary.slot_use)
+            self.looked, self.progressed, self.closed = summary.looked, summary.progressed, summary.closed
+            self.longest_quiet_s, self.max_escaped_kib = summary.longest_quiet_s or 0.0, summary.max_escaped_kib
+        else:
+            self._merge(summary, sampled, offset_s)
+            self.mirrors_its_agent = self._adds_nothing_to(summary)
+        if self.progressed == self.looked:
+            self.progressed = self.looked  # one object
+        if summary.limit_kib != self.limit_kib:
+            self.limit_kib = shared(summary.limit_kib)
+        self.looked_cpu_ms, self.looked_io_kib = summary.looked_cpu_ms, summary.looked_io_kib
+        self.oom_kills, self.limit_hits, self.limit_ooms = summary.oom_kills, summary.limit_hits, summary.limit_ooms
+        self.demand_before_kib, self.hit_own_limit = summary.demand_before_kib, summary.hit_own_limit
+        self.approximate, self.crowded, self.inner_limit = summary.approximate, summary.crowded, summary.inner_limit
+        self.interrupted, self.saw_end = self.interrupted or summary.interrupted, summary.saw_end
+
+    def _adds_nothing_to(self, summary: Summary) -> bool:
+        return (
+            self.packed == pack(summary.latest)
+            and self.packed_use == (pack(summary.slot_use) if summary.slot_use else NO_SLOT_USE)
+            and self.curve == summary.curve
+            and (self.longest_quiet_s, self.max_escaped_kib) == (summary.longest_quiet_s, summary.max_escaped_kib)
+            and not self.earlier_gpu_measured_s
+        )
+
+    def _merge(self, summary: Summary, sampled: float, offset_s: float) -> None:
         """After a restart the agent sums up from nothing, so whatever only grows is kept from before."""
         old, new, use = self.latest, summary.latest, summary.slot_use
-        if new.sampled is None or (old.sampled is not None and new.sampled + offset_s < old.sampled):
-            return
         if summary.folded_since != self.folded_since:
             self.folded_since = summary.folded_since
             self.earlier_gpu_busy_s = self.slot_use.gpu_busy_s
             self.earlier_gpu_measured_s = self.slot_use.gpu_measured_s
         self.packed = pack(
             new._replace(
-                sampled=new.sampled + offset_s,
+                sampled=sampled + offset_s,
                 next_look=new.next_look + offset_s,
                 max_demand_kib=_larger(old.max_demand_kib, new.max_demand_kib),
                 max_cache_kib=_larger(old.max_cache_kib, new.max_cache_kib),
@@ -54,14 +87,8 @@ class Run(Fold):
         self.looked, self.progressed, self.closed = (
             time and time + offset_s for time in (summary.looked, summary.progressed, summary.closed)
         )
-        self.looked_cpu_ms, self.looked_io_kib = summary.looked_cpu_ms, summary.looked_io_kib
         self.longest_quiet_s = max(self.longest_quiet_s, summary.longest_quiet_s)
         self.max_escaped_kib = _larger(self.max_escaped_kib, summary.max_escaped_kib)
-        self.approximate, self.limit_kib = summary.approximate, shared(summary.limit_kib)
-        self.oom_kills, self.limit_hits, self.limit_ooms = summary.oom_kills, summary.limit_hits, summary.limit_ooms
-        self.demand_before_kib, self.hit_own_limit = summary.demand_before_kib, summary.hit_own_limit
-        self.crowded, self.inner_limit = summary.crowded, summary.inner_limit
-        self.interrupted, self.saw_end = self.interrupted or summary.interrupted, summary.saw_end
 
     def _adopt_use(self, new: SlotUse) -> None:
         old = self.slot_use

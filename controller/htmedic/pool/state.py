@@ -7,25 +7,24 @@ query was under way, so the next query settles any disagreement.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from sys import intern
-from typing import NamedTuple, Protocol
-from zlib import crc32
+from typing import Protocol
 
 from htmedic.pool.ads import JobAd, Snapshot
+from htmedic.pool.changes import Changes, JobNews
 from htmedic.pool.claims import Claims
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
 from htmedic.pool.families import Family, FamilyKey, Suspect
-from htmedic.pool.fates import ConfirmedHold
 from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.node_choices import NodeChoices
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
 from htmedic.pool.placement import join
 from htmedic.pool.queue_fold import fold_ad
-from htmedic.pool.retries import FaultKey, Retry, SharedFault, Tally
+from htmedic.pool.queues import KnownQueue
+from htmedic.pool.retries import FaultKey, Retry, SharedFault
+from htmedic.pool.run_saves import is_large, stale_before
 from htmedic.pool.sharing import shared
-from htmedic.pool.usage import Spent, Usage
 from htmedic_protocol.eventlog.events import Code, Event
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.messages import NodeStatus, Sweep
@@ -33,9 +32,6 @@ from htmedic_protocol.summary import Summary
 
 KEEP_FINISHED_S = 600  # in memory; the archive has them after that
 KEEP_SETTLED_S = 120  # the same, for a job that has completed, which no rule asks about, and its runs
-SAVE_USAGE_EVERY_S = 60
-_USAGE_SAVES_A_SECOND = 2500  # beyond this many, a large pool's are saved less often
-_SAVES_PUT_OFF = 3  # at most, while the controller is behind
 _SAVE_NODE_EVERY_S = 3
 _YOUNG_S = 30  # a run is saved at each sample for this long
 _WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
@@ -52,60 +48,6 @@ class Archive(Protocol):
     def run(self, node: str, key: int) -> Run | None: ...
 
     def lesson(self, family: FamilyKey) -> Lesson | None: ...
-
-
-class JobNews(NamedTuple):
-    """An event or a queue difference, as it is kept."""
-
-    job: Job
-    time: float
-    news: Event | JobAd
-
-
-@dataclass
-class Changes:
-    jobs: set[Job] = field(default_factory=set)
-    measured: set[Job] = field(default_factory=set)  # only HTCondor's figure for their memory, or their runs, changed
-    explained: set[Job] = field(default_factory=set)  # only their problem changed
-    runs: set[Run] = field(default_factory=set)
-    nodes: set[Node] = field(default_factory=set)
-    facts: list[JobNews] = field(default_factory=list)
-    families: set[Family] = field(default_factory=set)  # whose lesson has changed
-    usage: list[Usage] = field(default_factory=list)
-    spent: list[Spent] = field(default_factory=list)  # the same, for the report
-    cut_short: dict[Job, float] = field(default_factory=dict)  # attempts and facts from that time on are not theirs
-    suspects: dict[str, Suspect] | None = None  # all of them, if any has changed
-    former_suspects: list[Suspect] = field(default_factory=list)  # whose nodes have come under a new suspicion
-    faults: dict[FaultKey, SharedFault | None] = field(
-        default_factory=dict
-    )  # None for one that is over, here and below
-    retries: dict[int, Retry | None] = field(default_factory=dict)
-    tallies: list[Tally] = field(default_factory=list)
-    confirmed_holds: list[ConfirmedHold] = field(default_factory=list)
-
-
-@dataclass
-class KnownQueue:
-    """One schedd's jobs."""
-
-    jobs: dict[LocalId, Job] = field(default_factory=dict)
-    undescribed: set[LocalId] = field(
-        default_factory=set
-    )  # to be looked up: no query has seen them, or one lacked them
-    held: set[Job] = field(default_factory=set)
-    has_newly_idle: bool = False  # since its idle jobs were last analysed
-    _queries: list[set[LocalId]] = field(default_factory=list)
-
-    def begin_query(self, overtaken: set[LocalId]) -> None:
-        """The set collects the jobs that news reaches until `end_query`."""
-        self._queries.append(overtaken)
-
-    def end_query(self, overtaken: set[LocalId]) -> None:
-        self._queries = [query for query in self._queries if query is not overtaken]
-
-    def overtake_queries(self, local_id: LocalId) -> None:
-        for query in self._queries:
-            query.add(local_id)
 
 
 class Pool:
@@ -289,31 +231,26 @@ class Pool:
                 changed.add(run)
                 self._claim(run)
                 self._settle(run, now)
-        period_s = max(SAVE_USAGE_EVERY_S, self._running / _USAGE_SAVES_A_SECOND)
         if sweep.summaries is None:
-            self._fold_samples(node, sweep, period_s, now)
+            self._fold_samples(node, sweep, now)
         else:
-            self._take_summaries(node, sweep.summaries, period_s, now)
+            self._take_summaries(node, sweep.summaries, now)
         if sweep.status:
             self._take_status(node, sweep.status, now)
+            if stale := stale_before(node, self._running, self.behind, now):
+                changed.update(run for run in runs.values() if run.saved < min(stale, run.last_received))
 
-    def _take_summaries(self, node: Node, summaries: Iterable[Summary], period_s: float, now: float) -> None:
-        """Each is saved at once, unless the pool is too large for that."""
-        saved_since = now - (_SAVES_PUT_OFF * period_s if self.behind else period_s - SAVE_USAGE_EVERY_S)
+    def _take_summaries(self, node: Node, summaries: Iterable[Summary], now: float) -> None:
+        offset_s, runs, changed = node.clock_offset_s, node.runs, self.changes.runs
+        save_each = not (self.behind or is_large(self._running))
         for summary in summaries:
-            if run := self._run(node, summary.run, summary.started + node.clock_offset_s, now):
-                run.adopt(summary, node.clock_offset_s)
-                if run.saved <= saved_since or run.closed or run.saw_end:
-                    self.changes.runs.add(run)
+            if run := runs.get(summary.run) or self._run(node, summary.run, summary.started + offset_s, now):
+                run.adopt(summary, offset_s)
+                run.last_received = now
+                if save_each or not run.saved or run.closed or run.saw_end:
+                    changed.add(run)
 
-    def _fold_samples(self, node: Node, sweep: Sweep, period_s: float, now: float) -> None:
-        # Each node has a phase of its own, or a fleet that came back together would be saved together for ever.
-        node.usage_saved = node.usage_saved or now - crc32(node.name.encode()) % period_s
-        if sweep.status is not None and abs(now - node.usage_saved) >= period_s:
-            node.usage_saved = now
-            saved_since = now - _SAVES_PUT_OFF * period_s if self.behind else math.inf
-        else:
-            saved_since = 1.0  # only those that never have been
+    def _fold_samples(self, node: Node, sweep: Sweep, now: float) -> None:
         offset_s, runs, changed, longest_wait_s = node.clock_offset_s, node.runs, self.changes.runs, node.longest_wait_s
         young_since, time_ms, time = now - _YOUNG_S, -1, 0.0
         for sample in sweep.samples:
@@ -325,7 +262,7 @@ class Pool:
                 run.last_received = now
                 if run.young:
                     run.young = run.started > young_since
-                if run.saved < saved_since or run.young or not sample.processes:
+                if not run.saved or run.young or not sample.processes:
                     changed.add(run)
 
     def _take_status(self, node: Node, status: NodeStatus, now: float) -> None:

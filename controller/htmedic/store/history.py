@@ -15,13 +15,13 @@ from pathlib import Path
 
 import structlog
 
-from htmedic.decoding import checked_sweep
+from htmedic.decoding import checked_sweep, inflate
 from htmedic.store.database import Database, connect, transaction
 from htmedic.store.series import unpack_series, unpack_trees
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.messages import Sweep, Tree
 from htmedic_protocol.metrics import Sample
-from htmedic_protocol.wire import BadMessage, decode_one_run, inflate
+from htmedic_protocol.wire import BadMessage, decode_one_run
 
 SEGMENT_S = 3600
 HISTORY_VERSION = 1

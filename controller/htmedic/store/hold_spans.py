@@ -10,10 +10,10 @@ from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from htmedic.policy.reversals import STAYS_HELD
+from htmedic.pool.changes import Changes
 from htmedic.pool.hold_spans import SAME_MOMENT_S, HoldSpan, Sighting, hold_spans
 from htmedic.pool.holds import PEOPLES_CODES, Hold
 from htmedic.pool.jobs import Job, State
-from htmedic.pool.state import Changes
 from htmedic.store.database import Database
 from htmedic.store.sums import KEEP_S, Additions, rounded_down
 from htmedic.store.watched import last_watched, read_watched

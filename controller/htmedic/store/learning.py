@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 import msgspec
 
+from htmedic.pool.changes import Changes
 from htmedic.pool.families import FamilyKey, Suspect, family_name
 from htmedic.pool.kinds import BATCHES_KEPT, JobKind, KindKey
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.node_choices import end_cleared
-from htmedic.pool.state import Changes
 from htmedic.pool.usage import Usage
 from htmedic.store import retries
 from htmedic.store.database import Database, placeholders, read_meta, write_meta

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from htmedic.pool.changes import Changes
 from htmedic.pool.retries import FaultKey, Retry, SharedFault, Tally
-from htmedic.pool.state import Changes
 from htmedic.store.database import Database, placeholders
 
 _DAY_S = 86400

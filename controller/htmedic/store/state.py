@@ -12,14 +12,16 @@ import msgspec
 
 from htmedic.diagnosis.findings import Finding
 from htmedic.diagnosis.hold_groups import group_key
+from htmedic.pool.changes import Changes, JobNews
 from htmedic.pool.counters import DagCounts, StartCounts
 from htmedic.pool.families import FamilyKey, family_key
 from htmedic.pool.holds import Clues
 from htmedic.pool.jobs import ACTIVE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.nodes import Node, Run
+from htmedic.pool.run_saves import SAVE_USAGE_EVERY_S
 from htmedic.pool.sharing import shared
-from htmedic.pool.state import KEEP_FINISHED_S, SAVE_USAGE_EVERY_S, Changes, JobNews, Pool
+from htmedic.pool.state import KEEP_FINISHED_S, Pool
 from htmedic.store import hold_spans, learning, node_choices, retries, sums
 from htmedic.store.database import Database, placeholders, read_meta, transaction, write_meta
 from htmedic_protocol.eventlog.events import Event
@@ -31,7 +33,7 @@ _AS_JSON = ["clues", "start_counts", "node_counts", "waiting"]
 _JOB = [field.name for field in fields(Job) if field.name not in (*_AS_JSON, "attempts", "diagnosis", "error_slot")]
 _JOB_ROW = [*_JOB, *_AS_JSON, "diagnosis", "cause", "hold_group", "attempts", "node", "run"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
-_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "packed_use", "young")]
+_RUN = [field.name for field in fields(Run) if field.name not in ("packed", "packed_use", "young", "mirrors_its_agent")]
 _RUN_ROW = [*_RUN, *Latest._fields, *SlotUse._fields]
 _EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
 _job_values, _attempt_values, _run_values = attrgetter(*_JOB), attrgetter(*_ATTEMPT), attrgetter(*_RUN)

@@ -6,7 +6,7 @@ the triggers of `format_2_sums.py`, and `hold_sums` by `hold_spans.py`.
 
 from collections.abc import Iterable, Sequence
 
-from htmedic.pool.state import Changes
+from htmedic.pool.changes import Changes
 from htmedic.store.database import Database, placeholders
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
