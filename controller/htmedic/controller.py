@@ -33,7 +33,8 @@ from htmedic.pool.state import Pool
 from htmedic.schedd.queue import Site
 from htmedic.settings import Settings
 from htmedic.store.backup import finish_restore, restore_is_waiting
-from htmedic.store.database import open_store, read_meta
+from htmedic.store.checkpoints import Checkpoints
+from htmedic.store.database import STATE_FILE, open_store, read_meta
 from htmedic.store.history import HistoryWriter
 from htmedic.store.journal import Journal
 from htmedic.store.rollup import Retention, roll_up_for_ever
@@ -45,6 +46,7 @@ from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.units import format_duration, format_size
 
 _RECEIVE_BUDGET_S = 0.05
+_ROWS_A_CHECKPOINT = 25_000
 _GATHER_S = 0.015  # waking for each message of a large fleet would cost more than the messages
 
 log = structlog.get_logger()
@@ -68,6 +70,8 @@ class Controller:
             finish_restore(settings.state_dir)
             db = open_store(settings.state_dir, locked=True)
             self._cleanup.callback(db.close)
+            checkpoints = Checkpoints(db, settings.state_dir / STATE_FILE, _ROWS_A_CHECKPOINT)
+            self._cleanup.callback(checkpoints.close)
             store, journal = StateStore(db), Journal(db)
             self.keys, self.enrolment = controller_keys(settings.state_dir), Enrolment(settings.state_dir)
             self._listeners = Listeners(settings)
@@ -77,10 +81,10 @@ class Controller:
             self._cleanup.callback(self._history.close)
             self._engine = Engine(policy, _load(store), journal.gate(read_clock()), journal)
             # Last: agents that were let in earlier would give up waiting, and each would cost another handshake.
-            self.server = Server(self.keys, self.enrolment, settings.listen, store.marks())
+            self.server = Server(self.keys, self.enrolment, settings.listen, store.marks(), settings.state_dir)
             self._cleanup.callback(self.server.close)
             self._cleanup = self._cleanup.pop_all()
-        self._saver = Saver(store, self._engine.pool, self._history, self.server)
+        self._saver = Saver(store, self._engine.pool, self._history, self.server, checkpoints)
         self._saver.meta |= {"running": True, "pid": os.getpid()}
         self._saver.meta["console_url"] = self.url  # for the links in notices
         self._reloading: asyncio.Task[None] | None = None
@@ -204,7 +208,7 @@ class Controller:
             schedds=[loop.status() for loop in self._drivers.loops.values()],
             enrolled=len(self.enrolment.by_name),
             messages=self.server.counts,
-            received=self._intake.counts,
+            received={**self._intake.counts, "ended_connections": self.server.ended_connections},
             remote_write=self._remote_write,
         ).model_dump(mode="json")
 

@@ -3,15 +3,22 @@
 import asyncio
 import itertools
 import time
+from contextlib import closing
 
 from htmedic.control import listings
 from htmedic.ingest import inbox as inbox_module
 from htmedic.ingest.inbox import Inbox, Letter
+from htmedic.pool import run_saves
 from htmedic.pool.changes import Changes
 from htmedic.pool.run_saves import SAVE_USAGE_EVERY_S
+from htmedic.pool.runs import Run
 from htmedic.pool.state import Pool
+from htmedic.store.checkpoints import Checkpoints
+from htmedic.store.database import connect
+from htmedic_agent.summing_up import RunningSummary
 from htmedic_protocol.messages import Batch, MessageKind, NodeStatus, Sweep
 from htmedic_protocol.metrics import Sample
+from tests.support.waiting import wait_for
 
 START = 1_800_000_000
 
@@ -52,6 +59,55 @@ def test_the_inbox_is_full_at_its_limit_and_has_room_again(monkeypatch):
         fullness.append(inbox.is_full)
     inbox.take()
     assert (fullness, inbox.is_full) == ([False, False, True], False)
+
+
+def test_batches_that_the_disk_refuses_stay_in_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(inbox_module, "_OVERFLOW_AT_BYTES", 0)
+    inbox = Inbox(tmp_path / "gone")
+    inbox.put(letter("a", 1), 0)
+    assert inbox.take() == [letter("a", 1)]
+
+
+def test_a_busy_store_is_copied_from_its_log_while_it_is_written(tmp_path):
+    path = tmp_path / "busy.db"
+    with closing(connect(path)) as db, closing(Checkpoints(db, path, every_rows=10)) as checkpoints:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (body)")
+
+        def has_outgrown_its_log():
+            db.execute("INSERT INTO t VALUES (zeroblob(4000))")
+            checkpoints.after_commit()
+            return path.stat().st_size > 2 * (tmp_path / "busy.db-wal").stat().st_size
+
+        wait_for(has_outgrown_its_log, "the log to be used again")
+
+
+def summed_up(summing_up, time_s, demand_kib):
+    summing_up.take(Sample(1, time_s * 1000, 0, time_s, 0, demand_kib, processes=1, disk_kib=demand_kib), 0, False)
+    return summing_up.tell(1)
+
+
+def test_what_a_run_reached_before_its_agent_restarted_outlasts_every_later_summary():
+    run, before, after = Run("a", 1, 0, 0, 0), RunningSummary(10), RunningSummary(10)
+    for time_s, demand_kib in ((100, 500), (200, 900), (300, 400)):
+        run.adopt(summed_up(before, time_s, demand_kib), 0)
+    assert run.mirrors_its_agent
+    for time_s in (400, 500, 600):
+        run.adopt(summed_up(after, time_s, 300), 0)
+        assert (run.latest.demand_kib, run.latest.max_demand_kib, run.slot_use.max_disk_kib) == (300, 900, 900)
+
+
+def test_a_large_pool_saves_a_nodes_runs_together_and_leaves_none_out(monkeypatch):
+    monkeypatch.setattr(run_saves, "_SAVES_A_SECOND", 0.02)
+    pool, saves, agents = Pool(), [], [RunningSummary(10) for _ in range(6)]
+    for turn, now in enumerate(range(START, START + 1500, 10)):
+        summary = summed_up(agents[turn % 6], now, 100)._replace(run=turn % 6)
+        status = NodeStatus(now * 1000, "1", 10_000, "v2", runs=6)
+        pool.take_sweep(pool.node("a"), Sweep(status=status, summaries=[summary]), now)
+        for run in pool.changes.runs:
+            run.saved = now
+        saves += [(now, len(pool.changes.runs))] if pool.changes.runs else []
+        pool.changes = Changes()
+    assert [(later - earlier, runs) for (earlier, _), (later, runs) in itertools.pairwise(saves[-3:])] == [(300, 6)] * 2
 
 
 def test_a_waiting_node_is_overdue_after_a_second_and_then_within_an_agents_patience():

@@ -5,6 +5,7 @@ import time
 import pytest
 import zmq
 
+from htmedic.ingest import inbox
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic.ingest.inbox import Inbox
 from htmedic.ingest.server import Server
@@ -14,7 +15,7 @@ from htmedic_agent.spool import Spool
 from htmedic_agent.uplink import Uplink
 from htmedic_protocol import wire
 from htmedic_protocol.keys import ensure_key_pair, new_key_pair
-from htmedic_protocol.messages import Batch, LogChunk, MessageKind, Sweep
+from htmedic_protocol.messages import KEEP_WAITING, Batch, LogChunk, MessageKind, Sweep
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.sockets import agent_socket
 from tests.support.waiting import wait_for
@@ -30,7 +31,7 @@ def batch(number, previous=None, body=BODY, kind=MessageKind.SAMPLES, spool=SPOO
 class Link:
     def __init__(self, folder):
         self.keys, self.enrolment, self.context = controller_keys(folder), Enrolment(folder), zmq.Context()
-        self.server = Server(self.keys, Enrolment(folder), "127.0.0.1:0", {})
+        self.server = Server(self.keys, Enrolment(folder), "127.0.0.1:0", {}, folder)
         self.delivered, self.sockets = [], []
 
     def node(self, name=None, schedds=()):
@@ -114,6 +115,24 @@ def test_an_oversize_message_costs_its_sender_the_connection_and_nobody_else_any
     other.send(batch(1))
     link.until(accepted=1)
     assert link.taken() == [("b", 1)]
+    wait_for(lambda: link.until() or link.server.ended_connections == 1, "it to be counted")
+
+
+def test_batches_beyond_the_room_in_memory_are_told_to_wait_and_then_taken_whole(link, monkeypatch):
+    monkeypatch.setattr(inbox, "_OVERFLOW_AT_BYTES", 1)
+    monkeypatch.setattr(inbox, "MOST_WAITING_BYTES", 20_000)
+    bodies = {name: BODY + name.encode() * 50_000 for name in "abc"}
+    nodes = [link.node(name) for name in bodies]
+    link.node("first").send(batch(1))
+    with monkeypatch.context() as busy:
+        busy.setattr(Inbox, "take", lambda _: [])
+        wait_for(lambda: link.until() or link.server.nodes_waiting, "one to wait in memory")
+        for node, body in zip(nodes, bodies.values(), strict=True):
+            node.send(batch(1, body=body))
+        wait_for(lambda: link.until() or all(node.poll(0) for node in nodes), "each to be told")
+    assert {wire.decode_ack(node.recv()).number for node in nodes} == {KEEP_WAITING}
+    link.until(accepted=4)
+    assert {each.node: each.batch.body for each in link.delivered} == bodies | {"first": BODY}
 
 
 def test_an_unknown_key_is_refused(link):

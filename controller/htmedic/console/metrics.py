@@ -80,6 +80,7 @@ class _Pool(Collector):
             ("events", "Job events received."),
             ("unreadable_events", "Job events that could not be parsed."),
             ("event_gaps", "Places where events were lost from an event log."),
+            ("ended_connections", "Agents' connections that ended, as one does after an oversize frame."),
         ):
             yield _family(f"{name}_total", text, pool.received.get(name, 0))
 

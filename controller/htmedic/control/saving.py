@@ -11,6 +11,7 @@ from htmedic.ingest.server import Server
 from htmedic.pool.changes import Changes
 from htmedic.pool.jobs import Job
 from htmedic.pool.state import Pool
+from htmedic.store.checkpoints import Checkpoints
 from htmedic.store.history import HistoryWriter
 from htmedic.store.state import StateStore
 
@@ -23,12 +24,17 @@ log = structlog.get_logger()
 
 class Saver:
     def __init__(
-        self, store: StateStore, pool: Pool, history: HistoryWriter | None = None, server: Server | None = None
+        self,
+        store: StateStore,
+        pool: Pool,
+        history: HistoryWriter | None = None,
+        server: Server | None = None,
+        checkpoints: Checkpoints | None = None,
     ):
         self.store = store
         self.meta: dict[str, object] = {}  # to be written with the next commit
         self.error: str | None = None
-        self._pool, self._history, self._server = pool, history, server
+        self._pool, self._history, self._server, self._checkpoints = pool, history, server, checkpoints
         self._next = self._earliest = 0.0
 
     @property
@@ -73,6 +79,8 @@ class Saver:
         self.meta.clear()
         if self._server:
             self._server.acknowledge()
+        if self._checkpoints:
+            self._checkpoints.after_commit()
         # From its end: after a long commit, another at once would leave no time to receive.
         least_s, most_s = _PAUSE_BEHIND_S if self.is_behind else _PAUSE_S
         ended = time.monotonic()

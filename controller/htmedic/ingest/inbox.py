@@ -2,15 +2,19 @@
 
 Nodes take turns, a few batches at a time, as a node's second costs less than its first. Those with events waiting get every
 other turn: after an outage a round of a large fleet takes seconds, and an access point that waited for it would never catch up.
+A message that is not read cannot be answered, and its agent would reconnect. So what does not fit in memory goes to disk.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+from htmedic.ingest.overflow import Overflow, Place
 from htmedic_protocol.messages import Batch, MessageKind
 
-MOST_WAITING_BYTES = 128 << 20  # beyond this, messages wait in ZeroMQ's queues, and then with their senders
+MOST_WAITING_BYTES = 128 << 20  # in memory. Beyond this, messages wait in ZeroMQ's queues, and then with their senders
+_OVERFLOW_AT_BYTES = 32 << 20
 _OVERDUE_S, _OVERDUE_AGAIN_S = 1.0, 15.0  # within an agent's least and most patience
 _TURN_BYTES = 12 << 10
 _OVERHEAD_BYTES = 512  # of a letter in memory
@@ -22,18 +26,18 @@ class Letter(NamedTuple):
     peer: bytes  # the connection
     arrived: float
     batch: Batch
+    body_at: Place | None = None  # while its body is on disk
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, overflow_folder: Path | None = None) -> None:
+        self._overflow = Overflow(overflow_folder)
         self._urgent: OrderedDict[str, deque[Letter]] = OrderedDict()
         self._ordinary: OrderedDict[str, deque[Letter]] = OrderedDict()
         self._urgent_is_next = False
         self._size_bytes = 0
-        self._new, self._old = (
-            deque[tuple[float, str, float]](),
-            deque[tuple[float, str, float]](),
-        )  # when to look again
+        # When to look again, at which node, and when its letter arrived.
+        self._new, self._old = deque[tuple[float, str, float]](), deque[tuple[float, str, float]]()
 
     def __len__(self) -> int:
         """In nodes."""
@@ -45,6 +49,8 @@ class Inbox:
 
     def put(self, letter: Letter, now: float) -> None:
         self._new.append((now + _OVERDUE_S, letter.node, letter.arrived))
+        if self._size_bytes >= _OVERFLOW_AT_BYTES and (place := self._overflow.put(letter.batch.body)):
+            letter = letter._replace(batch=letter.batch._replace(body=b""), body_at=place)
         self._size_bytes += len(letter.batch.body) + _OVERHEAD_BYTES
         if letter.batch.kind == MessageKind.EVENTS and letter.node not in self._urgent:
             self._urgent[letter.node] = self._ordinary.pop(letter.node, deque())
@@ -68,9 +74,17 @@ class Inbox:
         node, letters = lane.popitem(last=False)
         turn, size_bytes = list[Letter](), 0
         while letters and size_bytes < _TURN_BYTES:
-            turn.append(letters.popleft())
-            size_bytes += len(turn[-1].batch.body) + _OVERHEAD_BYTES
+            letter = letters.popleft()
+            self._size_bytes -= len(letter.batch.body) + _OVERHEAD_BYTES
+            if letter.body_at:
+                if (body := self._overflow.take(letter.body_at)) is None:
+                    continue  # it is not acknowledged, so its node sends it again
+                letter = letter._replace(batch=letter.batch._replace(body=body), body_at=None)
+            turn.append(letter)
+            size_bytes += len(letter.batch.body) + _OVERHEAD_BYTES
         if letters:
             lane[node] = letters
-        self._size_bytes -= size_bytes
         return turn
+
+    def close(self) -> None:
+        self._overflow.close()

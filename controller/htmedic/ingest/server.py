@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import structlog
@@ -19,6 +20,7 @@ from htmedic_protocol.sockets import Context, Socket, controller_socket
 from htmedic_protocol.wire import MAX_BODY_BYTES, BadMessage, chunk_from, encode_ack
 
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
+_ENDINGS_ADDRESS = "inproc://endings"
 _COMPLAIN_EVERY_S = 60.0
 MOST_NEW_SPOOLS_A_DAY = 256  # for each node; a rebuilt node has a new one
 _DAY_S = 86400
@@ -39,7 +41,16 @@ class Delivery(NamedTuple):
 class Server:
     """Call `receive`, make `marks` and the deliveries durable, then call `acknowledge`."""
 
-    def __init__(self, keys: KeyPair, enrolment: Enrolment, address: str, marks: dict[tuple[str, bytes], int]) -> None:
+    def __init__(
+        self,
+        keys: KeyPair,
+        enrolment: Enrolment,
+        address: str,
+        marks: dict[tuple[str, bytes], int],
+        folder: Path | None = None,
+    ) -> None:
+        """`folder` takes the batches that wait beyond what memory holds."""
+        self.ended_connections = 0
         self.counts: Counter[str] = Counter()
         self.marks: dict[tuple[str, bytes], int] = {}  # changed since the last acknowledgement
         self.last_dropped: dict[str, tuple[float, str]] = {}  # by problem: when, and what
@@ -47,7 +58,7 @@ class Server:
         self._new_spools: Counter[str] = Counter()
         self._enrolment = enrolment
         self._new_spools_since = time.monotonic()
-        self._pacing, self._inbox = Pacing(), Inbox()
+        self._pacing, self._inbox = Pacing(), Inbox(folder)
         self._owed: set[tuple[bytes, tuple[str, bytes]]] = set()  # by connection and spool
         self._complained: dict[str, float] = {}
         self._context: Context = zmq.Context()
@@ -59,6 +70,10 @@ class Server:
         except BaseException:
             self._context.destroy()
             raise
+        self._socket.monitor(_ENDINGS_ADDRESS, zmq.EVENT_DISCONNECTED)
+        self._endings = self._context.socket(zmq.PAIR)
+        self._endings.rcvhwm = 0  # ZeroMQ's own thread would wait for room
+        self._endings.connect(_ENDINGS_ADDRESS)
         self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self.descriptors = (int(self._socket.getsockopt(zmq.FD)), int(self._zap.getsockopt(zmq.FD)))
 
@@ -74,6 +89,9 @@ class Server:
         """Whether anything had come."""
         self._enrolment.refresh()
         self._authenticate()
+        while _is_readable(self._endings):  # ZeroMQ does not say why, and an oversize frame shows only here
+            self._endings.recv_multipart()
+            self.ended_connections += 1
         if (began := time.monotonic()) - self._new_spools_since > _DAY_S:
             self._new_spools, self._new_spools_since = Counter(), began
         self._collect(until=began + budget_s / 2)
@@ -102,6 +120,9 @@ class Server:
         return bool(self._owed)
 
     def close(self) -> None:
+        self._inbox.close()
+        self._socket.monitor(None, 0)
+        self._endings.close()
         self._socket.close()
         self._zap.close()
         self._context.term()

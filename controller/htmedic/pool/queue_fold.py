@@ -20,7 +20,7 @@ _ENDINGS = {
 }
 _stored = attrgetter(
     "state", "since", "submitted", "owner", "batch", "request_memory_mb", "request_disk_kb", "request_cpus", "holds",
-    "hold_code", "reason", "usage_mb", "user", "origin", "cool_down_until", "program", "start_counts", "node_counts",
+    "hold_code", "reason", "user", "origin", "cool_down_until", "program", "start_counts", "node_counts",
     "clues", "mail",
 )  # fmt: skip
 _requests = attrgetter("request_memory_mb", "request_disk_kb", "request_cpus", "request_gpus")
@@ -34,7 +34,7 @@ def job_from(schedd: str, ad: JobAd) -> Job:
 
 
 def fold_ad(job: Job, ad: JobAd, as_of: int, outdated: bool = False) -> bool:
-    """An `outdated` ad, overtaken by an event, describes the job but not its state. True if anything changed."""
+    """An `outdated` ad, overtaken by an event, describes the job but not its state. True if more than its usage changed."""
     before, first_sight = _stored(job), not job.queue_time
     if job.waiting and _requests(job) != _requests(ad):
         job.waiting = None

@@ -159,7 +159,7 @@ class Pool:
         before = job.state
         fold_event(job, event, outdated)
         if event.code == Code.IMAGE_SIZE:
-            self._note_measured(job)
+            self._note_usage(job)
             return
         self.changes.jobs.add(job)
         job.event_time = max(job.event_time, event.time)
@@ -187,13 +187,15 @@ class Pool:
             job = job or self._create(schedd, local_id)
             outdated = overtaken is not None and local_id in overtaken and job.state is not State.UNKNOWN
             before = (job.state, job.holds if job.state is State.HELD else None)
-            first_sight = not job.queue_time
+            first_sight, usage_mb = not job.queue_time, job.usage_mb
             if fold_ad(job, ad, snapshot.as_of, outdated):
                 self.changes.jobs.add(job)
                 if moved := before != (job.state, job.holds if job.state is State.HELD else None):
                     self.changes.facts.append(JobNews(job, ad.entered or snapshot.as_of, ad))
                     queue.overtake_queries(local_id)
                 self._index(job, moved or (first_sight and job.state is State.IDLE))
+            elif job.usage_mb != usage_mb:
+                self._note_usage(job)
             is_old = max(job.event_time, ad.entered or 0) < snapshot.as_of - 1 or ad.hold_code in _HELD_WHEN_SUBMITTED
             if outdated and job.state is not ad.state and is_old:
                 queue.undescribed.add(local_id)  # old news overtook it, and the change is too old for a poll to find
@@ -407,6 +409,11 @@ class Pool:
             self._note_measured(job)
             for run in settled:
                 self._claims.add(run)
+
+    def _note_usage(self, job: Job) -> None:
+        """In a large pool, HTCondor's figure for a job that an agent measures waits for the job's next change."""
+        if not (is_large(self._running) and job.attempts and job.attempts[-1].run is not None):
+            self._note_measured(job)
 
     def _note_measured(self, job: Job) -> None:
         """A job that the queue has not described yet may have no row to update."""

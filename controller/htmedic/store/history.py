@@ -16,6 +16,7 @@ from pathlib import Path
 import structlog
 
 from htmedic.decoding import checked_sweep, inflate
+from htmedic.store.checkpoints import Checkpoints
 from htmedic.store.database import Database, connect, transaction
 from htmedic.store.series import unpack_series, unpack_trees
 from htmedic_protocol.errors import HtmedicError
@@ -27,6 +28,7 @@ SEGMENT_S = 3600
 HISTORY_VERSION = 1
 RAW, MINUTES = "raw", "minutes"
 _NAME = re.compile(rf"({RAW}|{MINUTES})-(\d+)\.db")
+_BATCHES_A_CHECKPOINT = 5000
 _RAW_SCHEMA = f"""
 PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
 CREATE TABLE IF NOT EXISTS batches (node TEXT NOT NULL, received REAL NOT NULL, offset_ms INTEGER NOT NULL, body BLOB NOT NULL);
@@ -104,6 +106,7 @@ class HistoryWriter:
         self._folder = folder
         self._rows: dict[int, list[tuple[str, float, int, bytes]]] = {}
         self._open: tuple[int, Database] | None = None
+        self._checkpoints: Checkpoints | None = None
 
     def add(self, node: str, body: bytes, offset_s: float, now: float) -> None:
         self._rows.setdefault(segment_start(now), []).append((node, now, round(offset_s * 1000), body))
@@ -128,8 +131,13 @@ class HistoryWriter:
         except sqlite3.DatabaseError:
             self.close()
             raise
+        if self._checkpoints:
+            self._checkpoints.after_commit()
 
     def close(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.close()
+            self._checkpoints = None
         if self._open:
             self._open[1].close()
             self._open = None
@@ -137,8 +145,10 @@ class HistoryWriter:
     def _segment(self, start: int) -> Database:
         if self._open is None or self._open[0] != start:
             self.close()
-            self._open = (start, connect(segment_path(self._folder, RAW, start)))
-            self._open[1].executescript(_RAW_SCHEMA)
+            path = segment_path(self._folder, RAW, start)
+            self._open = (start, db := connect(path))
+            db.executescript(_RAW_SCHEMA)
+            self._checkpoints = Checkpoints(db, path, _BATCHES_A_CHECKPOINT)
         return self._open[1]
 
 

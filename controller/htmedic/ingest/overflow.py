@@ -1,0 +1,50 @@
+"""Bodies that wait on disk, as there are too many for memory. The file has no name, and their senders still have them."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import IO, NamedTuple
+
+MOST_BYTES = 4 << 30
+
+
+class Place(NamedTuple):
+    offset: int
+    size_bytes: int
+
+
+class Overflow:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._end = self._waiting = 0
+
+    def put(self, body: bytes) -> Place | None:
+        """None if there is no room."""
+        if self._folder is None or self._end + len(body) > MOST_BYTES:
+            return None
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            if os.pwrite(self._file.fileno(), body, self._end) < len(body):
+                return None
+        except OSError:
+            return None
+        place = Place(self._end, len(body))
+        self._end, self._waiting = self._end + len(body), self._waiting + 1
+        return place
+
+    def take(self, place: Place) -> bytes | None:
+        """None if the disk fails. The file goes with its last body."""
+        self._waiting -= 1
+        try:
+            return os.pread(self._file.fileno(), place.size_bytes, place.offset) if self._file else None
+        except OSError:
+            return None
+        finally:
+            if not self._waiting:
+                self.close()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file, self._end = None, 0
