@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.fleet.shard import SCHEDDS, Load, Report, play
 from benchmarks.fleet.site import ShardedSite, control
+from benchmarks.measuring import cpu_s
 from htmedic.child import Child
 from htmedic.console.launch import ADDRESS_FILE, local_token
 from htmedic.ingest.enrolment import controller_keys
@@ -17,7 +18,7 @@ from tests.support.real_pool import free_port
 from tests.support.waiting import wait_for
 
 _SHARDS = 2
-_HISTORY_QUOTA_MB = 60 << 10  # an hour of raw samples is 13 GB at the largest size
+_HISTORY_QUOTA_MB = 60 << 10  # an hour of raw samples is 40 GB at the largest size
 
 
 class Fleet:
@@ -62,8 +63,11 @@ class Fleet:
                 return json.load(response)
         return None
 
-    def load_pids(self) -> list[int]:
-        return [shard.process.pid for shard in self._shards]
+    def load_cpu_s(self) -> float:
+        return sum(cpu_s(shard.process.pid) for shard in self._shards)
+
+    def ended_connections(self) -> int:
+        return wait_for(lambda: self.get("status"), "the console")["received"]["ended_connections"]
 
     def in_sync(self) -> int:
         status = self.get("status")

@@ -16,6 +16,7 @@ from htmedic.simulator.schedd import USER_DOMAIN, SimulatedSchedd, slot_ad
 
 _NAMED = re.compile(r"ClusterId == (\d+) && \(ProcId [=>]= (\d+)(?: && ProcId <= (\d+))?")
 _KEYED = re.compile(r'[",](\d+)\.(\d+)()')
+_LONG_IDLE = classad2.ClassAd({"JobStatus": IDLE, "JobUniverse": 5, "EnteredCurrentStatus": 0})
 _SETTLED_S = 15
 _CLUSTER_SIZE = 100
 
@@ -39,6 +40,7 @@ class BigSchedd(SimulatedSchedd):
         super().__init__(name, [], self.events.append)
         self._nodes_in_pool = nodes_in_pool
         self.settled: dict[LocalId, str] = {}
+        self._idle: list[LocalId] = []
         self.held_at: dict[LocalId, float] = {}
         self.repair_delays_s: list[float] = []
         self.released: list[LocalId] = []
@@ -65,6 +67,7 @@ class BigSchedd(SimulatedSchedd):
         for _ in range(count):
             cluster, proc = divmod(len(self.settled) + _CLUSTER_SIZE, _CLUSTER_SIZE)
             self._last_cluster = cluster
+            self._idle.append((cluster, proc))
             self.settled[cluster, proc] = (
                 f"[ClusterId = {cluster}; ProcId = {proc}; QDate = {submitted}; JobStatus = {IDLE};"
                 f" EnteredCurrentStatus = {submitted}; {self.description(cluster)}]"
@@ -89,14 +92,19 @@ class BigSchedd(SimulatedSchedd):
         self._event(6, {"ClusterId": local_id[0], "ProcId": local_id[1]}, text)
 
     def query(self, constraint: str, projection: Sequence[str] = ()) -> list[Any]:
-        for cluster, first, last in _NAMED.findall(constraint) + _KEYED.findall(constraint):
+        named = _NAMED.findall(constraint) + _KEYED.findall(constraint)
+        for cluster, first, last in named:
             for proc in range(int(first), int(last or first) + 1):
                 self.stir((int(cluster), proc))
         ads = super().query(constraint, projection)
-        if constraint != "true":
+        if constraint == "true":
+            settled = list(self.settled.values())
+        elif not named and classad2.ExprTree(constraint).eval(_LONG_IDLE) is True:
+            settled = [self.settled[each] for each in self._idle if each in self.settled]
+        else:
             return ads
         head = f"[ServerTime = {int(time.time())};"
-        return [*ads, *(_Text(head + text[1:]) for text in self.settled.values())]
+        return [*ads, *(_Text(head + text[1:]) for text in settled)]
 
     def slots(self, constraint: str, projection: Sequence[str]) -> list[Any]:
         return _slot_ads(self._nodes_in_pool)

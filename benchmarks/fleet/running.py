@@ -1,0 +1,181 @@
+"""One run of the controller under a fleet: its figures while it keeps up, and after it has been killed.
+
+The load comes from processes on the same machine, whose CPU time and memory are not counted. Each minute, roll-up is
+given a minute's worth of a past hour. HTMEDIC_BENCH_VERBOSE prints the course of a run.
+"""
+
+import math
+import os
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import cycle
+from pathlib import Path
+from statistics import median
+
+from benchmarks.fleet.rig import Fleet
+from benchmarks.fleet.shard import SCHEDDS, Load, Report
+from benchmarks.fleet.sweeps import INTERVAL_S, Program, Run, sweep_body
+from benchmarks.measuring import cpu_by_part_s, percentile, resident_mib
+from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, segment_path, segment_start
+from tests.support.waiting import wait_for
+
+_PATIENCE_S = 600
+_SPAN_S = 2
+_SLICE_S = 60  # roll-up is given this much of a past hour at a time
+_PAGES = (
+    "status",
+    "holds",
+    "jobs?state=held",
+    "jobs?owner=ap03user1",
+    "jobs/ap03.example%235.7",
+    "actions",
+    "overview",
+)
+
+
+def past_hour(folder: Path, load: Load) -> Path:
+    """A raw history file, with as many samples as the fleet sends in a slice."""
+    start = segment_start(time.time()) - 3 * SEGMENT_S
+    programs = [Program(start - 600, start, load.agents_of_release) for _ in range(load.slots)]
+    runs = [Run(f"slot1_{number}@old", f"old#1.{number}#1", start, each) for number, each in enumerate(programs)]
+    with closing(HistoryWriter(folder)) as writer:
+        for number, received in enumerate(range(start, start + SEGMENT_S, INTERVAL_S)):
+            for program in programs:
+                program.step(received)
+            body = sweep_body(runs, number, received * 1000)
+            for node in range(math.ceil(load.nodes * _SLICE_S / SEGMENT_S)):
+                writer.add(f"old{node}", body, 0, received)
+        writer.commit()
+    return segment_path(folder, RAW, start)
+
+
+def browse(fleet: Fleet, stop: threading.Event, delays_s: list[float]) -> None:
+    for page in cycle(_PAGES):
+        began = time.time()
+        delays_s.append(time.time() - began if fleet.get(page) else float("inf"))
+        if stop.wait(0.5):
+            return
+
+
+def recover(fleet: Fleet) -> dict[str, float]:
+    """Seconds from the controller's start until each thing has first been so, and the most memory meanwhile."""
+    figures, peak_mib = dict[str, float](), 0.0
+    while time.time() < fleet.started + _PATIENCE_S and figures.get("no backlog left, s", math.inf) == math.inf:
+        time.sleep(1)
+        in_sync, counts = fleet.in_sync(), fleet.report().counts
+        peak_mib = max(peak_mib, resident_mib(fleet.controller.process.pid))
+        tell(f"{time.time() - fleet.started:.0f} s: {in_sync} in sync, {dict(counts)}")
+        repairing = in_sync == SCHEDDS and not counts["still_held"]
+        for name, is_so in (
+            ("every node acknowledged, s", not counts["unheard"]),
+            ("no hold over 10 s old, s", repairing),
+            ("no backlog left, s", repairing and not counts["behind"]),
+        ):
+            figures[name] = min(figures.get(name, math.inf), time.time() - fleet.started if is_so else math.inf)
+    return figures | {"peak MiB": peak_mib}
+
+
+def feed_roll_up(fleet: Fleet, raw: Path, stop: threading.Event, given: list[Path]) -> None:
+    while True:
+        start = segment_start(fleet.started) - (3 + len(given)) * SEGMENT_S
+        given.append(segment_path(fleet.state_dir / "history", RAW, start))
+        given[-1].hardlink_to(raw)
+        if stop.wait(_SLICE_S):
+            return
+
+
+def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
+    pid, stop = fleet.controller.process.pid, threading.Event()
+    page_delays_s, given, memory_mib, slowest_s = list[float](), list[Path](), list[float](), list[float]()
+    threads = [
+        threading.Thread(target=browse, args=(fleet, stop, page_delays_s), daemon=True),
+        threading.Thread(target=feed_roll_up, args=(fleet, raw, stop, given), daemon=True),
+    ]
+    for thread in threads:
+        thread.start()
+    time.sleep(_SLICE_S)  # until roll-up has noticed
+    fleet.report()
+    began, report, ended_before = time.time(), Report(), fleet.ended_connections()
+    parts_before_s, load_before_s = cpu_by_part_s(pid), fleet.load_cpu_s()
+    page_delays_s.clear()
+    while time.time() < began + seconds:
+        time.sleep(_SPAN_S)
+        memory_mib.append(resident_mib(pid))
+        report.add(part := fleet.report())
+        slowest_s.append(max(part.ack_delays_s, default=math.inf))
+        log_mib = (fleet.state_dir / "state.db-wal").stat().st_size >> 20
+        tell(f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, log {log_mib} MiB, slowest {slowest_s[-1]:.2f} s")
+    took_s, parts_s, load_s = (
+        time.time() - began,
+        cpu_by_part_s(pid) - parts_before_s,
+        fleet.load_cpu_s() - load_before_s,
+    )
+    stop.set()
+    for thread in threads:
+        thread.join()
+    with closing(sqlite3.connect(fleet.state_dir / "state.db")) as db:
+        (joined,) = db.execute("SELECT count(run) FROM jobs WHERE state = 'running'").fetchone()
+    sixth = max(1, len(memory_mib) // 6)
+    return {
+        "running jobs joined to their samples": joined,
+        "samples sent a second": report.counts["samples"] / took_s,
+        "events sent a second": report.counts["events"] / took_s,
+        "nodes behind at the end": part.counts["behind"],
+        "connections ended": fleet.ended_connections() - ended_before,
+        "minutes of roll-up waiting at the end": sum(path.exists() for path in given),
+        "cores": parts_s.total() / took_s,
+        **{f"  {part}": part_s / took_s for part, part_s in sorted(parts_s.items())},
+        "cores for the load, not counted": load_s / took_s,
+        "median MiB in the first sixth": median(memory_mib[:sixth]),
+        "median MiB in the fifth sixth": median(memory_mib[-2 * sixth : -sixth] or memory_mib),
+        "median MiB in the last sixth": median(memory_mib[-sixth:]),
+        "peak MiB": max(memory_mib),
+        "acknowledgement p99, s": percentile(report.ack_delays_s, 99),
+        "slowest acknowledgement, s": max(report.ack_delays_s, default=math.inf),
+        "seconds in which one took over 2 s": _SPAN_S * sum(each > 2 for each in slowest_s),
+        "holds repaired": len(report.repair_delays_s),
+        "holds left waiting": part.counts["still_held"],
+        "hold to action p99, s": percentile(report.repair_delays_s, 99),
+        "API p95, s": percentile(page_delays_s, 95),
+    }
+
+
+def restart(fleet: Fleet) -> dict[str, float]:
+    fleet.controller.stop()
+    fleet.start_controller()
+    wait_for(lambda: fleet.get("status"), "the console", timeout_s=_PATIENCE_S)
+    figures = {"serving, s": time.time() - fleet.started} | recover(fleet)
+    return {f"after SIGKILL: {name}": figure for name, figure in figures.items()}
+
+
+@contextmanager
+def carried(load: Load, seconds: int) -> Iterator[tuple[Fleet, dict[str, float]]]:
+    """A fleet that has been measured for so long, with its figures."""
+    os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-fleet-", dir="/var/tmp")))
+        raw = past_hour(folder / "past", load)
+        fleet = Fleet(folder, load, cleanup)
+        figures = {"first listings, s": time.time() - fleet.started}
+        if recover(fleet)["no backlog left, s"] == math.inf:  # until then the fleet sends less than it should
+            sys.exit(f"the controller did not take in {load.nodes:,} nodes within {_PATIENCE_S} s")
+        yield fleet, figures | measure(fleet, raw, seconds)
+
+
+def print_columns(title: str, columns: dict[str, dict[str, float]]) -> None:
+    print(f"{title:<45}" + "".join(f"{heading:>18}" for heading in columns))
+    for name in next(iter(columns.values())):
+        print(
+            f"{name:<45}" + "".join(f"{figures.get(name, math.nan):>18,.2f}" for figures in columns.values()),
+            flush=True,
+        )
+
+
+def tell(progress: str) -> None:
+    if os.environ.get("HTMEDIC_BENCH_VERBOSE"):
+        print(progress, flush=True)
