@@ -11,7 +11,6 @@ call for which `may_go_on`.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from htmedic.diagnosis.evidence import gather
 from htmedic.diagnosis.findings import finding
@@ -20,7 +19,7 @@ from htmedic.diagnosis.problems import note_problems, note_waiting
 from htmedic.diagnosis.reviews import Attention, Reviews
 from htmedic.diagnosis.scanning import Scan
 from htmedic.diagnosis.suspects import Suspects
-from htmedic.policy import facts
+from htmedic.policy import facts, readiness
 from htmedic.policy.agenda import Wait
 from htmedic.policy.by_hand import Wish, grant
 from htmedic.policy.case import Case
@@ -34,6 +33,7 @@ from htmedic.policy.orders import CONTROLLER, Alert, Order
 from htmedic.policy.planning import Backlog, Planner
 from htmedic.policy.problem_rules import UNCONFIRMED, Confirmations, rules_naming, worth_judging
 from htmedic.policy.protections import protection_from, protection_of
+from htmedic.policy.records import Records
 from htmedic.policy.repeats import repeats
 from htmedic.policy.retrying import Retrying
 from htmedic.policy.rounds import Allowance
@@ -41,32 +41,16 @@ from htmedic.policy.rules import decide
 from htmedic.policy.siblings import jobs_to_resize
 from htmedic.policy.steering_by_hand import Steering
 from htmedic.policy.trials import Trials
-from htmedic.pool.ads import HELD, RUNNING, WAITING, JobAd, status_in
+from htmedic.pool.ads import HELD, WAITING, JobAd
 from htmedic.pool.families import Family, Suspect
-from htmedic.pool.holds import PEOPLES_CODES, Cause, Diagnosis, Hold
-from htmedic.pool.inspections import DISK, MEMORY, Flaw, Inspection
+from htmedic.pool.holds import PEOPLES_CODES, Hold
+from htmedic.pool.inspections import Flaw, Inspection
 from htmedic.pool.jobs import Job, LocalId, State
-from htmedic.pool.kinds import JobKind, KindKey
 from htmedic.pool.queue_fold import job_from
 from htmedic.pool.state import Pool
 
 _FAILED_JOBS_WITHIN_S = 3600  # a new rule does not reach back further
 _FAILURES_KEPT_S = 86400
-_REQUESTS = {Cause.MEMORY: MEMORY, Cause.DISK: DISK}
-
-
-class Records(Protocol):
-    """What has been decided and learned before."""
-
-    def lineage_of(self, schedd: str, job: Inspection) -> str: ...
-
-    def past(self, lineage: str, ad: JobAd) -> list[Past]: ...
-
-    def clone_of(self, schedd: str, ad: JobAd) -> LocalId | None: ...
-
-    def raised_dag_nodes(self, schedd: str) -> set[str]: ...
-
-    def kind(self, key: KindKey) -> JobKind: ...
 
 
 class Engine:
@@ -194,7 +178,7 @@ class Engine:
             return []
         wanted, known = [], self.pool.queues[schedd].jobs
         for key in self._planner.begin_round(self.policy, schedd, allowance, now):
-            if (job := known.get(key)) and self._awaits_verdict(job, job.diagnosis):
+            if (job := known.get(key)) and readiness.awaits_verdict(self.policy, self._reviews, job, job.diagnosis):
                 self._planner.put_off(job, now)
             else:
                 wanted.append(key)
@@ -208,29 +192,11 @@ class Engine:
         return any(family.idle for key, family in self.pool.families.items() if key.schedd == schedd)
 
     def searches(self) -> dict[str, str]:
-        """By rule: a constraint for the jobs that it is about, and that nothing else brings to notice."""
-        unprompted = (Action.INHERIT, Action.LEAVE, Action.SIZE, Action.AVOID)
-        return {
-            rule.name: f"(({status_in(statuses)}) && time() - EnteredCurrentStatus >= {int(rule.after)}"
-            f" && ({rule.when or 'true'})) =?= true"
-            for statuses, state in ((WAITING, State.IDLE), ((RUNNING,), State.RUNNING))
-            for rule in self.policy.rules_by_state[state]
-            if rule.action not in unprompted and not rule.finding and not rule.problem
-        }
+        return readiness.searches(self.policy)
 
     def inquiry(self, schedd: str, wanted: Iterable[LocalId]) -> Inquiry:
         """What must be asked of the schedd before these jobs can be judged."""
-        known = {key: self.pool.find(schedd, key) for key in wanted}
-        rules = [rule for rules in self.policy.rules_by_state.values() for rule in rules]
-        return Inquiry(
-            {key: self._request_to_ask_about(job) if job else None for key, job in known.items()},
-            self.policy.conditions,
-            whole=any(rule.action in (Action.REMOVE, Action.RESUBMIT) for rule in rules),
-            history=any(job and job.state is State.FAILED for job in known.values()),
-            dags=frozenset(job.dag_id for job in known.values() if job and job.dag_id and 0 < job.dag_id < 1 << 31),
-            attributes=self.policy.attributes,
-            fit_attributes=self.policy.limits.check_slots,
-        )
+        return readiness.inquiry(self.policy, {key: self.pool.find(schedd, key) for key in wanted})
 
     def hold_of(self, schedd: str, ad: JobAd) -> Hold | None:
         job = self.pool.find(schedd, ad.local_id) if ad.status == HELD else None
@@ -246,7 +212,7 @@ class Engine:
         for case in self._cases(schedd, sorted(jobs, key=lambda job: places.get(job.ad.local_id, 0)), now):
             if case.job.unreadable and case.job.unreadable.flaw is Flaw.UNSEARCHED:
                 self._planner.await_the_schedd([case.known], now)
-            elif self._is_unready(case):
+            elif readiness.is_unready(self.policy, self._reviews, case):
                 self._planner.put_off(case.known, now)
             else:
                 ready.append(case)
@@ -449,18 +415,6 @@ class Engine:
             running += sum(self._running_untold.values())
         self.gate.set_breaker(limits, newly_held + stalled, max(0, running - stalled))
 
-    def _request_to_fit(self, state: State, diagnosis: Diagnosis | None) -> str | None:
-        if not self.policy.limits.check_slots:
-            return None
-        if state is State.IDLE and self.policy.rules_that(Action.SIZE):
-            return MEMORY
-        return _REQUESTS.get(diagnosis.cause) if diagnosis else None
-
-    def _request_to_ask_about(self, job: Job) -> str | None:
-        """A job from a factory also stands for the idle ones to come."""
-        request = self._request_to_fit(job.state, job.diagnosis)
-        return request or (self._request_to_fit(State.IDLE, None) if job.from_factory else None)
-
     def _note_holds(self, schedd: str, jobs: Sequence[Inspection], now: Now) -> None:
         self._take_changes(now)
         for job in jobs:
@@ -495,27 +449,6 @@ class Engine:
             return past
         time = now.wall - (now.steady - failed)
         return [each._replace(time=time) if each.own and each.outcome is Outcome.FAILED else each for each in past]
-
-    def _is_unready(self, case: Case) -> bool:
-        job, diagnosis = case.job, case.diagnosis
-        if case.known.state is State.FAILED and job.ad.state is State.RUNNING:  # the log is ahead of the queue
-            return True
-        if job.unreadable:
-            return False
-        if job.unfinished or not self._has_conditions(case):
-            return True
-        if self._request_to_fit(job.ad.state, diagnosis) not in (None, job.fitted):  # it changed while it was asked for
-            return job.in_queue
-        return self._awaits_verdict(case.known, diagnosis)
-
-    def _has_conditions(self, case: Case) -> bool:
-        """The policy may have changed while the job was asked for."""
-        return case.job.unreadable is not None or case.conditions.keys() >= set(self.policy.conditions)
-
-    def _awaits_verdict(self, job: Job, diagnosis: Diagnosis | None) -> bool:
-        if job.state is State.FAILED and any(rule.problem for rule in self.policy.rules_by_state[State.FAILED]):
-            return self._reviews.awaits_verdict(job)
-        return diagnosis is not None and diagnosis.cause is Cause.MEMORY and self._reviews.awaits_verdict(job)
 
     def _decide(self, case: Case) -> list[Decision]:
         try:
