@@ -1,6 +1,6 @@
 """How long each page of the console takes with 500,000 simulated jobs, while ingest goes on.
 
-A simulated fleet runs 50 jobs a node under the real controller. The other jobs are put in the store beforehand: a week
+A simulated fleet runs 100 jobs a node under the real controller. The other jobs are put in the store beforehand: a week
 of finished ones, and idle and held ones, with their journal. Each page is asked for in turn, as HTML, over HTTP.
 """
 
@@ -12,6 +12,7 @@ import tempfile
 import time
 import urllib.request
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -33,6 +34,7 @@ from htmedic.pool.inspections import Inspection
 from htmedic.pool.jobs import Attempt, Ending, Job, Reviewed, State
 from htmedic.pool.nodes import Run
 from htmedic.pool.usage import usage_of
+from htmedic.simulator.schedd import USER_DOMAIN
 from htmedic.store.database import open_store
 from htmedic.store.history import HistoryWriter
 from htmedic.store.journal import Journal
@@ -41,7 +43,7 @@ from htmedic.store.trends import add_point
 from htmedic_protocol.summary import Latest, pack
 from tests.support.waiting import wait_for
 
-BUDGET_S, SLOTS = 0.3, 50
+BUDGET_S, SLOTS = 0.3, 100
 _WEEK_S, _DAY_S, _CLUSTER_SIZE, _OWNERS = 7 * 86400, 86400, 250, 200
 _STATES = {State.COMPLETED: 66, State.FAILED: 5, State.REMOVED: 2, State.IDLE: 23, State.HELD: 4}
 _HOLDS = [
@@ -58,24 +60,34 @@ _HOLDS = [
     ),
     (1, 0, "via condor_hold (by user user{0})"),
 ]
+RESEARCHER = f"ap03user1@{USER_DOMAIN}"
+# Each exists in a simulated fleet of eight nodes or more, with a hundred slots each.
 PAGES = """
-    / /?hours=168 /holds /holds?cause=memory /holds?owner=user0 /jobs /jobs?state=held /jobs?owner=user0
-    /jobs?owner=user1*&state=idle /jobs?batch=big /jobs?schedd=old1.example /jobs?node=n7.example /jobs?search=n12
-    /jobs?search=timed+out /jobs?sort=-memory /jobs?sort=-since /jobs?sort=-attempts /jobs?sort=request /jobs?sort=state
-    /jobs?sort=owner&offset=5000 /jobs?state=running&sort=-memory /jobs/ap03.example/1.7 /jobs/old0.example/1.0
-    /batch?name=big /batch?name=reco-1 /batch?dag=7&schedd=old0.example /nodes /nodes/n7.example /waste /waste?owner=user0
-    /actions /actions?owner=user0 /actions?outcome=failed /actions?who=nobody /policy /metrics
+    / /?hours=168 /holds /holds?cause=memory /holds?owner=ap03user1 /jobs /jobs?state=held /jobs?state=running
+    /jobs?owner=ap03user1 /jobs?owner=ap03*&state=running /jobs?batch=reco-1 /jobs?schedd=ap03.example
+    /jobs?node=n7.example /jobs?failed_on=n7.example /jobs?problem=memory /jobs?problem=program_error&state=failed
+    /jobs?search=n12 /jobs?search=timed+out /jobs?sort=-memory /jobs?sort=memory /jobs?sort=-since /jobs?sort=-attempts
+    /jobs?sort=request /jobs?sort=state /jobs?sort=id /jobs?sort=owner&offset=5000 /jobs?state=running&sort=-memory
+    /jobs?state=running&sort=since /jobs?batch=reco-1&sort=-memory /jobs?schedd=ap03.example&sort=-memory
+    /jobs/ap03.example/1.7 /batch?name=reco-1 /batch?name=reco-1&owner=ap03user1 /batch?cluster=1&schedd=ap03.example
+    /nodes /nodes?search=n7 /nodes?flaw=silent /nodes/n7.example /waste /waste?order=cores /waste?owner=ap03user1
+    /actions /actions?owner=ap03user1 /actions?outcome=failed /actions?who=nobody /actions?repairs=true
+    /actions?fate=completed /report /report?since=24h /policy /metrics
 """.split()
-ONE_OWNERS_PAGES = ["/", "/holds", "/jobs", "/jobs?sort=-memory", "/waste", "/actions", "/policy"]
+RESEARCHERS_PAGES = """
+    / /holds /jobs /jobs?sort=-memory /jobs?search=n12 /jobs/ap03.example/1.7 /batch?name=reco-1 /nodes /nodes/n3.example
+    /waste /actions /report /policy /mail
+""".split()
+_STORED_PAGES = ["/jobs/old0.example/1.0", "/batch?name=big", "/batch?dag=7&schedd=old0.example"]  # from `fill`
 
 
 def stored_job(serial: int, cluster: int, proc: int, made: float, nodes: int, changes: Changes) -> Job:
     """The first owner has a tenth of the jobs, half of them in one batch."""
     state = random.choices([*_STATES], [*_STATES.values()])[0]
-    owner = f"user{0 if cluster % 10 == 0 else cluster % _OWNERS}"
+    owner = "ap{:02}user{}".format(*divmod(0 if cluster % 10 == 0 else cluster % _OWNERS, 10))
     job = Job(f"old{cluster % 4}.example", cluster, proc, serial, int(made), state, made + 600, int(made), owner=owner)
     job.batch, job.command = "big" if cluster % 20 == 0 else f"batch-{cluster // 4}", f"/home/{owner}/run.sh"
-    job.request_cpus, job.request_memory_mb = 1, 1024 << cluster % 3
+    job.user, job.request_cpus, job.request_memory_mb = f"{owner}@{USER_DOMAIN}", 1, 1024 << cluster % 3
     if cluster % 100 == 4:
         job.dag_id, job.dag_node = 7, f"step{serial}"
     if state is State.HELD:
@@ -117,7 +129,7 @@ def advice_for(job: Job) -> Order:
 
 
 def day_long_job(state_dir: Path, now: float) -> Changes:
-    """With a sample every ten seconds, on a node that ran 49 others."""
+    """With a sample every ten seconds, on a node that ran 99 others."""
     began, node = now - _DAY_S - 60, "old.example"
     program = sweeps.Program(began, began)
     runs = [sweeps.Run(f"slot1_{number}@{node}", "old0.example#1.0#1", began, program) for number in range(SLOTS)]
@@ -153,27 +165,38 @@ def fill(state_dir: Path, count: int, nodes: int) -> None:
         add_point(state_dir, moment, json.dumps({"time": moment, "jobs": states, "usage": usage}))
 
 
-def measure(fleet: Fleet, rounds: int) -> None:
+def visit_pages(fleet: Fleet, rounds: int, pages: Sequence[str] = PAGES) -> dict[str, list[float]]:
+    """Asks for each page in turn, as an operator and as a researcher. It prints the waits, and returns them by page."""
     url, tokens = json.loads((fleet.state_dir / ADDRESS_FILE).read_text())["url"], Tokens(fleet.state_dir)
-    everyone, one = tokens.create("everyone", "operator"), tokens.create("one", "operator", "user0")
-    asked = [("/healthz", everyone), *((page, everyone) for page in PAGES), *((page, one) for page in ONE_OWNERS_PAGES)]
+    name = f"visitor-{time.time_ns()}"
+    everyone, one = tokens.create(name, "operator"), tokens.create(f"{name}-own", "operator", RESEARCHER)
+    asked = [*((page, everyone) for page in pages), *((page, one) for page in RESEARCHERS_PAGES)]
     console = next(each for each in family(fleet.controller.process.pid) if "console_server" in each.cmdline())
-    opener, waits_s, cpu_s = (
-        urllib.request.build_opener(urllib.request.ProxyHandler({})),
-        defaultdict(list),
-        defaultdict(float),
-    )
-    fleet.report()
-    started = time.time()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    waits_s, cpu_s = defaultdict[str, list[float]](list), defaultdict[str, float](float)
     for page, token in asked * rounds:
         headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "gzip"}
         began, cpu_before_s = time.perf_counter(), sum(console.cpu_times()[:2])
         with opener.open(urllib.request.Request(url + page, None, headers), timeout=60) as response:
             response.read()
-        name = page + " (one owner's token)" * (token == one)
+        name = page + " (researcher)" * (token == one)
         waits_s[name].append(time.perf_counter() - began)
         cpu_s[name] += (sum(console.cpu_times()[:2]) - cpu_before_s) / rounds
         time.sleep(0.05)
+    print(f"{rounds} requests for each page; the machine's load is {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    print(f"{'page, in ms':<46}{'CPU':>8}{'first':>8}{'median':>8}{'p95':>8}")
+    for name, waits in waits_s.items():
+        figures_s = (cpu_s[name], waits[0], percentile(waits, 50), percentile(waits, 95))
+        print(f"{name:<46}" + "".join(f"{each * 1000:>8.0f}" for each in figures_s))
+    slow = [name for name, waits in waits_s.items() if max(waits[0], percentile(waits, 95)) > BUDGET_S]
+    print(f"Over 300 ms, at first or at p95: {', '.join(slow) or 'none'}", flush=True)
+    return waits_s
+
+
+def measure(fleet: Fleet, rounds: int) -> None:
+    fleet.report()
+    started = time.time()
+    visit_pages(fleet, rounds, [*PAGES, *_STORED_PAGES])
     report, took_s, jobs = fleet.report(), time.time() - started, (fleet.get("status") or {})["jobs"]
     samples, events = (report.counts[name] / took_s for name in ("samples", "events"))
     print(f"SIMULATED: {sum(jobs.values()):,} jobs: " + ", ".join(f"{n:,} {state}" for state, n in jobs.items() if n))
@@ -181,14 +204,6 @@ def measure(fleet: Fleet, rounds: int) -> None:
     print(
         f"Acknowledged within {percentile(report.ack_delays_s, 95):.2f} s at p95; {report.counts['behind']} nodes behind"
     )
-    print(f"{rounds} requests for each page; the machine's load is {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    print(f"{'page':<46}{'CPU ms':>8}{'median ms':>11}{'most ms':>9}{'p95 ms':>8}{'of 300 ms':>11}")
-    for name, waits in waits_s.items():
-        median_s, p95_s = percentile(waits, 50), percentile(waits, 95)
-        figures = f"{cpu_s[name] * 1000:>8.0f}{median_s * 1000:>11.0f}{max(waits) * 1000:>9.0f}{p95_s * 1000:>8.0f}"
-        print(f"{name:<46}{figures}{p95_s / BUDGET_S:>11.2f}")
-    slow = [name for name, waits in waits_s.items() if percentile(waits, 95) > BUDGET_S]
-    print(f"Over 300 ms: {', '.join(slow) or 'none'}")
 
 
 def main() -> None:
