@@ -3,7 +3,7 @@
     python -m benchmarks.log_summary [--events N] [--rounds N]
 
 The log is synthetic, with the events and wording that HTCondor 23 writes. The other side is benchmarks/bindings_summary.py,
-and the two must agree on every field of every job.
+and the two must agree on each of its fields for every job. Only htmedic also says why a job stopped.
 """
 
 import argparse
@@ -126,7 +126,9 @@ def compare(folder, events, rounds):
     bindings = [sys.executable, "-m", "benchmarks.bindings_summary", log]
     runs = [(measure([*HTMEDIC, log], ours), measure(bindings, theirs)) for _ in range(rounds)]
     found, expected = (json.loads(path.read_bytes()) for path in (ours, theirs))
-    if any(found[key] != value for key, value in expected.items()):
+    fields = next(iter(expected["jobs"].values()))
+    shared = {name: {field: job[field] for field in fields} for name, job in found["jobs"].items()}
+    if {"events": found["events"], "jobs": shared} != expected:
         sys.exit("the two summaries differ")
     print(f"{events:,} events of {len(found['jobs']):,} jobs in {log.stat().st_size / 1e6:.0f} MB; best of {rounds}:")
     fast, slow = ([min(run[side][figure] for run in runs) for figure in range(3)] for side in (0, 1))

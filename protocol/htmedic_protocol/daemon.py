@@ -1,7 +1,6 @@
 """What each long-running process needs: log lines, signals, a lock, descriptors and systemd's notifications."""
 
 import fcntl
-import logging
 import os
 import resource
 import signal
@@ -11,8 +10,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from htmedic_protocol.errors import HtmedicError
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
@@ -20,6 +17,10 @@ LOG_LEVELS = ("debug", "info", "warning", "error")
 
 def configure_logging(level: str | None = None, as_json: bool = False) -> None:
     """Log to stderr, as JSON unless that is a terminal. Child processes inherit the choices."""
+    import logging
+
+    import structlog  # slow to load, and a command that only opens a store logs nothing
+
     level = level or os.environ.get("HTMEDIC_LOG_LEVEL", "info").lower()
     level = os.environ["HTMEDIC_LOG_LEVEL"] = level if level in LOG_LEVELS else "info"
     rendering: list[structlog.typing.Processor]

@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from htmedic.control.clock import read_clock
-from htmedic.operations.dry_run import dry_run, held_jobs, job_and_its_nodes
+from htmedic.operations.dry_run import dry_run
+from htmedic.operations.fetching_jobs import held_jobs, job_and_its_nodes
 from htmedic.operations.remediating import RemediateFlags, remediate, remediation_policy
 from htmedic.policy.facts import JobsMatched
 from htmedic.policy.trial import WAITS_FOR_A_TRIAL

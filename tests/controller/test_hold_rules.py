@@ -4,7 +4,8 @@ import sqlite3
 
 import pytest
 
-from htmedic.operations.dry_run import dry_run, held_jobs
+from htmedic.operations.dry_run import dry_run
+from htmedic.operations.fetching_jobs import held_jobs
 from htmedic.pool.ads import HELD, IDLE, REMOVED
 from htmedic.schedd.queue import Verb
 from htmedic.simulator.schedd import slot_ad

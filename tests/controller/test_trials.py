@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from htmedic.operations.dry_run import dry_run, held_jobs, job_and_its_nodes
+from htmedic.operations.dry_run import dry_run
+from htmedic.operations.fetching_jobs import held_jobs, job_and_its_nodes
 from htmedic.operations.replay import replay
 from htmedic.pool.ads import COMPLETED, HELD, IDLE, RUNNING
 from htmedic.schedd.queue import Verb

@@ -2,13 +2,14 @@
 
 import importlib
 import os
-import pkgutil
 import sqlite3
 import sys
 from pathlib import Path
 
 import click
 
+from htmedic.cli.command_list import SUMMARIES
+from htmedic.cli.loading import loading
 from htmedic_protocol import __version__
 from htmedic_protocol.errors import HtmedicError, describe_os_error
 from htmedic_protocol.fips import FipsRefusal, guard_bindings, refuse_fips_mode
@@ -29,32 +30,34 @@ _BINDINGS_IN_A_CHILD = ("record",)  # where the guard on this process's imports 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in sorted({*_modules(), *_HOUSED_IN}) if self.get_command(ctx, name)]
+        return sorted(SUMMARIES)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        unloaded = [click.Command(name, help=summary) for name, summary in SUMMARIES.items()]
+        click.Group(commands=unloaded).format_commands(ctx, formatter)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if (module := _HOUSED_IN.get(cmd_name, cmd_name)) not in _modules():
+        if cmd_name not in SUMMARIES:
             return None
         try:
             if cmd_name in _BINDINGS_IN_A_CHILD:
                 refuse_fips_mode()
-            command = getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name, None)
+            with loading():
+                module = importlib.import_module(f"{__name__}.{_HOUSED_IN.get(cmd_name, cmd_name)}")
         except FipsRefusal:
-            return None if "_" in cmd_name else _refused(cmd_name)  # only helper modules are named so
-        return command if isinstance(command, click.Command) else None
+            return _refused(cmd_name)
+        command: click.Command = getattr(module, cmd_name)
+        return command
 
 
 def _refused(name: str) -> click.Command:
-    """Takes the place of a command that cannot be loaded, so that --help still lists all."""
+    """Takes the place of a command that cannot be loaded, so that its --help says why."""
     return click.Command(
         name,
         callback=refuse_fips_mode,
         help="Needs HTCondor's bindings, which do not load in FIPS mode.",
         context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
     )
-
-
-def _modules() -> set[str]:
-    return {module.name for module in pkgutil.iter_modules(__path__)}
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

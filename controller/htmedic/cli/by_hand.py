@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from htmedic.cli.client import Client, NoAnswer, NoController, selection_from
+from htmedic.cli.client import Client, NoAnswer, NoController
+from htmedic.cli.filters import selection_from
 from htmedic.cli.options import STATES, Parsed, filter_options, json_option, state_dir_option
 from htmedic.cli.output import coloured, console, print_json, say, table
 from htmedic.views.answers.acting import Applied, Preview

@@ -9,7 +9,7 @@ import ssl
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
 from http import HTTPStatus
@@ -28,7 +28,6 @@ from htmedic.no_redirects import NoRedirects
 from htmedic.views import NotFound
 from htmedic.views.answers.pool import Me
 from htmedic.views.answers.signing_in import SignIn
-from htmedic.views.selection import Selection
 from htmedic_protocol.errors import HtmedicError
 
 if TYPE_CHECKING:
@@ -65,14 +64,6 @@ def account_name() -> str:
     with suppress(KeyError, OSError):
         return getpass.getuser()
     return f"uid{os.getuid()}"
-
-
-def selection_from(options: Mapping[str, object]) -> Selection:
-    try:
-        return Selection.model_validate({name: value for name, value in options.items() if value is not None})
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise click.UsageError(f"--{first['loc'][0]}: {first['msg']}") from None
 
 
 def job_path(job_id: str, rest: str = "") -> str:

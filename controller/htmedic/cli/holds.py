@@ -5,10 +5,12 @@ from typing import Any
 import click
 from rich.text import Text
 
-from htmedic.cli.client import Client, NoController, selection_from
+from htmedic.cli.filters import selection_from
+from htmedic.cli.loading import loading
 from htmedic.cli.options import FILE, filter_options, json_option, policy_option, state_dir_option
 from htmedic.cli.output import age, console, labelled, paging_note, plain, print_json
 from htmedic.views.answers.holds import Holds
+from htmedic.views.selection import Selection
 from htmedic_protocol.text import counted, shorten
 
 _LONGEST_REASON = 220
@@ -39,14 +41,7 @@ def holds(
 
     With no controller, or with --policy, it asks the schedds.
     """
-    selection, answer = selection_from(filters), None
-    if not ads and not policy:
-        with suppress(NoController):
-            answer = Client(state_dir).get(Holds, "holds", **selection.given())
-    if answer is None:
-        from htmedic.cli.without_controller import holds_here
-
-        answer = holds_here(ads, policy, state_dir, selection)
+    answer = _ask(ads, policy, state_dir, selection_from(filters))
     problems = len(answer.groups)
     answer.groups = answer.groups[offset:][: limit or (None if as_json else _GROUPS)]
     if as_json:
@@ -72,6 +67,22 @@ def holds(
             out.print(labelled(plain(f"  {label:<9}", "dim"), text))
     if note := paging_note("problems", offset, len(answer.groups), problems):
         out.print(f"\n{note}")
+
+
+def _ask(ads: Path | None, policy: Path | None, state_dir: Path, selection: Selection) -> Holds:
+    """Each of the three sources takes longer to load than to answer, so only those that are asked are loaded."""
+    if ads:
+        with loading():
+            from htmedic.cli.saved_holds import holds_in
+        return holds_in(ads, policy, selection)
+    if not policy:
+        with loading():
+            from htmedic.cli.client import Client, NoController
+        with suppress(NoController):
+            return Client(state_dir).get(Holds, "holds", **selection.given())
+    with loading():
+        from htmedic.cli.without_controller import holds_here
+    return holds_here(policy, state_dir, selection)
 
 
 def _top(counts: dict[str, int], separator: str = ", ") -> str:

@@ -9,7 +9,8 @@ import click
 from rich.console import Group
 from rich.live import Live
 
-from htmedic.cli.client import read, selection_from
+from htmedic.cli.client import read
+from htmedic.cli.filters import selection_from
 from htmedic.cli.options import DURATION, STATES, filter_options, json_option, paging_options, state_dir_option
 from htmedic.cli.output import age, coloured, console, paging_note, plain, print_json, size, table
 from htmedic.views import jobs as view

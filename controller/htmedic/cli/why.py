@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from htmedic.cli.asking_why import Asker
-from htmedic.cli.client import selection_from
+from htmedic.cli.filters import selection_from
 from htmedic.cli.options import DURATION, json_option, policy_option, state_dir_option
 from htmedic.cli.output import print_json, print_sentences
 from htmedic.views import Ambiguous, NotFound

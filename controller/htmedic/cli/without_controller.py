@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,17 @@ from htmedic.cli.client import user_name
 from htmedic.cli.client_config import remote_controller
 from htmedic.cli.output import say
 from htmedic.cli.own_jobs import only_owner
-from htmedic.control.settings import load_policy
 from htmedic.operations.asking_the_queue import QueueAsker
 from htmedic.operations.by_hand import ByHand
-from htmedic.operations.connecting import Connection, chosen_policy, connect, engine_on, readable_store, settle
-from htmedic.operations.dry_run import dry_run, held_jobs
+from htmedic.operations.connecting import Connection, chosen_policy, connect, readable_store, settle
+from htmedic.operations.dry_run import dry_run
+from htmedic.operations.fetching_jobs import held_jobs
 from htmedic.operations.naming_owners import with_owner_in_the_pool
 from htmedic.operations.undoing import Undoing
 from htmedic.policy.by_hand import Wish
 from htmedic.policy.decisions import UNSETTLED
-from htmedic.reports.saved_ads import read_saved_ads
 from htmedic.schedd.condor import CondorSite
-from htmedic.store.database import STATE_FILE, Database, open_store, read_meta, scratch_store
+from htmedic.store.database import STATE_FILE, Database, open_store, read_meta
 from htmedic.views.actions import action_to_undo
 from htmedic.views.answers.acting import Applied, Preview
 from htmedic.views.answers.holds import Holds
@@ -35,9 +33,7 @@ from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.text import listed
 
 
-def holds_here(ads: Path | None, policy_file: Path | None, state_dir: Path, selection: Selection) -> Holds:
-    if ads:
-        return holds(_judge_saved_ads(policy_file, ads), selection)
+def holds_here(policy_file: Path | None, state_dir: Path, selection: Selection) -> Holds:
     return holds(_judge_the_holds(policy_file, state_dir).limit_to(only_owner(state_dir)), selection)
 
 
@@ -116,14 +112,3 @@ def _judge_the_holds(policy_file: Path | None, state_dir: Path) -> Reader:
         for warning in connection.warnings:
             say(warning)
         return dry_run(connection.engine, connection.journal.db, jobs)
-
-
-def _judge_saved_ads(policy_file: Path | None, path: Path) -> Reader:
-    policy = load_policy(policy_file)
-    policy = policy.changed(limits=policy.limits.model_copy(update={"check_slots": False}))
-    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    jobs, warnings = read_saved_ads(content, str(path), policy.conditions, policy.attributes)
-    for warning in warnings:
-        say(warning)
-    with closing(scratch_store()) as db:
-        return dry_run(engine_on(db, policy), db, jobs)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from htmedic.control.schedd_driver import ScheddDriver
 from htmedic.operations.connecting import Connection, engine_on
-from htmedic.operations.dry_run import dry_run, found_or_refused, job_and_its_nodes, take_ads
+from htmedic.operations.dry_run import dry_run, take_ads
+from htmedic.operations.fetching_jobs import found_or_refused, job_and_its_nodes
 from htmedic.operations.naming_owners import with_owner_in_the_pool
 from htmedic.operations.own_logs import logged_events
 from htmedic.operations.recorded_repairs import recorded_repairs

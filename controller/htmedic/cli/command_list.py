@@ -1,0 +1,46 @@
+"""What `htmedic --help` lists. To ask the commands themselves would load all of htmedic, so a test compares the two."""
+
+# The first sentence of each command's help.
+SUMMARIES = {
+    "actions": "List what htmedic did or advised, and why, newest first.",
+    "advise": "Print the requests to put in a submit file, the evidence, and what they save.",
+    "autopsy": "Sum up how an array's tasks ended, on stderr, and print the lines to run again.",
+    "backup": "Copy the controller's state into FILE, a .tar.gz.",
+    "console": "Print a link that signs your browser in to the console, once.",
+    "controller": "Run the controller for agents on other hosts.",
+    "demo": "Watch htmedic repair a simulated pool.",
+    "doctor": (
+        "Check versions, cgroups, event logs, keys, rights and the site's hold expressions, and print the fix for each"
+        " finding."
+    ),
+    "edit": "Raise or lower the memory that held and idle jobs ask for.",
+    "glideins": "Count a glideinWMS entry's pilots by category, with what changed since the last run.",
+    "hold": "Hold jobs, or take over their holds.",
+    "holds": "Group held jobs by cause and reason, with what htmedic will do and what their owners should change.",
+    "job": "Show a job's attempts, with memory curves and process trees, and what was done about it.",
+    "jobs": "List jobs, newest first.",
+    "keys": "Create, enrol, list and revoke the keys of the link.",
+    "logs": "Read HTCondor event logs.",
+    "mail": "Turn an owner's digests off or on, see how they stand, or preview one.",
+    "nodes": "List the nodes that have an agent; or show, avoid or clear one.",
+    "notify": "Try the receivers of operators' notices.",
+    "pause": "Stop all automatic actions until `htmedic resume`, across restarts too.",
+    "policy": "Show and check policies.",
+    "record": "Sample one job on this execute node until it ends.",
+    "release": "Release held jobs.",
+    "remediate": "Repair one schedd's memory holds once, as from cron.",
+    "remove": "Remove jobs.",
+    "repairs": "Count what came of each rule's repairs, and of those by hand.",
+    "replay": "Run a candidate policy over the stored history, and list where it decides otherwise.",
+    "report": "Sum up holds, repairs, lost work, waste and bad nodes, against the period before.",
+    "restore": "Put back the state in FILE, from htmedic backup.",
+    "resubmit": "Replace held jobs with copies, or run again jobs that have left the queue.",
+    "resume": "Let the rules act again.",
+    "status": "Show the controller's mode, the pool's jobs, and the health of schedds and agents.",
+    "suspects": "List the nodes that fail jobs which do well elsewhere, or that run out of memory under them.",
+    "tokens": "Create, list and revoke tokens for the console and the API.",
+    "undo": "Take back a hold, release, edit or removal that was made by hand.",
+    "up": "Run a controller and an agent on this host.",
+    "waste": "Rank owners and batches by what they reserved and did not use, or lost to memory kills.",
+    "why": "Say why a job is held, idle, failed, restarting or slow, or a DAG is stuck, and what mends it.",
+}
