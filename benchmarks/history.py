@@ -1,9 +1,10 @@
-"""A simulated day of 40 nodes with 50 jobs each: what roll-up costs and saves, and how fast one job's day is read.
+"""A simulated day of 20 nodes with 100 jobs each: what roll-up costs and saves, and how fast one job's day is read.
 
 A fifth of the jobs start new processes every five minutes. The last two hours are left raw, which is the
 most that the default settings leave.
 """
 
+import gc
 import random
 import sqlite3
 import tempfile
@@ -17,7 +18,7 @@ from benchmarks.measuring import percentile
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series
 from htmedic.store.rollup import roll_up
 
-START, NODES, JOBS, HOURS, RAW_HOURS = 1_800_000_000, 40, 50, 24, 2
+START, NODES, JOBS, HOURS, RAW_HOURS = 1_800_000_000, 20, 100, 24, 2
 
 
 def size_bytes(folder: Path, kind: str) -> int:
@@ -25,6 +26,7 @@ def size_bytes(folder: Path, kind: str) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(1_000_000)  # as in the process that rolls up
     runs = [Run(f"slot1_{number}@node", f"ap#1.{number}#1", START, Program(START, START)) for number in range(JOBS)]
     restless = {run.info.run for run in runs[::5]}
     end, rolled_hours = START + HOURS * SEGMENT_S, HOURS - RAW_HOURS

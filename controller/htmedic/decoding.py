@@ -5,8 +5,9 @@ records, and names the fault.
 """
 
 import types
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
 from isal import isal_zlib
@@ -53,6 +54,29 @@ _OLDER_SWEEP = _decoder(_SAMPLES, _RUNS, _TREES, _STATUS)
 _SWEEP = _decoder(_SAMPLES, _RUNS, _TREES, _STATUS, _SUMMARIES | None)
 _SUMMED_UP = _decoder(_UNREAD, _RUNS, _UNREAD, _STATUS, _SUMMARIES)
 _PROCESSES = msgspec.msgpack.Decoder(_many(_checked(Process), wire.MAX_LIST_LENGTH))
+
+if TYPE_CHECKING:
+
+    class MutableSample(msgspec.Struct):
+        run: int
+        time_ms: int
+
+        def __init__(self, *fields: object) -> None: ...
+
+else:
+    MutableSample = msgspec.defstruct(
+        "MutableSample",
+        [
+            (name, _bounded(hint), Sample._field_defaults.get(name, msgspec.NODEFAULT))
+            for name, hint in get_type_hints(Sample).items()
+        ],
+        array_like=True,
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+
+_FOR_ROLL_UP = (_many(MutableSample, wire.MAX_LIST_LENGTH), msgspec.Raw, _TREES, msgspec.Raw)
+_OLDER_STORED, _STORED = _decoder(*_FOR_ROLL_UP), _decoder(*_FOR_ROLL_UP, msgspec.Raw)
 _FOUR_FIELDS = b"\x94"  # how msgpack begins the sweep of an agent that knows no summaries
 
 
@@ -74,6 +98,15 @@ def checked_sweep(inflated: bytes) -> Sweep:
         decoder = _OLDER_SWEEP if inflated.startswith(_FOUR_FIELDS) else _SWEEP
         return wire.sound_sweep(Sweep(*decoder.decode(inflated)))
     return wire.sweep_from(inflated)
+
+
+def samples_and_trees(inflated: bytes) -> tuple[Sequence[MutableSample], Sequence[Tree]]:
+    """Of a stored sweep. The rest of it was checked before it was stored, and is left unread."""
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        samples, _, trees, *_ = (_OLDER_STORED if inflated.startswith(_FOUR_FIELDS) else _STORED).decode(inflated)
+        return samples, trees
+    sweep = wire.sweep_from(inflated)
+    return [MutableSample(*sample) for sample in sweep.samples], sweep.trees
 
 
 def checked_processes(packed: bytes) -> list[Process]:

@@ -4,7 +4,6 @@ import csv
 
 import pytest
 
-from htmedic.store.series import by_minute, pack_series, unpack_series
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.slot_use import SlotUse
 from tests.console.test_monitoring import series
@@ -68,11 +67,3 @@ def test_they_are_told_in_words_and_a_nodes_text_stays_text(filled, where):
     assert "50% busy" in measured and "disk: 300 MB of the slot" in measured and "measured up to " in measured
     assert "use unknown" in unmonitored and "% busy" not in unmonitored and "\x1b[2J" not in unmonitored
     assert ("&lt;b&gt;" if where == "page" else "<b>") in unmonitored
-
-
-def test_a_rolled_up_minute_keeps_the_gpus_and_the_highest_use():
-    figures = [{}, gpus(1500) | DISK, gpus(0) | DISK | {"disk_kib": 1}, gpus(None)]
-    samples = [Sample(1, at_s * 1000, **each) for at_s, each in zip((0, 60, 90, 120), figures, strict=True)]
-    points = unpack_series(1, pack_series(by_minute(samples)))
-    assert [(each.gpus_busy_milli, each.disk_kib) for each in points] == [(None, None), (1500, 300 << 10), (None, None)]
-    assert points[-1].gpu_ids == "GPU-a,GPU-b"

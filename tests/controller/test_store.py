@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from htmedic.store.database import STATE_FILE, open_store, read_meta, write_meta
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series, segments
+from htmedic.store.minutes import few_trees
 from htmedic.store.rollup import Retention, tend
 from htmedic.store.schema import MIGRATIONS
-from htmedic.store.series import few_trees, pack_series, unpack_series
+from htmedic.store.series import pack_series, unpack_series
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.messages import Process, Sweep, Tree
 from htmedic_protocol.metrics import Sample

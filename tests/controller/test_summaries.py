@@ -6,7 +6,7 @@ import pytest
 from htmedic.decoding import sweep_for_the_pool
 from htmedic.pool.peaks import Peak, peak_of
 from htmedic.pool.state import Pool
-from htmedic.store.series import few_trees
+from htmedic.store.minutes import few_trees
 from htmedic_agent.summing_up import RunningSummary
 from htmedic_protocol.messages import NodeStatus, Sweep, Tree
 from htmedic_protocol.metrics import Sample

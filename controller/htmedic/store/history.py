@@ -8,19 +8,17 @@ not at all. Readers key samples by their time, and so see it once.
 import re
 import sqlite3
 import zlib
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
 
-from htmedic.decoding import checked_sweep, inflate
 from htmedic.store.checkpoints import Checkpoints
 from htmedic.store.database import Database, connect, transaction
 from htmedic.store.series import unpack_series, unpack_trees
 from htmedic_protocol.errors import HtmedicError
-from htmedic_protocol.messages import Sweep, Tree
+from htmedic_protocol.messages import Tree
 from htmedic_protocol.metrics import Sample
 from htmedic_protocol.wire import BadMessage, decode_one_run
 
@@ -167,17 +165,6 @@ class Series:
         self.trees[tree.time_ms] = tree._replace(time_ms=tree.time_ms + offset_ms) if offset_ms else tree
 
 
-def raw_sweeps(
-    db: Database, node: str, first: float = 0, last: float = 1e18, only_run: int | None = None
-) -> Iterator[tuple[Sweep, int]]:
-    query = "SELECT body, offset_ms FROM batches WHERE node = ? AND received BETWEEN ? AND ?"
-    for body, offset_ms in db.execute(query, (node, first, last)):
-        try:
-            yield checked_sweep(inflate(body)) if only_run is None else decode_one_run(body, only_run), offset_ms
-        except (BadMessage, TypeError):  # samples are stored as they came
-            continue
-
-
 def read_series(folder: Path, node: str, run: int, first: float, last: float) -> Series:
     """`first` and `last` bound the times at which the run's batches arrived."""
     series = Series()
@@ -200,7 +187,12 @@ def read_series(folder: Path, node: str, run: int, first: float, last: float) ->
 def _read_raw(db: Database, node: str, run: int, first: float, last: float, series: Series) -> None:
     if not db.execute("PRAGMA user_version").fetchone()[0]:
         return  # the writer is still making it
-    for sweep, offset_ms in raw_sweeps(db, node, first, last, only_run=run):
+    query = "SELECT body, offset_ms FROM batches WHERE node = ? AND received BETWEEN ? AND ?"
+    for body, offset_ms in db.execute(query, (node, first, last)):
+        try:
+            sweep = decode_one_run(body, run)
+        except (BadMessage, TypeError):  # samples are stored as they came
+            continue
         for sample in sweep.samples:
             series.add_sample(sample, offset_ms)
         for tree in sweep.trees:

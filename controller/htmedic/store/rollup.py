@@ -4,7 +4,6 @@ import gc
 import os
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -19,17 +18,16 @@ from htmedic.store.history import (
     MINUTES,
     RAW,
     SEGMENT_S,
-    Series,
     is_damage,
     open_segment,
-    raw_sweeps,
     remove_segment,
     segment_path,
     segment_start,
     segments,
     set_aside,
 )
-from htmedic.store.series import by_minute, few_trees, pack_series, pack_trees
+from htmedic.store.minutes import rolled_up
+from htmedic.store.series import pack_series, pack_trees
 from htmedic_protocol.files import sync
 
 _SCHEMA = f"""
@@ -114,14 +112,8 @@ def _nodes(source: Database) -> list[str]:
 
 
 def _rows(source: Database, node: str) -> Iterator[tuple[str, int, bytes, bytes]]:
-    runs: dict[int, Series] = defaultdict(Series)
-    for sweep, offset_ms in raw_sweeps(source, node):
-        for sample in sweep.samples:
-            runs[sample[0]].add_sample(sample, offset_ms)
-        for tree in sweep.trees:
-            runs[tree.run].add_tree(tree, offset_ms)
-    for run, each in runs.items():
-        yield node, run, pack_series(by_minute(each.samples.values())), pack_trees(few_trees(each.trees.values()))
+    for run, points, trees in rolled_up(source, node):
+        yield node, run, pack_series(points), pack_trees(trees)
 
 
 def expire(folder: Path, retention: Retention, now: float) -> None:

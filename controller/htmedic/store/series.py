@@ -2,61 +2,20 @@
 
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
-from operator import itemgetter, sub
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import sub
 from typing import Any
 
 import msgpack
+from isal import isal_zlib
 
 from htmedic_protocol.messages import Tree
-from htmedic_protocol.metrics import METRICS, Sample
-from htmedic_protocol.wire import BadMessage, unpack_processes
-
-_MINUTE_MS = 60_000
-_TREE_EVERY_MS, _SAME_TREE_EVERY_MS = 600_000, 1_800_000
-_MAXIMA = {Sample._fields.index(field) for field, metric in METRICS.items() if metric.keep_highest}
+from htmedic_protocol.metrics import Sample
 
 
-def by_minute(samples: Iterable[Sample]) -> list[Sample]:
-    """Each minute's last sample, carrying that minute's maxima. Counters need no more, as they only grow."""
-    ordered = sorted(samples, key=itemgetter(1))
-    minutes = [sample[1] // _MINUTE_MS for sample in ordered]
-    ends = [end for end, (this, following) in enumerate(pairwise([*minutes, None]), 1) if this != following]
-    spans = list(map(slice, [0, *ends], ends))
-    columns = [_points(values, spans, index in _MAXIMA) for index, values in enumerate(zip(*ordered, strict=True))]
-    return list(map(Sample._make, zip(*columns, strict=True)))
-
-
-def _points(values: tuple[Any, ...], spans: list[slice], maximum: bool) -> list[Any]:
-    if values.count(values[0]) == len(values):
-        return [values[0]] * len(spans)
-    if None not in values:
-        return [max(values[span]) for span in spans] if maximum else [values[span.stop - 1] for span in spans]
-    known = ([value for value in values[span] if value is not None] for span in spans)
-    return [(max(some) if maximum else some[-1]) if some else None for some in known]
-
-
-def few_trees(trees: Iterable[Tree]) -> list[Tree]:
-    """The last of every ten minutes or, while it has the same processes, of every half hour.
-
-    The last two that their agent marked also stay, which are those of its peak and of the moment before a kill.
-    """
-    ordered = sorted(trees)
-    lasts = {tree.time_ms // _TREE_EVERY_MS: tree for tree in ordered}.values()
-    spread = {(tree.time_ms // _SAME_TREE_EVERY_MS, _members(tree)): tree for tree in lasts}.values()
-    return sorted({*spread, *[tree for tree in ordered if tree.keep][-2:]})
-
-
-def _members(tree: Tree) -> object:
-    try:
-        return tuple((process.pid, process.command) for process in unpack_processes(tree.packed))
-    except BadMessage:  # trees are stored unchecked
-        return tree.packed
-
-
-def pack_series(points: Sequence[Sample]) -> bytes:
-    return zlib.compress(msgpack.packb([len(points), *map(_pack_column, list(zip(*points, strict=True))[1:])]))
+def pack_series(points: Sequence[tuple[Any, ...]]) -> bytes:
+    return isal_zlib.compress(msgpack.packb([len(points), *map(_pack_column, list(zip(*points, strict=True))[1:])]))
 
 
 def unpack_series(run: int, packed: bytes) -> list[Sample]:
@@ -69,13 +28,17 @@ def _pack_column(values: tuple[Any, ...]) -> object:
 
     The excesses' lowest bytes come first, then their second bytes, and so on, which leaves zlib runs of zeros.
     """
-    if values.count(values[0]) == len(values):
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
         return values[0]
-    gaps = [place for place, value in enumerate(values) if value is None] if None in values else []
-    known = [value for value in values if value is not None] if gaps else values
-    if isinstance(known[-1], str):  # a run keeps its GPUs
-        return known[-1]
-    steps = list(map(sub, known[1:], known))
+    known: Sequence[Any] = values
+    try:
+        steps, gaps = list(map(sub, known[1:], known)), []
+    except TypeError:
+        gaps = [place for place, value in enumerate(values) if value is None]
+        known = [value for value in values if value is not None]
+        if isinstance(known[-1], str):  # a run keeps its GPUs
+            return known[-1]
+        steps = list(map(sub, known[1:], known))
     least = min(steps, default=0)
     excesses = struct.pack(f"<{len(steps)}Q", *[step - least for step in steps])
     width = ((max(steps, default=0) - least).bit_length() + 7) // 8
@@ -97,7 +60,7 @@ def _unpack_column(packed: Any, count: int) -> list[int | None]:
 
 
 def pack_trees(trees: Sequence[Tree]) -> bytes:
-    return zlib.compress(msgpack.packb([tree[1:4] for tree in trees]))
+    return isal_zlib.compress(msgpack.packb([tree[1:4] for tree in trees]))
 
 
 def unpack_trees(run: int, packed: bytes) -> list[Tree]:
