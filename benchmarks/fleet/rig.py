@@ -22,9 +22,10 @@ _HISTORY_QUOTA_MB = 60 << 10  # an hour of raw samples is 40 GB at the largest s
 
 
 class Fleet:
-    def __init__(self, folder: Path, load: Load, cleanup: ExitStack) -> None:
+    def __init__(self, folder: Path, load: Load, cleanup: ExitStack, **settings: object) -> None:
         self.state_dir, nodes = folder / "state", load.nodes
         self._settings = {"state_dir": self.state_dir, "listen": f"127.0.0.1:{free_port()}", "console_port": 0}
+        self._settings |= settings
         controller = (controller_keys(self.state_dir).public, self._settings["listen"])
         names = [f"ap{number:02}.example" for number in range(SCHEDDS)]
         keys = {
