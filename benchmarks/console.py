@@ -76,7 +76,7 @@ PAGES = """
 """.split()
 RESEARCHERS_PAGES = """
     / /holds /jobs /jobs?sort=-memory /jobs?search=n12 /jobs/ap03.example/1.7 /batch?name=reco-1 /nodes /nodes/n3.example
-    /waste /actions /report /policy /mail
+    /waste /actions /report /policy
 """.split()
 _STORED_PAGES = ["/jobs/old0.example/1.0", "/batch?name=big", "/batch?dag=7&schedd=old0.example"]  # from `fill`
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 _QUICK_S = 0.1
 _REST = 20  # times as long as an answer took, before it is made again
+_SHARED_REST = 200  # times the CPU time of any renewal, before the next begins
 _LIFE_S = 900
 _MOST = 64
 
@@ -23,13 +24,15 @@ class Kept:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._answers: dict[Hashable, KeptAnswer] = {}
+        self._resting_until = 0.0
         self._changing, self._renewing = threading.Lock(), threading.Lock()
 
     def get(self, key: Hashable, work: Callable[[], Any]) -> KeptAnswer:
         answer, now = self._answers.get(key), self._clock()
         if answer is None or not 0 <= now - answer.made <= _LIFE_S:
             return self._make(key, work)
-        if now - answer.made > _REST * answer.took_s and self._renewing.acquire(blocking=False):
+        is_due = now - answer.made > _REST * answer.took_s and now >= self._resting_until
+        if is_due and self._renewing.acquire(blocking=False):
             threading.Thread(target=self._renew, args=(key, work), daemon=True).start()
         return answer
 
@@ -40,6 +43,7 @@ class Kept:
             with self._changing:
                 self._answers.pop(key, None)
         finally:
+            self._resting_until = self._clock() + _SHARED_REST * time.thread_time()
             self._renewing.release()
 
     def _make(self, key: Hashable, work: Callable[[], Any]) -> KeptAnswer:

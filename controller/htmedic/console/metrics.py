@@ -17,10 +17,11 @@ from htmedic.pool.holds import Cause
 from htmedic.pool.jobs import State
 from htmedic.views.actions import decided_since
 from htmedic.views.answers.pool import Status
+from htmedic.views.census import census
 from htmedic.views.nodes import fleet
 from htmedic.views.overview import latest_survey
 from htmedic.views.reading import Reader, open_reader
-from htmedic.views.slot_use import SlotTotals, slot_totals
+from htmedic.views.slot_use import SlotTotals
 from htmedic.views.status import status
 from htmedic.views.suspects import suspects
 
@@ -38,7 +39,7 @@ def metrics(request: Request, credentials: Annotated[HTTPAuthorizationCredential
 
     def totals() -> SlotTotals:
         with open_reader(request.app.state.state_dir) as reader:
-            return slot_totals(reader)
+            return census(reader).slots()
 
     slots = request.app.state.kept.get("slot totals", totals).value
     with open_reader(request.app.state.state_dir) as reader:

@@ -93,7 +93,15 @@ def holds_page(page: Page, query: Annotated[queries.HoldGroupsQuery, Query()]) -
 def jobs_page(page: Page, query: Annotated[queries.JobsQuery, Query()]) -> Response:
     filters = query.given("limit", "offset")
     answer = jobs.jobs(
-        page.reader, query.selection(), query.search, query.sort, _ROWS, query.offset, query.flagged, query.notice
+        page.reader,
+        query.selection(),
+        query.search,
+        query.sort,
+        _ROWS,
+        query.offset,
+        query.flagged,
+        query.notice,
+        kept_order=True,
     )
     if answer.total == 1 and answer.jobs and filters.keys() == {"search"} and _is_job_id(filters["search"]):
         return page.go_to_job(answer.jobs[0].id)
@@ -191,9 +199,7 @@ def waste_page(page: Page, query: Annotated[queries.WastePageQuery, Query()]) ->
         lambda reader: waste.waste(reader, time.time() - query.days * 86400, **query.given("days")),
     )
     units = {resource: key for resource, (_, key, _) in waste.UNITS.items()}
-    return page.show(
-        "waste", query=query, filters=query.given("offset"), units=units, summed=answer.made, **vars(answer.value)
-    )
+    return page.show("waste", query=query, filters=query.given("offset"), units=units, **vars(answer.value))
 
 
 @router.get("/actions")

@@ -93,6 +93,12 @@ _templates.filters |= {
 }
 
 
+def compile_templates() -> None:
+    """Or else each page's first visitor waits for its own."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(request: Request, template: str, code: int = 200, **values: Any) -> HTMLResponse:
     url = partial(address, request.app.state.settings.console_prefix)
     common = {"url": url, "now": time.time(), "static": url(f"/static/{assets.version()}"), "token": None, "pool": None}

@@ -1,12 +1,9 @@
 """The console's process."""
 
 import asyncio
-import os
+import gc
 import socket
-import sqlite3
 import ssl
-import threading
-import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -14,17 +11,14 @@ from typing import Any
 import structlog
 import uvicorn
 
+from htmedic.console import surveying
 from htmedic.console.app import make_app
 from htmedic.console.commanding import CommandSender
 from htmedic.console.listeners import check_certificate
 from htmedic.console.settings import ConsoleSettings
-from htmedic.store.trends import add_point
-from htmedic.views.overview import survey
-from htmedic.views.reading import open_reader
 from htmedic_protocol.errors import HtmedicError
 
 _RELOAD_CERTIFICATE_S = 60
-_SURVEY_PAUSE_S = (2, 60)  # the least and the most
 
 log = structlog.get_logger()
 
@@ -32,7 +26,8 @@ log = structlog.get_logger()
 def serve(connection: "Connection[Any, Any]", settings: ConsoleSettings, descriptors: list[int]) -> None:
     """The first descriptor is the configured one, and has TLS if any has."""
     app = make_app(settings, CommandSender(connection).ask)
-    threading.Thread(target=_survey_for_ever, args=(settings.state_dir,), daemon=True).start()
+    gc.freeze()  # a full collection would walk all that was imported, in the middle of a request
+    surveying.start(settings.state_dir)
 
     async def listen(descriptor: int, certificate: Path | None = None, key: Path | None = None) -> None:
         config = uvicorn.Config(
@@ -51,22 +46,6 @@ def serve(connection: "Connection[Any, Any]", settings: ConsoleSettings, descrip
         await asyncio.gather(listen(main, settings.console_tls_cert, settings.console_tls_key), *map(listen, local))
 
     asyncio.run(listen_on_all())
-
-
-def _survey_for_ever(state_dir: Path) -> None:
-    """As often as a hundredth of a core allows."""
-    os.nice(15)  # on Linux, of this thread alone
-    least_s, most_s = _SURVEY_PAUSE_S
-    while True:
-        began = time.thread_time()
-        try:
-            with open_reader(state_dir) as reader:
-                point = survey(reader)
-            add_point(state_dir, int(point.time), point.model_dump_json())
-        except (sqlite3.Error, OSError, HtmedicError) as error:
-            log.warning("the pool's trends could not be recorded", error=str(error))
-            time.sleep(most_s)
-        time.sleep(min(max(least_s, 100 * (time.thread_time() - began)), most_s))
 
 
 def reload_certificate(context: ssl.SSLContext, certificate: Path, key: Path) -> None:

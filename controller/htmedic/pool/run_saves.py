@@ -17,6 +17,11 @@ def is_large(running: int) -> bool:
     return running > SAVE_USAGE_EVERY_S * _SAVES_A_SECOND
 
 
+def further_delay_s(running: int) -> float:
+    """By how much a healthy run's row can be older than in a small pool."""
+    return (_SAVES_PUT_OFF + 1) * running / _SAVES_A_SECOND if is_large(running) else 0
+
+
 def stale_before(node: Node, running: int, behind: bool, now: float) -> float | None:
     """Asked at each of the node's sweeps. If it is the node's turn, its runs that were saved before this time are due."""
     period_s = max(SAVE_USAGE_EVERY_S, running / _SAVES_A_SECOND)

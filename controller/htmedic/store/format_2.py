@@ -36,6 +36,8 @@ _COLUMNS = (
     "ALTER TABLE jobs ADD COLUMN clues TEXT",
     "ALTER TABLE jobs ADD COLUMN mail TEXT",
     "CREATE INDEX jobs_by_problem ON jobs (problem, state, owner, since) WHERE problem IS NOT NULL",
+    "DROP INDEX jobs_by_batch",  # many owners may use one name
+    "CREATE INDEX jobs_by_batch ON jobs (batch, owner, state) WHERE batch IS NOT NULL",
     "CREATE INDEX attempts_by_node ON attempts (node, ended)",
     "ALTER TABLE lessons ADD COLUMN kind TEXT",
     "CREATE INDEX lessons_by_kind ON lessons (kind, updated) WHERE kind IS NOT NULL",

@@ -81,13 +81,14 @@ def _attempt(
     series = series_of(reader, run) if run and points else Series()
     samples = sorted(series.samples.values(), key=lambda sample: sample.time_ms)
     node = reader.db.execute("SELECT seen, interval_s FROM nodes WHERE name = ?", (row["node"],)).fetchone()
-    peak = peak_of(run, over=row["ended"] is not None or bool(node and is_out_of_sight(*node)))
+    over = row["ended"] is not None or bool(node and is_out_of_sight(*node))
+    peak = peak_of(run, over=over)
     trees = sorted(series.trees.values(), key=lambda tree: tree.time_ms)
     tree, processes = _chosen_tree(trees, at, run)
     attempt = AttemptDetail.of(
         row,
         **vars(trouble(reader, row, run, series, entries)),
-        **vars(gpus_and_disk(run.slot_use, row["ended"] is None)) if run else {},
+        **vars(gpus_and_disk(run.slot_use, row["ended"] is None, None if over else run.latest.sampled)) if run else {},
         **vars(memory_peak(peak, bool(run and run.approximate))),
         number=number,
         htcondor_memory_mb=row["usage_mb"],

@@ -2,6 +2,7 @@
 
 import json
 import re
+from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from htmedic.pool.peaks import PEAK_COLUMNS, peak_from
 from htmedic.store.database import Row, select
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.jobs import Jobs, ListedJob
+from htmedic.views.census import leaders
 from htmedic.views.notices import TOLD_OF
 from htmedic.views.owners import distinct, with_owner_meant
 from htmedic.views.peaks import is_out_of_sight, memory_peak
@@ -41,7 +43,11 @@ FLAGGED = f"""
 """
 _OFTEN_UNKNOWN = ("request_memory_mb", "known_kib")
 _MANY = 20_000  # matches, above which sorting them all takes too long
-_EXTREME = 2000
+_EXTREME, _ROWS_AT_ONCE = 2000, 2000
+_AMONG_KEPT = f"""
+    SELECT serial FROM json_each(?) AS kept CROSS JOIN jobs ON serial = kept.value LEFT JOIN runs ON {OWN_RUN}
+    WHERE {{}} ORDER BY {{}} LIMIT ? OFFSET ?
+"""
 _SELECT = f"""
     SELECT jobs.*, runs.demand_kib, runs.peak_kib, runs.cores, runs.sampled, runs.ended AS run_ended,
         nodes.seen AS node_seen, nodes.interval_s, {", ".join(f"runs.{name}" for name in PEAK_COLUMNS)},
@@ -61,7 +67,7 @@ def listed_job(row: Row) -> ListedJob:
     return ListedJob.of(
         row,
         **vars(memory_peak(peak, row["approximate"])),
-        **vars(gpus_and_disk(SlotUse._make(row[-len(SlotUse._fields) :]), live)),
+        **vars(gpus_and_disk(SlotUse._make(row[-len(SlotUse._fields) :]), live, None if over else row["sampled"])),
         id=job_id(row),
         cores=round(row["cores"], 2) if live and row["cores"] is not None else None,
         memory_mb=mb(row["demand_kib"]) if live else None,
@@ -81,21 +87,30 @@ def jobs(
     offset: int = 0,
     flagged: str | None = None,
     notice: str | None = None,
+    kept_order: bool = False,
 ) -> Jobs:
-    """`sort` is a key of SORTS, after a minus sign for the largest first."""
+    """`sort` is a key of SORTS, after a minus sign for the largest first.
+
+    With `kept_order`, many jobs may be ranked among those that led at the last census.
+    """
     where, parameters = _where(reader, selection, search, flagged, notice)
     summed = not (search or flagged or notice) and selection.given().keys() <= {"state", "schedd", "cause"}
     counting = "total(jobs.jobs) FROM totals AS jobs" if summed else "count(*) FROM jobs"
     total = int(reader.db.execute(f"SELECT {counting} WHERE {where}", parameters).fetchone()[0])
     serials: list[int] = []
-    if wanted := max(0, min(limit, total - offset)):
+    wanted, ranked = max(0, min(limit, total - offset)), None
+    if wanted and kept_order and total > 2 * _MANY and (kept := leaders(reader, sort)):
+        query = _AMONG_KEPT.format(_unindexed(where), _order(sort))
+        serials = [serial for (serial,) in reader.db.execute(query, [kept.serials, *parameters, wanted, offset])]
+        ranked = kept.time if len(serials) == wanted else None
+    if wanted and not ranked:
         for query in _ways_to_page(where, sort, total):
             serials = [serial for (serial,) in reader.db.execute(query, [*parameters, wanted, offset])]
             if len(serials) == wanted:
                 break
     rows = select(reader.db, f"{_SELECT} WHERE serial IN (SELECT value FROM json_each(?))", (json.dumps(serials),))
     by_serial = {row["serial"]: row for row in rows}
-    return Jobs(total=total, jobs=[listed_job(by_serial[serial]) for serial in serials])
+    return Jobs(total=total, jobs=[listed_job(by_serial[serial]) for serial in serials], ranked=ranked)
 
 
 def every_job(
@@ -106,8 +121,30 @@ def every_job(
     flagged: str | None = None,
     notice: str | None = None,
 ) -> Iterator[ListedJob]:
+    """Many are read in parts, each of its own moment. No job comes twice, and one that has ceased to match is left out."""
     where, parameters = _where(reader, selection, search, flagged, notice)
-    return map(listed_job, select(reader.db, f"{_SELECT} WHERE {where} ORDER BY {_order(sort)}", parameters))
+    some = f"SELECT count(*) FROM (SELECT 1 FROM jobs WHERE {where} LIMIT {_MANY + 1})"
+    if reader.db.execute(some, parameters).fetchone()[0] <= _MANY:
+        return map(listed_job, select(reader.db, f"{_SELECT} WHERE {where} ORDER BY {_order(sort)}", parameters))
+    return _in_parts(reader, _unindexed(where), parameters, sort)
+
+
+def _in_parts(reader: Reader, where: str, parameters: list[object], sort: str) -> Iterator[ListedJob]:
+    db, columns = reader.db, ", ".join(dict.fromkeys(["serial", *SORTS[sort.lstrip("-")]]))
+    picking = f"SELECT {columns} FROM jobs LEFT JOIN runs ON {OWN_RUN} WHERE {where} AND serial BETWEEN ? AND ?"
+    ((first, last),) = db.execute("SELECT (SELECT min(serial) FROM main.jobs), (SELECT max(serial) FROM main.jobs)")
+    db.execute("DROP TABLE IF EXISTS temp.picked")
+    db.execute(f"CREATE TEMP TABLE picked ({columns})")
+    for start in range(first, last + 1, _MANY):
+        db.execute(f"INSERT INTO picked {picking}", [*parameters, start, start + _MANY - 1])
+        reader.move_on()
+    serials = array("q", (serial for (serial,) in db.execute(f"SELECT serial FROM picked ORDER BY {_order(sort)}")))
+    query = f"{_SELECT} WHERE {where} AND serial IN (SELECT value FROM json_each(?))"
+    for start in range(0, len(serials), _ROWS_AT_ONCE):
+        part = serials[start : start + _ROWS_AT_ONCE].tolist()
+        rows = {row["serial"]: row for row in select(db, query, [*parameters, json.dumps(part)])}
+        reader.move_on()
+        yield from (listed_job(rows[serial]) for serial in part if serial in rows)
 
 
 def _order(sort: str) -> str:
@@ -116,10 +153,14 @@ def _order(sort: str) -> str:
     return ", ".join(f"{column} {direction}" + " NULLS LAST" * (column in _OFTEN_UNKNOWN) for column in columns)
 
 
+def _unindexed(where: str) -> str:
+    return re.sub(r"\bjobs\.", "+jobs.", where)
+
+
 def _ways_to_page(where: str, sort: str, total: int) -> Iterator[str]:
     """Queries for a page's serials, quickest first. Any that fills the page has found the right one."""
     page, key, falling = f"ORDER BY {_order(sort)} LIMIT ? OFFSET ?", sort.lstrip("-"), sort.startswith("-")
-    unindexed = re.sub(r"\bjobs\.", "+jobs.", where)
+    unindexed = _unindexed(where)
     many = total > _MANY
     if key == "memory" and total > 3 * _MANY:  # among the extreme runs, which spares a look-up for every job
         top = f"SELECT node, key, known_kib FROM runs WHERE known_kib NOT NULL ORDER BY 3 {'DESC' * falling}"
@@ -131,6 +172,15 @@ def _ways_to_page(where: str, sort: str, total: int) -> Iterator[str]:
     elif many and key in ("submitted", "id", "owner", "state"):
         # Walk in order until the page is full, and sort next to nothing.
         yield f"SELECT serial FROM jobs WHERE {unindexed} {page}"
+    elif many and key == "since":  # each state's stretch of the index is in order, and is left once it cannot win
+        states = re.search(r"jobs\.state IN \(\?", where)
+        every = ", ".join(f"'{state}'" for state in State)
+        walk = (
+            re.sub(r"\++jobs\.state IN", "jobs.state IN", unindexed)
+            if states
+            else f"state IN ({every}) AND {unindexed}"
+        )
+        yield f"SELECT serial FROM jobs WHERE {walk} {page}"
     elif many and key != "memory":  # a sorter that meets the winners early can drop the rest at a glance
         walk = f"SELECT serial, {SORTS[key][0]} FROM jobs WHERE {unindexed} ORDER BY serial {'DESC' * falling} LIMIT -1"
         yield f"SELECT serial FROM ({walk}) {page}"

@@ -154,9 +154,12 @@ class _Lessons:
 
     def _running(self, job: Job) -> Running:
         group = "dag_id" if job.dag_id is not None else "batch" if job.batch else "cluster"
-        where = f"{group} = ? AND +owner = ? AND +state IN ('running', 'suspended') AND schedd = ? AND command IS ?"
+        plus = "+" * (group != "batch")  # only the index of batches has the owner and the state too
+        where = f"{group} = ? AND {plus}owner = ? AND {plus}state IN ('running', 'suspended') AND +schedd = ? AND command IS ?"
         names = (getattr(job, group), job.owner, job.schedd, job.command)
-        query = f"SELECT {_COLUMNS}, node, run FROM jobs WHERE {where} ORDER BY +since LIMIT {RUNNING_COMPARED}"
+        query = (
+            f"SELECT {_COLUMNS}, node, run FROM jobs WHERE {where} ORDER BY +since, +serial LIMIT {RUNNING_COMPARED}"
+        )
         rows, family, store = self._db.execute(query, names).fetchall(), family_key(job), StateStore(self._db)
         alike = [
             row[-2:]

@@ -45,6 +45,12 @@ def limit_to(db: Database, owner: str) -> None:
     )
 
 
+def is_theirs(person: str, owner: str, user: str | None) -> bool:
+    """As `limit_to` tests a row."""
+    name = person.partition("@")[0]
+    return owner == person if name == person else owner in (person, name) and (user or owner) == person
+
+
 def without_others(found: Finding) -> Finding:
     """Less what it says of other people, and of how many of their jobs a node has failed."""
     if found.code == "suspect_node":

@@ -9,10 +9,11 @@ from htmedic.pool.jobs import ACTIVE, State
 from htmedic.store.database import select
 from htmedic.store.trends import read_points
 from htmedic.views.actions import actions
-from htmedic.views.answers.pool import Concern, FlaggedJobs, Overview, PoolUsage, Status, Survey, Trend
+from htmedic.views.answers.pool import Concern, FlaggedJobs, Overview, Status, Survey, Trend
 from htmedic.views.answers.problems import ProblemGroup
+from htmedic.views.census import census
 from htmedic.views.holds import Keep, hold_groups
-from htmedic.views.jobs import FLAGGED, OWN_RUN, job_id
+from htmedic.views.jobs import FLAGGED, job_id
 from htmedic.views.nodes import Glance, fleet
 from htmedic.views.problems import problem_groups
 from htmedic.views.reading import Reader
@@ -23,7 +24,6 @@ from htmedic.views.wording.waits import waiting
 from htmedic_protocol.text import counted, listed
 from htmedic_protocol.units import format_duration
 
-_FRESH_SAMPLE_S = 300  # a run's row is written once a minute
 _SURVEY_LIFE_S = 600
 _LONG_WAIT_S = 300
 _WAITING_ADVICE = {
@@ -33,12 +33,6 @@ _WAITING_ADVICE = {
 }
 _EXAMPLES, _OWNERS, _PROBLEMS = 3, 5, 5
 _NOT_OF_CONCERN = (State.HELD, "pool_busy", "waiting")  # holds have groups of their own
-_USAGE = f"""
-    SELECT count(*) AS measured_jobs,
-        round(total(coalesce(limit_kib / 1024.0, request_memory_mb))) AS reserved_mb, round(total(demand_kib) / 1024) AS used_mb,
-        total(coalesce(request_cpus, 1)) AS reserved_cores, round(total(cores), 2) AS used_cores
-    FROM jobs JOIN runs ON {OWN_RUN} WHERE state = 'running' AND sampled > ? AND demand_kib IS NOT NULL
-"""
 # The state of each repaired lineage's last job, which after a resubmit is the copy.
 _REPAIRED = """
     SELECT coalesce((
@@ -57,12 +51,13 @@ _KILLS = (
 
 def survey(reader: Reader) -> Survey:
     """The figures that take a pass over the running jobs, and so are gathered in the background."""
-    now = time.time()
+    now, running = time.time(), census(reader)
     states = dict(reader.db.execute("SELECT state, sum(jobs) FROM totals GROUP BY state"))
     return Survey(
         time=now,
         jobs={state: states.get(state, 0) for state in State if state in ACTIVE},
-        usage=PoolUsage.of(next(select(reader.db, _USAGE, (now - _FRESH_SAMPLE_S,)))),
+        usage=running.usage(),
+        usage_time=running.time,
         repaired=dict(reader.db.execute(_REPAIRED, (now - 86400,))),
         kills=dict(reader.db.execute(_KILLS, (now - 86400,))),
         flagged=flagged_jobs(reader),

@@ -25,11 +25,18 @@ class Reader:
     assumed_policy: bool = False  # its decisions come from the built-in policy, which the site's may differ from
     # A slow request sees nothing that is stored later. The lambda lets a stopped clock stand in for `time.time`.
     opened: float = field(default_factory=lambda: time.time())
+    has_snapshot: bool = False
 
     @cached_property
     def policy(self) -> Policy:
         row = self.db.execute("SELECT value FROM meta WHERE key = 'policy'").fetchone()
         return _policy(row[0] if row else None)
+
+    def move_on(self) -> None:
+        """Lets go of the snapshot, between the parts of a long answer. The next query sees a later moment."""
+        if self.has_snapshot:
+            self.db.execute("COMMIT")
+            self.db.execute("BEGIN")
 
     def limit_to(self, owner: str | None) -> Self:
         if owner is not None:
@@ -40,13 +47,12 @@ class Reader:
 
 @contextmanager
 def open_reader(state_dir: Path, owner: str | None = None) -> Iterator[Reader]:
-    """Every query sees the same moment. With `owner`, it sees only their jobs."""
+    """Every query sees the same moment, until `move_on`. With `owner`, it sees only their jobs."""
     with closing(open_store(state_dir, read_only=True)) as db:
-        db.execute("PRAGMA mmap_size = 2000000000")  # a new connection has no cache of its own
         if owner is not None:
             limit_to(db, owner)
         db.execute("BEGIN")
-        yield Reader(db, state_dir, owner)
+        yield Reader(db, state_dir, owner, has_snapshot=True)
 
 
 @lru_cache(maxsize=2)

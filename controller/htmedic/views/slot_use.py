@@ -4,18 +4,9 @@ import time
 from typing import NamedTuple
 
 from htmedic.views.answers.jobs import GpusAndDisk
-from htmedic.views.reading import Reader, mb
+from htmedic.views.reading import mb
 from htmedic_protocol.slot_use import GPU_REPORT_LASTS_S, SlotUse
 from htmedic_protocol.text import printable
-
-_FRESH_SAMPLE_S = 300  # a run's row is written once a minute
-_TOTALS = """
-    SELECT total(gpus),
-        total(gpus) FILTER (WHERE gpus_busy IS NOT NULL AND gpu_reported > :reported),
-        total(gpus_busy) FILTER (WHERE gpu_reported > :reported),
-        total(disk_limit_kib), total(disk_kib)
-    FROM jobs JOIN runs ON runs.node = jobs.node AND runs.key = jobs.run WHERE state = 'running' AND sampled > :sampled
-"""
 
 
 class SlotTotals(NamedTuple):
@@ -26,14 +17,10 @@ class SlotTotals(NamedTuple):
     disk_kib: float
 
 
-def slot_totals(reader: Reader) -> SlotTotals:
-    since = {"sampled": time.time() - _FRESH_SAMPLE_S, "reported": time.time() - GPU_REPORT_LASTS_S}
-    return SlotTotals(*reader.db.execute(_TOTALS, since).fetchone())
-
-
-def gpus_and_disk(use: SlotUse, live: bool) -> GpusAndDisk:
+def gpus_and_disk(use: SlotUse, live: bool, sampled: float | None) -> GpusAndDisk:
+    """Give `sampled` while the node reports. A row's age is then that of its saving, and says nothing of the GPUs."""
     mean = use.mean_gpus_busy
-    lately = live and time.time() - (use.gpu_reported or 0) <= GPU_REPORT_LASTS_S
+    lately = live and (sampled or time.time()) - (use.gpu_reported or 0) <= GPU_REPORT_LASTS_S
     return GpusAndDisk(
         gpu_ids=printable(use.gpu_ids).split(",") if use.gpu_ids else None,
         gpus_busy=use.gpus_busy if lately else None,

@@ -1,5 +1,6 @@
 """Who reserves memory, cores, disk and GPUs without using them, or loses them to kills, and what to write instead."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from htmedic.pool.usage import Usage, batch_label
 from htmedic.views.advice import advice_for_jobs
 from htmedic.views.answers.advice import Advice
 from htmedic.views.answers.batches import BatchWaste, OwnerWaste, Reserved, Waste
+from htmedic.views.census import Census, census
 from htmedic.views.owners import Person, owner_in_tables
 from htmedic.views.reading import Reader
 from htmedic.views.selection import Selection, literal, name_term
@@ -32,27 +34,9 @@ _WORTH_LOWERING = 0.8  # to this share of a request, or less
 _SUMS = Usage._fields[Usage._fields.index("attempts") :]
 _ENDED = f"""
     SELECT 0, schedd, owner, batch, max(request_mb), max(request_cpus), {", ".join(f"sum({name})" for name in _SUMS)}
-    FROM usage WHERE hour >= ? {{}} GROUP BY schedd, owner, batch
+    FROM usage WHERE hour >= ? AND hour < ? {{}} GROUP BY schedd, owner, batch
 """
-# Attempts under way, up to their latest sample, as `usage_of` will count them. A null is not measured, and adds nothing.
-_RUNNING = """
-    SELECT schedd, coalesce(owner, ''), batch, cluster, max(coalesce(first_request_mb, 0)), max(cpus), count(*), 0,
-        total(cpus * lasted), total(max(0, cpus * lasted - cpu_ms / 1000.0)), 0,
-        total(slot_mb * lasted), total(max(0, slot_mb - bound_mb) * lasted), 0,
-        total(disk_mb * lasted), total(max(0, disk_mb - max_disk_kib / 1024.0) * lasted), 0,
-        total(gpus * lasted), total(max(0, min(gpus * lasted, gpus * gpu_measured_s - coalesce(gpu_busy_s, 0)))), 0
-    FROM (
-        SELECT schedd, owner, batch, iif(batch NOT NULL, 0, cluster) AS cluster, first_request_mb,
-            sampled - started AS lasted, max(1, coalesce(request_cpus, 1)) AS cpus, cpu_ms,
-            coalesce(limit_kib / 1024, request_memory_mb) AS slot_mb,
-            iif(oom_kills OR approximate, NULL, max(known_kib, bound_kib) / 1024.0) AS bound_mb,
-            coalesce(disk_limit_kib, request_disk_kb) / 1024.0 AS disk_mb, max_disk_kib,
-            coalesce(gpus, request_gpus) AS gpus, gpu_measured_s, gpu_busy_s
-        FROM jobs JOIN runs ON (runs.node, key) = (jobs.node, run)
-        WHERE state = 'running' AND ended IS NULL AND sampled - started >= 1 {}
-    )
-    GROUP BY schedd, owner, batch, cluster
-"""
+_KEYS = "SELECT hour, schedd, owner, batch, request_mb FROM usage WHERE hour >= ? {}"
 _LEAKS = """
     SELECT DISTINCT schedd, coalesce(owner, ''), batch, cluster FROM attempts JOIN jobs ON jobs.serial = job
     WHERE verdict = ? AND ended >= ?
@@ -67,8 +51,9 @@ class _Total:
     request_cpus: int = 1
 
     def add(self, usage: Usage) -> None:
-        for name in _SUMS:
-            self.sums[name] += getattr(usage, name)
+        for name, amount in zip(_SUMS, usage[-len(_SUMS) :], strict=True):
+            if amount:
+                self.sums[name] += amount
         self.request_mb = max(self.request_mb, usage.request_mb)
         self.request_cpus = max(self.request_cpus, usage.request_cpus)
 
@@ -101,7 +86,8 @@ def waste(
     since = time.time() - WEEK_S if since is None else since
     owner = owner_in_tables(reader, owner, _people(reader, since))
     total, owners, batches = _Total(), defaultdict[str, _Total](_Total), defaultdict[_BatchKey, _Total](_Total)
-    for usage in _usage(reader, since, owner, schedd):
+    running = census(reader, owner, schedd)
+    for usage in _usage(reader, since, owner, schedd, running):
         for each in (total, owners[usage.owner], batches[usage.schedd, usage.owner, usage.batch]):
             each.add(usage)
     leaks = reader.db.execute(_LEAKS, (Verdict.LEAK, since))
@@ -110,6 +96,7 @@ def waste(
     @cache
     def batch_row(key: _BatchKey) -> BatchWaste:
         """Only for the rows that are shown, as it reads the batch's jobs."""
+        reader.move_on()
         each, advice = batches[key], advice_for_jobs(reader, _jobs_of(reader, key))
         lines = list(_lines_to_change(advice, each)) if advice else []
         return BatchWaste.of(
@@ -125,6 +112,7 @@ def waste(
     worst = {key[1]: key for key in reversed(ranked)}
     return Waste(
         since=since,
+        summed=running.time,
         total=total.figures(),
         owners=[
             OwnerWaste.of(batch_row(worst[name]), **vars(owners[name].figures()))
@@ -155,12 +143,18 @@ def _lines_to_change(advice: Advice, total: _Total) -> Iterator[str]:
             yield request_line(resource, advised)
 
 
-def _usage(reader: Reader, since: float, owner: str | None, schedd: str | None) -> Iterator[Usage]:
+def _usage(reader: Reader, since: float, owner: str | None, schedd: str | None, running: Census) -> Iterator[Usage]:
     given = {name: value for name, value in (("owner", owner), ("schedd", schedd)) if value is not None}
     where = "".join(f" AND {name_term(name, value)}" for name, value in given.items())
-    yield from map(Usage._make, reader.db.execute(_ENDED.format(where), (since // 3600, *given.values())))
-    for name, user, batch, cluster, *figures in reader.db.execute(_RUNNING.format(where), (*given.values(),)):
-        yield Usage(0, name, user, batch_label(batch, cluster), *figures)
+    first, kept_from = since // 3600, math.inf if running.ended is None else running.time // 3600 - 1
+    yield from map(Usage._make, reader.db.execute(_ENDED.format(where), (first, kept_from, *given.values())))
+    if running.ended:
+        wanted = set(reader.db.execute(_KEYS.format(where), (max(first, kept_from), *given.values())))
+        yield from (each for each in running.ended if each[:5] in wanted)
+    for each in running.batches:
+        if each.amounts[0]:
+            label = batch_label(each.batch, each.cluster)
+            yield Usage._make((0, each.schedd, each.owner, label, *each.requests, *each.amounts))
 
 
 def _jobs_of(reader: Reader, key: _BatchKey) -> Selection:

@@ -108,6 +108,8 @@ class BatchWaste(OwnerWaste):
 
 class Waste(Answer):
     since: float
+    summed: float | None = None
+    """When the running jobs were summed, which in a large pool is some minutes ago."""
     total: Reserved
     owners: list[OwnerWaste]
     batches: list[BatchWaste]

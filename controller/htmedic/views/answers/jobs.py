@@ -94,6 +94,8 @@ class ListedJob(JobSummary):
 class Jobs(Answer):
     total: int
     jobs: list[ListedJob]
+    ranked: Annotated[float | None, Field(exclude=True)] = None
+    """For a page: when these jobs were picked out, if that was not now."""
 
 
 _FIGURES: Any = {

@@ -132,6 +132,8 @@ class Survey(Answer):
     time: float
     jobs: Counts
     usage: PoolUsage
+    usage_time: float | None = None
+    """When `usage` was summed, which in a large pool is earlier."""
     repaired: Counts = {}
     """The jobs repaired in the last day, by their state now."""
     kills: Counts = {}
