@@ -26,7 +26,7 @@ from htmedic.pool.node_choices import NodeChoice
 from htmedic.pool.retries import Remedy, Tally
 from htmedic.pool.usage import Spent, Usage
 from htmedic.store.node_choices import write_choice
-from htmedic.views.answers.mail import Delivery
+from htmedic.views.answers.mail import MailDelivery
 from tests.console.filled_store import AP, IN_SYNC, LOCAL_TOKEN
 
 OTHER_AP = "ap.other.test"
@@ -136,7 +136,7 @@ def add_everyone_else(stored, user):
     with closing(Ledger(stored.state_dir)) as ledger:
         for other in {*PEOPLE, "bob@third.test"} - {user}:
             ledger.choose([other], Choice(True, stored.now, MARKER))
-            refused = Delivery(owner=other, address=other, time=stored.now, outcome="refused", detail=MARKER)
+            refused = MailDelivery(owner=other, address=other, time=stored.now, outcome="refused", detail=MARKER)
             ledger.post(other, {}, [(refused, None)], stored.now)
 
 
