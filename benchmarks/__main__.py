@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-_HELPERS = {"__main__", "measuring"}
+from benchmarks.interrupting import run_tidily
+
+_HELPERS = {"__main__", "interrupting", "measuring"}
 
 
 def main() -> None:
@@ -15,10 +17,14 @@ def main() -> None:
     failed = []
     for name in sys.argv[1:] or every:
         print(f"\n== {name}", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
-            failed.append(name)
+        with subprocess.Popen([sys.executable, "-m", f"benchmarks.{name}"]) as benchmark:
+            try:
+                if benchmark.wait():
+                    failed.append(name)
+            finally:
+                benchmark.terminate()
     sys.exit(f"these did not run to their end: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

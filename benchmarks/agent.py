@@ -23,6 +23,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import exact_cpu_s, family, need_a_pool, shared_out_mib
 from htmedic.ingest.enrolment import Enrolment, controller_keys
 from htmedic_agent.mounts import Mounts
@@ -95,11 +96,13 @@ class Slots:
 
     def stop(self, slot: str) -> None:
         if slot in self.jobs:
-            process = self.jobs.pop(slot)[0]
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            process = self.jobs[slot][0]
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
             for cgroup in self._cgroups(slot):
                 wait_for(lambda cgroup=cgroup: _removed(cgroup), f"{cgroup} to empty")
+            del self.jobs[slot]  # last, so that `close` finishes what an interruption cuts short
 
     def close(self) -> None:
         for slot in list(self.jobs):
@@ -251,4 +254,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

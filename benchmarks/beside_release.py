@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.fleet.running import carried, print_columns
 from benchmarks.fleet.shard import Load
+from benchmarks.interrupting import run_tidily
 from tests.compatibility.versions import unpack_release
 
 _SLOTS = 50  # as in the release's benchmark
@@ -52,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

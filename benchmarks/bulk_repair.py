@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import start_pool
 from tests.support.programs import Medic
 from tests.support.real_pool import HELD, IDLE, SCHEDD, RealPool, cluster_of
@@ -71,4 +72,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

@@ -19,6 +19,7 @@ from pathlib import Path
 from benchmarks.fleet import sweeps
 from benchmarks.fleet.rig import Fleet
 from benchmarks.fleet.shard import Load
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import family, percentile
 from htmedic.console.launch import ADDRESS_FILE
 from htmedic.console.tokens import Tokens
@@ -228,4 +229,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

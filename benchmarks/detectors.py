@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 
+from benchmarks.interrupting import run_tidily
 from htmedic.diagnosis.detectors import DETECTORS
 from htmedic.pool.ads import IDLE, RUNNING
 from htmedic.schedd.queue import Verb
@@ -297,4 +298,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

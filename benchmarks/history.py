@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.fleet.sweeps import INTERVAL_S, Program, Run, sweep_body
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import percentile
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series
 from htmedic.store.rollup import roll_up
@@ -67,4 +68,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

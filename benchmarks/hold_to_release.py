@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import percentile, start_pool
 from htmedic_protocol.eventlog.events import Code
 from htmedic_protocol.eventlog.parser import EventParser
@@ -60,4 +61,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

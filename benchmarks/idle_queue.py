@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks.fleet.running import carried, print_columns
 from benchmarks.fleet.shard import Load
+from benchmarks.interrupting import run_tidily
 
 _COMPARED = ("first listings, s", "cores", "median MiB in the last sixth", "hold to action p99, s")
 
@@ -24,4 +25,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

@@ -18,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.interrupting import run_tidily
+
 HTMEDIC = [sys.executable, "-m", "htmedic", "logs", "summary", "--json"]
 START = 1_700_000_000
 RUNNING_AT_ONCE = 2000
@@ -180,4 +182,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

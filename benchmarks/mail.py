@@ -11,6 +11,7 @@ from pathlib import Path
 
 import structlog
 
+from benchmarks.interrupting import run_tidily
 from htmedic.diagnosis.holds import classify
 from htmedic.mail.ledger import Ledger
 from htmedic.mail.rounds import Rounds
@@ -85,4 +86,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

@@ -18,6 +18,7 @@ import random
 import statistics
 from collections import Counter, defaultdict, deque
 
+from benchmarks.interrupting import run_tidily
 from htmedic.diagnosis.needs import Requests, Running, need_after_kill, need_of
 from htmedic.diagnosis.siblings import size_by
 from htmedic.policy.parsing import parse_policy
@@ -214,4 +215,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import start_pool
 from tests.support.flaky_server import FREEING_SLOTS, Batch, FlakyServer, reading_from, writing_to
 from tests.support.programs import Medic
@@ -43,4 +44,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks.fleet.running import carried, print_columns, restart
 from benchmarks.fleet.shard import Load
+from benchmarks.interrupting import run_tidily
 
 
 def main() -> None:
@@ -19,4 +20,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

@@ -5,6 +5,7 @@ import argparse
 from benchmarks.idle.comparing import compare_with_condor_q
 from benchmarks.idle.large_pool import time_a_large_pool
 from benchmarks.idle.real_schedd import time_a_real_schedd
+from benchmarks.interrupting import run_tidily
 
 PARTS = {"large-pool": time_a_large_pool, "real-schedd": time_a_real_schedd, "condor_q": compare_with_condor_q}
 
@@ -17,4 +18,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

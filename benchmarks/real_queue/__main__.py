@@ -7,6 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from benchmarks.interrupting import run_tidily
 from benchmarks.real_queue.backlog import work_off
 from benchmarks.real_queue.calls import time_calls
 from benchmarks.real_queue.filling import fill, site_schedd
@@ -36,4 +37,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)
