@@ -14,6 +14,7 @@ from htmedic_protocol.daemon import FolderInUse, lock_folder
 from htmedic_protocol.errors import HtmedicError
 
 STATE_FILE = "state.db"
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")  # SQLite words the second as an I/O error
 Database = sqlite3.Connection
 Row = sqlite3.Row
 
@@ -64,6 +65,8 @@ def open_store(
                     migrate(db, migrations)
             on_failure.pop_all()
     except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorname", None) in _NO_ROOM:
+            raise HtmedicError(f"cannot open {path}: the disk is full; make room, and nothing is lost") from None
         raise HtmedicError(f"cannot open {path}: {error}; check its rights and the disk, or restore a backup") from None
     return db
 
