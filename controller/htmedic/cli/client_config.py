@@ -14,6 +14,7 @@ from pydantic import AfterValidator
 from htmedic.cli.options import SYSTEM_STATE_DIR
 from htmedic.console.launch import ADDRESS_FILE, TOKEN_FILE
 from htmedic.toml_model import Section, read_toml, validate
+from htmedic_protocol.bounded import read_at_most
 from htmedic_protocol.errors import HtmedicError
 
 _CLIENT_CONFIG = Path("/etc/htmedic/client.toml")
@@ -25,7 +26,8 @@ def _url(text: str) -> str:
         raise ValueError(f'is "{text}"; it must start with https:// or http://')
     with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.hostname and parts.port != 0 and not (parts.query or parts.fragment or " " in url):
+        is_plain = url.isprintable() and parts.path.isascii() and not (parts.query or parts.fragment or " " in url)
+        if is_plain and (parts.hostname or "").encode("idna") and parts.port != 0:
             return url
     raise ValueError(f'is "{text}"; write an address such as "https://medic.example.org:9632"')
 
@@ -109,7 +111,8 @@ def _from_file() -> Endpoint | None:
     named = os.environ.get("HTMEDIC_CLIENT_CONFIG")
     path = Path(named) if named else _CLIENT_CONFIG
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = read_at_most(file, 1, path, "it needs only the controller's url")
     except OSError as error:
         if named or os.path.exists(path):
             raise HtmedicError(f"cannot read {path}, which names the controller: {error.strerror}") from None

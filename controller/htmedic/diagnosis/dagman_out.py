@@ -74,23 +74,23 @@ _OF = r"[Ss]cript of (?:[Nn]ode|Job)"
 _ERRORS = "ERROR|Error|(?:submit|Processing|Parse) error|could not open|Failed to|Aborting (?:DAG )?because"
 _MESSAGES = {
     "submitting": r"Submitting \w+ Node (\S+) job",
-    "assigned": r"\s*assigned \w+ ID \((\d+)\.",
+    "assigned": r"\s*assigned \w+ ID \((\d{1,18})\.",
     "submit_failing": r"Job submit try \d+/\d+ failed",
     "submit_refused": r"Event: ULOG_SUBMIT_FAILURE [^}\n]*} (.+)",
     "submit_failed": r"(?:Job|Node) submit failed after",
-    "job_failed": r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) (failed with \w+ -?\d+)",
-    "job_removed": r"Event: ULOG_JOB_ABORTED for \w+ Node (\S+) \((\d+)\.(\d+)\.",
-    "job_passed": r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) completed successfully",
+    "job_failed": r"Node (\S+) job proc \((\d{1,18})\.(\d{1,18})\.\d+\) (failed with \w+ -?\d+)",
+    "job_removed": r"Event: ULOG_JOB_ABORTED for \w+ Node (\S+) \((\d{1,18})\.(\d{1,18})\.",
+    "job_passed": r"Node (\S+) job proc \((\d{1,18})\.(\d{1,18})\.\d+\) completed successfully",
     "script_started": rf"Running (PRE|POST) {_OF} (\S+)\.\.\.",
     "spawned": r"\s*spawned pid \d+: (.*)",
     "script_deferred": rf"(?:Max .*; d|D)eferring (PRE|POST) {_OF} (\S+)",
     "script_ended": rf"(PRE|POST) {_OF} (\S+) (completed successfully|failed with status -?\d+|died on .*)",
     "skipped": r"PRE_SKIP return value .* with node (\S+)",
-    "retrying": r"(?:Retrying|Looking for retry of) node (\S+) \(retry #(\d+) of (\d+)",
+    "retrying": r"(?:Retrying|Looking for retry of) node (\S+) \(retry #(\d{1,18}) of (\d{1,18})",
     "service": r"Starting service node (\S+)\.\.\.",
     "final": r"Starting final node",
-    "counts": r" *(\d+(?: +\d+){6,7})$",
-    "throttle": r"Note: [1-9]\d* total .*deferrals because of (?:-(\w+) limit \((\d+)\)|node category)",
+    "counts": r" *(\d{1,18}(?: +\d{1,18}){6,7})$",
+    "throttle": r"Note: [1-9]\d* total .*deferrals because of (?:-(\w+) limit \((\d{1,18})\)|node category)",
     "halted": r"(?:(DAG is halted because halt file)|Exiting because DAG is halted|Restoring halted state)",
     "resumed": r"DAG going from halted to running",
     "rescue_used": r"USING RESCUE DAG (.*)",
@@ -105,7 +105,8 @@ _GROUPS = {name: (_ANY.groupindex[name], re.compile(form).groups) for name, form
 _RUN_ON = re.compile(r"(\d\d/\d\d/\d\d \d\d:\d\d:\d\d (?:Job|Node) submit )")
 _ONLY_A_HEADING = re.compile(r"the following|submit attempt failed|Failed to run condor_submit|checking for a cycle")
 _POST_EVENT = re.compile(
-    r"^016 \((\d+)\..*\n\s*\(\d\) \w+ termination \((return value|signal) (\d+)\)\s+DAG Node: (\S+)", re.M
+    r"^016 \((\d{1,18})\..*\n\s*\(\d\) \w+ termination \((return value|signal) (\d{1,18})\)\s+DAG Node: (\S+)",
+    re.M,
 )
 _MOST_ERRORS = 20
 
@@ -265,7 +266,7 @@ class _Reading:
         known = self.report.nodes.get(self._listed)
         if known and known.phase is NodePhase.FAILED:
             return
-        job = re.search(r"\((\d+)\.(\d+)\.\d+\)", message)
+        job = re.search(r"\((\d{1,18})\.(\d{1,18})\.\d+\)", message)
         script = re.search(r"(PRE|POST) [Ss]cript (.*?)(?: \(after|$)", message)
         step = NodeStep(script[1].lower()) if script else NodeStep.JOB if job else NodeStep.SUBMIT
         node = self._move(self._listed, step, NodePhase.FAILED, script[2] if script else message)

@@ -11,9 +11,11 @@ from string import Formatter
 
 import yaml
 
+from htmedic_protocol.bounded import read_at_most
 from htmedic_protocol.errors import HtmedicError
 
 _INSTEAD = "give --base_batchname instead"
+_MOST_KEYS = 1_000_000
 _REQUIRED_PARAMS = {"dsttype", "period", "build", "dbtag", "version"}
 _KNOWN_PARAMS = _REQUIRED_PARAMS | {"dataset", "physicsmode"}
 _REQUIRED_IN_JOB = {"script", "payload", "neventsper", "log", "priority"}
@@ -96,9 +98,23 @@ def _why_missing(field: str, fields: dict[str, object]) -> str:
     return f", as its version {fields['version']!r} is not a whole number"
 
 
+class _RuleLoader(yaml.SafeLoader):
+    """Each `<<: *a` copies all the keys of `a`, so a short file could fill the memory."""
+
+    keys = 0
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        self.keys += len(node.value)
+        if self.keys > _MOST_KEYS:
+            raise ValueError(f"with its merges, it has over {_MOST_KEYS:,} keys")
+
+
 def _rule(path: Path, rule_name: str) -> object:
+    with path.open("rb") as file:
+        content = read_at_most(file, 1, path, _INSTEAD)
     try:
-        loaded = yaml.safe_load(path.read_bytes())
+        loaded = yaml.load(content, _RuleLoader)
     except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError) as error:  # as from `!!bool x`
         raise HtmedicError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     rules = {str(name): rule for name, rule in loaded.items()} if isinstance(loaded, dict) else {}

@@ -5,15 +5,20 @@ from htmedic.schedd.queue import AdKind, ClassAd, Queue
 from htmedic.schedd.values import text, value
 
 FOR_MAIL = ("NotifyUser", "UidDomain", "HTMedicMail")
-_LONGEST = 400  # more than any address, so that cutting a text never makes it one
+_LONGEST = 400  # more than any address
 
 
 def mail_wish(ad: ClassAd) -> str | None:
     if not any(name in ad for name in FOR_MAIL):
         return None
-    address, domain = ((text(ad, name) or "").strip(" ")[:_LONGEST] or None for name in ("NotifyUser", "UidDomain"))
+    address, domain = (_cut((text(ad, name) or "").strip(" ")) or None for name in ("NotifyUser", "UidDomain"))
     off = str(value(ad, "HTMedicMail")).strip().lower() in ("false", "0", "no", "off")
     return wish_text(MailWish(address, domain, off))
+
+
+def _cut(written: str) -> str:
+    """With a mark, so that what is left is never an address."""
+    return written[:_LONGEST] + "…" * (len(written) > _LONGEST)
 
 
 def email_domain(queue: Queue) -> str:

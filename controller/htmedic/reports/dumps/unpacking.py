@@ -2,17 +2,22 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import shlex
 import zlib
 from collections.abc import Callable
+from typing import IO
 
+from htmedic_protocol.bounded import read_at_most
 from htmedic_protocol.errors import HtmedicError
 
-_READ: dict[bytes, Callable[[bytes], bytes]] = {
-    b"\x1f\x8b": gzip.decompress,
-    b"BZh": bz2.decompress,
-    b"\xfd7zXZ\0": lzma.decompress,
+MOST_MIB = 2048
+
+_READ: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\0": lzma.LZMAFile,
 }
 _REFUSED = (  # a mark, its offset, what it means, and the command that prints the content
     (b"PK\x03\x04", 0, "a zip archive", "unzip -p"),
@@ -24,10 +29,14 @@ _REFUSED = (  # a mark, its offset, what it means, and the command that prints t
 )
 
 
+def read_dump(file: io.BufferedIOBase | IO[bytes], name: str) -> bytes:
+    return read_at_most(file, MOST_MIB, name, "save only the held jobs, with condor_q -held")
+
+
 def unpacked(content: bytes, name: str) -> bytes:
-    decompress = next((each for mark, each in _READ.items() if content.startswith(mark)), bytes)
+    opener = next((each for mark, each in _READ.items() if content.startswith(mark)), None)
     try:
-        content = decompress(content)
+        content = read_dump(opener(io.BytesIO(content)), name) if opener else content
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
         raise HtmedicError(f"{name} is compressed, and is cut short or damaged ({error}); copy it again") from None
     for mark, offset, kind, command in _REFUSED:
