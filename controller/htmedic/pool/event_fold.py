@@ -21,7 +21,7 @@ SAME_SUBMIT_S = 2  # the times of one submit, in the log and in the ad
 
 # Looking a member up on its enum is slow enough to show in a log of a million events.
 _IDLE, _RUNNING, _HELD, _REMOVED, _UNKNOWN = State.IDLE, State.RUNNING, State.HELD, State.REMOVED, State.UNKNOWN
-_UNREPORTED = Ending.UNKNOWN
+_UNREPORTED, _LOST, _ENDED_BY_REMOVAL = Ending.UNKNOWN, Ending.LOST, Ending.REMOVED
 _VAGUE = (Ending.EVICTED, Ending.LOST)
 _CODES_OF_A_REMOVAL = frozenset({1, 3, 26, 1000, 1001, 1009, 1017, 1022, 1023})  # which its eviction may carry
 _NOT_INTERRUPTIBLE = frozenset({State.HELD, *FINISHED})
@@ -176,6 +176,11 @@ def _attempt_at(job: Job, time: float) -> Attempt | None:
 
 
 def _begin_attempt(job: Job, event: Event) -> None:
+    if not job.attempts:  # as for most jobs
+        node = intern(host_of(event.slot or event.host or "")) or None
+        job.attempts.append(first := Attempt(0, event.time, node, event.slot or None, True))
+        first.slot_memory_mb = event.slot_memory_mb or None
+        return
     attempt = None
     for known in reversed(job.attempts):
         if known.started > event.time:
@@ -230,8 +235,8 @@ def _end_attempt(job: Job, event: Event, ending: Ending) -> None:
     attempt.slot_memory_mb = attempt.slot_memory_mb or event.slot_memory_mb
     attempt.request_memory_mb = event.request_memory_mb or attempt.request_memory_mb
     # A failed reconnect is followed by an eviction, and perhaps by a removal, neither of which explains it.
-    explains = attempt.ending is not Ending.LOST or ending not in (Ending.EVICTED, Ending.REMOVED)
-    if ending is Ending.REMOVED and attempt.hold_code and attempt.hold_code not in _CODES_OF_A_REMOVAL:
+    explains = attempt.ending is not _LOST or ending not in (Ending.EVICTED, Ending.REMOVED)
+    if ending is _ENDED_BY_REMOVAL and attempt.hold_code and attempt.hold_code not in _CODES_OF_A_REMOVAL:
         explains = False
     if ended is None or (attempt.ending in _VAGUE and explains):
         attempt.ended, attempt.ending, attempt.reason = time, ending, event.reason or attempt.reason

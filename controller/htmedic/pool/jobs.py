@@ -24,6 +24,7 @@ class State(StrEnum):
 FINISHED = frozenset({State.COMPLETED, State.FAILED, State.REMOVED})
 ON_A_NODE = frozenset({State.RUNNING, State.SUSPENDED})
 ACTIVE = frozenset({State.IDLE, State.HELD, *ON_A_NODE})
+_IDLE = State.IDLE  # looking a member up on its enum is slow enough to show in a long log
 
 
 class Ending(StrEnum):
@@ -144,7 +145,7 @@ class Job:
             self.state, self.since = state, time
             self.hold_code = self.hold_subcode = self.reason = self.diagnosis = self.exit_code = self.signal = None
             self.clues = None
-            if state is not State.IDLE:
+            if state is not _IDLE:
                 self.cool_down_until = self.waiting = None
 
     def add_attempt(self, started: float) -> Attempt:

@@ -77,6 +77,8 @@ class JobBook:
                     if job.since and starts_another_job(job, event):
                         job = current[key] = self._replace(log, key)
                     fold_event(job, event)
+                elif code == _EXECUTE and not job.attempts and key not in self._earlier:
+                    fold_event(job, event)
                 else:
                     self._fold_with_care(key, job, event, False)
                     if code != _EXECUTE:
@@ -97,7 +99,10 @@ class JobBook:
             return None
         job = self.jobs.get(key)
         if job is None:
-            job = self.jobs[key] = _unpacked(self._packed.pop(key)) if key in self._packed else Job(log, *key)
+            if key not in self._packed:
+                job = self.jobs[key] = self.changed[key] = Job(log, event.cluster, event.proc)
+                return job
+            job = self.jobs[key] = _unpacked(self._packed.pop(key))
         self.changed[key] = job
         if job.schedd != log:  # a job can write to several logs, and one of them may stop early
             if event.code == Code.SUBMIT and job.submitted and abs(event.time - job.submitted) > 60:

@@ -184,7 +184,7 @@ class JobTracker:
         changed, self._book.changed = self._book.changed, {}
         for key, job in changed.items():
             record = records[key] = self._record(key, job)
-            if self._stops or job.state in _STOPPED:
+            if job.state in _STOPPED or record.job in self._stops or key in self._faults:
                 self._note_stop(key, job)
             if job.notes and is_ad(job.notes):
                 self._notes[_NOTE_IS_MISSING] = None

@@ -12,6 +12,10 @@ _ALIAS = re.compile(r"alias=(?<=[?&]alias=)([^&>\s]+)")
 _ADDRESS = re.compile(r"<(\[[^\]\n]*\]|[^:?>\s]+)")
 _SLOT_NAME = re.compile(r"SlotName: (\S+)")
 _SLOT_MEMORY = re.compile(rf"Memory = (?<=\sMemory = ){_N}")
+_PLAIN_START = re.compile(
+    r"Job executing on host: <[\d.:]++\?addrs=[^&=\n]*+&alias=([^&>\s]++).*+\n\tSlotName: (\S++)\n"
+    r'\tCondorScratchDir = "[^ \n]*+\n\tCpus = \d++\n\tDisk = \d++\n(?:\tGPUs = \d++\n)?\tMemory = (\d{1,18})'
+)
 _TERMINATION = re.compile(
     rf"ormal termination(?:(?<=\) (N)ormal termination)|(?<=\) Abnormal termination))(?: \([a-z ]+{_N}\))?"
 )
@@ -66,6 +70,10 @@ def _submit(event: Event, body: str) -> None:
 
 
 def _execute(event: Event, body: str) -> None:
+    if match := _PLAIN_START.match(body):
+        event.host, event.slot, memory_mb = match.groups()
+        event.slot_memory_mb = int(memory_mb)
+        return
     title, _, rest = body.partition("\n")
     event.host = host_in(title) or title.partition("host:")[2].strip() or None  # a grid job names its site
     if rest:
