@@ -60,29 +60,35 @@ class JobBook:
         self._earlier: dict[LocalId, Totals] = {}  # what a job's kept attempts do not hold
 
     def take(self, log: str, batches: Iterable[list[Event]]) -> None:
-        current: dict[LocalId, Job] = {}  # unfinished jobs that this log has brought up to date: few, so quickly found
+        # Unfinished jobs that this log has brought up to date. By cluster and then proc, as a pair is slow to look up.
+        current: dict[int, dict[int, Job]] = {}
         for events in batches:
             for event in events:
-                key = (event.cluster, event.proc)
-                job = current.get(key)
+                procs = current.get(event.cluster)
+                job = procs.get(event.proc) if procs else None
                 if job is None:
-                    job = self._meet(log, key, event)
+                    job = self._meet(log, (event.cluster, event.proc), event)
                     if job is None:
                         continue
-                    current[key] = job
+                    current.setdefault(event.cluster, {})[event.proc] = job
                 code = event.code
-                if code not in _NEED_CARE:
+                if code not in _NEED_CARE or (code == _SUBMIT and not job.since):
                     fold_event(job, event)
-                elif code == _SUBMIT:
-                    if job.since and starts_another_job(job, event):
-                        job = current[key] = self._replace(log, key)
+                    continue
+                key = (event.cluster, event.proc)
+                if code == _SUBMIT:
+                    if starts_another_job(job, event):
+                        job = current[event.cluster][event.proc] = self._replace(log, key)
                     fold_event(job, event)
                 elif code == _EXECUTE and not job.attempts and key not in self._earlier:
                     fold_event(job, event)
                 else:
                     self._fold_with_care(key, job, event, False)
                     if code != _EXECUTE:
-                        del current[key]
+                        procs = current[event.cluster]
+                        del procs[event.proc]
+                        if not procs:
+                            del current[event.cluster]
 
     def totals(self, key: LocalId, job: Job) -> Totals:
         return _add_up(self._earlier.get(key, _NO_TOTALS), job.attempts)
