@@ -77,6 +77,7 @@ else:
 
 _FOR_ROLL_UP = (_many(MutableSample, wire.MAX_LIST_LENGTH), msgspec.Raw, _TREES, msgspec.Raw)
 _OLDER_STORED, _STORED = _decoder(*_FOR_ROLL_UP), _decoder(*_FOR_ROLL_UP, msgspec.Raw)
+_FOR_EXPORT = _decoder(_SAMPLES, _RUNS, msgspec.Raw, _STATUS, msgspec.Raw)
 _FOUR_FIELDS = b"\x94"  # how msgpack begins the sweep of an agent that knows no summaries
 
 
@@ -107,6 +108,14 @@ def samples_and_trees(inflated: bytes) -> tuple[Sequence[MutableSample], Sequenc
         return samples, trees
     sweep = wire.sweep_from(inflated)
     return [MutableSample(*sample) for sample in sweep.samples], sweep.trees
+
+
+def sweep_for_export(inflated: bytes) -> Sweep:
+    """Of a stored sweep. Its trees and summaries may be left out, unread."""
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        samples, runs, _, status, _ = _FOR_EXPORT.decode(inflated)
+        return Sweep(samples, runs, (), status)
+    return checked_sweep(inflated)
 
 
 def checked_processes(packed: bytes) -> list[Process]:

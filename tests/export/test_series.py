@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from htmedic.export.jobs import job_labels
 from htmedic.export.outbox import OUTBOX_FILE
 from htmedic.export.series import SAMPLES_A_REQUEST
 from htmedic.store.history import RAW, remove_segment, segment_path
@@ -183,3 +184,21 @@ def test_gpus_and_disk_are_sent_and_unknown_use_is_stale_and_not_zero(state, sto
     assert store.series("htmedic_job_gpus_busy") == {"1": [(START + 10, 1.5), (START + 70, STALE)]}
     names = ("gpus", "gpu_memory_peak_bytes", "disk_bytes", "disk_limit_bytes", "disk_age_seconds")
     assert [store.series(f"htmedic_job_{name}")["1"][0][1] for name in names] == [2, 3072, 4096, 5120, 6]
+
+
+def test_no_snapshot_of_the_state_outlasts_one_look_up(state, monkeypatch):
+    """One that did would make the controller's write-ahead log grow."""
+    blocked = []
+
+    def look_up(db, node, run):
+        found = job_labels(db, node, run)
+        state.place(10 + run)
+        blocked.append(state.store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        return found
+
+    monkeypatch.setattr("htmedic.export.exporter.job_labels", look_up)
+    state.begin(1)
+    state.begin(2)
+    state.sweep(10, [1, 2])
+    state.export()
+    assert blocked == [0, 0]

@@ -6,11 +6,13 @@ Label = name (1), value (2); Sample = double value (1), int64 milliseconds (2).
 
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 
 STALE = struct.pack("<Q", 0x7FF0000000000002)  # never made a float, which could change a signalling NaN's bits
 number = struct.Struct("<d").pack
 
 
+@lru_cache(maxsize=1024)  # the same few lengths, and one time for a whole sweep
 def _varint(value: int) -> bytes:
     encoded = bytearray()
     while value > 0x7F:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import structlog
 
-from htmedic.decoding import checked_sweep, inflate
+from htmedic.decoding import inflate, sweep_for_export
 from htmedic.store.database import Database
 from htmedic.store.history import (
     MINUTES,
@@ -72,7 +72,7 @@ def _raw(db: Database, place: Place) -> Iterator[Arrival]:
         if (type(received), type(node), type(offset_ms)) == (float, str, int):
             sweep = Sweep()
             with suppress(ValueError, TypeError):  # samples are stored as they came
-                sweep = checked_sweep(inflate(body))
+                sweep = sweep_for_export(inflate(body))
             yield Arrival(Place(place.start, RAW, row, received), node, sweep, offset_ms, received)
 
 
