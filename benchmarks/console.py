@@ -9,20 +9,17 @@ import json
 import os
 import random
 import tempfile
+import threading
 import time
-import urllib.request
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks.fleet import sweeps
 from benchmarks.fleet.rig import Fleet
 from benchmarks.fleet.shard import Load
+from benchmarks.fleet.visitors import PAGES, Waits, browse, print_waits
 from benchmarks.interrupting import run_tidily
-from benchmarks.measuring import family, percentile
-from htmedic.console.launch import ADDRESS_FILE
-from htmedic.console.tokens import Tokens
+from benchmarks.measuring import percentile
 from htmedic.diagnosis.evidence import Evidence
 from htmedic.diagnosis.failures import by_its_end
 from htmedic.diagnosis.findings import finding
@@ -44,7 +41,7 @@ from htmedic.store.trends import add_point
 from htmedic_protocol.summary import Latest, pack
 from tests.support.waiting import wait_for
 
-BUDGET_S, SLOTS = 0.3, 100
+SLOTS = 100
 _WEEK_S, _DAY_S, _CLUSTER_SIZE, _OWNERS = 7 * 86400, 86400, 250, 200
 _STATES = {State.COMPLETED: 66, State.FAILED: 5, State.REMOVED: 2, State.IDLE: 23, State.HELD: 4}
 _HOLDS = [
@@ -61,24 +58,6 @@ _HOLDS = [
     ),
     (1, 0, "via condor_hold (by user user{0})"),
 ]
-RESEARCHER = f"ap03user1@{USER_DOMAIN}"
-# Each exists in a simulated fleet of eight nodes or more, with a hundred slots each.
-PAGES = """
-    / /?hours=168 /holds /holds?cause=memory /holds?owner=ap03user1 /jobs /jobs?state=held /jobs?state=running
-    /jobs?owner=ap03user1 /jobs?owner=ap03*&state=running /jobs?batch=reco-1 /jobs?schedd=ap03.example
-    /jobs?node=n7.example /jobs?failed_on=n7.example /jobs?problem=memory /jobs?problem=program_error&state=failed
-    /jobs?search=n12 /jobs?search=timed+out /jobs?sort=-memory /jobs?sort=memory /jobs?sort=-since /jobs?sort=-attempts
-    /jobs?sort=request /jobs?sort=state /jobs?sort=id /jobs?sort=owner&offset=5000 /jobs?state=running&sort=-memory
-    /jobs?state=running&sort=since /jobs?batch=reco-1&sort=-memory /jobs?schedd=ap03.example&sort=-memory
-    /jobs/ap03.example/1.7 /batch?name=reco-1 /batch?name=reco-1&owner=ap03user1 /batch?cluster=1&schedd=ap03.example
-    /nodes /nodes?search=n7 /nodes?flaw=silent /nodes/n7.example /waste /waste?order=cores /waste?owner=ap03user1
-    /actions /actions?owner=ap03user1 /actions?outcome=failed /actions?who=nobody /actions?repairs=true
-    /actions?fate=completed /report /report?since=24h /policy /metrics
-""".split()
-RESEARCHERS_PAGES = """
-    / /holds /jobs /jobs?sort=-memory /jobs?search=n12 /jobs/ap03.example/1.7 /batch?name=reco-1 /nodes /nodes/n3.example
-    /waste /actions /report /policy
-""".split()
 _STORED_PAGES = ["/jobs/old0.example/1.0", "/batch?name=big", "/batch?dag=7&schedd=old0.example"]  # from `fill`
 
 
@@ -166,38 +145,14 @@ def fill(state_dir: Path, count: int, nodes: int) -> None:
         add_point(state_dir, moment, json.dumps({"time": moment, "jobs": states, "usage": usage}))
 
 
-def visit_pages(fleet: Fleet, rounds: int, pages: Sequence[str] = PAGES) -> dict[str, list[float]]:
-    """Asks for each page in turn, as an operator and as a researcher. It prints the waits, and returns them by page."""
-    url, tokens = json.loads((fleet.state_dir / ADDRESS_FILE).read_text())["url"], Tokens(fleet.state_dir)
-    name = f"visitor-{time.time_ns()}"
-    everyone, one = tokens.create(name, "operator"), tokens.create(f"{name}-own", "operator", RESEARCHER)
-    asked = [*((page, everyone) for page in pages), *((page, one) for page in RESEARCHERS_PAGES)]
-    console = next(each for each in family(fleet.controller.process.pid) if "console_server" in each.cmdline())
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    waits_s, cpu_s = defaultdict[str, list[float]](list), defaultdict[str, float](float)
-    for page, token in asked * rounds:
-        headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "gzip"}
-        began, cpu_before_s = time.perf_counter(), sum(console.cpu_times()[:2])
-        with opener.open(urllib.request.Request(url + page, None, headers), timeout=60) as response:
-            response.read()
-        name = page + " (researcher)" * (token == one)
-        waits_s[name].append(time.perf_counter() - began)
-        cpu_s[name] += (sum(console.cpu_times()[:2]) - cpu_before_s) / rounds
-        time.sleep(0.05)
-    print(f"{rounds} requests for each page; the machine's load is {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    print(f"{'page, in ms':<46}{'CPU':>8}{'first':>8}{'median':>8}{'p95':>8}")
-    for name, waits in waits_s.items():
-        figures_s = (cpu_s[name], waits[0], percentile(waits, 50), percentile(waits, 95))
-        print(f"{name:<46}" + "".join(f"{each * 1000:>8.0f}" for each in figures_s))
-    slow = [name for name, waits in waits_s.items() if max(waits[0], percentile(waits, 95)) > BUDGET_S]
-    print(f"Over 300 ms, at first or at p95: {', '.join(slow) or 'none'}", flush=True)
-    return waits_s
-
-
-def measure(fleet: Fleet, rounds: int) -> None:
+def measure(fleet: Fleet, seconds: int) -> None:
     fleet.report()
-    started = time.time()
-    visit_pages(fleet, rounds, [*PAGES, *_STORED_PAGES])
+    started, stop, waits_s = time.time(), threading.Event(), Waits()
+    timer = threading.Timer(seconds, stop.set)
+    timer.daemon = True
+    timer.start()
+    browse(fleet, stop, waits_s, [*PAGES, *_STORED_PAGES], pause_s=0.05)
+    print_waits(waits_s)
     report, took_s, jobs = fleet.report(), time.time() - started, (fleet.get("status") or {})["jobs"]
     samples, events = (report.counts[name] / took_s for name in ("samples", "events"))
     print(f"SIMULATED: {sum(jobs.values()):,} jobs: " + ", ".join(f"{n:,} {state}" for state, n in jobs.items() if n))
@@ -211,7 +166,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=500_000)
     parser.add_argument("--nodes", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--seconds", type=int, default=180)
     arguments = parser.parse_args()
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
     random.seed(1)
@@ -225,7 +180,7 @@ def main() -> None:
             900,
         )
         time.sleep(60)  # the backlog drains, and new runs are saved more often at first
-        measure(fleet, arguments.rounds)
+        measure(fleet, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.fleet.rig import Fleet
 from benchmarks.fleet.shard import Load, Report
+from benchmarks.interrupting import run_tidily
 from benchmarks.measuring import cpu_s, family, percentile, resident_mib
 from htmedic.export.outbox import OUTBOX_FILE
 from htmedic.export.reading import Place
@@ -117,4 +118,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_tidily(main)

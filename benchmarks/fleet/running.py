@@ -13,13 +13,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from itertools import cycle
 from pathlib import Path
 from statistics import median
 
 from benchmarks.fleet.rig import Fleet
 from benchmarks.fleet.shard import SCHEDDS, Load, Report
 from benchmarks.fleet.sweeps import INTERVAL_S, Program, Run, sweep_body
+from benchmarks.fleet.visitors import Visitor, Waits, poll_api, print_waits
 from benchmarks.measuring import cpu_by_part_s, percentile, resident_mib
 from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, segment_path, segment_start
 from tests.support.waiting import wait_for
@@ -27,15 +27,6 @@ from tests.support.waiting import wait_for
 _PATIENCE_S = 600
 _SPAN_S = 2
 _SLICE_S = 60  # roll-up is given this much of a past hour at a time
-_PAGES = (
-    "status",
-    "holds",
-    "jobs?state=held",
-    "jobs?owner=ap03user1",
-    "jobs/ap03.example%235.7",
-    "actions",
-    "overview",
-)
 
 
 def past_hour(folder: Path, load: Load) -> Path:
@@ -52,14 +43,6 @@ def past_hour(folder: Path, load: Load) -> Path:
                 writer.add(f"old{node}", body, 0, received)
         writer.commit()
     return segment_path(folder, RAW, start)
-
-
-def browse(fleet: Fleet, stop: threading.Event, delays_s: list[float]) -> None:
-    for page in cycle(_PAGES):
-        began = time.time()
-        delays_s.append(time.time() - began if fleet.get(page) else float("inf"))
-        if stop.wait(0.5):
-            return
 
 
 def recover(fleet: Fleet) -> dict[str, float]:
@@ -89,11 +72,11 @@ def feed_roll_up(fleet: Fleet, raw: Path, stop: threading.Event, given: list[Pat
             return
 
 
-def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
+def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str, float]:
     pid, stop = fleet.controller.process.pid, threading.Event()
-    page_delays_s, given, memory_mib, slowest_s = list[float](), list[Path](), list[float](), list[float]()
+    waits_s, given, memory_mib, slowest_s = Waits(), list[Path](), list[float](), list[float]()
     threads = [
-        threading.Thread(target=browse, args=(fleet, stop, page_delays_s), daemon=True),
+        threading.Thread(target=visitor, args=(fleet, stop, waits_s), daemon=True),
         threading.Thread(target=feed_roll_up, args=(fleet, raw, stop, given), daemon=True),
     ]
     for thread in threads:
@@ -102,7 +85,6 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
     fleet.report()
     began, report, ended_before = time.time(), Report(), fleet.ended_connections()
     parts_before_s, load_before_s = cpu_by_part_s(pid), fleet.load_cpu_s()
-    page_delays_s.clear()
     while time.time() < began + seconds:
         time.sleep(_SPAN_S)
         memory_mib.append(resident_mib(pid))
@@ -118,6 +100,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
     stop.set()
     for thread in threads:
         thread.join()
+    print_waits(waits_s)
     with closing(sqlite3.connect(fleet.state_dir / "state.db")) as db:
         (joined,) = db.execute("SELECT count(run) FROM jobs WHERE state = 'running'").fetchone()
     sixth = max(1, len(memory_mib) // 6)
@@ -141,7 +124,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int) -> dict[str, float]:
         "holds repaired": len(report.repair_delays_s),
         "holds left waiting": part.counts["still_held"],
         "hold to action p99, s": percentile(report.repair_delays_s, 99),
-        "API p95, s": percentile(page_delays_s, 95),
+        "console p95, s": percentile([wait_s for each in waits_s.values() for wait_s in each], 95),
     }
 
 
@@ -154,7 +137,7 @@ def restart(fleet: Fleet) -> dict[str, float]:
 
 
 @contextmanager
-def carried(load: Load, seconds: int) -> Iterator[tuple[Fleet, dict[str, float]]]:
+def carried(load: Load, seconds: int, visitor: Visitor = poll_api) -> Iterator[tuple[Fleet, dict[str, float]]]:
     """A fleet that has been measured for so long, with its figures."""
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
     with ExitStack() as cleanup:
@@ -164,7 +147,7 @@ def carried(load: Load, seconds: int) -> Iterator[tuple[Fleet, dict[str, float]]
         figures = {"first listings, s": time.time() - fleet.started}
         if recover(fleet)["no backlog left, s"] == math.inf:  # until then the fleet sends less than it should
             sys.exit(f"the controller did not take in {load.nodes:,} nodes within {_PATIENCE_S} s")
-        yield fleet, figures | measure(fleet, raw, seconds)
+        yield fleet, figures | measure(fleet, raw, seconds, visitor)
 
 
 def print_columns(title: str, columns: dict[str, dict[str, float]]) -> None:
