@@ -248,3 +248,21 @@ def test_a_job_submitted_on_hold_is_looked_up_again_if_its_submit_event_overtake
     pool = listed(folded(event(Code.SUBMIT, 3)), HELD, 3, overtaken={(1, 0)}, entered=START, hold_code=15)
     assert pool.queues[AP].undescribed == {(1, 0)}
     assert job_of(listed(pool, HELD, 4, entered=START, hold_code=15)).state == "held"
+
+
+def saved(store, pool, at_s):
+    store.save(pool.changes, {}, {}, START + at_s)
+    pool.changes = Changes()
+
+
+def test_the_last_figures_of_a_node_that_falls_silent_are_saved_before_its_runs_leave_memory():
+    store = StateStore(scratch_store())
+    pool = folded(executes(1), pool=store.load(START))
+    sampled(pool, "a", 11, 1, 1000)
+    saved(store, pool, 1)
+    pool.take_sweep(pool.node("a"), Sweep([Sample(11, (START + 50) * 1000, demand_kib=9000, processes=1)]), START + 50)
+    for at_s in (KEEP_FINISHED_S + 60, KEEP_FINISHED_S + 120):
+        pool.tidy(START + at_s, pool.nodes.values())
+        saved(store, pool, at_s)
+    assert not pool.nodes["a"].runs
+    assert pool.last_run(job_of(pool)).latest.max_demand_kib == 9000

@@ -300,6 +300,8 @@ class Pool:
                     self._let_go(run)
         for node in nodes:
             for run in [run for run in node.runs.values() if run.last_received < long_ago]:
+                if 0 < run.saved < run.last_received:  # its node fell silent before its turn to be saved
+                    self.changes.runs.add(run)
                 self._let_go(run)
         for run in self._claims.every_run() if jobs else ():
             self._settle(run, now)
