@@ -266,3 +266,11 @@ def test_the_last_figures_of_a_node_that_falls_silent_are_saved_before_its_runs_
         saved(store, pool, at_s)
     assert not pool.nodes["a"].runs
     assert pool.last_run(job_of(pool)).latest.max_demand_kib == 9000
+
+
+def test_htcondors_figure_for_disk_is_saved_with_its_figure_for_memory():
+    store = StateStore(scratch_store())
+    pool = store.load(START)
+    for at_s, used in ((1, 10), (300, 900)):
+        saved(store, listed(pool, RUNNING, at_s, entered=START, usage_mb=used, disk_usage_kb=used), at_s)
+    assert store.db.execute("SELECT usage_mb, disk_usage_kb FROM jobs").fetchall() == [(900, 900)]

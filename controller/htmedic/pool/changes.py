@@ -24,7 +24,7 @@ class JobNews(NamedTuple):
 @dataclass
 class Changes:
     jobs: set[Job] = field(default_factory=set)
-    measured: set[Job] = field(default_factory=set)  # only HTCondor's figure for their memory, or their runs, changed
+    measured: set[Job] = field(default_factory=set)  # only HTCondor's figures for their usage, or their runs, changed
     explained: set[Job] = field(default_factory=set)  # only their problem changed
     runs: set[Run] = field(default_factory=set)
     nodes: set[Node] = field(default_factory=set)

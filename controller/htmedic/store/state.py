@@ -159,8 +159,8 @@ class StateStore:
     def _save_measured(self, jobs: set[Job]) -> None:
         """Most events bring only this, and a whole row would rewrite every index."""
         self.db.executemany(
-            "UPDATE jobs SET usage_mb = ?, usage_time = ? WHERE serial = ?",
-            ((job.usage_mb, job.usage_time, job.serial) for job in jobs),
+            "UPDATE jobs SET usage_mb = ?, usage_time = ?, disk_usage_kb = ? WHERE serial = ?",
+            ((job.usage_mb, job.usage_time, job.disk_usage_kb, job.serial) for job in jobs),
         )
         self.db.executemany(
             "UPDATE jobs SET run = ?1 WHERE serial = ?2 AND run IS NOT ?1",
