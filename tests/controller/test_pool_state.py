@@ -274,3 +274,14 @@ def test_htcondors_figure_for_disk_is_saved_with_its_figure_for_memory():
     for at_s, used in ((1, 10), (300, 900)):
         saved(store, listed(pool, RUNNING, at_s, entered=START, usage_mb=used, disk_usage_kb=used), at_s)
     assert store.db.execute("SELECT usage_mb, disk_usage_kb FROM jobs").fetchall() == [(900, 900)]
+
+
+def test_a_large_pool_puts_off_htcondors_figure_only_while_the_job_runs(monkeypatch):
+    monkeypatch.setattr("htmedic.pool.state.is_large", lambda _: True)
+    store, figures = StateStore(scratch_store()), []
+    pool = folded(executes(1), pool=store.load(START))
+    sampled(pool, "a", 11, 1, 1000)
+    for status, entered_s, usage_mb in ((RUNNING, 1, 10), (RUNNING, 1, 20), (HELD, 50, 30), (HELD, 50, 40)):
+        saved(store, listed(pool, status, 60, entered=START + entered_s, usage_mb=usage_mb), 60)
+        figures += store.db.execute("SELECT usage_mb FROM jobs").fetchone()
+    assert figures == [10, 10, 30, 40]

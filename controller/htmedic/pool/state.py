@@ -15,7 +15,7 @@ from htmedic.pool.changes import Changes, JobNews
 from htmedic.pool.claims import Claims
 from htmedic.pool.event_fold import FOLDED, fold_event, starts_another_job
 from htmedic.pool.families import Family, FamilyKey, Suspect
-from htmedic.pool.jobs import ACTIVE, FINISHED, Attempt, Ending, Job, LocalId, State
+from htmedic.pool.jobs import ACTIVE, FINISHED, ON_A_NODE, Attempt, Ending, Job, LocalId, State
 from htmedic.pool.lesson import Lesson
 from htmedic.pool.node_choices import NodeChoices
 from htmedic.pool.nodes import MAX_RUNS_PER_NODE, Node, Run, silence_allowed_s
@@ -413,8 +413,9 @@ class Pool:
                 self._claims.add(run)
 
     def _note_usage(self, job: Job) -> None:
-        """In a large pool, HTCondor's figure for a job that an agent measures waits for the job's next change."""
-        if not (is_large(self._running) and job.attempts and job.attempts[-1].run is not None):
+        """In a large pool, HTCondor's figure for a running job that an agent measures waits for its next change."""
+        is_measured = job.state in ON_A_NODE and job.attempts and job.attempts[-1].run is not None
+        if not (is_measured and is_large(self._running)):
             self._note_measured(job)
 
     def _note_measured(self, job: Job) -> None:
