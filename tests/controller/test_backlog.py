@@ -68,6 +68,14 @@ def test_batches_that_the_disk_refuses_stay_in_memory(monkeypatch, tmp_path):
     assert inbox.take() == [letter("a", 1)]
 
 
+def test_a_batch_that_the_disk_returns_cut_short_is_left_for_its_node_to_send_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(inbox_module, "_OVERFLOW_AT_BYTES", 0)
+    inbox = Inbox(tmp_path)
+    inbox.put(letter("a", 1), 0)
+    monkeypatch.setattr("os.pread", lambda descriptor, size_bytes, offset: bytes(4096))
+    assert inbox.take() == []
+
+
 def test_a_busy_store_is_copied_from_its_log_while_it_is_written(tmp_path):
     path = tmp_path / "busy.db"
     with closing(connect(path)) as db, closing(Checkpoints(db, path, every_rows=10)) as checkpoints:

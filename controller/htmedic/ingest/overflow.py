@@ -5,7 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import structlog
+
 MOST_BYTES = 4 << 30
+
+log = structlog.get_logger()
 
 
 class Place(NamedTuple):
@@ -37,8 +41,12 @@ class Overflow:
         """None if the disk fails. The file goes with its last body."""
         self._waiting -= 1
         try:
-            return os.pread(self._file.fileno(), place.size_bytes, place.offset) if self._file else None
-        except OSError:
+            body = os.pread(self._file.fileno(), place.size_bytes, place.offset) if self._file else b""
+            if len(body) < place.size_bytes:  # a read that fails part of the way returns what it has
+                raise OSError("it was cut short")
+            return body
+        except OSError as error:
+            log.warning("a waiting batch could not be read from disk; its node will send it again", error=str(error))
             return None
         finally:
             if not self._waiting:
