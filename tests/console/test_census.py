@@ -1,6 +1,7 @@
 """A large pool's sums and orders, which are taken in the background."""
 
 import re
+from unittest.mock import Mock, call
 
 import pytest
 
@@ -93,3 +94,11 @@ def test_an_export_in_parts_is_that_of_one_query(pool, monkeypatch, query):
     monkeypatch.setattr("htmedic.views.jobs._ROWS_AT_ONCE", 2)
     assert [each.get(f"/api/v1/jobs.csv?{query}").text for each in clients] == whole
     assert all(text.count("zelda") >= 3 for text in whole)
+
+
+def test_work_in_the_background_goes_on_after_any_fault(monkeypatch, tmp_path):
+    work = Mock(side_effect=[ValueError("a row that no answer can hold"), 5, SystemExit])
+    monkeypatch.setattr(surveying, "time", clock := Mock())
+    with pytest.raises(SystemExit):
+        surveying._for_ever(work, tmp_path)
+    assert clock.sleep.call_args_list == [call(60), call(5)]

@@ -37,6 +37,9 @@ def _for_ever(work: Callable[[Path], float], state_dir: Path) -> None:
         except (sqlite3.Error, OSError, HtmedicError) as error:
             log.warning("the pool's trends could not be recorded", error=str(error))
             pause_s = _AFTER_A_FAULT_S
+        except Exception:  # nothing would start this thread again, and the survey waits for the census
+            log.exception("the pool's trends could not be worked out")
+            pause_s = _AFTER_A_FAULT_S
         time.sleep(pause_s)
 
 
