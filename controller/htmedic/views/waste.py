@@ -51,8 +51,8 @@ class _Total:
     request_cpus: int = 1
 
     def add(self, usage: Usage) -> None:
-        for name, amount in zip(_SUMS, usage[-len(_SUMS) :], strict=True):
-            if amount:
+        for name in _SUMS:
+            if amount := getattr(usage, name):
                 self.sums[name] += amount
         self.request_mb = max(self.request_mb, usage.request_mb)
         self.request_cpus = max(self.request_cpus, usage.request_cpus)

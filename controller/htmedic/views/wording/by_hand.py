@@ -91,7 +91,8 @@ def what_becomes_of_dags(action: str, dags: int, nodes: Sequence[JobAd]) -> str:
     running = sum(node.state in ON_A_NODE for node in nodes)
     queued = f"{counted(len(nodes), 'other job')} of {'it' if dags == 1 else 'them'} in the queue ({running:,} running)"
     if action == "hold":
-        going_on = f", but {queued} will go on; hold --dag with the DAG's id holds those" * bool(nodes)
+        how = "hold --constraint 'DAGManJobId == ID', with the DAG's id, holds those"
+        going_on = f", but {queued} will go on; {how}" * bool(nodes)
         return f"{counted(dags, 'DAG')} will submit no more nodes{going_on}."
     removed = f" HTCondor also removes {queued}, and those of any sub-DAG." * bool(nodes)
     return (
