@@ -3,6 +3,7 @@
 import html
 import itertools
 import re
+import time
 from collections import Counter
 
 import pytest
@@ -122,6 +123,12 @@ def test_a_slow_answer_is_shown_with_its_age_while_the_next_is_made():
     wait_for(lambda: kept.get("slow", taking(1))[:2] == (3, 60), "the next answer")
     now.append(86400)
     assert kept.get("slow", taking(1)).value == 4
+
+
+def test_a_page_says_when_its_groups_are_older_than_its_figures(stored):
+    assert "groups and plans from" not in text_of(stored.web.get("/"))
+    stored.app._app.app.state.kept = Kept(itertools.count(time.time() - 150, 0.2).__next__)
+    assert "groups and plans from 2m" in text_of(stored.web.get("/"))
 
 
 def test_a_kept_answer_is_not_shown_to_a_token_for_one_owner(stored, monkeypatch):

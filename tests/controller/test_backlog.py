@@ -2,12 +2,14 @@
 
 import asyncio
 import itertools
+import shutil
 import time
 from contextlib import closing
 
 from htmedic.control import listings
 from htmedic.ingest import inbox as inbox_module
 from htmedic.ingest.inbox import Inbox, Letter
+from htmedic.ingest.overflow import Overflow
 from htmedic.pool import run_saves
 from htmedic.pool.changes import Changes
 from htmedic.pool.run_saves import SAVE_USAGE_EVERY_S
@@ -82,7 +84,7 @@ def test_a_busy_store_is_copied_from_its_log_while_it_is_written(tmp_path):
         db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (body)")
 
         def has_outgrown_its_log():
-            db.execute("INSERT INTO t VALUES (zeroblob(4000))")
+            db.executemany("INSERT INTO t VALUES (zeroblob(4000))", [()] * 10)
             checkpoints.after_commit()
             return path.stat().st_size > 2 * (tmp_path / "busy.db-wal").stat().st_size
 
@@ -165,3 +167,11 @@ def test_listings_that_hang_give_up_their_turns_and_those_that_work_do_so_only_l
     assert asyncio.run(listings_begun(time.perf_counter_ns)) == (3, 10)
     assert asyncio.run(listings_begun(time.perf_counter_ns, routine=True)) == (1, 10)
     assert asyncio.run(listings_begun(time.perf_counter_ns, 1000)) == (10, 10)
+
+
+def test_waiting_batches_leave_room_on_the_disk_for_the_store(tmp_path, monkeypatch):
+    with closing(Overflow(tmp_path)) as overflow:
+        place = overflow.put(b"first")
+        monkeypatch.setattr("htmedic.ingest.overflow._LEFT_FREE_BYTES", shutil.disk_usage(tmp_path).total)
+        assert overflow.put(b"second") is None
+        assert overflow.take(place) == b"first"

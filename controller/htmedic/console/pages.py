@@ -40,6 +40,7 @@ from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import shorten
 
 _ROWS, _GROUPS = 50, 20
+_AGE_WORTH_TELLING_S = 15
 _CHARTED = ("time", "memory_mb", "cache_mb", "cpu_s", "processes", "gpus_busy", "disk_mb")
 
 router = APIRouter(include_in_schema=False)
@@ -48,8 +49,11 @@ router = APIRouter(include_in_schema=False)
 class _Page:
     def __init__(self, request: Request, reader: Store, token: Caller) -> None:
         self.request, self.reader, self.token = request, reader, token
+        self._kept_ages_s: list[float] = []
 
     def show(self, name: str, pool: Status | None = None, **values: Any) -> Response:
+        if (age_s := max(self._kept_ages_s, default=0)) > _AGE_WORTH_TELLING_S:
+            values["kept_since"] = time.time() - age_s
         return render(self.request, f"{name}.html", token=self.token, pool=pool or status.status(self.reader), **values)
 
     def kept(self, key: Hashable, view: Callable[[Reader], object]) -> KeptAnswer:
@@ -64,7 +68,10 @@ class _Page:
         return answer
 
     def kept_value(self, key: Hashable, view: Callable[[Reader], object]) -> Any:
-        return self.kept(key, view).value
+        """The page tells its age."""
+        answer = self.kept(key, view)
+        self._kept_ages_s.append(time.time() - answer.made)
+        return answer.value
 
     def go_to_job(self, job_id: str) -> Response:
         prefix = self.request.app.state.settings.console_prefix

@@ -18,7 +18,8 @@ from htmedic_protocol.errors import HtmedicError
 
 _SURVEY_CORES, _CENSUS_CORES = 0.002, 0.013
 _BRISK_CORES = 0.2
-_SURVEY_PAUSE_S, _CENSUS_PAUSE_S = (2, 300), 30
+_SURVEY_PAUSE_S = (2, 300)
+_CENSUS_PAUSE_S = (30, 1800)  # the next must be ready before the last is an hour old
 _AFTER_A_FAULT_S = 60
 
 log = structlog.get_logger()
@@ -73,4 +74,5 @@ def take_census(state_dir: Path, sleep: Callable[[float], object] = time.sleep) 
         enrolled_names(reader)
         reader.move_on()
         census.keep_census(reader, rest)
-    return max(_CENSUS_PAUSE_S, (time.thread_time() - began) * (1 / _CENSUS_CORES - 1 / _BRISK_CORES))
+    least_s, most_s = _CENSUS_PAUSE_S
+    return min(max(least_s, (time.thread_time() - began) * (1 / _CENSUS_CORES - 1 / _BRISK_CORES)), most_s)

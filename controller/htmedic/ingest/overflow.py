@@ -1,6 +1,7 @@
 """Bodies that wait on disk, as there are too many for memory. The file has no name, and their senders still have them."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -8,6 +9,7 @@ from typing import IO, NamedTuple
 import structlog
 
 MOST_BYTES = 4 << 30
+_LEFT_FREE_BYTES = 1 << 30  # for the commits, without which nothing would leave the file
 
 log = structlog.get_logger()
 
@@ -28,6 +30,8 @@ class Overflow:
         if self._folder is None or self._end + len(body) > MOST_BYTES:
             return None
         try:
+            if shutil.disk_usage(self._folder).free < _LEFT_FREE_BYTES:
+                return None
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             if os.pwrite(self._file.fileno(), body, self._end) < len(body):
                 return None
