@@ -85,7 +85,7 @@ class ProxySettings(Section):
         return any(address in ipaddress.ip_network(each) for each in self.console_proxy_addresses)
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _proxy_is_complete(self) -> Self:
         if not self.console_user_header:
             if self.console_operators or self.console_proxy_secret_file:
                 raise ValueError('console_user_header is missing; name the header of the user, such as "X-Remote-User"')

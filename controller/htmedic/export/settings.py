@@ -68,7 +68,7 @@ class RemoteWriteSettings(Section):
     remote_write_tls_key: Path | None = None
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _remote_write_is_complete(self) -> Self:
         if not self.remote_write_url and (given := self.model_fields_set & RemoteWriteSettings.model_fields.keys()):
             raise ValueError(f"{min(given)} does nothing without remote_write_url; add that, or leave this out")
         if bool(self.remote_write_username) != bool(self.remote_write_password_file):

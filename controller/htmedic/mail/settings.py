@@ -97,7 +97,7 @@ class MailSettings(Section):
         return self.interval + _LONGEST_OUTAGE_S
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _mail_is_complete(self) -> Self:
         if self.server and not self.sender:
             raise ValueError('needs sender, the address that digests come from, such as "htmedic@example.org"')
         if self.server and not self.domains:
