@@ -38,6 +38,15 @@ KNOWN = [
 ]
 
 
+def each_oddity():
+    """Every attribute that is read, in turn, with each oddity that is quick to parse."""
+    chance = random.Random(0)
+    for name in sorted(INSPECTED):
+        for kind, source in _ODDITIES.items():
+            if len(odd := source(name, chance)) < 100:
+                yield kind, name, odd
+
+
 def odd_ads(seed, count):
     """Each with its attributes as sources. Bytes that are not UTF-8 are surrogate escapes."""
     chance, kinds = random.Random(seed), list(_ODDITIES.values())

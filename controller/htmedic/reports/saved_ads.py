@@ -11,7 +11,7 @@ from htmedic.reports.dumps.dump import GOOD_COMMAND, Dump
 from htmedic.reports.dumps.unpacking import unpacked
 from htmedic.schedd.ads import inspection
 from htmedic.schedd.queue import ClassAd
-from htmedic.schedd.values import integer, text
+from htmedic.schedd.values import has, integer, text
 from htmedic_protocol.errors import HtmedicError
 from htmedic_protocol.jobid import parse_job_id
 from htmedic_protocol.text import counted, decode, printable
@@ -88,7 +88,7 @@ def _jobs(dump: Dump, conditions: Sequence[str], attributes: Sequence[str]) -> l
 
 def _complete(ad: ClassAd) -> str | None:
     """Fills in what a dump made with -attributes can do without. Returns the schedd's name."""
-    if "JobStatus" not in ad and (integer(ad, "HoldReasonCode") is not None or text(ad, "HoldReason")):
+    if not has(ad, "JobStatus") and (integer(ad, "HoldReasonCode") is not None or text(ad, "HoldReason")):
         ad["JobStatus"] = HELD
     try:
         job_id = parse_job_id(text(ad, "GlobalJobId") or "")
@@ -117,9 +117,9 @@ def _refuse_unless_the_queue_was_empty(dump: Dump, saved: str) -> None:
         raise dump.refusal("holds no job ads, but the prose of condor_q -analyze")
     if kind := next((kind for ad in ads if (kind := text(ad, "MyType")) not in (None, "Job")), None):
         raise dump.refusal(f"holds no job ads, but {printable(kind)} ads, as from condor_status")
-    if any("LastHoldReason" in ad or "RemoveReason" in ad for ad in ads):
+    if any(has(ad, "LastHoldReason") or has(ad, "RemoveReason") for ad in ads):
         raise dump.refusal("tells only of holds that are over, as condor_history does")
-    if any("JobStatus" in ad for ad in ads):
+    if any(has(ad, "JobStatus") for ad in ads):
         lacking = " and ".join(name for name in ("ClusterId", "ProcId") if all(integer(ad, name) is None for ad in ads))
         raise dump.refusal(f"has ads with no number for {lacking or 'JobStatus'}")
     if any("ClusterId" in ad for ad in ads):
@@ -136,9 +136,9 @@ def _check_for_history(dump: Dump, saved: str, jobs: list[Inspection]) -> None:
     A whole ad from condor_q has a ServerTime. With -attributes, its finished jobs look like condor_history's.
     """
     ads = [ad for _, ad in dump.ads]
-    if not jobs or any("ServerTime" in ad for ad in ads):
+    if not jobs or any(has(ad, "ServerTime") for ad in ads):
         return
-    if all("EpochWriteDate" in ad for ad in ads):
+    if all(has(ad, "EpochWriteDate") for ad in ads):
         raise dump.refusal("has the past runs of condor_history -epochs, which do not say what is held now")
     if any(job.ad.status not in (REMOVED, COMPLETED) for job in jobs):
         return
@@ -149,7 +149,7 @@ def _check_for_history(dump: Dump, saved: str, jobs: list[Inspection]) -> None:
 
 
 def _is_whole(ad: ClassAd) -> bool:
-    return long_form.IN_WHOLE_ADS in ad and len(ad) >= _FEWEST_IN_A_WHOLE_AD
+    return has(ad, long_form.IN_WHOLE_ADS) and len(ad) >= _FEWEST_IN_A_WHOLE_AD
 
 
 def _check_the_holds(dump: Dump, held: list[Inspection]) -> None:

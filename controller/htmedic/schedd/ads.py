@@ -22,7 +22,7 @@ from htmedic.schedd.mailing import FOR_MAIL, mail_wish
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.raise_marks import RAISED_FROM, was_raised_in_this_hold
 from htmedic.schedd.steering import avoided_nodes
-from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, integer, moment, text, value, wording
+from htmedic.schedd.values import BINDINGS_FAULTS, LAST_TIME, has, integer, moment, text, value, wording
 
 RESUBMIT_OF = "HTMedicResubmitOf"
 INERT = "HTMedicInert"  # true of a copy that htmedic has not yet started
@@ -102,7 +102,7 @@ def job_ad(ad: ClassAd, domain: str | None = None, site: SitePolicy = NO_POLICY,
         user and intern(user),
         integer(ad, "JobSuccessExitCode") or 0,
         global_id and intern(global_id.partition("#")[0]),
-        *(_eviction(ad) if status in WAITING and "VacateReasonCode" in ad else (None, None, None)),
+        *(_eviction(ad) if status in WAITING and has(ad, "VacateReasonCode") else (None, None, None)),
         program_of(command, arguments),
         mark_of(arguments, proc),
         integer(ad, "DiskUsage"),
@@ -230,7 +230,7 @@ def _flaw_in(ad: ClassAd, name: str) -> Flaw | None:
 
 
 def _releases_itself(ad: ClassAd) -> bool:
-    return "PeriodicRelease" in ad and repr(ad.lookup("PeriodicRelease")) not in ("false", "0", "undefined")
+    return has(ad, "PeriodicRelease") and repr(ad.lookup("PeriodicRelease")) not in ("false", "0", "undefined")
 
 
 def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:
@@ -246,8 +246,8 @@ def _uncloneable(ad: ClassAd, job: JobAd, universe: int | None) -> str | None:
         return "grid"
     if universe == _PARALLEL or value(ad, "WantParallelScheduling") is True:
         return "parallel"
-    if "JobMaterializeDigestFile" in ad:
+    if has(ad, "JobMaterializeDigestFile"):
         return "late_materialized"
-    if "StageInStart" in ad or "StageInFinish" in ad or "SUBMIT_Iwd" in ad or job.hold_code == 16:
+    if has(ad, "StageInStart") or has(ad, "StageInFinish") or has(ad, "SUBMIT_Iwd") or job.hold_code == 16:
         return "spooled"
     return None

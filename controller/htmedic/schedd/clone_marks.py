@@ -11,7 +11,7 @@ from htmedic.schedd.clone_ad import corrections, disarmed, inherited, safe_for_s
 from htmedic.schedd.ladders import ON_EVICT, turning_off
 from htmedic.schedd.queue import ClassAd, ScheddError
 from htmedic.schedd.reading import old_syntax
-from htmedic.schedd.values import integer, text, value
+from htmedic.schedd.values import has, integer, text, value
 
 JUDGED, TOKEN, READY = "HTMedicJudged", "HTMedicToken", "HTMedicReady"
 WAITING = f"{INERT} =?= true && JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
@@ -75,7 +75,7 @@ def named_winner(original: ClassAd | None) -> int | None:
 
 def wanted_of(original: ClassAd, change: Change | None) -> dict[str, str]:
     """The attributes of its clone, while that is inert."""
-    if UNREADABLE in original:
+    if has(original, UNREADABLE):
         raise ScheddError(
             "its ad cannot be read in full, so it cannot be copied; release it if it is held, or else submit it anew"
         )

@@ -14,7 +14,7 @@ from htmedic.schedd.clues import clues_in
 from htmedic.schedd.condor import CondorQueue
 from htmedic.schedd.queue import ClassAd, ScheddError
 from htmedic.schedd.time_shares import in_shares
-from htmedic.schedd.values import integer, text, value
+from htmedic.schedd.values import has, integer, text, value
 
 _PROJECTION = [
     *TRACKED,
@@ -97,14 +97,14 @@ def _member(ad: ClassAd, job: JobAd) -> Member:
     vacated = integer(ad, "VacateReasonCode")  # which old releases do not give
     # A hold vacates a job too, and the ad does not say which of the two came last.
     interrupted = (
-        before in WAITING and not job.holds and (shadow_died or vacated or (started and "LastVacateTime" in ad))
+        before in WAITING and not job.holds and (shadow_died or vacated or (started and has(ad, "LastVacateTime")))
     )
     return Member(
         job,
         started,
         hold if before == HELD else None,
         (text(ad, "VacateReason") or "") if interrupted else None,
-        shadow_died or "JobDisconnectedDate" in ad,
+        shadow_died or has(ad, "JobDisconnectedDate"),
         vacated,
         integer(ad, "DiskProvisioned"),
     )

@@ -7,7 +7,7 @@ import classad2
 
 from htmedic.pool.counters import DagCounts, StartCounts
 from htmedic.schedd.queue import ClassAd
-from htmedic.schedd.values import BINDINGS_FAULTS, integer, moment, text, value
+from htmedic.schedd.values import BINDINGS_FAULTS, has, integer, moment, text, value
 
 _CRON = "CronMinute CronHour CronDayOfMonth CronMonth CronDayOfWeek".split()
 _CHECKPOINTS = "SuccessCheckpointExitCode SuccessCheckpointExitSignal".split()
@@ -44,8 +44,8 @@ def start_counts(ad: ClassAd) -> StartCounts | None:
         peoples_holds=peoples,
         climbs=max(holds.get(_OUTGREW, 0) * request_grows, vacates.get(_OUTGREW, 0) - holds.get(_OUTGREW, 0)),
         wall_s=integer(ad, "RemoteWallClockTime") or 0,
-        cron=any(name in ad for name in _CRON),
-        checkpoints=keeps_output or any(name in ad for name in _CHECKPOINTS),
+        cron=any(has(ad, name) for name in _CRON),
+        checkpoints=keeps_output or any(has(ad, name) for name in _CHECKPOINTS),
         checkpoint_code=integer(ad, "SuccessCheckpointExitCode"),
         checkpointed=moment(ad, "JobLastCheckpointTime"),
         max_retries=integer(ad, "JobMaxRetries"),
@@ -95,6 +95,6 @@ def by_reason(ad: ClassAd, name: str) -> dict[str, int]:
 def source_of(ad: ClassAd, name: str) -> str:
     """Empty for an attribute that is missing or cannot be read."""
     try:
-        return repr(ad.lookup(name)) if name in ad else ""
+        return repr(ad.lookup(name)) if has(ad, name) else ""
     except BINDINGS_FAULTS:
         return ""

@@ -10,7 +10,7 @@ import classad2
 
 from htmedic.pool.inspections import DISK, MEMORY
 from htmedic.schedd.queue import ClassAd
-from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, text
+from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, has, integer, text
 
 ON_EVICT = "TransformOnEvict"  # names the transforms that are turned on. A ladder's is named for its request
 LADDER_ATTRIBUTES = [
@@ -49,7 +49,7 @@ def _has_ladder(ad: ClassAd, request: str) -> bool:
 
 def _top(ad: ClassAd, request: str) -> int | None:
     """The last step of a list, or else the next step. None if that cannot be worked out."""
-    if f"Retry{request}" in ad:
+    if has(ad, f"Retry{request}"):
         source = f"max(Retry{request})"
     elif setting := re.search(rf"SET {request} ([^\x1e]+)", text(ad, f"TransformBody_{request}") or ""):
         source = setting[1]

@@ -2,14 +2,14 @@
 
 from htmedic.pool.mail_wishes import MailWish, wish_text
 from htmedic.schedd.queue import AdKind, ClassAd, Queue
-from htmedic.schedd.values import text, value
+from htmedic.schedd.values import has, text, value
 
 FOR_MAIL = ("NotifyUser", "UidDomain", "HTMedicMail")
 _LONGEST = 400  # more than any address
 
 
 def mail_wish(ad: ClassAd) -> str | None:
-    if not any(name in ad for name in FOR_MAIL):
+    if not any(has(ad, name) for name in FOR_MAIL):
         return None
     address, domain = (_cut((text(ad, name) or "").strip(" ")) or None for name in ("NotifyUser", "UidDomain"))
     off = str(value(ad, "HTMedicMail")).strip().lower() in ("false", "0", "no", "off")

@@ -14,7 +14,7 @@ from htmedic.pool.ads import JobAd
 from htmedic.pool.inspections import DISK, MEMORY
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.queue import ClassAd, Queue, ScheddError
-from htmedic.schedd.values import BINDINGS_FAULTS, integer, text, value
+from htmedic.schedd.values import BINDINGS_FAULTS, has, integer, text, value
 from htmedic.schedd.watchdog import watched
 
 _FRESH_S = 60
@@ -137,13 +137,13 @@ class SlotFinder:
 
 
 def _asked_of_slots(ad: ClassAd) -> set[str]:
-    references = ad.externalRefs(ad.lookup("Requirements")) if "Requirements" in ad else []
+    references = ad.externalRefs(ad.lookup("Requirements")) if has(ad, "Requirements") else []
     return {name.rpartition(".")[2] for name in references if name}
 
 
 def _shape(queue: Queue, fitting: Fitting) -> tuple[object, ...]:
     ad, job, request = fitting
-    wishes = tuple(repr(ad.lookup(name)) for name in ("Requirements", "RequireGPUs") if name in ad)
+    wishes = tuple(repr(ad.lookup(name)) for name in ("Requirements", "RequireGPUs") if has(ad, name))
     other_request = job.request_disk_kb if request == MEMORY else job.request_memory_mb
     roughly = (other_request or 0).bit_length()
     own = None if request in _SLOT_RESOURCES else integer(ad, request)

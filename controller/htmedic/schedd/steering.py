@@ -13,6 +13,7 @@ from htmedic.pool.inspections import AVOID, NODE_NAME, Avoid
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.constraints import Condition, these_jobs_if
 from htmedic.schedd.queue import ClassAd, Queue
+from htmedic.schedd.values import has
 
 _ORIGINAL = "HTMedicOriginalRequirements"
 _SPELLINGS = ("=!=", "isnt")
@@ -21,7 +22,7 @@ _TERM = re.compile(rf'Machine == "({NODE_NAME.pattern})" && time\(\) < (\d{{1,12
 
 
 def avoided_nodes(ad: ClassAd) -> Avoid:
-    if AVOID not in ad or not _consults_it(ad):
+    if not has(ad, AVOID) or not _consults_it(ad):
         return ()
     return tuple((node, int(until)) for node, until in _TERM.findall(repr(ad.lookup(AVOID))))
 
@@ -53,7 +54,7 @@ def unsteered(sources: dict[str, str]) -> dict[str, str]:
 def _consult(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
     alike: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
     for ad in queue.query(these_jobs_if(conditions), ["ClusterId", "ProcId", "Requirements"]):
-        if "Requirements" in ad and not _consults_it(ad):
+        if has(ad, "Requirements") and not _consults_it(ad):
             local_id = ad["ClusterId"], ad["ProcId"]
             alike[_old_syntax(ad, "Requirements")][local_id] = conditions[local_id]
     for source, jobs in alike.items():
@@ -68,7 +69,7 @@ def _put_back(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
     """Not if the owner has edited Requirements since. The clause then stays, and keeps the job from no node."""
     alike: dict[str, dict[LocalId, Condition]] = defaultdict(dict)
     for ad in queue.query(these_jobs_if(conditions), ["ClusterId", "ProcId", "Requirements", _ORIGINAL]):
-        if _ORIGINAL in ad and _consults_it(ad):
+        if has(ad, _ORIGINAL) and _consults_it(ad):
             local_id = ad["ClusterId"], ad["ProcId"]
             alike[_old_syntax(ad, _ORIGINAL)][local_id] = conditions[local_id]
     ours = (f'strcat("(", unparse({_ORIGINAL}), ") && (MY.{AVOID} {spelt} true)")' for spelt in _SPELLINGS)
@@ -78,7 +79,7 @@ def _put_back(queue: Queue, conditions: dict[LocalId, Condition]) -> None:
 
 
 def _consults_it(ad: ClassAd) -> bool:
-    return "Requirements" in ad and AVOID in repr(ad.lookup("Requirements"))
+    return has(ad, "Requirements") and AVOID in repr(ad.lookup("Requirements"))
 
 
 def _old_syntax(ad: ClassAd, name: str) -> str:

@@ -11,7 +11,7 @@ from htmedic.schedd.constraints import these_jobs
 from htmedic.schedd.matching import Fitting, SlotFinder
 from htmedic.schedd.queue import Queue
 from htmedic.schedd.steering import avoided_nodes, avoiding
-from htmedic.schedd.values import text
+from htmedic.schedd.values import has, text
 from htmedic.schedd.watchdog import watched
 
 
@@ -28,7 +28,7 @@ def stranded(queue: Queue, wanted: Sequence[LocalId], node: str, avoided: Sequen
     elsewhere = "".join(f' && TARGET.Machine != "{each}"' for each in avoided if NODE_NAME.fullmatch(each))
     as_they_are, steered = [], []
     for ad in watched(queue.query(these_jobs(wanted))):
-        if "Requirements" in ad and (job := job_ad(ad)):
+        if has(ad, "Requirements") and (job := job_ad(ad)):
             freed = classad2.ClassAd(repr(ad))
             freed[AVOID] = classad2.ExprTree(avoiding(tuple(pair for pair in avoided_nodes(ad) if pair[0] != node)))
             copy = classad2.ClassAd(repr(freed))

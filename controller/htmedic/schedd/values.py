@@ -3,6 +3,7 @@
 import classad2
 
 from htmedic.diagnosis.expressions.syntax import BINDINGS_FAULTS as BINDINGS_FAULTS
+from htmedic.diagnosis.expressions.syntax import has as has
 from htmedic.schedd.queue import ClassAd
 
 LAST_TIME = 1e11

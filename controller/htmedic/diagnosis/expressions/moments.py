@@ -10,6 +10,7 @@ from htmedic.diagnosis.expressions.syntax import (
     ClassAd,
     Plain,
     evaluated,
+    has,
     is_true,
     number,
     references,
@@ -24,7 +25,7 @@ _DEEPEST = 4
 
 def source_in(ad: ClassAd, name: str) -> str:
     """Empty if the ad lacks it."""
-    return repr(ad.lookup(name)) if name in ad else ""
+    return repr(ad.lookup(name)) if has(ad, name) else ""
 
 
 def whole(ad: ClassAd, name: str) -> int | None:
@@ -68,7 +69,7 @@ class Moment:
         self._sources: dict[str, str] = {}
         waiting = [each.name for source in sources for each in references(source)]
         while waiting:
-            if (name := waiting.pop()) not in self._sources and name not in CLOCKS and name in ad:
+            if (name := waiting.pop()) not in self._sources and name not in CLOCKS and has(ad, name):
                 self._sources[name] = unscoped(source_in(ad, name))
                 waiting += (each.name for each in references(self._sources[name]))
         self._ad = classad2.ClassAd({name: classad2.ExprTree(source) for name, source in self._sources.items()})

@@ -266,3 +266,12 @@ def sources_of(ad: ClassAd) -> dict[str, str]:
 
 def ad_of(sources: dict[str, str]) -> ClassAd:
     return classad2.ClassAd("[" + "; ".join(f"'{name}' = {source}" for name, source in sources.items()) + "]")
+
+
+def has(ad: ClassAd, name: str) -> bool:
+    """`name in ad` converts the value, and so raises for one that is not UTF-8 or is an impossible time."""
+    try:
+        ad.lookup(name)
+    except KeyError:
+        return False
+    return True

@@ -10,7 +10,7 @@ from htmedic.operations.closer import CloserLook
 from htmedic.operations.closer.user_files import AbsentFile, FolderNotFile, UnreadableFile, read_end
 from htmedic.schedd.peers import microarch_of
 from htmedic.schedd.queue import ClassAd
-from htmedic.schedd.values import text, value
+from htmedic.schedd.values import has, text, value
 from htmedic.views.wording import failures as wording
 from htmedic.views.wording.advice import request_line
 
@@ -61,7 +61,7 @@ def _newer_cpu(look: CloserLook, named: str) -> Fix:
 
 def _input_file(look: CloserLook, ad: ClassAd, name: str, say_if_absent: bool, is_a_folder: bool = False) -> Fix:
     folder, name = text(ad, "Iwd") or "", posixpath.normpath(_SANDBOX.sub("", name))
-    if not _PLAIN_PATH.fullmatch(name) or "SUBMIT_Iwd" in ad or text(ad, "ShouldTransferFiles") == "NO":
+    if not _PLAIN_PATH.fullmatch(name) or has(ad, "SUBMIT_Iwd") or text(ad, "ShouldTransferFiles") == "NO":
         return Fix()
     path = posixpath.join(folder, name)
     try:

@@ -9,7 +9,7 @@ from htmedic.operations.closer import CloserLook
 from htmedic.operations.closer.user_files import FileEnd, UnreadableFile, read_end
 from htmedic.schedd import peers
 from htmedic.schedd.queue import ClassAd
-from htmedic.schedd.values import moment, text, value
+from htmedic.schedd.values import has, moment, text, value
 from htmedic.views.wording import failures as wording
 
 _CLOCKS_DIFFER_S = 5
@@ -45,7 +45,7 @@ def _read_stream(look: CloserLook, ad: ClassAd, name: str | None, copied: bool) 
     target = _remapped(name, text(ad, "TransferOutputRemaps"))
     if destination := text(ad, "OutputDestination") or ("://" in target and target):
         raise NoStderr(wording.sent_elsewhere(destination))
-    if "SUBMIT_Iwd" in ad:
+    if has(ad, "SUBMIT_Iwd"):
         path, end = _spooled(look, ad, name)
     else:
         path = posixpath.join(folder, target)

@@ -11,7 +11,7 @@ from htmedic.schedd.counters import by_reason, source_of
 from htmedic.schedd.elsewhere import matches_elsewhere
 from htmedic.schedd.queue import ClassAd
 from htmedic.schedd.reading import old_syntax
-from htmedic.schedd.values import integer, text, value
+from htmedic.schedd.values import has, integer, text, value
 from htmedic.views.answers.jobs import JobDetail
 from htmedic.views.answers.why import Explanation
 from htmedic.views.explaining.restarting import with_more_memory
@@ -94,7 +94,7 @@ def _node_of_every_fault(job: JobDetail) -> str | None:
 
 def _requirements(ad: ClassAd) -> str | None:
     """None if it could not be pasted safely."""
-    if "Requirements" not in ad:
+    if not has(ad, "Requirements"):
         return None
     source = old_syntax(classad2.ClassAd({"Requirements": ad.lookup("Requirements")}))["Requirements"]
     return source if printable(source) == source else None

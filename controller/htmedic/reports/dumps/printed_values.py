@@ -8,6 +8,7 @@ import classad2
 
 from htmedic.reports.dumps.dump import Dump
 from htmedic.schedd.queue import ClassAd
+from htmedic.schedd.values import has
 
 # HTCondor writes these itself, always as text. An owner cannot edit the first three.
 TEXTS = ("owner", "user", "globaljobid", "holdreason", "lastholdreason")
@@ -25,7 +26,7 @@ def printed_ad(values: Mapping[str, str], dump: Dump) -> ClassAd:
             ad["ClusterId"], ad["ProcId"] = int(job_id[1]), int(job_id[2])
         elif value != "undefined":
             ad[name] = _value(name.lower(), value)
-    if "PeriodicRelease" in ad and _EVALUATED not in dump.remarks:
+    if has(ad, "PeriodicRelease") and _EVALUATED not in dump.remarks:
         dump.remarks.append(_EVALUATED)
     return ad
 

@@ -14,7 +14,7 @@ from htmedic.diagnosis.idle import IdleJob
 from htmedic.pool.jobs import LocalId
 from htmedic.schedd.ads import UNREADABLE
 from htmedic.schedd.queue import ClassAd, Queue
-from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, integer, moment, text
+from htmedic.schedd.values import BINDINGS_FAULTS, as_integer, has, integer, moment, text
 from htmedic.schedd.watchdog import watched
 
 _IDLE = "(JobStatus == 1 || JobStatus == 9 || JobStatus == 10)"
@@ -122,7 +122,7 @@ class IdleQueue:
                     shared.add(key)
             if (shape := shapes.get(key)) is None:
                 ad.update(own)
-                shape = shapes[key] = Shape(ad, 0 < len(key) < _LONGEST_AD and UNREADABLE not in ad)
+                shape = shapes[key] = Shape(ad, 0 < len(key) < _LONGEST_AD and not has(ad, UNREADABLE))
             shape.jobs.append((int(own["ClusterId"]), int(own["ProcId"])))
             if len(own) > 3:
                 _note_past_matches(shape, own)
