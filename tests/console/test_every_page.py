@@ -1,5 +1,6 @@
 """Every page that the application has, on a phone and by keyboard."""
 
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -7,6 +8,7 @@ from fastapi.routing import APIRoute, iter_route_contexts
 from playwright.sync_api import expect
 
 from htmedic.console.tokens import local_operator
+from htmedic.mail.ledger import Ledger
 from tests.console.browser import chromium, window
 from tests.console.served_pool import NODE
 
@@ -39,7 +41,9 @@ def test_every_page_and_the_dialog_fit_a_phone_and_can_be_read_and_worked_by_key
     preview = served.api.post("previews", json={"action": "release", "selection": {"ids": [job]}}).json()
     served.api.post(f"previews/{preview['preview']}/apply")
     parts = {"id": local_id, "schedd": schedd, "local_id": local_id, "name": NODE}
-    addresses = [path.format(**parts) + f"?name={BATCH}" * (path == "/batch") for path in page_routes(stored.app)]
+    with closing(Ledger(served.state_dir)) as ledger:
+        queries = {"/batch": f"?name={BATCH}", "/mail/off": f"?owner=kim&key={ledger.signature('kim')}"}
+    addresses = [path.format(**parts) + queries.get(path, "") for path in page_routes(stored.app)]
     assert {"/", "/policy", "/signin", f"/nodes/{NODE}"} <= set(addresses)
     found = {}
     with chromium() as browser, window(browser, served.url) as page:

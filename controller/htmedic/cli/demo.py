@@ -26,7 +26,7 @@ from htmedic.simulator.workload import NEVER_STARTS, POLICY
 from htmedic.simulator.world import NODES, SAMPLE_EVERY_S, SCHEDD, simulated_agent, simulated_world
 from htmedic.store.database import STATE_FILE, open_store, select
 from htmedic.store.journal import Journal
-from htmedic.views.jobs import job_id
+from htmedic.views.job_ids import job_id
 from htmedic.views.wording.entries import sentence
 from htmedic.views.wording.findings import words
 from htmedic_agent.config import AgentConfig

@@ -31,6 +31,7 @@ from htmedic.views import (
 )
 from htmedic.views.answers.jobs import Timeline
 from htmedic.views.answers.pool import Status
+from htmedic.views.job_ids import job_id
 from htmedic.views.reading import Reader, open_reader
 from htmedic.views.selection import Selection, literal
 from htmedic.views.wording.peaks import range_text
@@ -135,7 +136,7 @@ def bare_job_page(page: Page, id: str) -> Response:
         with suppress(NotFound):  # it is only in the journal
             choices.append(jobs.listed_job(jobs.find_job(page.reader, each)))
     if len(choices) < 2:
-        return page.go_to_job(jobs.job_id(jobs.find_job(page.reader, id)))
+        return page.go_to_job(job_id(jobs.find_job(page.reader, id)))
     response = page.show("error", code_shown=409, detail=f"{id} is on more than one schedd", choices=choices)
     response.status_code = 409
     return response

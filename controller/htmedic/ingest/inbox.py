@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from htmedic.ingest.overflow import Overflow, Place
+from htmedic.ingest.overflow import Overflow, OverflowPlace
 from htmedic_protocol.messages import Batch, MessageKind
 
 MOST_WAITING_BYTES = 128 << 20  # in memory. Beyond this, messages wait in ZeroMQ's queues, and then with their senders
@@ -26,7 +26,7 @@ class Letter(NamedTuple):
     peer: bytes  # the connection
     arrived: float
     batch: Batch
-    body_at: Place | None = None  # while its body is on disk
+    body_at: OverflowPlace | None = None  # while its body is on disk
 
 
 class Inbox:

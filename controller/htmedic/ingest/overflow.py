@@ -14,7 +14,7 @@ _LEFT_FREE_BYTES = 1 << 30  # for the commits, without which nothing would leave
 log = structlog.get_logger()
 
 
-class Place(NamedTuple):
+class OverflowPlace(NamedTuple):
     offset: int
     size_bytes: int
 
@@ -25,7 +25,7 @@ class Overflow:
         self._file: IO[bytes] | None = None
         self._end = self._waiting = 0
 
-    def put(self, body: bytes) -> Place | None:
+    def put(self, body: bytes) -> OverflowPlace | None:
         """None if there is no room."""
         if self._folder is None or self._end + len(body) > MOST_BYTES:
             return None
@@ -37,11 +37,11 @@ class Overflow:
                 return None
         except OSError:
             return None
-        place = Place(self._end, len(body))
+        place = OverflowPlace(self._end, len(body))
         self._end, self._waiting = self._end + len(body), self._waiting + 1
         return place
 
-    def take(self, place: Place) -> bytes | None:
+    def take(self, place: OverflowPlace) -> bytes | None:
         """None if the disk fails. The file goes with its last body."""
         self._waiting -= 1
         try:

@@ -27,7 +27,8 @@ from htmedic.views.advice import advise
 from htmedic.views.answers.mail import Digest
 from htmedic.views.answers.problems import ProblemGroup
 from htmedic.views.holds import hold_in, plans_for
-from htmedic.views.jobs import find_job, job_id
+from htmedic.views.job_ids import job_id
+from htmedic.views.jobs import find_job
 from htmedic.views.problems import group_of, group_state
 from htmedic.views.reading import Reader
 from htmedic.views.repairs import in_order

@@ -31,9 +31,9 @@ def _compile_carry() -> Callable[[MutableSample, MutableSample], None]:
         for name, default in Sample._field_defaults.items()
         if default is None
     )
-    names: dict[str, Any] = {}
+    names: dict[str, Callable[[MutableSample, MutableSample], None]] = {}
     exec("def carry(earlier, later):\n " + "\n ".join(rules), names)
-    return names["carry"]  # type: ignore[no-any-return]
+    return names["carry"]
 
 
 _carry = _compile_carry()

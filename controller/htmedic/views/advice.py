@@ -16,7 +16,8 @@ from htmedic.pool.inspections import MEMORY
 from htmedic.store.database import Row
 from htmedic.views import NotFound
 from htmedic.views.answers.advice import Advice, KindAdvice, Resources
-from htmedic.views.jobs import find_job, job_id
+from htmedic.views.job_ids import job_id
+from htmedic.views.jobs import find_job
 from htmedic.views.jobs import jobs as list_jobs
 from htmedic.views.needs import Submitter, need_of_job, need_of_jobs
 from htmedic.views.owners import owner_meant

@@ -13,7 +13,7 @@ from htmedic.store.database import Row, select
 from htmedic.store.journal import DECISION, decision_in
 from htmedic.store.state import clues_from
 from htmedic.views.answers.holds import HeldJob, HoldGroup, HoldGroups, HoldMeaning, Holds
-from htmedic.views.jobs import job_id
+from htmedic.views.job_ids import job_id
 from htmedic.views.owners import with_owner_meant
 from htmedic.views.reading import Reader
 from htmedic.views.selection import EVERY_JOB, Selection

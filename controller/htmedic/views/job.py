@@ -24,7 +24,8 @@ from htmedic.views.answers.jobs import (
     TrueClause,
 )
 from htmedic.views.holds import meaning_in
-from htmedic.views.jobs import find_job, job_id, listed_job
+from htmedic.views.job_ids import job_id
+from htmedic.views.jobs import find_job, listed_job
 from htmedic.views.peaks import is_out_of_sight, memory_peak
 from htmedic.views.reading import Reader, mb, seconds
 from htmedic.views.slot_use import gpus_and_disk

@@ -13,6 +13,7 @@ from htmedic.store.database import Row, select
 from htmedic.views import Ambiguous, NotFound
 from htmedic.views.answers.jobs import Jobs, ListedJob
 from htmedic.views.census import leaders
+from htmedic.views.job_ids import job_id
 from htmedic.views.notices import TOLD_OF
 from htmedic.views.owners import distinct, with_owner_meant
 from htmedic.views.peaks import is_out_of_sight, memory_peak
@@ -54,10 +55,6 @@ _SELECT = f"""
         {", ".join(f"runs.{name}" for name in SlotUse._fields)}
     FROM jobs LEFT JOIN runs ON {OWN_RUN} LEFT JOIN nodes ON nodes.name = jobs.node
 """
-
-
-def job_id(row: Row) -> str:
-    return f"{row['schedd']}#{row['cluster']}.{row['proc']}"
 
 
 def listed_job(row: Row) -> ListedJob:

@@ -11,7 +11,8 @@ from htmedic.store.database import Row, select
 from htmedic.store.node_choices import read_choices, read_record
 from htmedic.views.answers import Counts
 from htmedic.views.answers.nodes import NodeDetail, NodeFailure, Nodes, NodeSummary, SlotJob
-from htmedic.views.jobs import job_id, jobs
+from htmedic.views.job_ids import job_id
+from htmedic.views.jobs import jobs
 from htmedic.views.node_names import enrolled_names, node_named
 from htmedic.views.reading import Reader, mb
 from htmedic.views.selection import WENT_WRONG, Selection, literal

@@ -13,7 +13,8 @@ from htmedic.views.answers.pool import Concern, FlaggedJobs, Overview, Status, S
 from htmedic.views.answers.problems import ProblemGroup
 from htmedic.views.census import census
 from htmedic.views.holds import Keep, hold_groups
-from htmedic.views.jobs import FLAGGED, job_id
+from htmedic.views.job_ids import job_id
+from htmedic.views.jobs import FLAGGED
 from htmedic.views.nodes import Glance, fleet
 from htmedic.views.problems import problem_groups
 from htmedic.views.reading import Reader

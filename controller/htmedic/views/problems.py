@@ -11,7 +11,7 @@ from htmedic.pool.jobs import ACTIVE, State
 from htmedic.schedd.constraints import these_jobs
 from htmedic.store.database import Row, select
 from htmedic.views.answers.problems import ProblemGroup, Problems
-from htmedic.views.jobs import job_id
+from htmedic.views.job_ids import job_id
 from htmedic.views.owners import with_owner_meant
 from htmedic.views.reading import Reader
 from htmedic.views.selection import EVERY_JOB, Selection

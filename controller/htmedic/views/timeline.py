@@ -18,7 +18,8 @@ from htmedic.views.answers.jobs import (
     TreeProcess,
 )
 from htmedic.views.job import job
-from htmedic.views.jobs import find_job, job_id
+from htmedic.views.job_ids import job_id
+from htmedic.views.jobs import find_job
 from htmedic.views.reading import Reader
 from htmedic.views.wording.entries import sentence
 from htmedic_protocol.eventlog.events import Code

@@ -6,9 +6,10 @@ import sys
 from functools import cache
 from itertools import pairwise
 from sqlite3 import Row
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
+from pydantic.json_schema import JsonSchemaValue
 
 
 @cache
@@ -24,7 +25,7 @@ def _field_docstrings(module: str) -> list[tuple[str, str, str]]:
     return found
 
 
-def _describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
+def _describe_fields(schema: JsonSchemaValue, model: type[BaseModel]) -> None:
     """Pydantic's `use_attribute_docstrings` does the same, but reads the source as each command starts."""
     for parent in reversed([each for each in model.__mro__ if issubclass(each, Answer)]):
         for name, field, text in _field_docstrings(parent.__module__):
