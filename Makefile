@@ -32,7 +32,7 @@ demo: install
 	@$(BIN)/htmedic demo $(ARGS)
 
 test: dev
-	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)
+	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 4 --dist loadfile)
 
 test-long: dev
 	$(BIN)/pytest -m long $(ARGS)
