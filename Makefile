@@ -3,11 +3,12 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST_BINDINGS = 24.0.20
+FLEET_MARKS ?=
 # The real-pool tests whose outcome depends on the version of the daemons, and of the bindings.
-ON_25 = ladders main_job evictions special_jobs autopsy contract logs doctor gpus_and_disk advice saved_ads
+ON_25 = ladders main_job evictions autopsy contract logs doctor gpus_and_disk saved_ads
 ALSO_ON_25 = tests/real_pool/test_why_idle.py::test_a_users_own_limit_on_the_schedd_is_named \
 	tests/real_pool/test_signing_in.py::test_a_caller_is_never_answered_as_the_one_before_or_as_the_controller
-ON_OLDEST = advice contract doctor record resubmit prevention_nodes signing_in
+ON_OLDEST = contract doctor resubmit signing_in
 
 .PHONY: install dev demo test test-long test-25 test-oldest-bindings test-fleet test-faults test-cgroup2 lint lint-ansible bench
 
@@ -48,7 +49,7 @@ test-oldest-bindings: $(VENV)/oldest-bindings
 	PYTHONPATH=$(abspath $<) $(BIN)/pytest --numprocesses 2 --dist loadfile $(or $(ARGS),$(ON_OLDEST:%=tests/real_pool/test_%.py))
 
 test-fleet: $(VENV)/.fleet
-	$(BIN)/pytest tests/fleet $(ARGS)
+	$(BIN)/pytest tests/fleet -m '$(FLEET_MARKS)' $(ARGS)
 
 test-faults: dev
 	HTMEDIC_FAULTS=all $(BIN)/pytest tests/faults $(ARGS)

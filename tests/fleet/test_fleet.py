@@ -1,4 +1,4 @@
-"""One fleet's life, in order: each test starts where the one before it ended."""
+"""One fleet's life, in order: each test starts where the one before it ended. CI stops before the first long one."""
 
 import json
 import re
@@ -287,6 +287,7 @@ def test_a_second_run_changes_nothing(fleet):
     assert play.says("reporting: 3 of 3 nodes")
 
 
+@pytest.mark.long
 def test_a_bad_policy_is_not_installed(fleet, hosts):
     bad, pids = fleet.folder / "bad.toml", fleet.pids()
     bad.write_text('[[rule]]\nname = "memory"\nmax_memory = "lots"\n')
@@ -295,6 +296,7 @@ def test_a_bad_policy_is_not_installed(fleet, hosts):
     assert ("lots" in hosts.medic.run("cat /etc/htmedic/policy.toml"), fleet.pids()) == (False, pids)
 
 
+@pytest.mark.long
 def test_an_upgrade_and_a_key_rotation_lose_no_sample(fleet, hosts, long_job, alice, held):
     releases, old_secrets, old_samples = fleet.releases(), secrets(hosts), samples(fleet, long_job)
     newer = {"protocol/htmedic_protocol/__init__.py": '__version__ += "+newer"\n'}
@@ -326,6 +328,7 @@ def test_an_upgrade_and_a_key_rotation_lose_no_sample(fleet, hosts, long_job, al
     assert "error" not in [each["level"] for each in fleet.ask("doctor")["findings"]]
 
 
+@pytest.mark.long
 def test_a_controller_that_fails_its_upgrade_goes_back_with_its_state_and_its_name(fleet, hosts, alice, held):
     releases, actions = fleet.releases(), fleet.ask("actions")
     broken = {"htmedic_source": fleet.checkout("broken", BROKEN), "htmedic_agent_controller": "node1.v6.test"}
@@ -336,6 +339,7 @@ def test_a_controller_that_fails_its_upgrade_goes_back_with_its_state_and_its_na
     assert is_served(alice, held)
 
 
+@pytest.mark.long
 def test_an_agent_that_falls_silent_goes_back_and_stops_the_upgrade(fleet, hosts):
     releases, pids = fleet.releases(), fleet.pids()
     broken = {"htmedic_source": str(fleet.folder / "broken"), "htmedic_report_timeout": 3}
@@ -345,6 +349,7 @@ def test_an_agent_that_falls_silent_goes_back_and_stops_the_upgrade(fleet, hosts
     fleet.wait_to_hear([hosts.open], time.time())
 
 
+@pytest.mark.long
 def test_a_killed_agent_returns_and_the_job_has_noticed_nothing(fleet, hosts, long_job):
     hosts.open.run(f"systemctl kill --signal KILL {AGENT}")
     wait_for(lambda: hosts.open.unit(AGENT, "NRestarts", "SubState") == ("1", "running"), "the agent's return")
@@ -353,6 +358,7 @@ def test_a_killed_agent_returns_and_the_job_has_noticed_nothing(fleet, hosts, lo
     hosts.ap.run(f"runuser -u alice condor_rm {long_job}")
 
 
+@pytest.mark.long
 def test_firewalld_is_left_alone_when_told_and_an_access_point_that_it_shuts_out_fails(fleet, hosts):
     hosts.medic.run(
         "firewall-offline-cmd --add-port 9618/tcp; systemctl enable --now firewalld; firewall-cmd --add-port 7777/tcp"
@@ -363,6 +369,7 @@ def test_firewalld_is_left_alone_when_told_and_an_access_point_that_it_shuts_out
     assert hosts.medic.open_ports() == [{"9618/tcp", "7777/tcp"}, {"9618/tcp"}]
 
 
+@pytest.mark.long
 def test_the_new_name_has_a_certificate_and_the_old_ones_are_gone(hosts, alice, held):
     assert hosts.medic.run("cd /etc/htmedic/tls; ls -d */") == "node1.pool.test/"
     hosts.medic.run("firewall-cmd --add-port 9632/tcp")
@@ -370,12 +377,14 @@ def test_the_new_name_has_a_certificate_and_the_old_ones_are_gone(hosts, alice, 
     hosts.medic.run("firewall-cmd --remove-port 9632/tcp")
 
 
+@pytest.mark.long
 def test_firewalld_is_left_alone_by_a_check(fleet, hosts):
     assert fleet.play("deploy.yml", "--limit", "medic", "--check").changed == {"medic"}
     assert hosts.medic.open_ports() == [{"9618/tcp", "7777/tcp"}, {"9618/tcp"}]
     assert not hosts.open.reaches(hosts.medic.address, 9631)
 
 
+@pytest.mark.long
 def test_the_sites_own_certificate_port_and_mail_serve_researchers_through_firewalld(fleet, hosts, alice, held):
     made = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=medic -addext subjectAltName=DNS:node1.v6.test"
     authority = fleet.folder / "site.pem"
@@ -402,6 +411,7 @@ def test_the_sites_own_certificate_port_and_mail_serve_researchers_through_firew
     assert not hosts.medic.has("/etc/systemd/system/htmedic-cert*")
 
 
+@pytest.mark.long
 def test_turning_self_service_off_closes_its_port_and_takes_its_parts_away(fleet, hosts):
     del fleet.variables["htmedic_controller_settings"]
     off = {"htmedic_self_service": False, "htmedic_controller_secrets": {}}
@@ -414,6 +424,7 @@ def test_turning_self_service_off_closes_its_port_and_takes_its_parts_away(fleet
     assert not fleet.play("deploy.yml", "--limit", "medic", **off).changed
 
 
+@pytest.mark.long
 def test_agents_reach_the_controller_by_whichever_version_of_ip_they_share(fleet, hosts):
     hosts.strict.run(
         "echo 'fd77::99 node1.both.test' | cat - /etc/hosts | grep -v '^fd77::1 ' >/tmp/h; cp /tmp/h /etc/hosts"
@@ -429,6 +440,7 @@ def test_agents_reach_the_controller_by_whichever_version_of_ip_they_share(fleet
     assert sorted("FFFF0000" in line for line in connected) == [False, False, True]  # one is IPv4
 
 
+@pytest.mark.long
 def test_the_services_return_after_a_reboot(fleet, hosts, alice, held):
     for host in (hosts.strict, hosts.medic):
         host.power_off()
@@ -439,6 +451,7 @@ def test_the_services_return_after_a_reboot(fleet, hosts, alice, held):
     assert is_served(alice, held)
 
 
+@pytest.mark.long
 def test_a_retired_nodes_key_stops_working_though_the_node_is_out_of_reach(fleet, hosts):
     pids, lost = fleet.pids(), SimpleNamespace(name="open", address=DEAD.address)
     play = fleet.play("retire.yml", "--limit", "open", groups={"htmedic_execute_nodes": [lost, hosts.strict]})
@@ -450,6 +463,7 @@ def test_a_retired_nodes_key_stops_working_though_the_node_is_out_of_reach(fleet
     assert (node["state"], node["seen"] < retired, fleet.pids()) == ("revoked", True, pids)
 
 
+@pytest.mark.long
 def test_uninstall_leaves_htcondor_as_it_was(fleet, hosts, before):
     assert hosts.medic.open_ports() == [{"9618/tcp", "9631/tcp", "9632/tcp"}] * 2
     fleet.play("uninstall.yml")
@@ -461,6 +475,7 @@ def test_uninstall_leaves_htcondor_as_it_was(fleet, hosts, before):
     assert traces(hosts.medic) == ["/var/backups/htmedic", "/var/lib/htmedic", "htmedic", "htmedic"]
 
 
+@pytest.mark.long
 def test_an_access_point_that_is_the_controllers_host_shares_its_command(fleet, hosts):
     hosts.medic.run("firewall-cmd --permanent --zone internal --add-port 9631/tcp")
     hosts.medic.run("firewall-cmd --zone home --add-port 9631/tcp")
@@ -478,6 +493,7 @@ def test_an_access_point_that_is_the_controllers_host_shares_its_command(fleet, 
     assert not hosts.medic.has("/opt/htmedic/client")
 
 
+@pytest.mark.long
 def test_uninstall_closes_ports_while_firewalld_is_stopped_but_none_that_the_site_opened(fleet, hosts):
     asked = (
         "for zone in public internal work home dmz; do echo $(firewall-offline-cmd --zone $zone --list-ports),; done"

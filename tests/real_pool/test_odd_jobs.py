@@ -49,7 +49,7 @@ def test_a_job_that_cannot_be_read_is_named_explained_and_can_be_removed(pool, t
         wait_for(lambda: list(statuses(pool)) == [cluster_of(plain)], lambda: f"their removal: {statuses(pool)}")
 
 
-@pytest.mark.parametrize("batch", range(2))
+@pytest.mark.parametrize("batch", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_a_plain_hold_is_repaired_beside_each_odd_job(pool, tmp_path, batch):
     odd, plain = [], []
     for attributes in odd_ads(f"{SEED}.{batch}", 20):

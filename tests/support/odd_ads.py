@@ -14,7 +14,10 @@ _NEEDED_TO_BE_HELD = {
     "JobUniverse",
     "GlobalJobId",
 }
-_NAMES = sorted({*INSPECTED, "ServerTime", "HTMedicAction", "HTMedicUnreadable", "these"} - _NEEDED_TO_BE_HELD)
+_END_THE_HOLD = {"PeriodicRelease", "PeriodicRemove"}  # by the schedd's own act, if the oddity happens to be true
+_NAMES = sorted(
+    {*INSPECTED, "ServerTime", "HTMedicAction", "HTMedicUnreadable", "these"} - _NEEDED_TO_BE_HELD - _END_THE_HOLD
+)
 
 # Each gives the source of an expression for an attribute.
 _ODDITIES = {
@@ -22,7 +25,7 @@ _ODDITIES = {
     "refers to itself through others": lambda *_: "OddLoop1",
     "has thousands of terms": lambda _, chance: " + ".join(["1"] * chance.choice((1100, 3000))),
     "is deeply nested": lambda _, chance: "{" * (depth := chance.choice((100, 600))) + "1" + "}" * depth,
-    "is negated over and over": lambda *_: "!" * 3000 + "false",  # true could have the schedd release or remove it
+    "is negated over and over": lambda *_: "!" * 3000 + "false",
     "is not UTF-8": lambda *_: '"caf\udce9 \udcff"',
     "is of a wrong type": lambda _, chance: chance.choice(('"many"', "{1, 2}", "[a = 1]", "true", "error", "1.5e300")),
     "is an impossible number": lambda _, chance: chance.choice(("-1", "9223372036854775807", 'real("NaN")')),
