@@ -33,10 +33,10 @@ demo: install
 	@$(BIN)/htmedic demo $(ARGS)
 
 test: dev
-	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 4 --dist loadfile)
+	$(BIN)/pytest $(if $(ARGS),$(ARGS),--numprocesses 3 --dist loadfile)
 
 test-long: dev
-	$(BIN)/pytest -m long $(ARGS)
+	$(BIN)/pytest -m long $(or $(ARGS),--numprocesses 2 --dist loadfile)
 
 test-25: dev
 	SUITE=forky $(BIN)/pytest --numprocesses 2 --dist loadfile $(or $(ARGS),$(ON_25:%=tests/real_pool/test_%.py) $(ALSO_ON_25))

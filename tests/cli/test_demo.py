@@ -49,6 +49,7 @@ def test_the_demo_repairs_a_job_and_every_command_can_look_at_it(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.long
 def test_an_install_runs_the_demo_outside_the_checkout(tmp_path, source):
     """Only htmedic is installed afresh; its dependencies are this environment's."""
 

@@ -213,6 +213,7 @@ def test_a_page_says_when_the_controller_is_gone_recovers_and_says_when_its_toke
         expect(page.get_by_role("alert")).to_contain_text("signed out")
 
 
+@pytest.mark.long
 def test_the_job_page_draws_gpus_and_disk_only_where_they_are_known(page, served):
     figures = {"gpu_ids": MARKUP, "gpus": 1, "gpus_busy_milli": 750, "gpu_span_ms": 30_000, "gpu_age_ms": 0}
     figures |= {"disk_kib": 200 << 10, "disk_limit_kib": 800 << 10, "disk_age_ms": 0}

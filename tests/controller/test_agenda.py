@@ -78,6 +78,7 @@ def test_owners_take_turns_under_a_limit_that_they_share(virtual_pool):
     assert sum(counts) >= 0.9 * 4 * 60 and max(counts) - min(counts) <= 10
 
 
+@pytest.mark.long
 def test_schedds_take_turns_under_the_pools_limit(virtual_pool):
     pool = virtual_pool("[limits]\nper_minute = 40\n")
     second = VirtualSchedd(pool.schedd.slot_ads, pool.clock)
@@ -110,6 +111,7 @@ def test_a_rule_on_all_idle_jobs_does_not_delay_a_new_hold(virtual_pool, monkeyp
     assert len([entry for entry in pool.journal() if entry.decision.kind == "notify"]) == 3500
 
 
+@pytest.mark.long
 def test_a_backlog_is_repaired_in_a_few_calls_a_minute_whatever_its_requirements(virtual_pool, monkeypatch):
     pool, calls = virtual_pool(poll_interval=60), Counter()
     for number, job in enumerate(jobs := backlog(pool, 900)):
@@ -185,6 +187,7 @@ def slow_edits(pool, monkeypatch, seconds):
 
 
 @pytest.mark.parametrize("share", [0.03, 0.05, 0.2])
+@pytest.mark.long
 def test_calls_keep_to_the_budget_and_another_owner_is_still_served(virtual_pool, monkeypatch, share):
     pool = virtual_pool(schedd_budget=share)
     for number, job in enumerate(jobs := backlog(pool, 600)):
@@ -247,6 +250,7 @@ def test_owners_take_turns_when_the_budget_is_the_limit(virtual_pool, monkeypatc
     assert min(counts) >= 6 and max(counts) - min(counts) <= 3
 
 
+@pytest.mark.long
 def test_failed_jobs_keep_their_place_for_however_long_they_wait(virtual_pool):
     pool = virtual_pool("[limits]\nper_minute_per_owner = 1\n" + rule(state="failed", action="resubmit", when="true"))
     pool.tend()

@@ -18,6 +18,7 @@ def requests(ads):
     return {ad["RequestMemory"] for ad in ads}
 
 
+@pytest.mark.long
 def test_a_thousand_jobs_with_one_mistake_cost_two_rounds_of_kills(busy_pool):
     pool = busy_pool(SIZING, nodes=2)
     jobs = pool.submit(needing(2500, 1000, seconds=20))
@@ -171,6 +172,7 @@ def test_the_scope_and_the_pause_hold_for_sizing(busy_pool, bound):
     assert pool.kills >= 4 and requests(jobs) == {1024}
 
 
+@pytest.mark.long
 def test_a_job_is_edited_only_so_often_however_its_family_drifts(busy_pool):
     pool = busy_pool(rule(name="siblings", lower=True, max_attempts=3), nodes=2)
     dice = random.Random(1)

@@ -5,10 +5,14 @@ from collections import Counter
 from contextlib import chdir
 from uuid import uuid4
 
+import pytest
+
 from htmedic.schedd.submit_file import DescribedJob, read_submit_file
 from tests.support.programs import run
 from tests.support.real_pool import COMPLETED, HELD, SCHEDD, SUITE
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.long
 
 POOL_CONFIG = "CLAIM_WORKLIFE = 0"  # a larger slot that is used again would hide a request that is too small
 # Its spike comes and goes between two samples, while the scratch file fills the page cache.

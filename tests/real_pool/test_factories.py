@@ -88,6 +88,7 @@ def test_a_cluster_of_two_programs_is_raised_and_never_lowered(pool, call):
     assert [factory.resize(100, 400), factory.resize(400, 200)] == [Outcome.DONE, Outcome.SUPERSEDED]
 
 
+@pytest.mark.long
 def test_twenty_equal_jobs_from_a_factory_are_not_each_killed(pool, tmp_path):
     with Medic(tmp_path, "up", "--act", env=pool.env(), policy=rule(name="siblings")) as medic:
         medic.wait_until_in_sync(events=True)

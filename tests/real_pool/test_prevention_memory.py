@@ -13,6 +13,8 @@ from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, HELD, NODE, SCHEDD, SUITE, cluster_of
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.long
+
 POOL_CONFIG = "NUM_CPUS = 4\n"
 POLICY = rule(name="siblings")
 
@@ -135,7 +137,6 @@ def kills_in(pool, first_job, count):
     return kills
 
 
-@pytest.mark.long
 def test_sixty_undersized_siblings_on_four_slots_are_mostly_spared_and_the_next_sixty_cost_four_kills(
     pool, medic, submit
 ):

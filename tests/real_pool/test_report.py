@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 from tests.support.real_pool import COMPLETED, cluster_of
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.long
+
 
 def figures(medic):
     report = medic.get("report?since=1h")

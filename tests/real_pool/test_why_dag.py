@@ -9,6 +9,8 @@ from tests.support.asking import by_command
 from tests.support.real_pool import COMPLETED, HELD, SCHEDD, SUITE, cluster_of
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.long
+
 POOL_CONFIG = "NUM_CPUS = 32\nDAGMAN_QUEUE_UPDATE_INTERVAL = 2\nDAGMAN_MAX_SUBMIT_ATTEMPTS = 12\n"
 NODES = {
     "ok": "executable = /bin/true",

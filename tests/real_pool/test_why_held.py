@@ -6,6 +6,8 @@ import signal
 import socket
 from functools import partial
 
+import pytest
+
 from tests.support.asking import by_command
 from tests.support.programs import Medic, run
 from tests.support.real_pool import COMPLETED, HELD, RUNNING, SCHEDD, SCHEDD2, cluster_of
@@ -92,6 +94,7 @@ def test_a_controller_that_is_behind_does_not_pass_a_held_job_off_as_idle(pool, 
             medic.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.long
 def test_a_cluster_a_batch_and_ones_own_jobs_are_grouped_by_problem(pool, tmp_path):
     alone = partial(by_command, pool)
     script = pool.write(

@@ -74,6 +74,7 @@ def test_a_controller_gives_the_same_problems_and_commands_through_its_api(pool,
             assert medic.json("why", jobs[name])["explanation"] == answers[name]["explanation"]
 
 
+@pytest.mark.long
 def test_each_printed_command_lets_its_job_run_and_the_others_stay_idle(pool, jobs, answers):
     pool.on(jobs["holds_a_gpu"], "alice", "condor_rm")
     mended = [name for name, case in CASES.items() if case.mended]
@@ -89,6 +90,7 @@ def test_each_printed_command_lets_its_job_run_and_the_others_stay_idle(pool, jo
         pool.wait_for_status(jobs[name], COMPLETED)
 
 
+@pytest.mark.long
 def test_a_deferral_that_was_missed_or_never_comes_is_mended(pool, why):
     program = {"executable": "/bin/true"}
     receding = pool.submit(program | {"deferral_time": "time() + 7200"})

@@ -10,6 +10,8 @@ from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, RUNNING, cluster_of
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.long
+
 # again NAME TIMES CODE: exits with CODE so many times. After that it first waits for the file NAME.go.
 AGAIN = """#!/bin/sh
 [ -e "{home}/$1.runs" ] || sleep 2  # so that its restarts have a cost

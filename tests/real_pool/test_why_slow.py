@@ -8,6 +8,8 @@ from tests.support.programs import Medic
 from tests.support.real_pool import COMPLETED, RUNNING, cluster_of
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.long
+
 # A transfer that lasts until the test ends it, as it waits in this plugin.
 PLUGIN = """#!/bin/sh
 [ "$1" = -classad ] && exec printf 'PluginType = "FileTransfer"\\nSupportedMethods = "slow"\\nMultipleFileSupport = true\\n'

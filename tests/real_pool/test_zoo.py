@@ -13,6 +13,8 @@ from tests.support.real_pool import NODE
 from tests.support.waiting import wait_for
 from tests.support.zoo import ZOO, Animal, holds_the_need, is_thrifty
 
+pytestmark = pytest.mark.long
+
 POOL_CONFIG = (
     "NUM_CPUS = 12\nMEMORY = 20000\nCLAIM_WORKLIFE = 0\n"  # or a job may inherit a larger slot than it asked for
 )
@@ -71,7 +73,6 @@ def test_a_spike_between_samples_is_the_peak_in_every_list_and_export(medic, zoo
         assert f"{peak[0]:.0f} " in medic.run(*words).stdout
 
 
-@pytest.mark.long
 def test_the_advice_is_thrifty_and_no_job_that_follows_it_is_killed(medic, submit, zoo):
     advice = {name: medic.json("advise", job) for name, (job, _) in zoo.items()}
     requests = {name: each["request_memory_mb"] for name, each in advice.items()}
