@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.fleet.running import carried, print_columns
+from benchmarks.fleet.running import carry, print_columns
 from benchmarks.fleet.shard import Load
 from benchmarks.interrupting import run_tidily
 from tests.compatibility.versions import unpack_release
@@ -44,8 +44,7 @@ def main() -> None:
     arguments = parser.parse_args()
     columns = {}
     for heading, older in (("its own agents", False), ("release's agents", True)):
-        with carried(Load(arguments.nodes, _SLOTS, agents_of_release=older), arguments.seconds) as (_, figures):
-            columns[heading] = figures
+        columns[heading] = carry(Load(arguments.nodes, _SLOTS, agents_of_release=older), arguments.seconds)
     release = of_the_release(arguments.nodes, arguments.seconds)
     print_columns(f"SIMULATED fleet, {arguments.nodes * _SLOTS:,} jobs", columns | {"the release": release})
     for heading, figures in columns.items():

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.fleet.running import carried, print_columns
+from benchmarks.fleet.running import carry, print_columns
 from benchmarks.fleet.shard import Load
 from benchmarks.interrupting import run_tidily
 
@@ -16,8 +16,7 @@ def main() -> None:
     arguments = parser.parse_args()
     columns = {}
     for idle in arguments.idle:
-        with carried(Load(nodes=200, slots=100, idle=idle), arguments.seconds) as (_, figures):
-            columns[f"{idle:,}"] = figures
+        columns[f"{idle:,}"] = carry(Load(nodes=200, slots=100, idle=idle), arguments.seconds)
     print_columns("SIMULATED fleet, idle jobs", columns)
     (few, many), growth = columns.values(), arguments.idle[1] / arguments.idle[0]
     for name in _COMPARED:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.fleet.running import carried, print_columns, restart
+from benchmarks.fleet.running import carry, print_columns
 from benchmarks.fleet.shard import Load
 from benchmarks.fleet.visitors import browse
 from benchmarks.interrupting import run_tidily
@@ -15,9 +15,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=1800, help="to measure for")
     arguments = parser.parse_args()
     heading = f"{arguments.nodes * arguments.slots:,}"
-    with carried(Load(arguments.nodes, arguments.slots), arguments.seconds, browse) as (fleet, figures):
-        print_columns("SIMULATED fleet, running jobs", {heading: figures})
-        print_columns("A restart", {heading: restart(fleet)})
+    figures = carry(Load(arguments.nodes, arguments.slots), arguments.seconds, browse, then_restart=True)
+    print_columns("SIMULATED fleet, running jobs", {heading: figures})
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
@@ -136,9 +135,8 @@ def restart(fleet: Fleet) -> dict[str, float]:
     return {f"after SIGKILL: {name}": figure for name, figure in figures.items()}
 
 
-@contextmanager
-def carried(load: Load, seconds: int, visitor: Visitor = poll_api) -> Iterator[tuple[Fleet, dict[str, float]]]:
-    """A fleet that has been measured for so long, with its figures."""
+def carry(load: Load, seconds: int, visitor: Visitor = poll_api, then_restart: bool = False) -> dict[str, float]:
+    """The figures of a fleet that is measured for so long."""
     os.environ.setdefault("HTMEDIC_LOG_LEVEL", "warning")
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="htmedic-fleet-", dir="/var/tmp")))
@@ -147,7 +145,8 @@ def carried(load: Load, seconds: int, visitor: Visitor = poll_api) -> Iterator[t
         figures = {"first listings, s": time.time() - fleet.started}
         if recover(fleet)["no backlog left, s"] == math.inf:  # until then the fleet sends less than it should
             sys.exit(f"the controller did not take in {load.nodes:,} nodes within {_PATIENCE_S} s")
-        yield fleet, figures | measure(fleet, raw, seconds, visitor)
+        figures |= measure(fleet, raw, seconds, visitor)
+        return figures | restart(fleet) if then_restart else figures
 
 
 def print_columns(title: str, columns: dict[str, dict[str, float]]) -> None:
