@@ -14,9 +14,9 @@ _folded = attrgetter(*FOLDED)
 class RunningSummary:
     def __init__(self, interval_s: float) -> None:
         self._fold = Fold()
-        self._every_s = min(_SWEEPS_A_SUMMARY * interval_s, SUMMARY_AT_LEAST_EVERY_S) - interval_s / 2
+        self._period_s, self._early_s = min(_SWEEPS_A_SUMMARY * interval_s, SUMMARY_AT_LEAST_EVERY_S), interval_s / 2
         self._longest_wait_ms = 1000 * interval_s + GAP_MS
-        self._since = self._started = self._told_time = 0.0
+        self._since = self._started = self._due = 0.0
         self._told: Sample | None = None
         self._told_cores: float | None = None
         self._told_quiet = False
@@ -37,7 +37,7 @@ class RunningSummary:
         if has_exited and sample.demand_kib is not None:  # what it left behind is about to be killed
             self._fold.saw_end, self._told = True, None
         before, told, self._last = self._last, self._told, sample
-        if told is None or before is None or time - self._told_time >= self._every_s or time - self._started < _YOUNG_S:
+        if told is None or before is None or time >= self._due or time - self._started < _YOUNG_S:
             return True
         if not self._told_cores and sample[2:] == before[2:]:
             return False
@@ -59,7 +59,8 @@ class RunningSummary:
         if self._last is None:
             return None
         fold, latest = self._fold, self._fold.latest
-        self._told, self._told_time = self._last, self._last.time_ms / 1000
+        self._told = self._last
+        self._due = self._last.time_ms / 1000 + fold.lasts(self._started) * self._period_s - self._early_s
         self._told_cores, self._told_quiet = latest.cores, fold.quiet_s() > 0
         use = None if fold.packed_use == NO_SLOT_USE else fold.slot_use
         return Summary(run, self._started, self._since, latest, use, *_folded(fold))

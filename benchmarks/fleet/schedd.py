@@ -96,7 +96,7 @@ class BigSchedd(SimulatedSchedd):
         for cluster, first, last in named:
             for proc in range(int(first), int(last or first) + 1):
                 self.stir((int(cluster), proc))
-        ads = super().query(constraint, projection)
+        ads = super().query(constraint)  # whole, as cutting them down costs the load more than it saves a worker
         if constraint == "true":
             settled = list(self.settled.values())
         elif not named and classad2.ExprTree(constraint).eval(_LONG_IDLE) is True:

@@ -5,8 +5,10 @@ sweep is joined from those pieces. The controller does the same work as if each 
 """
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from copy import copy
+from itertools import chain, compress, repeat
+from operator import attrgetter
 
 import msgspec
 from isal import isal_zlib
@@ -20,11 +22,11 @@ from htmedic_protocol.wire import pack_processes
 INTERVAL_S = 10
 LIMIT_MB = 2048
 _TREE_EVERY, _ANNOUNCE_EVERY = 6, 30  # sweeps, as the agent does
-_DISK_EVERY = 30
+_DISK_EVERY, _SUMMARY_EVERY = 30, 24
 _PROCESSES = 5
 _EARLIER_STEPS = 32  # enough to fill the curve of a program that began before the benchmark
 _RELEASE_SAMPLE_FIELDS, _RELEASE_TREE_FIELDS = 24, 4
-_pack = msgspec.msgpack.encode
+_pack, _sample = msgspec.msgpack.encode, attrgetter("sample")
 
 
 def _tree(pid: int) -> bytes:
@@ -44,10 +46,6 @@ def _array_head(length: int) -> bytes:
     return b"\xdc" + length.to_bytes(2)
 
 
-def _array(items: Sequence[bytes]) -> bytes:
-    return _array_head(len(items)) + b"".join(items)
-
-
 def _around_key(record: tuple, skipped: int = 1) -> tuple[bytes, bytes]:
     """What msgpack puts before the run's key, and after the first fields."""
     return _array_head(len(record)), b"".join(map(_pack, record[skipped:]))
@@ -64,11 +62,13 @@ class Program:
         self._last = Sample(
             0, int(started * 1000), 0, 0, 0, 0, 0, 0, LIMIT_MB << 10, 0, 0, 0, 0, 0, 0, 0, 0, _PROCESSES, 0, 0
         )
-        span_s = now - started
-        if span_s > _EARLIER_STEPS:
+        if now - started > _EARLIER_STEPS:
+            # So that summaries are not all sent together.
+            last_steps = min(random.randrange(_SUMMARY_EVERY), int(now - started) // INTERVAL_S // 2)
+            span_s = now - last_steps * INTERVAL_S - started
             for step in range(_EARLIER_STEPS):
                 self.step(started + span_s * step / _EARLIER_STEPS)
-            for steps_ago in range(random.randrange(_TREE_EVERY), 0, -1):  # so that summaries are not all sent together
+            for steps_ago in range(last_steps, 0, -1):
                 self.step(now - steps_ago * INTERVAL_S)
         self.step(now)
 
@@ -113,7 +113,8 @@ class Program:
 
     def _show(self, sample: Sample) -> None:
         self._last, self.tree, self.summary = sample, None, None
-        self.sample = _around_key(sample[:_RELEASE_SAMPLE_FIELDS] if self.of_release else sample, skipped=2)
+        fields = sample[:_RELEASE_SAMPLE_FIELDS] if self.of_release else sample
+        self.sample_head, self.sample = _around_key(fields, skipped=2)
         if self._steps % _TREE_EVERY == 0:
             tree = Tree(0, sample.time_ms, _PROCESSES, self._processes)
             self.tree = _around_key(tree[:_RELEASE_TREE_FIELDS] if self.of_release else tree)
@@ -146,15 +147,23 @@ def news_body(run: Run, time_ms: int) -> bytes:
 def _body(
     runs: list[Run], announced: Collection[Run], time_ms: int, status: tuple | None, all_summed_up: bool
 ) -> bytes:
-    time, samples, trees, summaries = _pack(time_ms), [], [], []
-    for run in runs:
-        key, program = run.packed_key, run.program
-        samples.append((key + time).join(program.sample))
-        if program.tree:
-            trees.append(key.join(program.tree))
-        if program.summary or (all_summed_up and not program.of_release):
-            summaries.append(key.join(program.latest_summary))
-    fields = [_array(samples), _pack([run.info for run in announced]), _array(trees), _pack(status)]
-    if not (runs and runs[0].program.of_release):
-        fields.append(_array(summaries))
+    keys, programs = list(map(attrgetter("packed_key"), runs)), list(map(attrgetter("program"), runs))
+    samples = zip(
+        repeat(programs[0].sample_head if runs else b""), keys, repeat(_pack(time_ms)), map(_sample, programs)
+    )
+    fields = [
+        _array_head(len(runs)) + b"".join(chain.from_iterable(samples)),
+        _pack([run.info for run in announced]),
+        _records(keys, programs, "tree"),
+        _pack(status),
+    ]
+    if not (runs and programs[0].of_release):
+        fields.append(_records(keys, programs, "latest_summary" if all_summed_up else "summary"))
     return isal_zlib.compress(bytes([0x90 + len(fields)]) + b"".join(fields), 1)
+
+
+def _records(keys: list[bytes], programs: list[Program], kind: str) -> bytes:
+    """Of the runs whose programs have one to send."""
+    pieces = list(map(attrgetter(kind), programs))
+    records = list(map(bytes.join, compress(keys, pieces), filter(None, pieces)))
+    return _array_head(len(records)) + b"".join(records)

@@ -37,6 +37,7 @@ _LOOK_EVERY_S = 60
 _LOOK_AT_MOST_EVERY_S = 3
 _FORGET_AFTER_S = 7 * 86400
 _LONG_OPEN_S = 600
+_NODES_EXPIRED_AT_ONCE = 3  # all of a node's runs are read to find the old ones
 _LISTER_NICE = 10  # with few cores, listings must not slow the one thread that takes everything in
 
 log = structlog.get_logger()
@@ -64,7 +65,10 @@ class Drivers:
         self._wanted = asyncio.Event()
         self._listings, self.notifier = Listings(), Notifier(engine, self.journal)
         self.notifier.restore()
-        self._seconds, self._next_second = 0, 0.0
+        self._seconds, self._next_second = (
+            int(time.time()),
+            0.0,
+        )  # or the same nodes would come first after each restart
         self._breaker_was_open = False
         self._watched = Watched(saver.store.db)
         saver.meta["schedd_budget"] = settings.schedd_budget  # for the commands that ask the schedds themselves
@@ -133,7 +137,7 @@ class Drivers:
                 f"the outcome of {counted(count, 'action')} is still not known; see htmedic actions --outcome unknown"
             )
             self.problems["journal"] = unknown if count else None
-            nodes = [node.name for node in engine.pool.nodes_in_turn(self._seconds)]
+            nodes = [node.name for node in engine.pool.nodes_in_turn(self._seconds, _NODES_EXPIRED_AT_ONCE)]
             if self._sees_every_job():
                 self._saver.meta[WATCHED] = self._watched.until(now)
             else:

@@ -77,11 +77,14 @@ class ScheddDriver:
                 self.caller.lister.rest()
             at_once, pause_s = _GENTLE_PACE if gently else (JOBS_A_ROUND, 0)
             told = [ad for ad in ads if ad.status == HELD] if only_held else ads
+            present: set[LocalId] = set()
             for start in range(0, len(told), at_once):
                 await asyncio.sleep(pause_s if start else 0)
-                self.tell(facts.AdsRead(query, Snapshot(told[start : start + at_once], as_of)))
+                some = told[start : start + at_once]
+                self.tell(facts.AdsRead(query, Snapshot(some, as_of)))
+                present.update(ad.local_id for ad in some)
             running_untold = sum(ad.status == RUNNING for ad in ads) if only_held else 0
-            self.tell(facts.QueueListed(query, {ad.local_id for ad in told}, running_untold))
+            self.tell(facts.QueueListed(query, present, running_untold))
         self.tell(facts.SyncChanged(self.name, True))
         self._clones_to_check = True
         return ads

@@ -66,7 +66,7 @@ class Node:
         """An agent says at once when a summary no longer holds, so its last sweep vouches for a recent one."""
         if run.folded_since is not None and self.status:
             swept = self.status.time_ms / 1000 + self.clock_offset_s
-            sampled = max(sampled, min(swept, sampled + SUMMARY_AT_LEAST_EVERY_S))
+            sampled = max(sampled, min(swept, sampled + run.lasts(run.started) * SUMMARY_AT_LEAST_EVERY_S))
         return sampled + self.patience_s
 
     @property

@@ -7,6 +7,7 @@ query was under way, so the next query settles any disagreement.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from sys import intern
 from typing import Protocol
 
@@ -32,7 +33,9 @@ from htmedic_protocol.summary import Summary
 
 KEEP_FINISHED_S = 600  # in memory; the archive has them after that
 KEEP_SETTLED_S = 120  # the same, for a job that has completed, which no rule asks about, and its runs
+_KEEP_UNHEARD_S = 3600  # a run whose node reports; after a restart, what is known of it can be half as old
 _SAVE_NODE_EVERY_S = 3
+_NODES_TIDIED_AT_ONCE = 30
 _YOUNG_S = 30  # a run is saved at each sample for this long
 _WRITERS_DISAGREE_S = 5  # the schedd and its shadows write to one log, not quite in order
 _CLOCK_STEP_S = 60
@@ -278,9 +281,10 @@ class Pool:
         if node.take_status(status) or news:
             self.changes.nodes.add(node)
 
-    def nodes_in_turn(self, second: int) -> list[Node]:
-        """Each node once a minute."""
-        return list(self.nodes.values())[second % 60 :: 60]
+    def nodes_in_turn(self, second: int, at_once: int = _NODES_TIDIED_AT_ONCE) -> list[Node]:
+        """Each node once a minute or, if that would be more than `at_once` in a second, less often."""
+        period_s = max(60, math.ceil(len(self.nodes) / at_once))
+        return list(islice(self.nodes.values(), second % period_s, None, period_s))
 
     def tidy(self, now: float, nodes: Iterable[Node], jobs: bool = True) -> None:
         """Let go of finished jobs, and of these nodes' finished runs. Whatever is unsaved stays."""
@@ -302,7 +306,8 @@ class Pool:
             for run in [run for run in node.runs.values() if run.last_received < long_ago]:
                 if 0 < run.saved < run.last_received:  # its node fell silent before its turn to be saved
                     self.changes.runs.add(run)
-                self._let_go(run)
+                if run.ended is not None or node.seen < long_ago or run.last_received < now - _KEEP_UNHEARD_S:
+                    self._let_go(run)
         for run in self._claims.every_run() if jobs else ():
             self._settle(run, now)
 

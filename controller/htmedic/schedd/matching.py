@@ -1,6 +1,7 @@
 """The most memory, disk or of a site's attribute that a job could ask for and still match some slot, were that slot empty."""
 
 import marshal
+import random
 import re
 import time
 import zlib
@@ -18,7 +19,7 @@ from htmedic.schedd.values import BINDINGS_FAULTS, has, integer, text, value
 from htmedic.schedd.watchdog import watched
 
 _FRESH_S = 60
-# Every schedd's worker lists the slots, so a large pool's are kept longer.
+# Every schedd's worker lists the slots, so a large pool's are kept longer, and not by all for the same time.
 _FRESH_S_A_SLOT, _LONGEST_FRESH_S = 0.06, 600
 _SLOW_FAILURE_S, _SHUN_COLLECTOR_S = 1, 30  # one that hangs must not hold up every round
 _HURRIED_S = 5
@@ -52,7 +53,8 @@ class _Slots:
 
     def __init__(self, ads: list[ClassAd], names: frozenset[str]) -> None:
         self.names = names  # what was asked for
-        self.fresh_until = time.monotonic() + min(max(_FRESH_S, len(ads) * _FRESH_S_A_SLOT), _LONGEST_FRESH_S)
+        fresh_s = min(len(ads) * _FRESH_S_A_SLOT, _LONGEST_FRESH_S) * random.uniform(0.5, 1.5)
+        self.fresh_until = time.monotonic() + max(_FRESH_S, fresh_s)
         different = {repr(_emptied(ad)): ad for ad in ads}
         self.references = {name for source in different for name in _NAME_IN_USE.findall(source) if name}
         self._pages: dict[str, list[bytes]] = {}

@@ -63,6 +63,7 @@ def open_store(
                 db.execute("PRAGMA wal_autocheckpoint = 8000")  # pages that every commit changes are copied less often
                 with _no_controller(state_dir) if 0 < version < len(migrations) and not locked else nullcontext():
                     migrate(db, migrations)
+                db.execute("PRAGMA temp_store = MEMORY")  # or each statement copies the pages that it changes to a file
             on_failure.pop_all()
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorname", None) in _NO_ROOM:

@@ -1,10 +1,11 @@
 """Pool state to and from its tables. The columns are the records' fields."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from sys import intern
 from typing import Any
 
@@ -38,11 +39,24 @@ _RUN_ROW = [*_RUN, *Latest._fields, *SlotUse._fields]
 _EVENT = [field.name for field in fields(Event) if field.name not in ("cluster", "proc", "time")]
 _job_values, _attempt_values, _run_values = attrgetter(*_JOB), attrgetter(*_ATTEMPT), attrgetter(*_RUN)
 
+# SQLite rewrites every index whose column a statement sets, even to the same value. So these are set only if they differ.
+_INDEXED = (
+    ("state", "since", "submitted", "owner", "batch", "cause", "hold_group", "problem"),
+    ("node", "run", "dag_id"),
+)
+_UNINDEXED = [name for name in _JOB_ROW[4:] if not any(name in columns for columns in _INDEXED)]
 _SAVE_JOB = (
     f"INSERT INTO jobs ({', '.join(_JOB_ROW)}) VALUES ({placeholders(_JOB_ROW)}) ON CONFLICT DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in _JOB_ROW[4:])
+    + ", ".join(f"{name} = excluded.{name}" for name in _UNINDEXED)
 )
-_SAVE_ATTEMPT = f"REPLACE INTO attempts (job, {', '.join(_ATTEMPT)}) VALUES (?, {placeholders(_ATTEMPT)})"
+_SAVE_ATTEMPT = """
+    INSERT INTO attempts (job, {0}) VALUES (?, {1}) ON CONFLICT DO UPDATE SET ({2}) = ({3}) WHERE ({2}) IS NOT ({3})
+""".format(
+    ", ".join(_ATTEMPT),
+    placeholders(_ATTEMPT),
+    ", ".join(_ATTEMPT[1:]),
+    ", ".join(f"excluded.{name}" for name in _ATTEMPT[1:]),
+)
 _SAVE_RUN = f"REPLACE INTO runs ({', '.join(_RUN_ROW)}) VALUES ({placeholders(_RUN_ROW)})"
 _READ_JOBS = f"SELECT {', '.join(_JOB + _AS_JSON)} FROM jobs"
 _READ_ATTEMPTS = f"SELECT job, {', '.join(_ATTEMPT)} FROM attempts"
@@ -133,8 +147,7 @@ class StateStore:
             for job, time in changes.cut_short.items():
                 db.execute("DELETE FROM attempts WHERE job = ? AND started >= ?", (job.serial, time))
                 db.execute("DELETE FROM facts WHERE job = ? AND time >= ?", (job.serial, time))
-            db.executemany(_SAVE_JOB, map(_job_row, jobs))
-            db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
+            self._save_jobs(jobs)
             self._save_measured(changes.measured - changes.jobs)
             db.executemany(
                 "UPDATE jobs SET problem = ?, problem_since = ?, waiting = ? WHERE serial = ?",
@@ -149,12 +162,28 @@ class StateStore:
             db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", ((*key, number) for key, number in marks.items()))
             learning.save(db, changes, now)
             retries.save(db, changes, now)
-            if jobs and jobs[-1].serial > read_meta(db, "last_serial", 0):
-                write_meta(db, "last_serial", jobs[-1].serial)
             for key, value in meta.items():
                 write_meta(db, key, value)
             hold_spans.save(db, changes)
             sums.save(db, changes)
+
+    def _save_jobs(self, jobs: list[Job]) -> None:
+        """They come in the order of their serials."""
+        if not jobs:
+            return
+        db, rows = self.db, list(map(_job_row, jobs))
+        (last_stored,) = db.execute("SELECT coalesce(max(serial), 0) FROM jobs").fetchone()
+        known = rows[: bisect_right(jobs, last_stored, key=attrgetter("serial"))]
+        db.executemany(_SAVE_JOB, rows)
+        for columns in _INDEXED:
+            names, values = ", ".join(columns), ", ".join(f"?{number}" for number, _ in enumerate(columns, 2))
+            db.executemany(
+                f"UPDATE jobs SET ({names}) = ({values}) WHERE serial = ?1 AND ({names}) IS NOT ({values})",
+                map(itemgetter(*map(_JOB_ROW.index, ("serial", *columns))), known),
+            )
+        db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
+        if jobs[-1].serial > read_meta(db, "last_serial", 0):
+            write_meta(db, "last_serial", jobs[-1].serial)
 
     def _save_measured(self, jobs: set[Job]) -> None:
         """Most events bring only this, and a whole row would rewrite every index."""

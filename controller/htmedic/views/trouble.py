@@ -24,7 +24,7 @@ _SOME, _MOST, _NEARLY_ALL = 0.4, 0.6, 0.85  # of the limit
 def series_of(reader: Reader, run: Run) -> Series:
     if reader.state_dir is None:
         return Series()
-    last = run.last_received + (1 if run.ended else SEGMENT_S)  # a live run's row is up to a minute behind its samples
+    last = run.last_received + (1 if run.ended else SEGMENT_S)  # a live run's row is some minutes behind its samples
     return read_series(reader.state_dir / "history", run.node, run.key, run.first_received - 1, last)
 
 

@@ -1,6 +1,7 @@
 """A reason's own words, without the names in it: a file called `timeout.log` says nothing of the fault."""
 
 import re
+from functools import lru_cache
 
 LONGEST_TEXT = 4096
 # Where a message puts a name, so that it is one however it is spelt.
@@ -47,6 +48,7 @@ _JOINT = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|_")
 _WORD = re.compile(r"[a-z]+")
 
 
+@lru_cache(maxsize=256)
 def plain_words(reason: str | None) -> str:
     """In lower case, with `MaxRuntime` and `request_memory` as two words each, and `~` for each name."""
     text = " ".join((reason or "")[:LONGEST_TEXT].split())
