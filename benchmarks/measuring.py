@@ -63,10 +63,12 @@ def resident_mib(pid: int) -> float:
 
     PSS would be exact, but reading it stops a large process for a tenth of a second.
     """
-    own, libraries = 0, dict[str, int]()
+    own, libraries, own_command = 0, dict[str, int](), psutil.Process(pid).cmdline()
     for process in family(pid):
         with suppress(psutil.NoSuchProcess, IndexError):
-            memory, command = process.memory_info(), process.cmdline()[-1]
+            if (whole_command := process.cmdline()) == own_command and process.pid != pid:
+                continue  # it is being started, and still shows its parent's memory
+            memory, command = process.memory_info(), whole_command[-1]
             own += memory.rss - memory.shared
             libraries[command] = max(libraries.get(command, 0), memory.shared)
     return (own + sum(libraries.values())) / (1 << 20)

@@ -3,6 +3,7 @@
 import json
 import time
 import urllib.request
+from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -67,8 +68,8 @@ class Fleet:
     def load_cpu_s(self) -> float:
         return sum(cpu_s(shard.process.pid) for shard in self._shards)
 
-    def ended_connections(self) -> int:
-        return wait_for(lambda: self.get("status"), "the console")["received"]["ended_connections"]
+    def received(self) -> Counter[str]:
+        return Counter(wait_for(lambda: self.get("status"), "the console")["received"])
 
     def in_sync(self) -> int:
         status = self.get("status")

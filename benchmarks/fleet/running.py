@@ -82,7 +82,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
         thread.start()
     time.sleep(_SLICE_S)  # until roll-up has noticed
     fleet.report()
-    began, report, ended_before = time.time(), Report(), fleet.ended_connections()
+    began, report, received_before = time.time(), Report(), fleet.received()
     parts_before_s, load_before_s = cpu_by_part_s(pid), fleet.load_cpu_s()
     while time.time() < began + seconds:
         time.sleep(_SPAN_S)
@@ -96,6 +96,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
         cpu_by_part_s(pid) - parts_before_s,
         fleet.load_cpu_s() - load_before_s,
     )
+    received = fleet.received() - received_before
     stop.set()
     for thread in threads:
         thread.join()
@@ -106,9 +107,10 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
     return {
         "running jobs joined to their samples": joined,
         "samples sent a second": report.counts["samples"] / took_s,
+        "samples taken in a second": received["samples"] / took_s,
         "events sent a second": report.counts["events"] / took_s,
         "nodes behind at the end": part.counts["behind"],
-        "connections ended": fleet.ended_connections() - ended_before,
+        "connections ended": received["ended_connections"],
         "minutes of roll-up waiting at the end": sum(path.exists() for path in given),
         "cores": parts_s.total() / took_s,
         **{f"  {part}": part_s / took_s for part, part_s in sorted(parts_s.items())},

@@ -6,12 +6,15 @@ import shutil
 import time
 from contextlib import closing
 
+from structlog.testing import capture_logs
+
 from htmedic.control import listings
 from htmedic.ingest import inbox as inbox_module
 from htmedic.ingest.inbox import Inbox, Letter
 from htmedic.ingest.overflow import Overflow
 from htmedic.pool import run_saves
 from htmedic.pool.changes import Changes
+from htmedic.pool.nodes import Node
 from htmedic.pool.run_saves import SAVE_USAGE_EVERY_S
 from htmedic.pool.runs import Run
 from htmedic.pool.state import Pool
@@ -25,7 +28,7 @@ from tests.support.waiting import wait_for
 START = 1_800_000_000
 
 
-def letter(node, number, kind=MessageKind.SAMPLES, size_bytes=20_000):
+def letter(node, number, kind=MessageKind.SAMPLES, size_bytes=50_000):
     return Letter(node, "key", b"peer", float(number), Batch(kind, bytes(16), number, number - 1, 0, bytes(size_bytes)))
 
 
@@ -48,13 +51,13 @@ def test_an_access_point_does_not_wait_for_the_fleet_and_keeps_its_own_order():
 def test_a_node_with_many_batches_waiting_delays_another_by_one_turn():
     inbox = Inbox()
     for number in range(1, 101):
-        inbox.put(letter("many", number, size_bytes=3000), 0)
+        inbox.put(letter("many", number, size_bytes=12_000), 0)
     inbox.put(letter("one", 1), 0)
     assert emptied(inbox).index(("one", 1)) == 4
 
 
 def test_the_inbox_is_full_at_its_limit_and_has_room_again(monkeypatch):
-    monkeypatch.setattr(inbox_module, "MOST_WAITING_BYTES", 50_000)
+    monkeypatch.setattr(inbox_module, "MOST_WAITING_BYTES", 120_000)
     inbox, fullness = Inbox(), []
     for node in "abc":
         inbox.put(letter(node, 1), 0)
@@ -89,6 +92,35 @@ def test_a_busy_store_is_copied_from_its_log_while_it_is_written(tmp_path):
             return path.stat().st_size > 2 * (tmp_path / "busy.db-wal").stat().st_size
 
         wait_for(has_outgrown_its_log, "the log to be used again")
+
+
+def test_a_log_that_cannot_be_copied_is_reported_once(tmp_path):
+    (damaged := tmp_path / "damaged.db").write_bytes(b"no database" * 1000)
+    with closing(connect(None)) as db, closing(Checkpoints(db, damaged, every_rows=0)) as checkpoints:
+        with capture_logs() as lines:
+            for _ in range(3):
+                checkpoints.after_commit()
+                wait_for(checkpoints._copying.done, "the copy to fail")
+                checkpoints.after_commit()
+    assert [(line["path"], line["error"]) for line in lines] == [(str(damaged), "file is not a database")]
+
+
+def test_a_restart_keeps_the_runs_of_a_node_that_reports_though_their_rows_are_old():
+    pool, now = Pool(), START + 1000
+    nodes = [Node("reporting", seen=now - 30), Node("silent", seen=START)]
+    pool.restore((), nodes, [Run(node.name, 1, START, START, START, saved=START) for node in nodes])
+    pool.tidy(now, nodes)
+    assert [len(node.runs) for node in nodes] == [1, 0]
+    nodes[0].seen = now = START + 4000
+    pool.tidy(now, nodes)
+    assert not nodes[0].runs
+
+
+def test_every_node_of_a_large_pool_has_its_turn_and_few_at_once():
+    pool = Pool()
+    pool.restore((), [Node(f"n{number}") for number in range(1000)])
+    turns = [pool.nodes_in_turn(second, at_once=4) for second in range(START, START + 250)]
+    assert {len(turn) for turn in turns} == {4} and set(itertools.chain(*turns)) == set(pool.nodes.values())
 
 
 def summed_up(summing_up, time_s, demand_kib):

@@ -69,6 +69,28 @@ def test_a_steady_job_is_summed_up_once_a_minute_and_a_change_at_once():
     assert link.told_at == [0, 10, 20, 80, 140, 170, 230]
 
 
+def test_an_old_job_at_work_is_summed_up_every_four_minutes_and_its_node_vouches_for_that_long():
+    link = Link()
+    run = link.send(*(sample(at_s) for at_s in range(0, 1700, 10)))
+    assert link.told_at[-5:] == [860, 920, 980, 1220, 1460]
+    assert link.node.fresh_until(run, run.latest.sampled) == START + 1690 + 35
+    link.node.status = link.node.status._replace(time_ms=(START + 3000) * 1000)  # its summaries were lost
+    assert link.node.fresh_until(run, run.latest.sampled) == START + 1460 + 240 + 35
+
+
+def test_an_old_job_that_stops_is_reported_at_once_and_then_each_minute():
+    link = Link()
+    run = link.send(*(sample(at_s, cpu_s=min(at_s, 1250)) for at_s in range(0, 1450, 10)))
+    assert link.told_at[-5:] == [1220, 1260, 1320, 1380, 1440] and 120 <= run.quiet_s() <= 190
+
+
+@pytest.mark.parametrize("more", [{"cpu_s": 0}, {"gpus": 1, "gpus_busy_milli": 0, "gpu_span_ms": 1, "gpu_age_ms": 0}])
+def test_an_old_job_that_is_quiet_or_has_a_gpu_is_summed_up_each_minute(more):
+    link = Link()
+    link.send(*(sample(at_s, **more) for at_s in range(0, 1300, 10)))
+    assert link.told_at[-3:] == [1160, 1220, 1280]
+
+
 def test_a_quiet_job_that_stirs_is_reported_at_once():
     link = Link()
     run = link.send(*(sample(at_s, cpu_s=0) for at_s in range(0, 330, 10)))

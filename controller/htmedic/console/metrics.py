@@ -37,13 +37,14 @@ def metrics(request: Request, credentials: Annotated[HTTPAuthorizationCredential
     if token and token.owner:
         raise HTTPException(403, "metrics are of the whole pool, and this token is limited to one owner's jobs")
 
-    def totals() -> SlotTotals:
+    def totals() -> tuple[SlotTotals, float]:
         with open_reader(request.app.state.state_dir) as reader:
-            return census(reader).slots()
+            running = census(reader)
+        return running.slots(), running.time
 
-    slots = request.app.state.kept.get("slot totals", totals).value
+    slots, summed = request.app.state.kept.get("slot totals", totals).value
     with open_reader(request.app.state.state_dir) as reader:
-        return Response(generate_latest(_Pool(reader, slots)), media_type="text/plain; version=0.0.4")
+        return Response(generate_latest(_Pool(reader, slots, summed)), media_type="text/plain; version=0.0.4")
 
 
 def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
@@ -58,8 +59,8 @@ def _family(name: str, text: str, values: Any, *labels: str) -> Metric:
 
 
 class _Pool(Collector):
-    def __init__(self, reader: Reader, slots: SlotTotals) -> None:
-        self._reader, self._slots = reader, slots
+    def __init__(self, reader: Reader, slots: SlotTotals, summed: float) -> None:
+        self._reader, self._slots, self._summed = reader, slots, summed
 
     def collect(self) -> Iterable[Metric]:
         pool = status(self._reader)
@@ -86,7 +87,8 @@ class _Pool(Collector):
             yield _family(f"{name}_total", text, pool.received.get(name, 0))
 
     def _jobs(self, pool: Status) -> Iterator[Metric]:
-        schedds, usage = {each.name: each for each in pool.schedds}, latest_survey(self._reader).usage
+        schedds, survey = {each.name: each for each in pool.schedds}, latest_survey(self._reader)
+        usage, summed = survey.usage, min(self._summed, survey.usage_time or survey.time)
         jobs = {(name, state): each.jobs.get(state, 0) for name, each in schedds.items() for state in State}
         yield _family("jobs", "Jobs in the store. Finished ones stay until they expire.", jobs, "schedd", "state")
         yield _family("held_jobs", "Held jobs.", {cause: pool.holds.get(cause, 0) for cause in Cause}, "cause")
@@ -108,6 +110,7 @@ class _Pool(Collector):
         yield _family(
             "schedd_charged_seconds_total", "The schedd's time that its budget was charged.", charged, "schedd"
         )
+        yield _family("usage_timestamp_seconds", "When the use of measured jobs was summed.", summed)
         yield _family("measured_jobs", "Running jobs that have a fresh sample.", usage.measured_jobs)
         yield _family("memory_reserved_bytes", "Memory in the slots of measured jobs.", usage.reserved_mb * 2**20)
         yield _family("memory_used_bytes", "Memory that measured jobs use, without page cache.", usage.used_mb * 2**20)

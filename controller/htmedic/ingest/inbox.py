@@ -13,10 +13,10 @@ from typing import NamedTuple
 from htmedic.ingest.overflow import Overflow, OverflowPlace
 from htmedic_protocol.messages import Batch, MessageKind
 
-MOST_WAITING_BYTES = 128 << 20  # in memory. Beyond this, messages wait in ZeroMQ's queues, and then with their senders
-_OVERFLOW_AT_BYTES = 32 << 20
+MOST_WAITING_BYTES = 448 << 20  # in memory. Beyond this, messages wait in ZeroMQ's queues, and then with their senders
+_OVERFLOW_AT_BYTES = 384 << 20  # a large fleet's windows fit: reading them back would slow a controller that is behind
 _OVERDUE_S, _OVERDUE_AGAIN_S = 1.0, 15.0  # within an agent's least and most patience
-_TURN_BYTES = 12 << 10
+_TURN_BYTES = 48 << 10
 _OVERHEAD_BYTES = 512  # of a letter in memory
 
 

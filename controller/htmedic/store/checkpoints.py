@@ -8,10 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
+import structlog
+
 from htmedic.store.database import Database, connect
 
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _MOST_PAGES = 100_000  # in the log, before the writer copies it all by itself
+
+log = structlog.get_logger()
 
 
 class Checkpoints:
@@ -21,14 +25,17 @@ class Checkpoints:
         self._writer, self._path, self._every_rows = writer, path, every_rows
         self._thread = ThreadPoolExecutor(1)
         self._copying: Future[None] | None = None
-        self._copied_rows = writer.total_changes
+        self._copied_rows, self._failing = writer.total_changes, False
         writer.execute(f"PRAGMA wal_autocheckpoint = {_MOST_PAGES}")
 
     def after_commit(self) -> None:
         if self._copying is None and self._writer.total_changes - self._copied_rows >= self._every_rows:
             self._copying = self._thread.submit(self._copy)
         elif self._copying and self._copying.done():
-            self._copying, self._copied_rows = None, self._writer.total_changes
+            error = self._copying.exception()
+            if error and not self._failing:
+                log.warning("the write-ahead log grows, as it cannot be copied", path=str(self._path), error=str(error))
+            self._copying, self._copied_rows, self._failing = None, self._writer.total_changes, error is not None
             with suppress(sqlite3.Error):  # the log keeps its pages, and a commit will tell of a failing disk
                 self._writer.execute(_CHECKPOINT).fetchall()
 
