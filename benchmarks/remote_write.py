@@ -29,6 +29,7 @@ _SLOTS = 100
 _PHASE_S = 60  # the default `remote_write_interval`, so that each phase has one burst of every series
 _CAUGHT_UP_S = 5
 _PATIENCE_S = 600
+_STALE = "NaN"  # marks the end of a run
 
 
 def saved(fleet: Fleet, key: str) -> object:
@@ -85,7 +86,8 @@ def compare(fleet: Fleet, store: RealStore) -> None:
         run = int(found["metric"]["run"], 16)
         samples = read_series(fleet.state_dir / "history", "n0.example", run, fleet.started, time.time()).samples
         truth = {each.time_ms: each.demand_kib * 1024 for each in samples.values() if each.time_ms < until_ms}
-        stored = {round(at * 1000): float(value) for at, value in found["values"] if round(at * 1000) < until_ms}
+        values = ((round(at * 1000), value) for at, value in found["values"] if value != _STALE)
+        stored = {at_ms: float(value) for at_ms, value in values if at_ms < until_ms}
         assert stored.items() <= truth.items(), f"run {run:x} has values that the history lacks"
         assert {at // 60_000 for at in stored} == {at // 60_000 for at in truth}, f"run {run:x} lacks a minute"
         compared += len(stored)

@@ -152,7 +152,8 @@ class Shard:
         schedd.start(ad, slot, ad["RequestMemory"])
         self._jobs[slot] = (ad["ClusterId"], ad["ProcId"])
         job = f"{schedd.name}#{ad['ClusterId']}.{ad['ProcId']}#{ad['QDate']}"
-        node.begin(Run(slot, job, self._now, self._newest), self._now)
+        started = self._now + 0.002  # after the end of the slot's last job
+        node.begin(Run(slot, job, started, self._newest), started)
         self._send(node)
 
     def _end_a_job(self, killed: bool) -> None:
