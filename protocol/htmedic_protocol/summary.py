@@ -14,7 +14,7 @@ from htmedic_protocol.metrics import Sample
 from htmedic_protocol.slot_use import SlotUse
 
 SUMMARY_AT_LEAST_EVERY_S = 60.0
-_STEADY_LASTS = 4  # times as long
+STEADY_LASTS = 4  # times as long
 _STEADY_FROM_S, _STEADY_CORES = 960, 0.25
 _FROZEN, _APPROXIMATE, _INNER_LIMIT = 1, 2, 4  # SampleFlag's, without the enum's cost in the hot path
 _LOOK_AT_LEAST_EVERY_S = 60.0
@@ -171,7 +171,7 @@ class Fold:
         """
         last = self.latest
         is_steady = (last.sampled or 0) - started >= _STEADY_FROM_S and (last.cores or 0) >= _STEADY_CORES
-        return _STEADY_LASTS if is_steady and not self.slot_use.gpus else 1
+        return STEADY_LASTS if is_steady and not self.slot_use.gpus else 1
 
     def _has_moved(self, cpu_ms: int | None, io_kib: int | None, time: float) -> bool:
         if cpu_ms is None or self.looked_cpu_ms is None or self.looked is None or io_kib != self.looked_io_kib:

@@ -69,6 +69,8 @@ def test_a_row_that_waits_for_its_turn_to_be_saved_counts_while_its_node_reports
         "REPLACE INTO nodes (name, seen, missing_batches, clock_offset_s, running) VALUES (?, ?, 0, 0, 2)",
         [("n0", pool.now), ("n1", pool.now), ("n2", pool.now - 450)],
     )
+    assert sums(pool)[0].measured_jobs == 4  # a steady job's summary can be that old before it is saved
+    pool.db.execute("UPDATE runs SET sampled = sampled - 100")
     assert sums(pool)[0].measured_jobs == 0
     monkeypatch.setattr("htmedic.views.census.running_in_the_pool", lambda _: 1_000_000)
     assert sums(pool)[0].measured_jobs == 4

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htmedic.store.database import STATE_FILE, open_store, read_meta, write_meta
+from htmedic.store.database import STATE_FILE, large_transaction, open_store, read_meta, write_meta
 from htmedic.store.history import SEGMENT_S, HistoryWriter, read_series, segments
 from htmedic.store.minutes import few_trees
 from htmedic.store.rollup import Retention, tend
@@ -30,6 +30,15 @@ def test_a_migration_keeps_the_data_and_one_that_fails_changes_nothing(tmp_path)
         open_store(tmp_path, migrations=[*MIGRATIONS, step, "NONSENSE;"])
     with closing(open_store(tmp_path, migrations=[*MIGRATIONS, step])) as db:
         assert (read_meta(db, "kept"), db.execute("SELECT * FROM later").fetchall()) == (7, [])
+
+
+def test_only_a_large_transaction_keeps_its_copies_of_pages_in_a_file(tmp_path):
+    in_a_file, in_memory = (1,), (2,)
+    with closing(open_store(tmp_path)) as db:
+        with pytest.raises(sqlite3.OperationalError), large_transaction(db):
+            assert db.execute("PRAGMA temp_store").fetchone() == in_a_file
+            db.execute("DELETE FROM nothing_at_all")
+        assert db.execute("PRAGMA temp_store").fetchone() == in_memory
 
 
 def test_a_newer_store_is_refused_and_left_untouched(tmp_path):

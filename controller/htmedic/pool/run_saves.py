@@ -7,6 +7,7 @@ import math
 from zlib import crc32
 
 from htmedic.pool.nodes import Node
+from htmedic_protocol.summary import STEADY_LASTS, SUMMARY_AT_LEAST_EVERY_S
 
 SAVE_USAGE_EVERY_S = 60
 _SAVES_A_SECOND = 2500
@@ -18,8 +19,9 @@ def is_large(running: int) -> bool:
 
 
 def further_delay_s(running: int) -> float:
-    """By how much a healthy run's row can be older than in a small pool."""
-    return (_SAVES_PUT_OFF + 1) * running / _SAVES_A_SECOND if is_large(running) else 0
+    """By how much a healthy run's row can be older than a young job's is in a small pool."""
+    unsent_s = (STEADY_LASTS - 1) * SUMMARY_AT_LEAST_EVERY_S
+    return unsent_s + ((_SAVES_PUT_OFF + 1) * running / _SAVES_A_SECOND if is_large(running) else 0)
 
 
 def stale_before(node: Node, running: int, behind: bool, now: float) -> float | None:

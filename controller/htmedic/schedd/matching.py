@@ -20,7 +20,7 @@ from htmedic.schedd.watchdog import watched
 
 _FRESH_S = 60
 # Every schedd's worker lists the slots, so a large pool's are kept longer, and not by all for the same time.
-_FRESH_S_A_SLOT, _LONGEST_FRESH_S = 0.06, 600
+_FRESH_S_A_SLOT, _LONGEST_MEAN_FRESH_S = 0.06, 600
 _SLOW_FAILURE_S, _SHUN_COLLECTOR_S = 1, 30  # one that hangs must not hold up every round
 _HURRIED_S = 5
 _CPU_S_A_JOB = 20
@@ -53,7 +53,7 @@ class _Slots:
 
     def __init__(self, ads: list[ClassAd], names: frozenset[str]) -> None:
         self.names = names  # what was asked for
-        fresh_s = min(len(ads) * _FRESH_S_A_SLOT, _LONGEST_FRESH_S) * random.uniform(0.5, 1.5)
+        fresh_s = min(len(ads) * _FRESH_S_A_SLOT, _LONGEST_MEAN_FRESH_S) * random.uniform(0.5, 1.5)
         self.fresh_until = time.monotonic() + max(_FRESH_S, fresh_s)
         different = {repr(_emptied(ad)): ad for ad in ads}
         self.references = {name for source in different for name in _NAME_IN_USE.findall(source) if name}

@@ -42,6 +42,18 @@ def transaction(db: Database) -> Iterator[None]:
             db.execute("ROLLBACK")
 
 
+@contextmanager
+def large_transaction(db: Database) -> Iterator[None]:
+    """For statements that change more pages than memory should hold a copy of."""
+    (usual,) = db.execute("PRAGMA temp_store").fetchone()
+    db.execute("PRAGMA temp_store = FILE")
+    try:
+        with transaction(db):
+            yield
+    finally:
+        db.execute(f"PRAGMA temp_store = {usual}")
+
+
 def open_store(
     state_dir: Path, read_only: bool = False, locked: bool = False, migrations: Sequence[Migration] = MIGRATIONS
 ) -> Database:

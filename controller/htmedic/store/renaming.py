@@ -3,7 +3,7 @@
 import json
 
 from htmedic.store import hold_spans
-from htmedic.store.database import Database, read_meta, transaction, write_meta
+from htmedic.store.database import Database, large_transaction, read_meta, write_meta
 
 # Jobs that events alone have told of under the new name.
 _DOUBLES = """FROM jobs WHERE schedd = :new AND queue_time = 0
@@ -26,7 +26,7 @@ _STEPS = (
 
 def rename_schedd(db: Database, old: str, new: str) -> None:
     db.create_function("renamed_family", 1, lambda family: json.dumps([new, *json.loads(family)[1:]]))
-    with transaction(db):
+    with large_transaction(db):
         doubles = db.execute(f"SELECT serial {_DOUBLES}", {"old": old, "new": new}).fetchall()
         hold_spans.take_back(db, (serial for (serial,) in doubles))
         for statement in _STEPS:

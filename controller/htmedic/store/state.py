@@ -174,13 +174,13 @@ class StateStore:
         db, rows = self.db, list(map(_job_row, jobs))
         (last_stored,) = db.execute("SELECT coalesce(max(serial), 0) FROM jobs").fetchone()
         known = rows[: bisect_right(jobs, last_stored, key=attrgetter("serial"))]
-        db.executemany(_SAVE_JOB, rows)
-        for columns in _INDEXED:
+        for columns in _INDEXED:  # first, so that the triggers meet an id's older job before its newer
             names, values = ", ".join(columns), ", ".join(f"?{number}" for number, _ in enumerate(columns, 2))
             db.executemany(
                 f"UPDATE jobs SET ({names}) = ({values}) WHERE serial = ?1 AND ({names}) IS NOT ({values})",
                 map(itemgetter(*map(_JOB_ROW.index, ("serial", *columns))), known),
             )
+        db.executemany(_SAVE_JOB, rows)
         db.executemany(_SAVE_ATTEMPT, ((job.serial, *_attempt_values(a)) for job in jobs for a in job.attempts))
         if jobs[-1].serial > read_meta(db, "last_serial", 0):
             write_meta(db, "last_serial", jobs[-1].serial)
