@@ -40,7 +40,7 @@ def of_the_release(nodes: int, seconds: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
-    parser.add_argument("--seconds", type=int, default=300, help="to measure each for")
+    parser.add_argument("--seconds", type=int, default=120, help="to measure each for")
     arguments = parser.parse_args()
     columns = {}
     for heading, older in (("its own agents", False), ("release's agents", True)):

@@ -12,7 +12,7 @@ _COMPARED = ("first listings, s", "cores", "median MiB in the last sixth", "hold
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--idle", type=int, nargs=2, default=[100_000, 1_000_000])
-    parser.add_argument("--seconds", type=int, default=300, help="to measure each for")
+    parser.add_argument("--seconds", type=int, default=180, help="to measure each for")
     arguments = parser.parse_args()
     columns = {}
     for idle in arguments.idle:

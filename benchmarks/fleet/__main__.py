@@ -1,4 +1,7 @@
-"""The real controller under a simulated fleet, with 20 schedds, the rules acting and the console in use."""
+"""The real controller under a simulated fleet, with 20 schedds, the rules acting and the console in use.
+
+A fleet that it does not keep up with is followed by one of half the size.
+"""
 
 import argparse
 
@@ -14,9 +17,11 @@ def main() -> None:
     parser.add_argument("--slots", type=int, default=100, help="running jobs on each node")
     parser.add_argument("--seconds", type=int, default=1800, help="to measure for")
     arguments = parser.parse_args()
-    heading = f"{arguments.nodes * arguments.slots:,}"
-    figures = carry(Load(arguments.nodes, arguments.slots), arguments.seconds, browse, then_restart=True)
-    print_columns("SIMULATED fleet, running jobs", {heading: figures})
+    for slots in (arguments.slots, arguments.slots // 2):
+        figures = carry(Load(arguments.nodes, slots), arguments.seconds, browse, then_restart=True)
+        print_columns("SIMULATED fleet, running jobs", {f"{arguments.nodes * slots:,}": figures})
+        if figures["seconds measured"] >= arguments.seconds:
+            break
 
 
 if __name__ == "__main__":

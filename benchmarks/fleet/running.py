@@ -24,6 +24,7 @@ from htmedic.store.history import RAW, SEGMENT_S, HistoryWriter, segment_path, s
 from tests.support.waiting import wait_for
 
 _PATIENCE_S = 600
+_HOPELESS_S = 120  # behind, at which a run is given up
 _SPAN_S = 2
 _SLICE_S = 60  # roll-up is given this much of a past hour at a time
 
@@ -91,6 +92,8 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
         slowest_s.append(max(part.ack_delays_s, default=math.inf))
         log_mib = (fleet.state_dir / "state.db-wal").stat().st_size >> 20
         tell(f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, log {log_mib} MiB, slowest {slowest_s[-1]:.2f} s")
+        if _HOPELESS_S < slowest_s[-1] < math.inf:
+            break
     took_s, parts_s, load_s = (
         time.time() - began,
         cpu_by_part_s(pid) - parts_before_s,
@@ -105,6 +108,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
         (joined,) = db.execute("SELECT count(run) FROM jobs WHERE state = 'running'").fetchone()
     sixth = max(1, len(memory_mib) // 6)
     return {
+        "seconds measured": took_s,
         "running jobs joined to their samples": joined,
         "samples sent a second": report.counts["samples"] / took_s,
         "samples taken in a second": received["samples"] / took_s,
@@ -129,11 +133,11 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
     }
 
 
-def restart(fleet: Fleet) -> dict[str, float]:
+def restart(fleet: Fleet, kept_up: bool) -> dict[str, float]:
     fleet.controller.stop()
     fleet.start_controller()
     wait_for(lambda: fleet.get("status"), "the console", timeout_s=_PATIENCE_S)
-    figures = {"serving, s": time.time() - fleet.started} | recover(fleet)
+    figures = {"serving, s": time.time() - fleet.started} | (recover(fleet) if kept_up else {})
     return {f"after SIGKILL: {name}": figure for name, figure in figures.items()}
 
 
@@ -148,7 +152,7 @@ def carry(load: Load, seconds: int, visitor: Visitor = poll_api, then_restart: b
         if recover(fleet)["no backlog left, s"] == math.inf:  # until then the fleet sends less than it should
             sys.exit(f"the controller did not take in {load.nodes:,} nodes within {_PATIENCE_S} s")
         figures |= measure(fleet, raw, seconds, visitor)
-        return figures | restart(fleet) if then_restart else figures
+        return figures | restart(fleet, figures["seconds measured"] >= seconds) if then_restart else figures
 
 
 def print_columns(title: str, columns: dict[str, dict[str, float]]) -> None:

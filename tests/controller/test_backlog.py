@@ -96,12 +96,15 @@ def test_a_busy_store_is_copied_from_its_log_while_it_is_written(tmp_path):
 
 def test_a_log_that_cannot_be_copied_is_reported_once(tmp_path):
     (damaged := tmp_path / "damaged.db").write_bytes(b"no database" * 1000)
-    with closing(connect(None)) as db, closing(Checkpoints(db, damaged, every_rows=0)) as checkpoints:
-        with capture_logs() as lines:
-            for _ in range(3):
-                checkpoints.after_commit()
-                wait_for(checkpoints._copying.done, "the copy to fail")
-                checkpoints.after_commit()
+    with (
+        closing(connect(None)) as db,
+        closing(Checkpoints(db, damaged, every_rows=0)) as checkpoints,
+        capture_logs() as lines,
+    ):
+        for _ in range(3):
+            checkpoints.after_commit()
+            wait_for(checkpoints._copying.done, "the copy to fail")
+            checkpoints.after_commit()
     assert [(line["path"], line["error"]) for line in lines] == [(str(damaged), "file is not a database")]
 
 
