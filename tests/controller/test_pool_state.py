@@ -285,3 +285,10 @@ def test_a_large_pool_puts_off_htcondors_figure_only_while_the_job_runs(monkeypa
         saved(store, listed(pool, status, 60, entered=START + entered_s, usage_mb=usage_mb), 60)
         figures += store.db.execute("SELECT usage_mb FROM jobs").fetchone()
     assert figures == [10, 10, 30, 40]
+
+
+def test_a_job_that_was_raised_and_ended_between_two_ads_has_the_request_that_it_ran_with():
+    pool = listed(Pool(), HELD, 10, request_memory_mb=64)
+    folded(executes(20), event(Code.TERMINATED, 30, request_memory_mb=128, slot_memory_mb=128, **SUCCESS), pool=pool)
+    job = pool.find(AP, (1, 0))
+    assert (job.request_memory_mb, job.first_request_mb) == (128, 64)

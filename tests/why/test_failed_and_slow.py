@@ -172,6 +172,18 @@ def test_samples_say_what_a_job_does_with_its_time(activity, cpus, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("hung_s", "expected", "span_s"),
+    [(20, Pace.MOSTLY_WAITING, 300), (40, Pace.DOING_NOTHING, 40), (500, Pace.DOING_NOTHING, 300)],
+)
+def test_a_job_that_has_hung_is_not_judged_by_its_work_before(hung_s, expected, span_s):
+    times_ms = range(0, 600_001 + 1000 * hung_s, 10_000)
+    samples = [Sample(1, ms, cpu_user_ms=min(ms, 600_000) // 2, read_kib=0, processes=1) for ms in times_ms]
+    at_work = [Process(2, 1, 0, "R", 0, 100, 100, 1, 0, "a")]
+    activity = activity_of(samples, [at_work] * 3)
+    assert (pace_of(activity, 1), activity.span_s) == (expected, span_s)
+
+
 def test_a_few_quiet_seconds_are_not_called_doing_nothing():
     assert "doing nothing" in wording.cause(Pace.DOING_NOTHING, seen(0), 1)
     assert "too short" in wording.cause(Pace.DOING_NOTHING, seen(0)._replace(span_s=3), 1)

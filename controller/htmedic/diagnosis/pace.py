@@ -11,6 +11,7 @@ from htmedic_protocol.messages import Process
 from htmedic_protocol.metrics import Figure, Sample, SampleFlag
 
 WINDOW_S = 300
+MORE_THAN_A_PAUSE_S = 30
 _SHORTEST_S = 2
 _PRESSED, _PRESSED_FOR_MEMORY = 0.25, 0.1  # of the time
 _BUSY, _IDLE = 0.7, 0.005  # of a core
@@ -63,6 +64,10 @@ def activity_of(samples: Sequence[Sample], trees: Sequence[Sequence[Process]]) -
     # The later half of a young run, as its start is unlike the rest.
     begin_ms = max(last.time_ms - 1000 * WINDOW_S, (usable[0].time_ms + last.time_ms) // 2)
     first = next((each for each in reversed(usable) if each.time_ms <= begin_ms), usable[0])
+    still = _still_since(usable)
+    still_s = (last.time_ms - still.time_ms) / 1000
+    if still_s >= MORE_THAN_A_PAUSE_S and still.time_ms > first.time_ms:  # what it did before it stopped is past
+        first = still
     if (span_ms := last.time_ms - first.time_ms) < 1000 * _SHORTEST_S:
         return None
 
@@ -84,9 +89,20 @@ def activity_of(samples: Sequence[Sample], trees: Sequence[Sequence[Process]]) -
         limit_hits=None if hits is None else round(hits * span_ms),
         gpus_busy=None if last.gpus_busy_milli is None else last.gpus_busy_milli / 1000,
         threads=sum(each.threads for each in _working(latest)) if latest else None,
-        runnable=_fewest_in_state(latest, "R"),
+        runnable=_fewest_in_state(latest, "R") if still_s < _SHORTEST_S else None,
         blocked=_fewest_in_state(latest, "D"),
     )
+
+
+def _still_since(samples: Sequence[Sample]) -> Sample:
+    """The first of the last samples between which it used no CPU and did no I/O."""
+    still = samples[-1]
+    for each in reversed(samples[:-1]):
+        used_ms = (still.cpu_ms or 0) - (each.cpu_ms or 0)
+        if used_ms >= _IDLE * (still.time_ms - each.time_ms) or each.io_kib != still.io_kib:
+            break
+        still = each
+    return still
 
 
 def _mb(kib: Figure) -> float | None:

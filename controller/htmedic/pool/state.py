@@ -164,6 +164,8 @@ class Pool:
         if event.code == Code.IMAGE_SIZE:
             self._note_usage(job)
             return
+        if event.code == Code.TERMINATED and event.request_memory_mb and job.queue_time and not outdated:
+            job.request_memory_mb = shared(event.request_memory_mb)  # no ad may have told of its last edit
         self.changes.jobs.add(job)
         job.event_time = max(job.event_time, event.time)
         self.changes.facts.append(JobNews(job, event.time, event))

@@ -49,7 +49,7 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
     relatives = [name for each in entries for name in (each.job, each.new_job) if name]
     own = [each for each in entries if is_about(each, row)]
     waiting = json.loads(row["waiting"] or "null")
-    return JobDetail.of(
+    detail = JobDetail.of(
         listed_job(row),
         hold=JobHold.of(meaning_in(row), last_error=row["last_error"], clause=_true_clause(row))
         if row["state"] == State.HELD
@@ -64,6 +64,18 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
         lineage=list(dict.fromkeys([*relatives, job_id(row)])),
         events=[JobEvent(time=time, source=source, **json.loads(news)) for time, source, news in facts],
     )
+    if detail.attempts and detail.attempts[-1].samples and detail.memory_mb is not None:
+        _bring_up_to_date(detail, detail.attempts[-1])
+    return detail
+
+
+def _bring_up_to_date(running: JobDetail, attempt: AttemptDetail) -> None:
+    """Its samples can be minutes ahead of its summary."""
+    last = attempt.samples[-1]
+    memory_mb = last.model_dump()["memory_mb"]
+    if attempt.ended is None and memory_mb is not None and last.time > (running.sampled or 0):
+        running.memory_mb, running.sampled = memory_mb, last.time
+        attempt.cpu_s = last.cpu_s or attempt.cpu_s
 
 
 def _true_clause(row: Row) -> TrueClause | None:

@@ -246,7 +246,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "earlier_jobs": lambda **figures: _siblings(**figures, whom="owner's jobs of this kind"),
     "suspect_node": lambda node, **figures: f"Node {node} is suspect: {suspicion(**figures)}.",
     "quiet": lambda node, quiet_s: (
-        f"The agent on {node} has seen no CPU time and no I/O for {format_duration(quiet_s)}."
+        f"The agent on {node} has seen no CPU time and no I/O for at least {format_duration(quiet_s)}."
     ),
     "cores_used": "The agent on {node} has seen it use {cores:.1f} cores on average.".format,
     **needs.WORDS,

@@ -45,7 +45,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "unlike_the_rest": "This goes by the job's own run, as it needed more than the latest of its kind.",
     # What is missing.
     "may_need_more": "Nothing bounds this job's own peak, and it seems to have needed more than the rest of its kind.",
-    "none_has_run": "It is too early to say: no job of this kind has ended yet.",
+    "none_has_run": "It is too early to say: no job of this kind, by its program and batch name, has ended yet.",
     "still_running": "It is too early to say: no job of this kind has completed, and a running one may yet need more.",
     "only_failures": "It is too early to say: no job of this kind has completed, and the others may have stopped short.",
     "outlived": "It is too early to say: the jobs that still run have lasted far longer than any that completed.",

@@ -1,15 +1,14 @@
 """What a running job is doing, in words."""
 
-from htmedic.diagnosis.pace import Activity, Pace
+from htmedic.diagnosis.pace import MORE_THAN_A_PAUSE_S, Activity, Pace
 from htmedic.diagnosis.peers import UsualRun
 from htmedic_protocol.text import counted
 from htmedic_protocol.units import format_duration, format_size
 
 _FEW_OF_ITS_CORES = 0.5
 _FAR_LONGER = 2
-_MORE_THAN_A_PAUSE_S = 30
 UNMEASURED = "It is running, but there are no fresh samples to say what it is doing."
-ONLY_THE_AD = "It is running; without an agent's samples, HTCondor's figures do not say what it is doing now."
+ONLY_THE_AD = "It is running; with no fresh samples, HTCondor's figures do not say what it is doing now."
 PROGRAM_ENDED = "Its program has ended, and HTCondor has yet to report that; it may be transferring its output."
 SUSPENDED = "It is suspended, and so does no work."
 WHO_SUSPENDS = "If nobody ran condor_suspend, the node's own policy did, and resumes it when it sees fit."
@@ -33,7 +32,7 @@ def cause(pace: Pace, seen: Activity, cpus: int) -> str:
     if pace is Pace.COMPUTING:
         few = seen.cores <= _FEW_OF_ITS_CORES * cpus
         return f"It is computing, but on only {seen.cores:.1f} of {asked}." if few else f"It is computing, on {asked}."
-    if pace is Pace.DOING_NOTHING and seen.span_s < _MORE_THAN_A_PAUSE_S:
+    if pace is Pace.DOING_NOTHING and seen.span_s < MORE_THAN_A_PAUSE_S:
         return (
             f"It used no CPU in the last {format_duration(seen.span_s)}, which is too short to tell more than a pause."
         )
@@ -53,7 +52,9 @@ def look_at(pace: Pace) -> str | None:
 
 
 def stalled(quiet_s: float | None) -> str:
-    return "It has stalled, with no CPU time and no I/O" + (f" for {format_duration(quiet_s)}." if quiet_s else ".")
+    return "It has stalled, with no CPU time and no I/O" + (
+        f" for at least {format_duration(quiet_s)}." if quiet_s else "."
+    )
 
 
 def measured(seen: Activity, pace: Pace) -> list[str]:
