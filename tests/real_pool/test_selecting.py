@@ -14,7 +14,8 @@ def test_an_owner_is_found_however_spelt_and_so_are_the_jobs_that_failed_on_a_no
     held, failed = pool.submit({"hold": "true"}), pool.submit({"executable": "/bin/false", "arguments": ""})
     pool.submit({"hold": "true"}, user="bob")
     assert previewed("release", "--owner", " Alice@POOL.test") == [held]
-    node = pool.wait_for_status(failed, COMPLETED)["LastRemoteHost"].rpartition("@")[2]
+    ended = pool.wait_for_status(failed, COMPLETED)
+    node = (ended.get("LastRemoteHost") or ended["RemoteHost"]).rpartition("@")[2]  # until its shadow has gone
     assert previewed("resubmit", "--node", node, "--state", "failed") == [failed]
 
 
