@@ -6,6 +6,8 @@ import classad2
 import pytest
 
 from htmedic.pool.ads import IDLE, REMOVED
+from htmedic.schedd import reading
+from htmedic.schedd.matching import SlotFinder
 from tests.support import virtual_pool
 
 
@@ -16,6 +18,7 @@ from tests.support import virtual_pool
 def test_it_is_finished_once(release, tmp_path, monkeypatch, action, by_hand, idle_jobs):
     cases = release.script("crashes.py", action, by_hand, tmp_path)
     assert cases
+    monkeypatch.setattr(reading, "slot_finder", SlotFinder())  # it remembers by name, and other tests use these names
     for case in cases:
         monkeypatch.setattr(virtual_pool, "_names", iter([case["schedd"]]))
         pool = virtual_pool.VirtualPool(case["policy"], act=not by_hand, state_dir=Path(case["folder"]))

@@ -37,6 +37,7 @@ def test_a_stopped_schedd_is_not_acted_on_and_delays_no_other(pool, tmp_path):
             # It may not run yet, as the negotiator too waits for the stopped schedd.
             wait_for(lambda: pool.ad(other).get("JobStatus", HELD) != HELD, "the other schedd's job to be released")
             assert pool.ad(other)["RequestMemory"] == 256
+            medic.wait_until_in_sync(schedds=1)  # the status is written once a second
             in_sync = {each["name"]: each["in_sync"] for each in medic.get("status")["schedds"]}
             assert (in_sync, medic.job(waiting)) == ({SCHEDD: False, SCHEDD2: True}, None)
             assert "not in sync" in medic.run("release", waiting, "--yes", status=1).stderr

@@ -26,10 +26,9 @@ def test_a_trickling_batch_gives_few_notices_and_a_hung_receiver_holds_nothing_u
                 jobs.append(pool.submit_held_for_memory())
                 medic.wait_for_job(jobs[-1], lambda job: any(each["outcome"] == "done" for each in job["actions"]))
             pool.wait_for_status(jobs[-1], COMPLETED)
-            assert (hook.jobs(), medic.json("status")["notice_counts"]) == (
-                jobs[:1],
-                {"sent": 1, "waiting": 9, "lost": 0},
-            )
+            counts = {"sent": 1, "waiting": 9, "lost": 0}
+            wait_for(lambda: medic.json("status")["notice_counts"] == counts, f"the counts to be {counts}")
+            assert hook.jobs() == jobs[:1]
 
             medic.policy_file.write_text(policy.replace("mmost", "mmmost"))
             medic.process.send_signal(signal.SIGHUP)
