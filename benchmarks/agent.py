@@ -136,8 +136,8 @@ def wait_until_seen(medic: Medic, count: int) -> None:
     wait_for(lambda: (medic.get("nodes")["nodes"][0]["running"] or 0) >= count, f"{count} runs", timeout_s=900)
 
 
-def samples_received(medic: Medic) -> int:
-    return int(medic.get("status")["received"].get("samples", 0))
+def received(medic: Medic, what: str) -> int:
+    return int(medic.get("status")["received"].get(what, 0))
 
 
 def with_gpus_and_disk(medic: Medic) -> tuple[int, int]:
@@ -183,10 +183,10 @@ def compare(folder: Path, slots: Slots, sweeps: int) -> None:
     with agent_and_controller(folder, INTERVAL_S, None) as (pid, medic):
         wait_until_seen(medic, 128)
         time.sleep(4 * INTERVAL_S)  # until no run is young
-        before_s, samples = exact_cpu_s(pid), samples_received(medic)
+        before_s, samples = exact_cpu_s(pid), received(medic, "samples")
         time.sleep(sweeps * INTERVAL_S)
         agent_s = (exact_cpu_s(pid) - before_s) / sweeps
-        assert samples_received(medic) - samples >= 128 * (sweeps - 1)
+        assert received(medic, "samples") - samples >= 128 * (sweeps - 1)
     exporter_s, before = scrape_cpu_s(folder, sweeps), os.times()
     for _ in slots.jobs:
         subprocess.run(["ps", "-A", "--forest", "-o", "pid,ppid,rss,time,args"], stdout=subprocess.DEVNULL, check=True)
@@ -235,7 +235,7 @@ def soak(folder: Path, cleanup: ExitStack, sweeps: int = 10_000) -> None:
         for _ in range(10):
             slots.start(done % 16)
             done += 1
-        wait_for(lambda done=done: medic.get("status")["received"]["sweeps"] >= done - 40, "the agent's sweeps")
+        wait_for(lambda done=done: received(medic, "sweeps") >= done - 40, "the agent's sweeps")
         if done % (sweeps // 5) == 0:
             sizes[done] = f"{rss_mib(process):.1f} MiB and {process.num_fds()} descriptors"
     print("256 slots of 10 processes, resident after", "; ".join(f"{n:,} sweeps: {size}" for n, size in sizes.items()))

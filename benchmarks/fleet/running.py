@@ -83,16 +83,17 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
         thread.start()
     time.sleep(_SLICE_S)  # until roll-up has noticed
     fleet.report()
-    began, report, received_before = time.time(), Report(), fleet.received()
+    began, report, received_before, behind_s = time.time(), Report(), fleet.received(), 0.0
     parts_before_s, load_before_s = cpu_by_part_s(pid), fleet.load_cpu_s()
     while time.time() < began + seconds:
         time.sleep(_SPAN_S)
         memory_mib.append(resident_mib(pid))
         report.add(part := fleet.report())
-        slowest_s.append(max(part.ack_delays_s, default=math.inf))
+        behind_s = max(part.ack_delays_s, default=behind_s + _SPAN_S)
+        slowest_s.append(behind_s)
         log_mib = (fleet.state_dir / "state.db-wal").stat().st_size >> 20
-        tell(f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, log {log_mib} MiB, slowest {slowest_s[-1]:.2f} s")
-        if _HOPELESS_S < slowest_s[-1] < math.inf:
+        tell(f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, log {log_mib} MiB, slowest {behind_s:.2f} s")
+        if behind_s > _HOPELESS_S:
             break
     took_s, parts_s, load_s = (
         time.time() - began,
