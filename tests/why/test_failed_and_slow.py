@@ -184,6 +184,18 @@ def test_a_job_that_has_hung_is_not_judged_by_its_work_before(hung_s, expected, 
     assert (pace_of(activity, 1), activity.span_s) == (expected, span_s)
 
 
+@pytest.mark.parametrize(
+    ("last_read_s_ago", "expected"),
+    [(30, Pace.MOSTLY_WAITING), (50, Pace.MOSTLY_WAITING), (110, Pace.MOSTLY_WAITING), (130, Pace.DOING_NOTHING)],
+)
+def test_a_download_whose_bytes_are_counted_once_a_minute_has_not_hung_in_between(last_read_s_ago, expected):
+    samples = [
+        Sample(1, 1000 * s, cpu_user_ms=3 * s, read_kib=12_000 * min(s // 60, 10), processes=1)
+        for s in range(0, 601 + last_read_s_ago, 10)
+    ]
+    assert pace_of(activity_of(samples, []), 1) == expected
+
+
 def test_a_few_quiet_seconds_are_not_called_doing_nothing():
     assert "doing nothing" in wording.cause(Pace.DOING_NOTHING, seen(0), 1)
     assert "too short" in wording.cause(Pace.DOING_NOTHING, seen(0)._replace(span_s=3), 1)

@@ -12,6 +12,7 @@ from htmedic_protocol.metrics import Figure, Sample, SampleFlag
 
 WINDOW_S = 300
 MORE_THAN_A_PAUSE_S = 30
+_MORE_THAN_A_GAP_IN_IO_S = 120  # some nodes' I/O is read once a minute, and writes reach a disk late
 _SHORTEST_S = 2
 _PRESSED, _PRESSED_FOR_MEMORY = 0.25, 0.1  # of the time
 _BUSY, _IDLE = 0.7, 0.005  # of a core
@@ -66,7 +67,8 @@ def activity_of(samples: Sequence[Sample], trees: Sequence[Sequence[Process]]) -
     first = next((each for each in reversed(usable) if each.time_ms <= begin_ms), usable[0])
     still = _still_since(usable)
     still_s = (last.time_ms - still.time_ms) / 1000
-    if still_s >= MORE_THAN_A_PAUSE_S and still.time_ms > first.time_ms:  # what it did before it stopped is past
+    pause_s = MORE_THAN_A_PAUSE_S if still.io_kib == first.io_kib else _MORE_THAN_A_GAP_IN_IO_S
+    if still_s >= pause_s and still.time_ms > first.time_ms:  # what it did before it stopped is past
         first = still
     if (span_ms := last.time_ms - first.time_ms) < 1000 * _SHORTEST_S:
         return None

@@ -72,10 +72,14 @@ def job(reader: Reader, id: str, points: int = 1000, at: float | None = None) ->
 def _bring_up_to_date(running: JobDetail, attempt: AttemptDetail) -> None:
     """Its samples can be minutes ahead of its summary."""
     last = attempt.samples[-1]
-    memory_mb = last.model_dump()["memory_mb"]
-    if attempt.ended is None and memory_mb is not None and last.time > (running.sampled or 0):
-        running.memory_mb, running.sampled = memory_mb, last.time
+    figures = last.model_dump()
+    if attempt.ended is None and figures["memory_mb"] is not None and last.time > (running.sampled or 0):
+        running.memory_mb, running.sampled = figures["memory_mb"], last.time
         attempt.cpu_s = last.cpu_s or attempt.cpu_s
+        if figures["peak_memory_mb"] is not None:
+            for each in (running, attempt):
+                each.peak_memory_mb = figures["peak_memory_mb"]
+                each.peak_bound_mb = each.peak_bound_mb and figures["peak_bound_mb"]  # one without a bound gains none
 
 
 def _true_clause(row: Row) -> TrueClause | None:
