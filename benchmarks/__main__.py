@@ -7,15 +7,15 @@ from pathlib import Path
 
 from benchmarks.interrupting import run_tidily
 
-_HELPERS = {"__main__", "interrupting", "measuring"}
+_HELPERS = {"__main__", "bindings_summary", "interrupting", "measuring"}
+BENCHMARKS = sorted({module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])} - _HELPERS)
 
 
 def main() -> None:
-    every = sorted({module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])} - _HELPERS)
-    if unknown := set(sys.argv[1:]) - set(every):
-        sys.exit(f"no benchmark is named {min(unknown)}; there are {', '.join(every)}")
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        sys.exit(f"no benchmark is named {min(unknown)}; there are {', '.join(BENCHMARKS)}")
     failed = []
-    for name in sys.argv[1:] or every:
+    for name in sys.argv[1:] or BENCHMARKS:
         print(f"\n== {name}", flush=True)
         with subprocess.Popen([sys.executable, "-m", f"benchmarks.{name}"]) as benchmark:
             try:

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.__main__ import BENCHMARKS
+
 PROJECT = Path(__file__).parents[1]
 SOURCES = {
     path: path.read_text() for part in ("protocol", "agent", "controller") for path in (PROJECT / part).rglob("*.py")
@@ -33,7 +35,7 @@ def test_every_link_in_the_docs_leads_somewhere():
 
 
 def test_every_benchmark_still_starts():
-    names = [path.stem for path in (PROJECT / "benchmarks").glob("[a-z]*.py")]
-    for name in names:
-        assert importlib.import_module(f"benchmarks.{name}")
-    assert "console" in names
+    for name in BENCHMARKS:
+        is_package = (PROJECT / "benchmarks" / name).is_dir()
+        assert importlib.import_module(f"benchmarks.{name}.__main__" if is_package else f"benchmarks.{name}").main
+    assert {"console", "fleet"} <= set(BENCHMARKS)
