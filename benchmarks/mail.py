@@ -1,11 +1,12 @@
 """The CPU time of the mail process's rounds, with 1,000 owners who have 100 simulated holds each.
 
-The store also has 900,000 finished jobs, a tenth of which failed. The digests go to a real SMTP server on loopback, whose
-time is not counted.
+The store also has 900,000 finished jobs, a tenth of which failed before mail was turned on. The digests go to a real
+SMTP server on loopback, whose time is not counted.
 """
 
 import tempfile
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def fill(db: Database, now: float) -> None:
     """
     owner = f"'user' || (1 + n / 100 % {_OWNERS})"
     changed = {"serial": "1000000 + n", "cluster": "10000 + n / 100", "proc": "n % 100", "owner": owner}
-    changed |= {"user": f"{owner} || '@pool.example'", "since": ":now - (:count - n) * 30 * 86400 / :count"}
+    changed |= {"user": f"{owner} || '@pool.example'", "since": ":now - 7200 - (:count - n) * 30 * 86400 / :count"}
     changed |= {"state": "iif(n % 10, 'completed', 'failed')", "problem": "iif(n % 10, NULL, 'program_error')"}
     changed |= dict.fromkeys(("hold_group", "hold_code", "hold_subcode", "cause", "reason", "diagnosis"), "NULL")
     columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info('jobs')")]
@@ -81,7 +82,8 @@ def main() -> None:
             total_s = 0.0
             while len(server.received) < _OWNERS:
                 total_s += cpu_s_of(sending)
-            assert {each["Subject"] for each in server.received} == {f"[htmedic] {_HOLDS_EACH} jobs held"}
+            subjects = Counter(each["Subject"] for each in server.received)
+            assert subjects == {f"[htmedic] {_HOLDS_EACH} jobs held": _OWNERS}, subjects
             print(f"Starting, and writing and sending {len(server.received):,} digests: {total_s:.1f} s")
 
 

@@ -11,9 +11,13 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
+
+import psutil
 
 from benchmarks.fleet.rig import Fleet
 from benchmarks.fleet.shard import SCHEDDS, Load, Report
@@ -72,6 +76,16 @@ def feed_roll_up(fleet: Fleet, raw: Path, stop: threading.Event, given: list[Pat
             return
 
 
+def use_of_the_cores(fleet: Fleet) -> Iterator[str]:
+    """Since the last was taken. It shows what set off a spell of falling behind."""
+    before_s, began = Counter[str](), time.time()
+    while True:
+        spent_s, machine, now = cpu_by_part_s(fleet.controller.process.pid), psutil.cpu_times(), time.time()
+        spent_s.update(load=fleet.load_cpu_s(), stolen=machine.steal, disk=machine.iowait)
+        yield ", ".join(f"{part} {(spent_s[part] - before_s[part]) / (now - began):.2f}" for part in sorted(spent_s))
+        before_s, began = spent_s, now
+
+
 def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str, float]:
     pid, stop = fleet.controller.process.pid, threading.Event()
     waits_s, given, memory_mib, slowest_s = Waits(), list[Path](), list[float](), list[float]()
@@ -85,6 +99,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
     fleet.report()
     began, report, received_before, behind_s = time.time(), Report(), fleet.received(), 0.0
     parts_before_s, load_before_s = cpu_by_part_s(pid), fleet.load_cpu_s()
+    next(cores := use_of_the_cores(fleet))
     while time.time() < began + seconds:
         time.sleep(_SPAN_S)
         memory_mib.append(resident_mib(pid))
@@ -93,6 +108,7 @@ def measure(fleet: Fleet, raw: Path, seconds: int, visitor: Visitor) -> dict[str
         slowest_s.append(behind_s)
         log_mib = (fleet.state_dir / "state.db-wal").stat().st_size >> 20
         tell(f"{time.time() - began:.0f} s: {memory_mib[-1]:.0f} MiB, log {log_mib} MiB, slowest {behind_s:.2f} s")
+        tell(f"    {next(cores)}")
         if behind_s > _HOPELESS_S:
             break
     took_s, parts_s, load_s = (
