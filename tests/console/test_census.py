@@ -76,9 +76,13 @@ def test_a_row_that_waits_for_its_turn_to_be_saved_counts_while_its_node_reports
     assert sums(pool)[0].measured_jobs == 4
 
 
+@pytest.mark.parametrize("equal_peaks", [False, True])
 @pytest.mark.parametrize("sort", ["memory", "-memory", "attempts", "-attempts", "request", "-request"])
-def test_a_kept_order_is_the_true_one_and_says_its_age(pool, monkeypatch, sort):
+def test_a_kept_order_is_the_true_one_and_says_its_age(pool, monkeypatch, sort, equal_peaks):
     monkeypatch.setattr("htmedic.console.pages._ROWS", 3)
+    monkeypatch.setattr("htmedic.views.census._EXTREMES", 4)
+    if equal_peaks:
+        pool.db.execute("UPDATE runs SET known_kib = 102400")
     address, rows = f"/jobs?state=running&sort={sort}", re.compile('<tr id="job-[^"]*')
     fresh = pool.web.get(address).text
     make_large(monkeypatch)

@@ -57,10 +57,8 @@ _SUMS = f"""
     GROUP BY schedd, owner, user, batch, cluster
 """
 _PEAKS = """
-    SELECT ?1 * known_kib, node, key FROM runs WHERE node BETWEEN ?2 AND ?3 AND ?1 * known_kib >= ?4
-"""
-_JOBS_OF_RUNS = """
-    SELECT serial FROM json_each(?) CROSS JOIN jobs ON (node, run) = (json_extract(value, '$[1]'), json_extract(value, '$[2]'))
+    SELECT ?1 * known_kib, ?1 * serial FROM runs CROSS JOIN jobs ON (jobs.node, run) = (runs.node, key)
+    WHERE runs.node BETWEEN ?2 AND ?3 AND ?1 * known_kib >= ?4
 """
 _LEADERS = f"""
     SELECT serial FROM (SELECT serial, {{0}} FROM jobs ORDER BY serial {{1}} LIMIT -1)
@@ -147,18 +145,18 @@ def has_census(reader: Reader) -> bool:
 
 def keep_census(reader: Reader, rest: Callable[[], object]) -> None:
     """`rest` is called between snapshots."""
-    extremes: dict[int, list[tuple[int, str, int]]] = {1: [], -1: []}
+    extremes: dict[int, list[tuple[int, int]]] = {1: [], -1: []}  # peaks and serials, each times the sign
 
     def look_at_peaks(first: str, last: str) -> None:
         for sign, heap in extremes.items():
             least = heap[0][0] if len(heap) == _EXTREMES else float("-inf")
-            for run in reader.db.execute(_PEAKS, (sign, first, last, least)).fetchall():
-                (heapq.heappushpop if len(heap) == _EXTREMES else heapq.heappush)(heap, run)
+            for job in reader.db.execute(_PEAKS, (sign, first, last, least)).fetchall():
+                (heapq.heappushpop if len(heap) == _EXTREMES else heapq.heappush)(heap, job)
         reader.move_on()
         rest()
 
-    def serials(query: str, *parameters: object) -> str:
-        found = sorted(serial for (serial,) in reader.db.execute(query, parameters))
+    def serials(query: str) -> str:
+        found = sorted(serial for (serial,) in reader.db.execute(query))
         reader.move_on()
         rest()
         return json.dumps(found)
@@ -168,8 +166,7 @@ def keep_census(reader: Reader, rest: Callable[[], object]) -> None:
     taken = _by_nodes(reader, look_at_peaks)
     figures = {"census": json.dumps([taken.batches, ended])}
     for sort, heap in zip(("-memory", "memory"), extremes.values(), strict=True):
-        # The last peak's ties may have been cut off.
-        figures[sort] = serials(_JOBS_OF_RUNS, json.dumps([run for run in heap if run[0] > heap[0][0]]))
+        figures[sort] = json.dumps(sorted(abs(serial) for _, serial in heap))
     for sort, column in (("attempts", "attempts"), ("request", "request_memory_mb")):
         figures[sort], figures[f"-{sort}"] = (serials(_LEADERS.format(column, way)) for way in ("ASC", "DESC"))
     if reader.state_dir:
