@@ -48,7 +48,7 @@ def test_up_repairs_it_under_the_same_id_on_both_schedds_and_leaves_a_users_hold
             ad = pool.wait_for_status(job, COMPLETED)
             assert (ad["ExitCode"], ad["RequestMemory"], ad["NumJobStarts"]) == (0, 512, 3)
             assert "rule memory" in ad["HTMedicAction"]
-        assert "a person's choice stays" in medic.wait_for_decision(bobs)
+        medic.wait_for_decision(bobs, "a person's choice stays")
         assert (pool.ad(bobs)["JobStatus"], pool.ad(bobs)["NumHolds"], medic.job(bobs)["actions"]) == (HELD, 1, [])
 
         shown = medic.run("job", jobs[0]).stdout

@@ -41,7 +41,7 @@ def test_a_job_that_cannot_be_read_is_named_explained_and_can_be_removed(pool, t
     with Medic(tmp_path, "controller", "--act", env=pool.env(), settings=SETTINGS) as medic:
         wait_until_released(pool, [plain])
         for job, attributes in zip(odd, oddities, strict=True):
-            assert "cannot be read" in medic.wait_for_decision(job)
+            medic.wait_for_decision(job, "cannot be read")
             assert min(attributes) in medic.run("why", job).stdout and job in medic.log.read_text()
             assert statuses(pool)[cluster_of(job)] == HELD
         assert medic.log.read_text().count('"in sync"') == 1 and not medic.get("status")["problems"]
@@ -83,7 +83,7 @@ def test_an_ad_that_ends_a_worker_is_found_and_left(pool, tmp_path):
     odd, plain = pool.submit_held_for_memory(commands), pool.submit_held_for_memory()
     with Medic(tmp_path, "controller", "--act", env=pool.env(), settings=SETTINGS, policy=WHOLE_ADS) as medic:
         wait_until_released(pool, [plain])
-        assert "crashes HTCondor's bindings, or never ends" in medic.wait_for_decision(odd)
+        medic.wait_for_decision(odd, "crashes HTCondor's bindings, or never ends")
         assert odd in medic.log.read_text()
         medic.run("remove", odd, "--yes")
         wait_for(lambda: list(statuses(pool)) == [cluster_of(plain)], "its removal")

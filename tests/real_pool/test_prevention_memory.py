@@ -78,7 +78,7 @@ def test_a_leak_a_spike_and_a_job_heavy_on_page_cache_are_told_apart(pool, medic
     assert attempt["kernel_peak_mb"] >= 60 and attempt["peak_memory_mb"] < 32
     assert (attempt["verdict"], found["actions"]) == (None, [])
 
-    assert "grows without end" in medic.wait_for_decision(leak)
+    medic.wait_for_decision(leak, "grows without end")
     found = medic.wait_for_job(leak, lambda job: job["state"] == "held" and job["attempts"][-1]["verdict"])
     assert verdicts(found)[0] == (32, "own_limit") and verdicts(found)[-1][1] == "leak"
     assert found["attempts"][-1]["culprit"]["command"].endswith("steps leak 12")

@@ -68,7 +68,7 @@ def test_a_failed_job_is_run_again_by_opt_in_until_its_attempts_are_used(pool, t
         job, other = (pool.submit({"executable": script, "arguments": code, "batch_name": "f"}) for code in (75, 1))
         second = medic.wait_for_action(job)["new_job"]
         third = medic.wait_for_job(second, lambda found: len(found["actions"]) == 2 and found["actions"][1]["new_job"])
-        assert "used its 2 attempts" in medic.wait_for_decision(third["actions"][1]["new_job"])
+        medic.wait_for_decision(third["actions"][1]["new_job"], "used its 2 attempts")
         assert medic.wait_for_job(other, "failed")["actions"] == []
     wait_for(lambda: not pool.queue(), "an empty queue")
     assert sorted(ad["ExitCode"] for ad in pool.history('JobBatchName == "f"')) == [1, 75, 75, 75]
@@ -112,7 +112,7 @@ def test_actions_by_hand_go_through_the_controllers_journal(pool, tmp_path):
 
         medic.run("hold", "--batch", "mi*", "--yes", "--reason", "disk swap")
         assert "disk swap" in pool.wait_for_status(job, HELD)["HoldReason"]
-        assert "an operator held it" in medic.wait_for_decision(job)
+        medic.wait_for_decision(job, "an operator held it")
         medic.run("release", "--cause", "user", "--yes", "--memory", 300)
         assert pool.wait_for_status(job, RUNNING)["RequestMemory"] == 300
         actions = medic.json("job", job)["actions"]

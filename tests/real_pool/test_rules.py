@@ -88,8 +88,8 @@ def test_no_request_is_raised_beyond_the_largest_slot(pool, tmp_path):
             pool.on(job, "alice", "condor_qedit", "MemoryProvisioned", limit_mb)
         medic.run("resume")
         assert pool.wait_for_status(fits, COMPLETED)["RequestMemory"] == 8192
-        assert "the largest slot that it can match has 8192 MB" in medic.wait_for_decision(too_large)
-        assert "it matches no slot" in medic.wait_for_decision(gpu)
+        medic.wait_for_decision(too_large, "the largest slot that it can match has 8192 MB")
+        medic.wait_for_decision(gpu, "it matches no slot")
 
 
 def test_hold_vacate_remove_and_notify(pool, tmp_path, webhook):
@@ -108,7 +108,7 @@ def test_hold_vacate_remove_and_notify(pool, tmp_path, webhook):
 
         ad = pool.wait_for_status(stopped, HELD)
         assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (1, 7701)
-        assert "one of htmedic's rules held it" in medic.wait_for_decision(stopped)
+        medic.wait_for_decision(stopped, "one of htmedic's rules held it")
         assert medic.wait_for_action(moved)["kind"] == "vacate"
         wait_for(lambda: pool.ad(moved)["NumShadowStarts"] == 2, "a second start")
 
@@ -151,6 +151,6 @@ def test_the_breaker_opens_when_the_whole_pool_goes_on_hold(pool, tmp_path):
     policy = "[limits]\nbreaker_jobs = 5\n" + rule(action="remove", cause="memory")
     with Medic(tmp_path, "up", env=pool.env(), policy=policy) as medic:
         wait_for(lambda: medic.get("holds")["total"] == 5, "the holds")
-        assert "the breaker is open" in medic.wait_for_decision(medic.get("holds")["groups"][0]["examples"][0])
+        medic.wait_for_decision(medic.get("holds")["groups"][0]["examples"][0], "the breaker is open")
         assert len(pool.queue(f"JobStatus == {HELD}")) == 5
         assert not pool.queue(f"JobStatus == {IDLE}")

@@ -85,14 +85,14 @@ def test_each_hold_gets_its_cause_and_those_that_a_raise_can_mend_complete(pool,
         for attribute, job in jobs.items():
             pool.wait_for_status(job, COMPLETED)
             assert {each["change"]["attribute"] for each in repairs(medic.job(job))} == {attribute}
-        assert medic.wait_for_decision(restarted) and pool.ad(restarted)["JobStatus"] == HELD
+        medic.wait_for_job(restarted, lambda found: found["state"] == "held" and found["decisions"])
+        assert pool.ad(restarted)["JobStatus"] == HELD
 
 
 def test_a_job_that_the_site_will_release_is_left_to_it_and_one_with_an_unrelated_release_is_repaired(pool, tmp_path):
     with Medic(tmp_path, "controller", "--act", env=pool.env(), settings="poll_interval = 0.3") as medic:
         rests, other = pool.submit({"arguments": 180, "+Rest": 600}), pool.submit({"arguments": 180})
-        said = medic.wait_for_decision(rests)
-        assert "SYSTEM_PERIODIC_RELEASE_rested" in said and "once it has been held for 10" in said
+        assert "once it has been held for 10" in medic.wait_for_decision(rests, "SYSTEM_PERIODIC_RELEASE_rested")
         pool.on(rests, "alice", "condor_qedit", "Rest", 0)
         ended = pool.wait_for_status(other, COMPLETED)
         assert (ended["RequestMemory"], "42" in ended["PeriodicRelease"]) == (256, True)

@@ -139,9 +139,10 @@ class Medic(Service):
             lambda: f"{job}: {condition}; it is {self.get(f'jobs/{quote(job)}?points=0')}",
         )
 
-    def wait_for_decision(self, job):
-        """The reason why nothing is done."""
-        return self.wait_for_job(job, lambda found: found["decisions"])["decisions"][-1]["reason"]
+    def wait_for_decision(self, job, words):
+        """The reason why nothing is done, once it has these words. It may first be one about the job's earlier state."""
+        found = self.wait_for_job(job, lambda found: any(words in each["reason"] for each in found["decisions"][-1:]))
+        return found["decisions"][-1]["reason"]
 
     def wait_for_action(self, job, outcome="done"):
         found = self.wait_for_job(job, lambda found: any(each["outcome"] == outcome for each in found["actions"]))
