@@ -94,6 +94,23 @@ def test_a_busy_store_is_copied_from_its_log_while_it_is_written(tmp_path):
         wait_for(has_outgrown_its_log, "the log to be used again")
 
 
+def test_a_log_that_a_reader_made_long_is_cut_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("htmedic.store.checkpoints._KEPT_BYTES", 500_000)
+    path, log = tmp_path / "busy.db", tmp_path / "busy.db-wal"
+    with closing(connect(path)) as db, closing(Checkpoints(db, path, every_rows=1)) as checkpoints:
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (body)")
+
+        def size_after_a_commit(row_bytes=10):
+            db.execute("INSERT INTO t VALUES (zeroblob(?))", (row_bytes,))
+            checkpoints.after_commit()
+            return log.stat().st_size
+
+        with closing(connect(path)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM t")
+            assert size_after_a_commit(5_000_000) > 5_000_000
+        wait_for(lambda: size_after_a_commit() <= 500_000, "the log to be cut back")
+
+
 def test_a_log_that_cannot_be_copied_is_reported_once(tmp_path):
     (damaged := tmp_path / "damaged.db").write_bytes(b"no database" * 1000)
     with (

@@ -14,6 +14,8 @@ from htmedic.store.database import Database, connect
 
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _MOST_PAGES = 100_000  # in the log, before the writer copies it all by itself
+# A reader can make the log long. That end would leave the page cache, and a write to it must then first read from the disk.
+_KEPT_BYTES = 64 << 20
 
 log = structlog.get_logger()
 
@@ -27,6 +29,7 @@ class Checkpoints:
         self._copying: Future[None] | None = None
         self._copied_rows, self._failing = writer.total_changes, False
         writer.execute(f"PRAGMA wal_autocheckpoint = {_MOST_PAGES}")
+        writer.execute(f"PRAGMA journal_size_limit = {_KEPT_BYTES}")
 
     def after_commit(self) -> None:
         if self._copying is None and self._writer.total_changes - self._copied_rows >= self._every_rows:
