@@ -92,6 +92,20 @@ def test_a_kept_order_is_the_true_one_and_says_its_age(pool, monkeypatch, sort, 
     assert "Ranked" in kept and "Ranked" not in fresh
 
 
+def test_a_job_that_moves_to_another_node_during_a_census_is_ranked_once(pool, monkeypatch):
+    def move_from_the_first_node_to_the_last(_):
+        pool.db.execute("UPDATE runs SET node = 'n2' WHERE key = (SELECT run FROM jobs WHERE proc = 3)")
+        pool.db.execute("UPDATE jobs SET node = 'n2' WHERE proc = 3")
+
+    monkeypatch.setattr("htmedic.console.pages._ROWS", 5)
+    address, rows = "/jobs?state=running&sort=-memory", re.compile('<tr id="job-[^"]*')
+    fresh = pool.web.get(address).text
+    make_large(monkeypatch)
+    surveying.take_census(pool.state_dir, move_from_the_first_node_to_the_last)
+    kept = pool.web.get(address).text
+    assert rows.findall(kept) == rows.findall(fresh) and "Ranked" in kept
+
+
 @pytest.mark.parametrize("query", ["sort=-memory", "sort=owner&state=running", "sort=id&search=zel"])
 def test_an_export_in_parts_is_that_of_one_query(pool, monkeypatch, query):
     clients = pool.web, pool.client_for("zelda", owner="zelda")

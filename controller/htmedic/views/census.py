@@ -166,7 +166,8 @@ def keep_census(reader: Reader, rest: Callable[[], object]) -> None:
     taken = _by_nodes(reader, look_at_peaks)
     figures = {"census": json.dumps([taken.batches, ended])}
     for sort, heap in zip(("-memory", "memory"), extremes.values(), strict=True):
-        figures[sort] = json.dumps(sorted(abs(serial) for _, serial in heap))
+        # A job that has moved to another node meanwhile can have been met twice.
+        figures[sort] = json.dumps(sorted({abs(serial) for _, serial in heap}))
     for sort, column in (("attempts", "attempts"), ("request", "request_memory_mb")):
         figures[sort], figures[f"-{sort}"] = (serials(_LEADERS.format(column, way)) for way in ("ASC", "DESC"))
     if reader.state_dir:
