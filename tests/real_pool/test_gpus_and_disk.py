@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import time
-from statistics import median
 
 import pytest
 
@@ -151,7 +150,8 @@ def test_the_next_job_on_a_gpu_inherits_neither_its_use_nor_its_memory(pool, gpu
     assert "it has left its 4 GPUs idle" in medic.wait_for_action(job, "advised")["reason"]
     samples = medic.job(job)["attempts"][0]["samples"]
     # An answer that the startd writes across the turn of a second spoils one span, as these last only seconds.
-    assert median(sample["gpus_busy"] for sample in samples if sample["gpus_busy"] is not None) < 0.05
+    figures = {sample["gpus_busy"] for sample in samples} - {None}
+    assert min(figures) < 0.05 and sum(busy >= 0.05 for busy in figures) <= 1
     assert samples[-1]["gpu_peak_memory_mb"] == 40
 
 

@@ -14,7 +14,7 @@ from htmedic.store.database import Database, connect
 
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _MOST_PAGES = 100_000  # in the log, before the writer copies it all by itself
-# A reader can make the log long. That end would leave the page cache, and a write to it must then first read from the disk.
+# A reader can make the log long. Its rarely used tail would leave the page cache, and each write there would read first.
 _KEPT_BYTES = 64 << 20
 
 log = structlog.get_logger()
