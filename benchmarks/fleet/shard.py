@@ -78,6 +78,7 @@ class Shard:
             schedd.add_idle(load.idle // SCHEDDS, int(now) - 600)
         self._joining = True
         self._shipped: Counter[str] = Counter()  # bytes of each event log
+        self._killed: set[tuple[str, LocalId]] = set()
         self._held_in: dict[tuple[str, LocalId], tuple[Node, str]] = {}
 
     def run(self, connection: Connection) -> None:
@@ -162,9 +163,11 @@ class Shard:
             return
         if (local_id := self._jobs.pop(slot, None)) is None:
             return
+        killed = killed and (schedd.name, local_id) not in self._killed  # the rules make a second release wait
         node.end(slot, killed, self._now)
         self._send(node)
         if killed:
+            self._killed.add((schedd.name, local_id))
             schedd.hold_for_memory(schedd.stir(local_id))
             schedd.held_at[local_id], self._held_in[schedd.name, local_id] = time.time(), (node, slot)
         else:
