@@ -22,5 +22,10 @@ def test_a_tree_of_a_dying_process_gives_way_to_the_one_before():
     assert culprit(tree(5, a=140, b=5), tree(9, a=140, b=71), tree(10, b=0)).command == "b"
 
 
+def test_so_does_one_that_the_killed_process_has_just_left():
+    assert culprit(tree(5, s=1, b=75), tree(9, s=1, b=210), tree(10, s=1)).command == "b"
+
+
 def test_it_does_not_give_way_to_an_earlier_stage():
     assert culprit(tree(5, a=210), tree(10, b=0)) is None
+    assert culprit(tree(9, s=1, a=210), tree(9.85, s=1)) is None

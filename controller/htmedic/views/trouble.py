@@ -18,6 +18,7 @@ from htmedic_protocol.wire import BadMessage
 
 _TREES_COMPARED = 50
 _JUST_BEFORE_S, _AT_THE_KILL_S = 2, 0.2
+_TOO_SHORT_FOR_A_STAGE_S = 0.02  # to start and fill the limit
 _SOME, _MOST, _NEARLY_ALL = 0.4, 0.6, 0.85  # of the limit
 
 
@@ -104,9 +105,11 @@ def _growing(run: Run, trees: list[tuple[Tree, list[Process]]], limit_kib: int, 
         return None
     if not _tells_of_the_kill(run, tree, _size_kib(last) / limit_kib, steady):
         # It may have been read while the kernel was taking the killed process's memory back.
-        at_the_kill = len(trees) > 1 and run.closed is not None and run.closed - tree.time_ms / 1000 <= _AT_THE_KILL_S
-        found = _growing(run, trees[:-1], limit_kib, steady) if at_the_kill else None
-        return found if found and any(each.pid == found.pid for each in last) else None
+        if len(trees) < 2 or run.closed is None or (before_s := run.closed - tree.time_ms / 1000) > _AT_THE_KILL_S:
+            return None
+        found, pids = _growing(run, trees[:-1], limit_kib, steady), {each.pid for each in last}
+        no_later_stage = before_s <= _TOO_SHORT_FOR_A_STAGE_S and pids <= {each.pid for each in trees[-2][1]}
+        return found if found and (found.pid in pids or no_later_stage) else None
     earlier = next((processes for _, processes in trees[::-1] if _size_kib(processes) <= 0.75 * _size_kib(last)), [])
     before_kib = {(each.pid, each.started_ms): each.rss_kib for each in earlier}
     inside = (each for each in last if not each.flags & ProcessFlag.ESCAPED)
