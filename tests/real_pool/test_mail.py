@@ -1,9 +1,11 @@
 """A real SMTP server hears of a real pool's holds."""
 
 import json
+import time
 
 from tests.support.mail_server import MailServer
 from tests.support.programs import Medic
+from tests.support.real_pool import SCHEDD
 from tests.support.waiting import wait_for
 
 
@@ -23,6 +25,8 @@ def test_a_real_server_receives_one_digest_for_500_held_jobs_after_an_outage_and
         pool.submit_held_for_memory({"+HTMedicMail": "false"})
         pool.submit({"hold": "true"})
         pool.submit_held_for_memory({"notify_user": "lab"}, user="bob")
+        # A poll may have come before the edit that made a hold one for memory, and the next asks only for recent changes.
+        pool.run("medic", "condor_qedit", "-name", SCHEDD, "-const", "true", "EnteredCurrentStatus", int(time.time()))
         wait_for(lambda: medic.get("status")["holds"].get("memory") == 502, "the holds")
         findings = json.loads(medic.run("doctor", "--json", status=1).stdout)["findings"]
         assert [each["level"] for each in findings if each["subject"] == "mail"] == ["error"]
